@@ -1,0 +1,58 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - forbidigo
+    - gocritic
+    - intrange
+    - misspell
+    - modernize
+    - nilerr
+    - nolintlint
+    - revive
+    - rowserrcheck
+    - sloglint
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    depguard:
+      rules:
+        bridge:
+          files: ["**/bridge/**"]
+          deny:
+            - pkg: google.golang.org/grpc
+              desc: bridge knows nothing of the transport
+            - pkg: github.com/copilotd/copilotd/server
+              desc: imports point from server to bridge
+    forbidigo:
+      forbid:
+        - pattern: ^(fmt\.Print.*|print|println|log\.(Print|Fatal|Panic).*)$
+          msg: write to an injected io.Writer or *slog.Logger
+    sloglint:
+      no-global: all
+      static-msg: true
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    generated: strict
+    presets:
+      - std-error-handling
+    rules:
+      - path: example_test\.go
+        linters: [forbidigo]
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes: [github.com/copilotd/copilotd]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

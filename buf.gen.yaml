@@ -1,0 +1,12 @@
+version: v2
+inputs:
+  - directory: proto
+    paths:
+      - proto/copilotd
+plugins:
+  - local: bin/protoc-gen-go
+    out: gen
+    opt: paths=source_relative
+  - local: bin/protoc-gen-go-grpc
+    out: gen
+    opt: paths=source_relative
