@@ -1,0 +1,97 @@
+package jsonrpc
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+)
+
+// methodCancel is the notification by which the peer withdraws a request.
+const methodCancel = "$/cancelRequest"
+
+// receiveRequest starts a handler. The slices point into the read buffer.
+func (c *Conn) receiveRequest(id []byte, method string, params []byte) error {
+	id, params = bytes.Clone(id), bytes.Clone(params)
+	ctx, cancel := context.WithCancel(c.ctx)
+	if !c.requests.add(id, cancel, c.config.MaxRequests) {
+		cancel()
+		return fmt.Errorf("%w: more than %d unanswered requests", ErrProtocol, c.config.MaxRequests)
+	}
+	c.goroutines.Go(func() {
+		defer cancel()
+		defer c.requests.remove(id)
+		// Sending fails only when nobody is left to hear the answer.
+		_ = c.send(c.ctx, outgoing{body: c.respond(ctx, id, method, params)})
+	})
+	return nil
+}
+
+func (c *Conn) respond(ctx context.Context, id []byte, method string, params []byte) []byte {
+	result, err := c.handle(ctx, method, params)
+	if err == nil {
+		return encodeResponse(id, "result", result)
+	}
+	failure, err := marshal(asError(ctx, err), c.config.MaxFrame)
+	if err != nil {
+		failure = fmt.Appendf(nil, `{"code":%d,"message":"the error cannot be sent"}`, CodeInternalError)
+	}
+	return encodeResponse(id, "error", failure)
+}
+
+func (c *Conn) handle(ctx context.Context, method string, params []byte) ([]byte, error) {
+	if c.config.Handle == nil {
+		return nil, &Error{Code: CodeMethodNotFound, Message: "unknown method " + method}
+	}
+	result, err := c.config.Handle(ctx, method, params)
+	if err != nil {
+		return nil, err
+	}
+	return marshal(result, c.config.MaxFrame)
+}
+
+func asError(ctx context.Context, err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	code := CodeInternalError
+	if ctx.Err() != nil {
+		code = CodeCanceled
+	}
+	return &Error{Code: code, Message: strings.ToValidUTF8(err.Error(), "\uFFFD")}
+}
+
+// requestTable holds the peer's unanswered requests, by the text of their id.
+type requestTable struct {
+	mu      sync.Mutex
+	count   int // exceeds len(running) if the peer reuses an id
+	running map[string]context.CancelFunc
+}
+
+func (t *requestTable) add(id []byte, cancel context.CancelFunc, limit int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.count >= limit {
+		return false
+	}
+	t.count++
+	t.running[string(id)] = cancel
+	return true
+}
+
+func (t *requestTable) remove(id []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.count--
+	delete(t.running, string(id))
+}
+
+func (t *requestTable) withdraw(id []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if cancel := t.running[string(id)]; cancel != nil {
+		cancel()
+	}
+}
