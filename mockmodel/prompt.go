@@ -1,0 +1,60 @@
+package mockmodel
+
+import "strings"
+
+// runtimeTags names the blocks that the Copilot runtime puts before or after a
+// prompt. Any other markup is the user's own.
+var runtimeTags = []string{
+	"current_datetime",
+	"mode_changed_notice",
+	"tools_changed_notice",
+	"context_window_reminder",
+	"system_reminder",
+	"system_notification",
+	"reminder",
+	"tagged_files",
+	"attachment",
+}
+
+const (
+	planMarker   = "[[PLAN]] "        // precedes a prompt in plan mode
+	imageCaption = "\nAttached image" // the text part that precedes an image
+)
+
+func unwrapPrompt(content string) string {
+	for {
+		trimmed := strings.TrimSpace(strings.TrimSuffix(content, imageCaption))
+		for _, tag := range runtimeTags {
+			trimmed = trimTrailingBlock(trimLeadingBlock(trimmed, tag), tag)
+		}
+		if trimmed == content {
+			return strings.TrimPrefix(content, planMarker)
+		}
+		content = trimmed
+	}
+}
+
+func trimLeadingBlock(s, tag string) string {
+	if !opens(s, tag) {
+		return s
+	}
+	if _, rest, ok := strings.Cut(s, "</"+tag+">"); ok {
+		return rest
+	}
+	return s
+}
+
+// trimTrailingBlock takes only a block that starts a line, as the runtime's do.
+func trimTrailingBlock(s, tag string) string {
+	if !strings.HasSuffix(s, "</"+tag+">") {
+		return s
+	}
+	if i := strings.LastIndex(s, "\n<"+tag); i >= 0 && opens(s[i+1:], tag) {
+		return s[:i]
+	}
+	return s
+}
+
+func opens(s, tag string) bool {
+	return strings.HasPrefix(s, "<"+tag+">") || strings.HasPrefix(s, "<"+tag+" ")
+}
