@@ -1,0 +1,118 @@
+package main
+
+import "slices"
+
+const (
+	eventsFile = "events"
+	typesFile  = "types"
+
+	eventEnvelope = "SessionEvent"
+)
+
+// A decl is a message or an enum. The lock file holds the exported fields; the
+// others are known only while the schemas still have the declaration.
+type decl struct {
+	Name          string `json:"declare"`
+	Kind          kind   `json:"kind"`
+	File          string `json:"file"`
+	Oneof         string `json:"oneof,omitempty"`
+	Discriminator string `json:"discriminator,omitempty"`
+	// Fixed holds the members that have one possible value.
+	Fixed   map[string]any `json:"fixed,omitempty"`
+	Removed bool           `json:"removed,omitempty"`
+
+	members        []*member
+	internalEvents []string
+}
+
+type kind string
+
+const (
+	kindEnum    kind = "enum"
+	kindObject  kind = "object"
+	kindWrapper kind = "wrapper"
+	kindUnion   kind = "union"
+	kindEvent   kind = "event"
+)
+
+// A member is a field, an arm of a oneof or an enum value.
+type member struct {
+	Number int    `json:"number"`
+	Name   string `json:"name"`
+	// Wire and Role identify the member within its declaration. Wire is a JSON
+	// member's name, an enum value's spelling, or an arm's first tag or JSON kind.
+	Wire string `json:"wire,omitempty"`
+	Role role   `json:"role,omitempty"`
+	form
+
+	Required bool `json:"required,omitempty"`
+	Nullable bool `json:"nullable,omitempty"`
+	Object   bool `json:"object,omitempty"`
+
+	Arm bool `json:"arm,omitempty"`
+	// Tags are strings, or one bool.
+	Tags    []any `json:"tags,omitempty"`
+	Default bool  `json:"default,omitempty"`
+	// Later marks an event type that the first release did not have.
+	Later bool  `json:"later,omitempty"`
+	State state `json:"state,omitempty"`
+
+	// tolerates is another form that serves if it is the one already published.
+	tolerates  form
+	deprecated bool
+	notes      []string
+}
+
+// form is the part of a field's declaration that can never change.
+type form struct {
+	Label label  `json:"label,omitempty"`
+	Type  string `json:"type,omitempty"`
+}
+
+type label string
+
+const (
+	optional label = "optional"
+	repeated label = "repeated"
+	mapOf    label = "map"
+)
+
+const (
+	// jsonType is a string that holds JSON text.
+	jsonType      = "json"
+	timestampType = "google.protobuf.Timestamp"
+)
+
+// A role is a value of copilotd.options.v1.Role, in lower case without its prefix.
+type role string
+
+const (
+	roleString      role = "string"
+	roleNull        role = "null"
+	roleUnknownEnum role = "unknown_enum"
+	roleUnknownArm  role = "unknown_arm"
+	roleExtra       role = "extra"
+	roleRetired     role = "retired"
+)
+
+type state string
+
+const (
+	// removed members are gone from the schemas but still mapped, for older runtimes.
+	removed state = "removed"
+	// retired members have handed their wire name to a member of another type.
+	retired state = "retired"
+)
+
+// sameWire reports whether m and o stand for the same place in the JSON.
+func (m *member) sameWire(o *member) bool {
+	if m.Role != o.Role || m.Arm != o.Arm {
+		return false
+	}
+	if len(m.Tags) > 0 || len(o.Tags) > 0 {
+		return slices.ContainsFunc(m.Tags, func(t any) bool { return slices.Contains(o.Tags, t) })
+	}
+	return m.Wire == o.Wire
+}
+
+func (d *decl) add(members ...*member) { d.members = append(d.members, members...) }

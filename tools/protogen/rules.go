@@ -1,0 +1,45 @@
+package main
+
+// rules holds every decision that the schemas leave to a person.
+type rules struct {
+	// roots are derived along with everything they refer to. Every public
+	// session event is a root without being listed.
+	roots []root
+	// defaultArms gives the tag that is assumed for a union whose discriminator
+	// is optional.
+	defaultArms map[string]string
+	// merged lists unions of objects with no discriminator that become one
+	// message with the members of all branches. Any other such union is JSON text.
+	merged []string
+	// renames settles collisions. A key is the name made up for an unnamed type,
+	// or a type's name and the wire name of one of its members, joined by a dot.
+	renames map[string]string
+}
+
+// A root names either a definition, or an RPC method for its params and result.
+type root struct {
+	definition string
+	method     string
+	// flow adds to what the API's methods imply, for a definition that also
+	// travels in calls which the schema does not describe.
+	flow flow
+}
+
+var runtimeRules = rules{
+	roots: []root{
+		{definition: "ExternalToolTextResultForLlm", flow: input},
+		{definition: "PermissionDecision", flow: input},
+		{definition: "ProtocolExternalToolDefinition", flow: input},
+		{definition: "ProviderConfig", flow: input},
+	},
+	defaultArms: map[string]string{
+		"McpSerializableServerConfig": "stdio",
+		"McpServerConfig":             "stdio",
+		"ProtocolSystemMessageConfig": "append",
+	},
+	merged: []string{
+		"ExternalToolTextResultForLlmContentResourceDetails",
+		"PersistedBinaryResult",
+		"ToolExecutionCompleteContentResourceDetails",
+	},
+}
