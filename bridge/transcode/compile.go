@@ -1,0 +1,243 @@
+package transcode
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+)
+
+// plans maps message descriptors to finished plans. Two goroutines may compile
+// the same one, and either result will do.
+var plans sync.Map
+
+func planFor(md protoreflect.MessageDescriptor) *plan {
+	if p, ok := plans.Load(md); ok {
+		return p.(*plan)
+	}
+	c := compiler{}
+	p := c.plan(md)
+	for md, p := range c {
+		plans.Store(md, p)
+	}
+	return p
+}
+
+// A compiler holds plans that are not finished yet, so that a message can contain itself.
+type compiler map[protoreflect.MessageDescriptor]*plan
+
+func option[T any](d protoreflect.Descriptor, ext protoreflect.ExtensionType) T {
+	return proto.GetExtension(d.Options(), ext).(T)
+}
+
+func (c compiler) plan(md protoreflect.MessageDescriptor) *plan {
+	if p, ok := plans.Load(md); ok {
+		return p.(*plan)
+	}
+	if p, ok := c[md]; ok {
+		return p
+	}
+	p := newPlan(md)
+	c[md] = p
+	var companions []*field
+	for i := range md.Fields().Len() {
+		fd := md.Fields().Get(i)
+		f := c.field(fd)
+		p.byNumber[f.number] = f
+		if f.role == optionsv1.Role_ROLE_NULL || f.role == optionsv1.Role_ROLE_UNKNOWN_ENUM {
+			companions = append(companions, f)
+		} else {
+			p.add(f, fd)
+		}
+	}
+	for _, f := range companions {
+		p.addCompanion(f)
+	}
+	return p
+}
+
+func newPlan(md protoreflect.MessageDescriptor) *plan {
+	p := &plan{
+		shape:          shapeOf(md),
+		oneofs:         md.Oneofs().Len(),
+		discriminator:  option[string](md, optionsv1.E_Discriminator),
+		byNumber:       map[protowire.Number]*field{},
+		byName:         map[string]*field{},
+		byTag:          map[string]*field{},
+		byKind:         map[byte]*field{},
+		byBool:         map[byte]*field{},
+		internalEvents: map[string]bool{},
+	}
+	for _, event := range option[[]string](md, optionsv1.E_InternalEvent) {
+		p.internalEvents[event] = true
+	}
+	if fixed := option[string](md, optionsv1.E_FixedJson); fixed != "" {
+		p.addFixed(fixed)
+	}
+	return p
+}
+
+func shapeOf(md protoreflect.MessageDescriptor) shape {
+	switch option[optionsv1.Shape](md, optionsv1.E_Shape) {
+	case optionsv1.Shape_SHAPE_OBJECT:
+		return shapeObject
+	case optionsv1.Shape_SHAPE_WRAPPER:
+		return shapeWrapper
+	case optionsv1.Shape_SHAPE_UNION:
+		return shapeUnion
+	case optionsv1.Shape_SHAPE_EVENT:
+		return shapeEvent
+	}
+	switch name := md.FullName(); {
+	case name == "google.protobuf.Timestamp":
+		return shapeTimestamp
+	case name.Parent() == "google.protobuf" && name.Name() != "Empty":
+		// Duration, for one: the runtime's units differ from member to member.
+		return shapeUnsupported
+	case looksLikeWrapper(md):
+		return shapeWrapper
+	}
+	return shapeObject
+}
+
+func looksLikeWrapper(md protoreflect.MessageDescriptor) bool {
+	name, values := string(md.Name()), md.Fields().ByName("values")
+	return (strings.HasSuffix(name, "List") || strings.HasSuffix(name, "Map")) &&
+		md.Fields().Len() == 1 && values != nil && values.Cardinality() == protoreflect.Repeated
+}
+
+func (p *plan) addFixed(object string) {
+	if checkJSON([]byte(object), maxRawDepth) != nil || object[0] != '{' {
+		p.shape = shapeUnsupported
+		return
+	}
+	p.fixed = strings.TrimSpace(object[1:strings.LastIndexByte(object, '}')])
+	for name := range members([]byte(object)) {
+		p.byName[string(name)] = nil
+	}
+}
+
+func (p *plan) add(f *field, fd protoreflect.FieldDescriptor) {
+	switch {
+	case f.role == optionsv1.Role_ROLE_RETIRED:
+	case f.role == optionsv1.Role_ROLE_EXTRA:
+		p.extra = f
+	case f.role == optionsv1.Role_ROLE_UNKNOWN_ARM:
+		p.unknownArm = f
+		p.arms = append(p.arms, f)
+	case p.shape == shapeUnion, p.shape == shapeEvent && f.oneof > 0:
+		p.addArm(f, fd)
+	default:
+		p.fields = append(p.fields, f)
+		p.byName[f.name] = f
+	}
+}
+
+func (p *plan) addArm(f *field, fd protoreflect.FieldDescriptor) {
+	p.arms = append(p.arms, f)
+	if option[bool](fd, optionsv1.E_DefaultArm) {
+		p.defaultArm = f
+	}
+	switch kinds := f.kinds(); {
+	case proto.HasExtension(fd.Options(), optionsv1.E_BoolTag):
+		f.tag = strconv.FormatBool(option[bool](fd, optionsv1.E_BoolTag))
+		p.byBool[f.tag[0]] = f
+	case p.shape == shapeEvent, p.discriminator != "" && kinds[0] == kindObject:
+		tags := option[[]string](fd, optionsv1.E_Tag)
+		if len(tags) == 0 {
+			tags = []string{f.protoName}
+		}
+		f.tag = quote(tags[0])
+		for _, tag := range tags {
+			p.byTag[tag] = f
+		}
+	default:
+		for _, kind := range kinds {
+			// JSON text takes only the kinds that no typed arm does.
+			if p.byKind[kind] == nil || !f.isJSON {
+				p.byKind[kind] = f
+			}
+		}
+	}
+}
+
+// addCompanion retires a companion whose member is gone or has changed type.
+func (p *plan) addCompanion(f *field) {
+	owner := p.byName[f.name]
+	if p.shape == shapeWrapper && len(p.fields) > 0 {
+		owner = p.fields[0]
+	}
+	switch {
+	case owner != nil && f.role == optionsv1.Role_ROLE_NULL:
+		owner.null = f
+	case owner != nil && owner.enum != nil && owner.isList == f.isList:
+		owner.unknownEnum = f
+	default:
+		f.role = optionsv1.Role_ROLE_RETIRED
+	}
+}
+
+func (c compiler) field(fd protoreflect.FieldDescriptor) *field {
+	f := &field{
+		number: fd.Number(), protoName: string(fd.Name()), kind: fd.Kind(),
+		isList: fd.IsList(), isMap: fd.IsMap(), isOptional: fd.HasPresence(),
+		role:       option[optionsv1.Role](fd, optionsv1.E_Role),
+		isObject:   option[bool](fd, optionsv1.E_Object),
+		required:   option[bool](fd, optionsv1.E_Required),
+		nullable:   option[bool](fd, optionsv1.E_Nullable),
+		addedLater: option[bool](fd, optionsv1.E_AddedLater),
+	}
+	base, hasSuffix := strings.CutSuffix(f.protoName, "_json")
+	f.isJSON = hasSuffix && f.kind == protoreflect.StringKind && f.role != optionsv1.Role_ROLE_STRING
+	if !f.isJSON {
+		base = f.protoName
+	}
+	f.name = cmp.Or(option[string](fd, optionsv1.E_WireName), lowerCamel(base))
+	f.quotedName = quote(f.name) + ":"
+	if oneof := fd.ContainingOneof(); oneof != nil && !oneof.IsSynthetic() {
+		f.oneof = oneof.Index() + 1
+	}
+	if md := fd.Message(); md != nil {
+		f.message = c.plan(md)
+	}
+	if ed := fd.Enum(); ed != nil {
+		f.enum = compileEnum(ed)
+	}
+	return f
+}
+
+// compileEnum leaves out the zero value, which stands for absence and gives the prefix.
+func compileEnum(ed protoreflect.EnumDescriptor) *enum {
+	e := &enum{numbers: map[string]protoreflect.EnumNumber{}, names: map[protoreflect.EnumNumber]string{}}
+	prefix := strings.TrimSuffix(string(ed.Values().Get(0).Name()), "UNSPECIFIED")
+	for i := 1; i < ed.Values().Len(); i++ {
+		v := ed.Values().Get(i)
+		name := strings.ToLower(strings.TrimPrefix(string(v.Name()), prefix))
+		name = cmp.Or(option[string](v, optionsv1.E_WireValue), name)
+		e.numbers[name], e.names[v.Number()] = v.Number(), name
+	}
+	return e
+}
+
+func lowerCamel(snake string) string {
+	words := strings.Split(snake, "_")
+	for i, word := range words {
+		if i > 0 && word != "" {
+			words[i] = strings.ToUpper(word[:1]) + word[1:]
+		}
+	}
+	return strings.Join(words, "")
+}
+
+// quote is for strings from descriptors, which are valid UTF-8.
+func quote(s string) string {
+	quoted, _ := jsontext.AppendQuote(nil, s)
+	return string(quoted)
+}

@@ -1,0 +1,67 @@
+package transcode
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+var (
+	errInvalidUTF8 = errors.New("invalid UTF-8")
+	errOutOfRange  = errors.New("out of range")
+	errUnsupported = errors.New("this type has no form in the runtime's JSON")
+)
+
+// A pathError gathers its path as it rises, so that success pays nothing for it.
+type pathError struct {
+	path string
+	err  error
+}
+
+func (e *pathError) Error() string { return strings.TrimPrefix(e.path, ".") + ": " + e.err.Error() }
+
+func (e *pathError) Unwrap() error { return e.err }
+
+func within(step string, err error) error {
+	if inner, ok := errors.AsType[*pathError](err); ok {
+		return &pathError{step + inner.path, inner.err}
+	}
+	return &pathError{step, err}
+}
+
+func inField(f *field, err error) error { return within("."+f.protoName, err) }
+
+func atIndex(i int, err error) error { return within(fmt.Sprintf("[%d]", i), err) }
+
+func atKey(key []byte, err error) error { return within(fmt.Sprintf("[%.40q]", key), err) }
+
+// syntaxError keeps what is wrong and where, and drops the member names that
+// jsontext would quote from the input.
+func syntaxError(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("invalid JSON at byte %d: %w", syntax.ByteOffset, syntax.Err)
+	}
+	if errors.Is(err, io.EOF) {
+		return errors.New("invalid JSON: no value")
+	}
+	return err
+}
+
+// locateInvalidUTF8 gives a path to the one way in which proto.Marshal fails on
+// a proto3 message.
+func locateInvalidUTF8(m protoreflect.Message, cause error) error {
+	return cmp.Or(protorange.Range(m, func(p protopath.Values) error {
+		if s, ok := p.Index(-1).Value.Interface().(string); ok && !utf8.ValidString(s) {
+			return &pathError{p.Path[1:].String(), errInvalidUTF8}
+		}
+		return nil
+	}), cause)
+}

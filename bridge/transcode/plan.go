@@ -1,0 +1,132 @@
+package transcode
+
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+)
+
+// A plan says how to transcode one message. It never changes once it is cached.
+type plan struct {
+	shape    shape
+	byNumber map[protowire.Number]*field
+	oneofs   int
+
+	// fields each hold one member of an object, or the value of a wrapper.
+	fields []*field
+	// byName has every member of an object. A fixed member maps to nil.
+	byName map[string]*field
+	// fixed is the text of the fixed members, without braces.
+	fixed string
+	extra *field
+
+	arms          []*field
+	discriminator string
+	byTag         map[string]*field
+	// byKind has the arms that the first token of the value picks, and byBool
+	// those that the first token of the discriminator does.
+	byKind, byBool map[byte]*field
+	defaultArm     *field
+	unknownArm     *field
+
+	internalEvents map[string]bool
+}
+
+type shape int
+
+const (
+	shapeObject shape = iota
+	shapeWrapper
+	shapeUnion
+	shapeEvent
+	shapeTimestamp
+	shapeUnsupported
+)
+
+type field struct {
+	number    protowire.Number
+	protoName string
+	kind      protoreflect.Kind
+	// oneof counts from 1, and is 0 outside a oneof.
+	oneof                     int
+	isList, isMap, isOptional bool
+	// message is the plan of a message, or of a map's entry.
+	message *plan
+	enum    *enum
+
+	name string
+	// quotedName is name as it starts a member, with its colon.
+	quotedName         string
+	role               optionsv1.Role
+	isJSON, isObject   bool
+	required, nullable bool
+	// null and unknownEnum hold the values of the member that this field cannot.
+	null, unknownEnum *field
+
+	// tag is the discriminator's value that is written for this arm, as JSON.
+	tag        string
+	addedLater bool
+}
+
+type enum struct {
+	numbers map[string]protoreflect.EnumNumber
+	names   map[protoreflect.EnumNumber]string
+}
+
+// The kinds of JSON value, named by a byte that starts one.
+const (
+	kindNull   = 'n'
+	kindTrue   = 't'
+	kindFalse  = 'f'
+	kindString = '"'
+	kindNumber = '0'
+	kindObject = '{'
+	kindArray  = '['
+)
+
+// kinds lists the kinds of JSON value that f can hold.
+func (f *field) kinds() []byte {
+	switch {
+	case f.isList:
+		return []byte{kindArray}
+	case f.isMap, f.isObject:
+		return []byte{kindObject}
+	case f.isJSON:
+		return []byte{kindTrue, kindFalse, kindString, kindNumber, kindObject, kindArray}
+	case f.kind == protoreflect.BoolKind:
+		return []byte{kindTrue, kindFalse}
+	case f.message == nil && f.enum == nil && wireType(f.kind) != protowire.BytesType:
+		return []byte{kindNumber}
+	case f.message == nil || f.message.shape == shapeTimestamp:
+		return []byte{kindString}
+	case f.message.shape == shapeWrapper && len(f.message.fields) > 0:
+		return f.message.fields[0].kinds()
+	}
+	return []byte{kindObject}
+}
+
+// keepsNull reports whether null is a value of f's own, where it otherwise means unset.
+func (f *field) keepsNull() bool {
+	if f.nullable {
+		return f.isJSON && !f.required
+	}
+	return f.isJSON && !f.isObject
+}
+
+// entry returns the fields of a map's entry.
+func (f *field) entry() (key, value *field) { return f.message.byNumber[1], f.message.byNumber[2] }
+
+func wireType(k protoreflect.Kind) protowire.Type {
+	switch k {
+	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
+		return protowire.BytesType
+	case protoreflect.DoubleKind, protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind:
+		return protowire.Fixed64Type
+	case protoreflect.FloatKind, protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind:
+		return protowire.Fixed32Type
+	}
+	return protowire.VarintType
+}
+
+func (f *field) isString() bool { return f.kind == protoreflect.StringKind }

@@ -1,0 +1,185 @@
+package transcode
+
+import (
+	"bytes"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// The methods in this file each consume one JSON value and append wire bytes to
+// dst. After an error their result is of no use.
+
+func (r *reader) document(dst []byte, p *plan) (_ []byte, err error) {
+	if r.peek() == kindNull && p.shape != shapeWrapper {
+		err = r.skip()
+	} else {
+		dst, err = r.message(dst, p)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return dst, r.end()
+}
+
+// message appends the fields of a message, without a tag or length.
+func (r *reader) message(dst []byte, p *plan) ([]byte, error) {
+	switch {
+	case p.shape == shapeObject:
+		return r.object(dst, p)
+	case p.shape == shapeWrapper && len(p.fields) > 0:
+		return r.member(dst, p.fields[0])
+	case p.shape == shapeUnion:
+		return r.union(dst, p)
+	case p.shape == shapeTimestamp:
+		return r.timestamp(dst)
+	case p.shape == shapeEvent:
+		event, err := r.raw()
+		if err != nil {
+			return nil, err
+		}
+		return appendEvent(dst, event, p, false)
+	}
+	return nil, errUnsupported
+}
+
+func (r *reader) object(dst []byte, p *plan) ([]byte, error) {
+	if err := r.open(kindObject); err != nil {
+		return nil, err
+	}
+	var extra []byte
+	for r.more() {
+		name, err := r.raw()
+		if err != nil {
+			return nil, err
+		}
+		switch f, declared := p.byName[string(r.unquote(name))]; {
+		case f != nil:
+			dst, err = r.member(dst, f)
+		case p.extra != nil && !declared:
+			extra, err = r.extraMember(extra, name)
+		default:
+			err = r.skip()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if extra != nil {
+		extra[0] = '{'
+		dst = appendJSONText(dst, p.extra, append(extra, '}'))
+	}
+	return dst, r.skipToken()
+}
+
+func (r *reader) extraMember(extra, name []byte) ([]byte, error) {
+	value, err := r.raw()
+	extra = append(append(extra, ','), name...)
+	return append(append(extra, ':'), value...), err
+}
+
+func (r *reader) member(dst []byte, f *field) (_ []byte, err error) {
+	switch {
+	case r.peek() == kindNull && (f.isList || !f.keepsNull()):
+		if f.null != nil {
+			dst = appendVarint(dst, f.null.number, 1)
+		}
+		err = r.skipToken()
+	case f.isList:
+		dst, err = r.list(dst, f)
+	case f.isMap:
+		dst, err = r.dictionary(dst, f)
+	default:
+		dst, err = r.value(dst, f)
+	}
+	if err != nil {
+		return nil, inField(f, err)
+	}
+	return dst, nil
+}
+
+func (r *reader) list(dst []byte, f *field) ([]byte, error) {
+	err := r.open(kindArray)
+	if err != nil {
+		return nil, err
+	}
+	for i := 0; r.more(); i++ {
+		if r.peek() == kindNull && !f.keepsNull() {
+			err = r.skipToken()
+		} else {
+			dst, err = r.value(dst, f)
+		}
+		if err != nil {
+			return nil, atIndex(i, err)
+		}
+	}
+	return dst, r.skipToken()
+}
+
+func (r *reader) dictionary(dst []byte, f *field) ([]byte, error) {
+	key, value := f.entry()
+	if !key.isString() {
+		return nil, errUnsupported
+	}
+	if err := r.open(kindObject); err != nil {
+		return nil, err
+	}
+	for r.more() {
+		name, err := r.raw()
+		if err != nil {
+			return nil, err
+		}
+		if r.peek() == kindNull {
+			err = r.skipToken()
+		} else {
+			dst, err = r.entry(dst, f.number, name, value)
+		}
+		if err != nil {
+			return nil, atKey(r.unquote(name), err)
+		}
+	}
+	return dst, r.skipToken()
+}
+
+func (r *reader) entry(dst []byte, num protowire.Number, name []byte, value *field) ([]byte, error) {
+	dst, start := beginBytes(dst, num)
+	dst, err := r.value(appendString(dst, 1, name), value)
+	if err != nil {
+		return nil, err
+	}
+	return endBytes(dst, start), nil
+}
+
+func (r *reader) union(dst []byte, p *plan) ([]byte, error) {
+	arm := p.pickArm(r.rest())
+	if arm == nil {
+		return dst, r.skip()
+	}
+	return r.member(dst, arm)
+}
+
+// value appends one occurrence of f, with its tag.
+func (r *reader) value(dst []byte, f *field) ([]byte, error) {
+	if f.isJSON {
+		text, err := r.raw()
+		return appendJSONText(dst, f, text), err
+	}
+	if f.message == nil {
+		return r.scalar(dst, f)
+	}
+	dst, start := beginBytes(dst, f.number)
+	dst, err := r.message(dst, f.message)
+	if err != nil {
+		return nil, err
+	}
+	return endBytes(dst, start), nil
+}
+
+// appendJSONText keeps text as it is unless it has invalid UTF-8, for which a
+// client would reject the whole message.
+func appendJSONText(dst []byte, f *field, text []byte) []byte {
+	if !utf8.Valid(text) {
+		text = bytes.ToValidUTF8(text, []byte("\uFFFD"))
+	}
+	return appendBytes(dst, f.number, text)
+}

@@ -1,0 +1,171 @@
+package transcode
+
+import (
+	"bytes"
+	"fmt"
+	"iter"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+var (
+	strict []jsontext.Options
+	// The runtime's output is taken as it comes, and mended on the way out.
+	lenient = []jsontext.Options{jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)}
+)
+
+// A reader walks one JSON text.
+type reader struct {
+	dec jsontext.Decoder
+	// src is a bytes.Buffer because the decoder reads one in place: the values
+	// that it returns are parts of text, and outlive the reader.
+	src  bytes.Buffer
+	text []byte
+	// scratch holds the latest short string that had to be unescaped.
+	scratch [128]byte
+}
+
+var readers = sync.Pool{New: func() any { return new(reader) }}
+
+func newReader(text []byte, opts []jsontext.Options) *reader {
+	r := readers.Get().(*reader)
+	r.reset(text, opts)
+	return r
+}
+
+func (r *reader) reset(text []byte, opts []jsontext.Options) {
+	r.text, r.src = text, *bytes.NewBuffer(text)
+	r.dec.Reset(&r.src, opts...)
+}
+
+// release lets go of the text, which the pool would otherwise keep alive.
+func (r *reader) release() {
+	r.reset(nil, nil)
+	readers.Put(r)
+}
+
+// peek returns the kind of the next token, or 0 if reading it would fail.
+func (r *reader) peek() byte { return byte(r.dec.PeekKind()) }
+
+// rest returns the text from the next token on.
+func (r *reader) rest() []byte {
+	return bytes.TrimLeft(r.text[r.dec.InputOffset():], " \t\r\n:,")
+}
+
+func (r *reader) skipToken() error {
+	if _, err := r.dec.ReadToken(); err != nil {
+		return syntaxError(err)
+	}
+	return nil
+}
+
+// raw returns the text of the next value.
+func (r *reader) raw() ([]byte, error) {
+	value, err := r.dec.ReadValue()
+	if err != nil {
+		return nil, syntaxError(err)
+	}
+	return value, nil
+}
+
+func (r *reader) skip() error {
+	_, err := r.raw()
+	return err
+}
+
+// rawOf is raw for a value that has to be of one kind.
+func (r *reader) rawOf(kind byte) ([]byte, error) {
+	if r.peek() != kind {
+		return nil, r.mismatch(kind)
+	}
+	return r.raw()
+}
+
+// open enters an object or array.
+func (r *reader) open(kind byte) error {
+	if r.peek() != kind {
+		return r.mismatch(kind)
+	}
+	return r.skipToken()
+}
+
+// more reports whether the current object or array goes on. If the text is
+// broken it says no, and reading the closing token gives the error.
+func (r *reader) more() bool {
+	kind := r.peek()
+	return kind != '}' && kind != ']' && kind != 0
+}
+
+var kindNames = map[byte]string{
+	kindNull: "null", kindTrue: "a boolean", kindFalse: "a boolean", kindString: "a string",
+	kindNumber: "a number", kindObject: "an object", kindArray: "an array",
+}
+
+func (r *reader) mismatch(want byte) error {
+	got := r.peek()
+	if err := r.skipToken(); err != nil {
+		return err
+	}
+	return fmt.Errorf("got %s, want %s", kindNames[got], kindNames[want])
+}
+
+// end checks that nothing follows the top-level value.
+func (r *reader) end() error {
+	if rest := bytes.TrimLeft(r.text[r.dec.InputOffset():], " \t\r\n"); len(rest) > 0 {
+		return fmt.Errorf("invalid JSON at byte %d: text after the value", len(r.text)-len(rest))
+	}
+	return nil
+}
+
+// unquote returns the content of a JSON string as valid UTF-8. It is good until the next call.
+func (r *reader) unquote(quoted []byte) []byte {
+	if inner := quoted[1 : len(quoted)-1]; bytes.IndexByte(inner, '\\') < 0 && utf8.Valid(inner) {
+		return inner
+	}
+	return appendUnquoted(r.scratch[:0], quoted)
+}
+
+// appendUnquoted takes a string that the decoder has accepted. What can still be
+// wrong with it, a bad byte or a lone surrogate, comes out as U+FFFD.
+func appendUnquoted(dst, quoted []byte) []byte {
+	dst, _ = jsontext.AppendUnquote(dst, quoted)
+	return dst
+}
+
+// members yields the name and text of each member of the object that text
+// starts with. It stops quietly at a syntax error, so it is for looking ahead
+// of a reader that will report one, or into text that has been checked.
+func members(text []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		r := newReader(text, lenient)
+		defer r.release()
+		if r.open(kindObject) != nil {
+			return
+		}
+		for r.more() {
+			name, err := r.raw()
+			if err != nil {
+				return
+			}
+			value, err := r.raw()
+			if err != nil || !yield(r.unquote(name), value) {
+				return
+			}
+		}
+	}
+}
+
+// findMember returns the text of the first member of that name, or nil.
+func findMember(object []byte, name string) []byte {
+	for n, value := range members(object) {
+		if string(n) == name {
+			return value
+		}
+	}
+	return nil
+}
+
+// kindOf returns the kind of the value that text starts with.
+func kindOf(text []byte) byte { return byte(jsontext.Value(text).Kind()) }

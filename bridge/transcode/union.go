@@ -1,0 +1,84 @@
+package transcode
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+)
+
+// pickArm returns the arm for the value that text starts with, or nil if there is none.
+func (p *plan) pickArm(text []byte) *field {
+	kind := kindOf(text)
+	if kind == kindObject && p.discriminator != "" {
+		return cmp.Or(p.taggedArm(text), p.unknownArm)
+	}
+	arm := p.byKind[kind]
+	if arm != nil && arm.enum != nil && !arm.enum.spells(text) {
+		arm = nil
+	}
+	return cmp.Or(arm, p.unknownArm)
+}
+
+func (p *plan) taggedArm(object []byte) *field {
+	switch tag := findMember(object, p.discriminator); kindOf(tag) {
+	case kindString:
+		return lookUp(p.byTag, tag)
+	case kindTrue, kindFalse:
+		return p.byBool[tag[0]]
+	case 0, kindNull:
+		// Another arm's members would be dropped without a trace, so the default
+		// arm has to recognize its own.
+		if p.defaultArm != nil && hasRequired(object, p.defaultArm.message) {
+			return p.defaultArm
+		}
+	}
+	return nil
+}
+
+func hasRequired(object []byte, p *plan) bool {
+	return !slices.ContainsFunc(p.fields, func(f *field) bool { return f.required && findMember(object, f.name) == nil })
+}
+
+// spells reports whether the string that text starts with is a value of e.
+func (e *enum) spells(text []byte) bool {
+	r := newReader(text, lenient)
+	defer r.release()
+	quoted, err := r.raw()
+	return err == nil && lookUp(e.numbers, quoted) != 0
+}
+
+// lookUp indexes m with a JSON string.
+func lookUp[V any](m map[string]V, quoted []byte) V {
+	var buf [64]byte
+	return m[string(appendUnquoted(buf[:0], quoted))]
+}
+
+func (w *writer) union(p *plan, all records) error {
+	if len(all) == 0 {
+		return errors.New("no arm is set")
+	}
+	arm, start := all[0].field, len(w.out)
+	if err := w.value(arm, all.merged()); err != nil {
+		return inField(arm, err)
+	}
+	if kindOf(w.out[start:]) == kindObject && p.discriminator != "" && arm != p.defaultArm &&
+		findMember(w.out[start:], p.discriminator) == nil {
+		if arm.tag == "" {
+			return inField(arm, errors.New("lacks the member "+p.discriminator))
+		}
+		w.insertMember(start, quote(p.discriminator)+":"+arm.tag)
+	}
+	// Raw text could otherwise pose as an arm whose fields someone means to check.
+	if p.pickArm(w.out[start:]) != arm {
+		return inField(arm, errors.New("holds a value that belongs in another arm"))
+	}
+	return nil
+}
+
+// insertMember makes member the first of the object that was written at start.
+func (w *writer) insertMember(start int, member string) {
+	if w.out[start+1] != '}' {
+		member += ","
+	}
+	w.out = slices.Insert(w.out, start+1, []byte(member)...)
+}
