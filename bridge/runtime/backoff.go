@@ -1,0 +1,29 @@
+package runtime
+
+import "time"
+
+const (
+	firstBackoff      = 50 * time.Millisecond
+	crashLoopFailures = 5
+	crashLoopBackoff  = 30 * time.Second
+
+	// provenAge is how long a process has to live to end a streak of failures.
+	provenAge = 10 * time.Second
+)
+
+// streak counts failures in a row.
+type streak int
+
+func (s streak) crashLoop() bool { return s >= crashLoopFailures }
+
+// backoff is the pause between the latest failure and the next start.
+func (s streak) backoff() time.Duration {
+	switch {
+	case s <= 1:
+		return 0
+	case s.crashLoop():
+		return crashLoopBackoff
+	default:
+		return firstBackoff << (s - 2)
+	}
+}

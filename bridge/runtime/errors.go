@@ -1,0 +1,57 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The text of an error that wraps one of these has no host path and no secret.
+var (
+	// ErrLost means that the process is gone. Whether it acted on the call is
+	// unknown.
+	ErrLost = errors.New("the runtime process is gone")
+
+	// ErrCrashLoop means that runtimes keep failing, and the pool has stopped
+	// restarting them for a while.
+	ErrCrashLoop = errors.New("the runtime is in a crash loop")
+
+	// ErrClosed means that the pool has been closed.
+	ErrClosed = errors.New("the runtime pool is closed")
+)
+
+// ending is why a process is gone. It matches [ErrLost].
+type ending struct {
+	// what completes "the runtime ...". It is shown to clients, so it quotes
+	// nothing that the runtime or a session said.
+	what string
+
+	detail error // for the operator; may be nil
+	fault  fault
+}
+
+// fault says whose doing the end of a process is.
+type fault int
+
+const (
+	faultRuntime fault = iota // it crashed, hung or never started
+	faultSession              // it was killed to free a session
+	faultNone                 // the pool had no more use for it
+)
+
+func (e *ending) Error() string        { return "the runtime " + e.what }
+func (e *ending) Is(target error) bool { return target == ErrLost }
+func (e *ending) Unwrap() error        { return e.detail }
+
+// startError is the one line that the operator sees when the first process of a
+// pool does not come up.
+func startError(path string, end *ending, stderr string) error {
+	said := ""
+	if end.detail != nil {
+		said = ": " + gist(end.detail.Error())
+	}
+	if text := gist(stderr); text != "" {
+		said += " (stderr: " + text + ")"
+	}
+	return fmt.Errorf("cannot start %s: %w%s; %s %s, or leave out that flag and COPILOT_CLI_PATH to use the one "+
+		"that `copilotd runtime install` provides", path, end, said, adviceOwnRuntime, Version)
+}

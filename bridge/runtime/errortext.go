@@ -1,0 +1,31 @@
+package runtime
+
+import (
+	"errors"
+	"regexp"
+
+	"github.com/copilotd/copilotd/bridge/jsonrpc"
+)
+
+// The runtime gives nearly every failure the same code and tells them apart by
+// text alone. All matching of that text is in this file, and each pattern is
+// pinned by a test against the real runtime. Patterns are anchored because the
+// rest of a message can quote a client's input.
+var (
+	sessionNotFound = regexp.MustCompile(
+		`^Request \S+ failed with message: (Failed to load session events: )?Session not found\b`)
+	shuttingDown = regexp.MustCompile(`^SERVER_SHUTTING_DOWN$`)
+)
+
+// IsSessionNotFound reports whether the runtime refused a call because the
+// session is not loaded or, for a resume, not stored.
+func IsSessionNotFound(err error) bool { return says(err, sessionNotFound) }
+
+// isShuttingDown reports whether the runtime has stopped serving for good. It
+// stays alive in that state.
+func isShuttingDown(err error) bool { return says(err, shuttingDown) }
+
+func says(err error, pattern *regexp.Regexp) bool {
+	refusal, ok := errors.AsType[*jsonrpc.Error](err)
+	return ok && pattern.MatchString(refusal.Message)
+}

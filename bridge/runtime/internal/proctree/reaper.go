@@ -1,0 +1,151 @@
+package proctree
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// reaperName is the reaper's argv[0]. It names neither the daemon nor the
+// runtime, so that killing one of those by name spares it.
+const reaperName = "runtime-reaper"
+
+// The files that a reaper inherits, in the order of its ExtraFiles.
+const (
+	lifelineFD = 3 + iota
+	reportsFD
+	holdFD
+)
+
+const (
+	sweepInterval = 5 * time.Millisecond
+
+	// sweepTimeout gives up on descendants that cannot be killed, such as one
+	// that runs as another user.
+	sweepTimeout = 5 * time.Second
+)
+
+// armed records that this executable can act as a reaper.
+var armed atomic.Bool
+
+// RunReaper never returns in a process that [Start] started as a reaper. In any
+// other it returns at once.
+func RunReaper() {
+	if len(os.Args) != 1 || os.Args[0] != reaperName {
+		armed.Store(true)
+		return
+	}
+	for _, fd := range []int{lifelineFD, reportsFD, holdFD} {
+		syscall.CloseOnExec(fd)
+	}
+	reap(os.NewFile(lifelineFD, "lifeline"), os.NewFile(reportsFD, "reports"))
+	// os.Exit would run the exit hooks of race and coverage builds, which take
+	// up to a second while the caller waits.
+	syscall.Exit(0)
+}
+
+func reap(lifeline io.Reader, reports io.Writer) {
+	// A service manager signals every process of a service, and this one has to
+	// go last. Ignoring the signals instead would pass that on to the program.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+
+	// Reporting fails if the caller is dead, which the lifeline shows as well.
+	pid, err := spawn(lifeline)
+	if err != nil {
+		errno := syscall.EINVAL
+		errors.As(err, &errno)
+		_ = json.MarshalWrite(reports, report{Errno: errno})
+		return
+	}
+	_ = json.MarshalWrite(reports, report{PID: pid})
+
+	cut := make(chan struct{})
+	go func() { // ends with the process
+		defer close(cut)
+		_, _ = io.Copy(io.Discard, lifeline)
+	}()
+	r := reaper{program: pid}
+	r.watch(exits, cut)
+	r.sweep()
+	_ = json.MarshalWrite(reports, report{Status: r.status})
+}
+
+func spawn(lifeline io.Reader) (pid int, err error) {
+	var command Command
+	if err := json.UnmarshalDecode(jsontext.NewDecoder(lifeline), &command); err != nil {
+		return 0, err
+	}
+	// A parent-death signal fires when the thread that forked ends.
+	runtime.LockOSThread()
+	cmd := exec.Command(command.Path, command.Args...)
+	cmd.Env, cmd.Dir = append([]string{}, command.Env...), command.Dir
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if cmd.SysProcAttr, err = becomeReaper(); err != nil {
+		return 0, err
+	}
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	closeAll(os.Stdin, os.Stdout) // so that both sides see the other one close
+	return cmd.Process.Pid, nil
+}
+
+// reaper collects and kills children on one goroutine. A child's id cannot be
+// reused before it is collected, so killing a child never hits a stranger.
+type reaper struct {
+	program int
+	exited  bool
+	status  syscall.WaitStatus
+}
+
+// watch returns when the program exits or the lifeline is cut.
+func (r *reaper) watch(exits <-chan os.Signal, cut <-chan struct{}) {
+	for r.collect(); !r.exited; r.collect() {
+		select {
+		case <-exits:
+		case <-cut:
+			return
+		}
+	}
+}
+
+// sweep kills one generation after another: the children of a killed process
+// become the reaper's. It never gives up on the program itself.
+func (r *reaper) sweep() {
+	_ = syscall.Kill(-r.program, syscall.SIGKILL)
+	deadline := time.Now().Add(sweepTimeout)
+	for r.collect() && (!r.exited || time.Now().Before(deadline)) {
+		for _, pid := range children(os.Getpid()) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+		time.Sleep(sweepInterval)
+	}
+}
+
+// collect reaps the children that have exited and reports whether any remain.
+func (r *reaper) collect() bool {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil:
+			return false
+		case pid == 0:
+			return true
+		case pid == r.program && !r.exited:
+			r.exited, r.status = true, status
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package runtime
+
+import (
+	"context"
+	"slices"
+)
+
+// The caller holds p.mu throughout this file.
+
+// reconcile starts and stops processes until the pool has those that it needs,
+// and wakes everyone who waits. Every change of state ends with it, so this is
+// the only place that decides.
+func (p *Pool) reconcile() {
+	// Newest first: of two empty processes, the one that has settled in stays.
+	for _, pr := range slices.Backward(p.processes) {
+		if pr.serving() && p.spare(pr) {
+			pr.phase = stopping
+			close(pr.stop)
+		}
+	}
+	if p.needsProcess() {
+		p.spawn(false)
+	}
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// spare reports whether a live process has no further use.
+func (p *Pool) spare(pr *process) bool {
+	switch {
+	case p.closed:
+		return true
+	case pr.seats.count() > 0:
+		return false
+	case pr.isolated || pr.retiring:
+		return pr.used // an unused isolated one is about to get its session
+	default:
+		others := p.count(func(other *process) bool { return other != pr && other.phase == live && other.takesSessions() })
+		return others > 0 && p.waiting == 0
+	}
+}
+
+func (p *Pool) needsProcess() bool {
+	// A shared process that is starting may be the answer. One that is failing has
+	// yet to add to the backoff.
+	unsettled := p.count(func(pr *process) bool {
+		return !pr.isolated && pr.phase == starting || pr.failing()
+	})
+	if !p.opened || p.closed || p.retry != nil || unsettled > 0 {
+		return false
+	}
+	return p.count((*process).takesSessions) == 0 || p.waiting > 0 && p.withRoom() == nil
+}
+
+func (p *Pool) spawn(isolated bool) *process {
+	pr := &process{
+		pool:     p,
+		isolated: isolated,
+		stop:     make(chan struct{}),
+		gone:     make(chan struct{}),
+		logger:   p.config.Logger.With("isolated", isolated),
+	}
+	pr.ctx, pr.cancel = context.WithCancelCause(context.Background())
+	p.processes = append(p.processes, pr)
+	p.goroutines.Go(pr.run)
+	return pr
+}
+
+func (p *Pool) count(match func(*process) bool) (n int) {
+	for _, pr := range p.processes {
+		if match(pr) {
+			n++
+		}
+	}
+	return n
+}
+
+func (pr *process) takesSessions() bool { return !pr.isolated && !pr.retiring && !pr.leaving() }
+
+func (pr *process) serving() bool { return pr.phase == live && !pr.leaving() }
+
+// failing reports whether a shared process is leaving without having been asked.
+func (pr *process) failing() bool { return !pr.isolated && pr.leaving() && !pr.dismissed() }
+
+// leaving is true from the moment that the end of a process is decided or known.
+func (pr *process) leaving() bool {
+	return pr.phase > live || pr.ctx.Err() != nil || pr.phase == live && pr.conn.Err() != nil
+}
+
+// dismissed reports whether the pool has asked the process to stop.
+func (pr *process) dismissed() bool {
+	select {
+	case <-pr.stop:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,83 @@
+package runtime
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/jsonrpc"
+)
+
+// router hands what one process sends to the session that it names. It has a
+// lock of its own so that events never wait for the pool's.
+type router struct {
+	mu    sync.RWMutex
+	seats map[string]*Seat
+}
+
+func (r *router) add(seat *Seat) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seats == nil {
+		r.seats = map[string]*Seat{}
+	}
+	r.seats[seat.sessionID] = seat
+}
+
+func (r *router) remove(seat *Seat) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.seats, seat.sessionID)
+}
+
+func (r *router) find(sessionID []byte) *Seat {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.seats[string(sessionID)]
+}
+
+func (r *router) count() int {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return len(r.seats)
+}
+
+func (r *router) all() []*Seat {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Values(r.seats))
+}
+
+// notify is the hot path. It neither allocates nor reads the event.
+func (r *router) notify(method string, params jsonrpc.Params) {
+	if method != "session.event" {
+		return
+	}
+	if seat, event := r.find(params.Text("sessionId")), params.Member("event"); seat != nil && event != nil {
+		seat.sink.Event(event)
+	}
+}
+
+func (r *router) handle(ctx context.Context, method string, params jsontext.Value) (any, error) {
+	var target struct {
+		SessionID string `json:"sessionId"`
+		HookType  string `json:"hookType"`
+	}
+	// Params that cannot be read name no session, which is handled below.
+	_ = json.Unmarshal(params, &target, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	switch seat := r.find([]byte(target.SessionID)); {
+	case seat != nil:
+		return seat.sink.Request(ctx, method, params)
+	case method == "hooks.invoke" && target.HookType == "preToolUse":
+		// The runtime would take an error as consent and run the tool.
+		return jsontext.Value(`{"output":{"permissionDecision":"deny","permissionDecisionReason":"The session is closed."}}`), nil
+	case target.SessionID == "":
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "unknown method " + method}
+	default:
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "unknown session " + target.SessionID}
+	}
+}

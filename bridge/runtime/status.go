@@ -1,0 +1,99 @@
+package runtime
+
+import "fmt"
+
+// State says whether a pool can seat sessions.
+type State int
+
+// The states of a pool.
+const (
+	StateReady      State = iota + 1 // a shared process is live, or is being replaced by plan
+	StateRestarting                  // the last one has failed, and another is on its way
+	StateCrashLoop                   // they keep failing, and Acquire does not wait
+	StateStopped                     // Close has been called
+)
+
+func (s State) String() string {
+	switch s {
+	case StateReady:
+		return "ready"
+	case StateRestarting:
+		return "restarting"
+	case StateCrashLoop:
+		return "crash loop"
+	case StateStopped:
+		return "stopped"
+	default:
+		return fmt.Sprintf("State(%d)", int(s))
+	}
+}
+
+// Status is a snapshot of a pool.
+type Status struct {
+	State State
+
+	// Version and ProtocolVersion are those of the process that started last.
+	Version         string
+	ProtocolVersion int
+
+	// Restarts counts the processes that crashed, hung, failed to start or were
+	// killed for a session. Planned stops do not count.
+	Restarts int
+
+	// LastFailure describes the latest of those in one line, without a host path
+	// or a secret. The log has the details.
+	LastFailure string
+
+	// Processes lists those in service, oldest first.
+	Processes []ProcessStatus
+}
+
+// ProcessStatus is a snapshot of one process.
+type ProcessStatus struct {
+	PID      int // of the runtime, not of its reaper
+	Sessions int
+	RSS      int64 // in bytes, at the latest check
+	Isolated bool
+	Retiring bool
+}
+
+// Status returns the pool's present condition without waiting for any process.
+func (p *Pool) Status() Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	status := Status{
+		State:           p.state(),
+		Version:         p.hello.Version,
+		ProtocolVersion: p.hello.ProtocolVersion,
+		Restarts:        p.restarts,
+		LastFailure:     p.lastFailure,
+	}
+	for _, pr := range p.processes {
+		if pr.serving() {
+			status.Processes = append(status.Processes, ProcessStatus{
+				PID:      pr.link.PID(),
+				Sessions: pr.seats.count(),
+				RSS:      pr.rss.Load(),
+				Isolated: pr.isolated,
+				Retiring: pr.retiring,
+			})
+		}
+	}
+	return status
+}
+
+// state needs p.mu.
+func (p *Pool) state() State {
+	switch {
+	case p.closed:
+		return StateStopped
+	case p.count(func(pr *process) bool { return pr.serving() && !pr.isolated }) > 0:
+		return StateReady
+	case p.streak.crashLoop():
+		return StateCrashLoop
+	case p.recovering || p.count((*process).failing) > 0:
+		return StateRestarting
+	default:
+		return StateReady
+	}
+}
