@@ -55,7 +55,7 @@ func (c *Conn) probeSuspects(w *bufio.Writer) error {
 		return err
 	}
 	select {
-	case <-c.orphans:
+	case <-c.orphans: //nolint:errcheck // discarding it is the point
 	default:
 	}
 	for _, call := range c.calls.all() {

@@ -1,0 +1,120 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// script writes an executable shell script into dir.
+func script(t *testing.T, dir, name, body string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	must(t, writeExecutable(path, strings.NewReader("#!/bin/sh\n"+body+"\n")))
+	return path
+}
+
+// answering is shell code that waits for a request and answers it.
+func answering(body string) string {
+	return fmt.Sprintf(`read -r _; read -r _; printf 'Content-Length: %d\r\n\r\n%s'; `, len(body), body)
+}
+
+func TestStartFailuresAreOneLine(t *testing.T) {
+	for name, tc := range map[string]struct{ body, want string }{
+		"exits": {
+			`printf 'starting\n\033[31merror:\033[0m no libfoo\n  at main\n' >&2; exit 3`,
+			"exited with status 3 (stderr: error: no libfoo; at main)",
+		},
+		"is another program": {"echo Welcome; exec sleep 600", `want a Content-Length header, got "Welcome"`},
+		"closes stdout":      {"exec sleep 600 >&-", "closed its connection"},
+		"is too new":         {answering(`{"id":1,"result":{"protocolVersion":4}}`) + "exec sleep 600", "speaks protocol 4, not 3"},
+		"is too old": {
+			answering(`{"id":1,"error":{"code":-32601,"message":"Unhandled"}}`) +
+				answering(`{"id":2,"result":{"protocolVersion":2}}`) + "exec sleep 600",
+			"speaks protocol 2, not 3",
+		},
+		"refuses": {answering(`{"id":1,"error":{"code":-32002,"message":"NO_ENTRY"}}`) + "exec sleep 600", "NO_ENTRY"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := script(t, t.TempDir(), "runtime", tc.body)
+			_, err := NewPool(t.Context(), PoolConfig{Path: path, Home: t.TempDir()})
+			wantLine(t, err, path, tc.want, "--runtime-path", "copilotd runtime install")
+		})
+	}
+	t.Run("is missing", func(t *testing.T) {
+		_, err := NewPool(t.Context(), PoolConfig{Path: filepath.Join(t.TempDir(), "absent"), Home: t.TempDir()})
+		wantLine(t, err, "no such file", "--runtime-path")
+	})
+}
+
+func TestStartThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config, err := PoolConfig{Path: "/fake", Home: "/fake"}.complete()
+		must(t, err)
+		ft := &fakeTransport{}
+		ft.mute.Store(true)
+		_, err = openPool(t.Context(), config, ft)
+		wantLine(t, err, "did not answer the handshake within 20s", "last words")
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		wantWait(t, time.Second, func() { _, err = openPool(ctx, config, ft) })
+		wantError(t, err, context.DeadlineExceeded)
+	})
+}
+
+func TestHomeServesOnePoolAtATime(t *testing.T) {
+	config := realConfig(t)
+	first := realPool(t, config)
+	synctest.Test(t, func(t *testing.T) {
+		_, err := NewPool(t.Context(), config)
+		wantLine(t, err, "another daemon", "--data-dir")
+	})
+	must(t, first.Close(t.Context()))
+	realPool(t, config)
+}
+
+func TestBadConfiguration(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(file, nil, 0o600))
+	for want, config := range map[string]PoolConfig{
+		"needs a Path": {Home: file},
+		"negative":     {Path: "x", Home: file, PingTimeout: -1},
+		"KEY=VALUE":    {Path: "x", Home: file, Env: []string{"A"}},
+		"--data-dir":   {Path: "x", Home: file},
+	} {
+		_, err := NewPool(t.Context(), config)
+		wantLine(t, err, want)
+	}
+}
+
+func TestTailKeepsTheEnd(t *testing.T) {
+	var kept tail
+	var all strings.Builder
+	for i, size := range []int{10, tailSize, 3 * tailSize, 7, tailSize - 1, tailSize / 2} {
+		chunk := strings.Repeat(fmt.Sprint(i), size)
+		all.WriteString(chunk)
+		fmt.Fprint(&kept, chunk)
+		if want := all.String()[max(0, all.Len()-tailSize):]; kept.String() != want || len(kept.data) > 2*tailSize {
+			t.Fatalf("wrong after write %d", i)
+		}
+	}
+}
+
+func TestGist(t *testing.T) {
+	for output, want := range map[string]string{
+		"\n \n":                             "",
+		"a\nb\r\n\n\tc  d\ne":               "b; c d; e",
+		"a\nFATAL: b\nc\nd\ne":              "FATAL: b; c; d",
+		"x" + strings.Repeat("é", gistSize): "x" + strings.Repeat("é", gistSize/2-1) + "...",
+	} {
+		if got := gist(output); got != want {
+			t.Errorf("gist(%q) = %q, want %q", output, got, want)
+		}
+	}
+}
