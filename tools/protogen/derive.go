@@ -57,7 +57,7 @@ func (d *deriver) failf(format string, args ...any) {
 // flagged opaque, and a value that has no type of its own gets a wrapper.
 func (d *deriver) root(n node) string {
 	n = d.resolve(n)
-	if n.jsonType() == "object" && (len(n.Properties) > 0 || !n.open()) {
+	if n.jsonType() == "object" && len(n.Properties) > 0 {
 		return d.object(n).Type
 	}
 	v := d.value(n)
@@ -79,7 +79,7 @@ func (d *deriver) methodRoot(name string) {
 		{schema: m.Result, name: pascal(name) + "Reply", flow: result},
 	} {
 		if n.schema == nil || n.isNull() {
-			n.schema = &schema{Type: typeSet{"object"}}
+			n.schema = &schema{Type: typeSet{"object"}, Additional: &schema{Not: &schema{}}}
 		}
 		d.root(n)
 	}

@@ -46,6 +46,9 @@ func (l lock) merge(d, fresh *decl) {
 		if m.State != "" {
 			m.Required, m.Default = false, false
 		}
+		if m.State == removed && m.Role == roleUnknownEnum && hasRetired(published, m.Wire) {
+			m.State = retired
+		}
 	}
 	l.chooseNames(d, added)
 	d.add(added...)
@@ -71,6 +74,10 @@ func inherit(published []*member, m *member) bool {
 		addSuffix(m, fmt.Sprintf("_v%d", versions+1))
 	}
 	return found
+}
+
+func hasRetired(members []*member, wire string) bool {
+	return slices.ContainsFunc(members, func(m *member) bool { return m.Wire == wire && m.State == retired })
 }
 
 func nextNumber(members []*member) int {

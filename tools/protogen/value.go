@@ -134,7 +134,9 @@ func (d *deriver) wrapper(name string, origin *schema, v value) value {
 		if v.Label == "" {
 			base = "value"
 		}
-		w.add(newField(base, "", v))
+		f := newField(base, "", v)
+		f.Required = v.Label == ""
+		w.add(f)
 		if v.class == classEnum && v.flow.has(output) {
 			w.add(unknownEnumField(base, "", v))
 		}
