@@ -98,7 +98,7 @@ func (e *eventReader) envelope(dst []byte, f *field) ([]byte, error) {
 	before := e.dec.InputOffset()
 	out, err := e.member(dst, f)
 	if err != nil && e.dec.InputOffset() > before {
-		return dst, nil //nolint:nilerr // The token was consumed, so it is valid JSON of the wrong type.
+		return dst, nil // The token was consumed, so it is valid JSON of the wrong type.
 	}
 	return out, err
 }

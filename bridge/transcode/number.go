@@ -42,7 +42,7 @@ func limits(k protoreflect.Kind) (below, above uint64) {
 		return 0, math.MaxUint32
 	case protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
 		return 0, math.MaxUint64
-	case protoreflect.Int32Kind, protoreflect.Sint32Kind, protoreflect.Sfixed32Kind:
+	case protoreflect.Int32Kind, protoreflect.Sint32Kind, protoreflect.Sfixed32Kind, protoreflect.EnumKind:
 		return -math.MinInt32, math.MaxInt32
 	}
 	return -math.MinInt64, math.MaxInt64
@@ -111,13 +111,10 @@ func appendNumber(dst []byte, bits uint64, k protoreflect.Kind) ([]byte, error) 
 	case protoreflect.FloatKind:
 		return appendFloat(dst, float64(math.Float32frombits(uint32(bits))), 32)
 	case protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.Fixed32Kind, protoreflect.Fixed64Kind:
-		_, mask := limits(k)
-		return strconv.AppendUint(dst, bits&mask, 10), nil
+		return strconv.AppendUint(dst, bits, 10), nil
 	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind:
 		bits = uint64(int32(bits))
-	case protoreflect.Sint32Kind:
-		bits = uint64(protowire.DecodeZigZag(bits & math.MaxUint32))
-	case protoreflect.Sint64Kind:
+	case protoreflect.Sint32Kind, protoreflect.Sint64Kind:
 		bits = uint64(protowire.DecodeZigZag(bits))
 	}
 	return strconv.AppendInt(dst, int64(bits), 10), nil

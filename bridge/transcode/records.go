@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sort"
 
@@ -77,6 +78,9 @@ func consumeRecord(f *field, typ protowire.Type, wire []byte) (_ record, rest []
 		r.bits = uint64(bits)
 	default:
 		r.bits, n = protowire.ConsumeVarint(wire)
+		if _, above := limits(f.kind); above <= math.MaxUint32 {
+			r.bits &= math.MaxUint32
+		}
 	}
 	if n < 0 {
 		return r, nil, protowire.ParseError(n)

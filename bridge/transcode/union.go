@@ -61,8 +61,7 @@ func (w *writer) union(p *plan, all records) error {
 	if err := w.value(arm, all.merged()); err != nil {
 		return inField(arm, err)
 	}
-	if kindOf(w.out[start:]) == kindObject && p.discriminator != "" && arm != p.defaultArm &&
-		findMember(w.out[start:], p.discriminator) == nil {
+	if arm != p.defaultArm && p.lacksTag(w.out[start:]) {
 		if arm.tag == "" {
 			return inField(arm, errors.New("lacks the member "+p.discriminator))
 		}
@@ -73,6 +72,14 @@ func (w *writer) union(p *plan, all records) error {
 		return inField(arm, errors.New("holds a value that belongs in another arm"))
 	}
 	return nil
+}
+
+func (p *plan) lacksTag(text []byte) bool {
+	if p.discriminator == "" || kindOf(text) != kindObject {
+		return false
+	}
+	tag := findMember(text, p.discriminator)
+	return tag == nil || kindOf(tag) == kindNull
 }
 
 // insertMember makes member the first of the object that was written at start.
