@@ -60,14 +60,18 @@ func (g *generator) message(md protoreflect.MessageDescriptor, tagField string) 
 }
 
 func (g *generator) object(m protoreflect.Message, always string) {
+	var companions []protoreflect.FieldDescriptor
 	for _, fd := range fieldsOf(m.Descriptor().Fields()) {
 		needed := option[bool](fd, optionsv1.E_Required) && !option[bool](fd, optionsv1.E_Nullable)
 		switch role := roleOf(fd); {
 		case role == optionsv1.Role_ROLE_NULL || role == optionsv1.Role_ROLE_UNKNOWN_ENUM:
-			g.companion(m, fd, always)
+			companions = append(companions, fd)
 		case needed || wireName(fd) == always || g.IntN(g.depth+1) == 0 && fd.Message() != m.Descriptor():
 			g.field(m, fd)
 		}
+	}
+	for _, fd := range companions {
+		g.companion(m, fd, always)
 	}
 }
 
