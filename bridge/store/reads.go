@@ -1,0 +1,155 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Most queries take the tenant as $1 and the session's id as $2.
+const (
+	ofSession = ` WHERE session = (SELECT id FROM sessions WHERE tenant = $1 AND session_id = $2) `
+	busy      = ` EXISTS (SELECT 1 FROM turns WHERE session = sessions.id AND open = 1) `
+
+	selectSession  = `SELECT session_id, created, updated, model,` + busy + `FROM sessions WHERE tenant = $1 AND deleted = 0 `
+	turnColumns    = `turn, fingerprint, ending, active_us, crashes, stalls`
+	selectTurn     = `SELECT ` + turnColumns + `, NULL FROM turns` + ofSession
+	selectCallback = `SELECT sequence, callback, client, token, closed, answer, delivered FROM callbacks` + ofSession
+)
+
+func (s *sqliteStore) SequenceFloor(ctx context.Context) (uint64, error) {
+	return one(ctx, s.read, scalar[uint64], `SELECT value FROM sequence_floor`)
+}
+
+// Load needs no transaction: its caller is the session's only writer.
+func (s *sqliteStore) Load(ctx context.Context, key Key) (*State, error) {
+	state, err := one(ctx, s.read, scanState, `SELECT created, request_id, fingerprint, base, config,
+		updated, reserved, last_ephemeral, settled, clean, suspect, deleted, context_tokens
+		FROM sessions JOIN configs ON session = id WHERE tenant = $1 AND session_id = $2`, key.Tenant, key.ID)
+	if err != nil {
+		return nil, err
+	}
+	state.Turns, err = all(ctx, s.read, scanTurn, `SELECT `+turnColumns+`, message
+		FROM turns INDEXED BY turns_open JOIN prompts USING (session, turn_id)`+ofSession+
+		`AND open = 1 ORDER BY after_sequence`, key.Tenant, key.ID)
+	if err != nil {
+		return nil, err
+	}
+	state.Callbacks, err = all(ctx, s.read, scanCallback, selectCallback+`AND sequence > $3 ORDER BY sequence, position`,
+		key.Tenant, key.ID, state.Header.Settled)
+	return state, err
+}
+
+func (s *sqliteStore) Session(ctx context.Context, key Key) (*v1.Session, error) {
+	return one(ctx, s.read, scanSession, selectSession+`AND session_id = $2`, key.Tenant, key.ID)
+}
+
+func (s *sqliteStore) Sessions(ctx context.Context, tenant, afterID string, limit int) ([]*v1.Session, error) {
+	return all(ctx, s.read, scanSession, selectSession+`AND session_id > $2 ORDER BY session_id LIMIT $3`, tenant, afterID, limit)
+}
+
+func (s *sqliteStore) Unfinished(ctx context.Context, tenant string) ([]string, error) {
+	return all(ctx, s.read, scalar[string], `SELECT session_id FROM sessions WHERE tenant = $1
+		AND (deleted = 1 OR`+busy+`OR id IN (SELECT session FROM callbacks WHERE open = 1)) ORDER BY session_id`, tenant)
+}
+
+func (s *sqliteStore) UnusedSince(ctx context.Context, tenant string, before time.Time, limit int) ([]string, error) {
+	return all(ctx, s.read, scalar[string], `SELECT session_id FROM sessions
+		WHERE tenant = $1 AND updated < $2 AND NOT`+busy+`ORDER BY updated LIMIT $3`, tenant, before.UnixMicro(), limit)
+}
+
+func (s *sqliteStore) Entries(ctx context.Context, key Key, after uint64, visit func(*Entry) bool) error {
+	return each(ctx, s.read, scanEntry, visit, `SELECT sequence, turn_id, time, kind, event_type, event_id, superseded, body
+		FROM entries`+ofSession+`AND sequence > $3 ORDER BY sequence`, key.Tenant, key.ID, after)
+}
+
+func (s *sqliteStore) Events(ctx context.Context, key Key) (map[string]uint64, error) {
+	events := map[string]uint64{}
+	scan := func(r row) (e Entry, err error) {
+		err = r.Scan(&e.EventID, &e.Sequence)
+		return e, err
+	}
+	err := each(ctx, s.read, scan, func(e Entry) bool {
+		events[e.EventID] = e.Sequence
+		return true
+	}, `SELECT event_id, sequence FROM entries`+ofSession+`AND event_id <> '' AND superseded = 0`, key.Tenant, key.ID)
+	return events, err
+}
+
+func (s *sqliteStore) Turn(ctx context.Context, key Key, turnID string) (*Turn, error) {
+	return one(ctx, s.read, scanTurn, selectTurn+`AND turn_id = $3`, key.Tenant, key.ID, turnID)
+}
+
+func (s *sqliteStore) TurnByRequest(ctx context.Context, key Key, requestID string) (*Turn, error) {
+	return one(ctx, s.read, scanTurn, selectTurn+`AND request_id = $3 AND request_id <> ''`, key.Tenant, key.ID, requestID)
+}
+
+func (s *sqliteStore) Turns(ctx context.Context, key Key, after uint64, visit func(*Turn) bool) error {
+	return each(ctx, s.read, scanTurn, visit, selectTurn+`AND after_sequence > $3 ORDER BY after_sequence`,
+		key.Tenant, key.ID, after)
+}
+
+func (s *sqliteStore) Abort(ctx context.Context, key Key, requestID string) (*Abort, error) {
+	turnID, err := one(ctx, s.read, scalar[string], `SELECT turn_id FROM aborts`+ofSession+`AND request_id = $3`,
+		key.Tenant, key.ID, requestID)
+	if err != nil {
+		return nil, err
+	}
+	return &Abort{RequestID: requestID, TurnID: turnID}, nil
+}
+
+func (s *sqliteStore) Callback(ctx context.Context, key Key, callbackID string) (*Callback, error) {
+	return one(ctx, s.read, scanCallback, selectCallback+`AND callback_id = $3`, key.Tenant, key.ID, callbackID)
+}
+
+func (s *sqliteStore) Pending(ctx context.Context, key Key, after uint64, visit func(uint64, *v1.Callback) bool) error {
+	var position uint64
+	scan := func(r row) (callback *v1.Callback, err error) {
+		err = r.Scan(&position, asBlob(&callback))
+		return callback, err
+	}
+	return each(ctx, s.read, scan, func(callback *v1.Callback) bool { return visit(position, callback) },
+		`SELECT position, callback FROM callbacks INDEXED BY callbacks_open CROSS JOIN sessions ON id = session
+		WHERE open = 1 AND position > $3 AND tenant = $1 AND $2 IN ('', session_id) AND deleted = 0 ORDER BY position`,
+		key.Tenant, key.ID, after)
+}
+
+func scanState(r row) (*State, error) {
+	s := &State{Config: &v1.SessionConfig{}}
+	o, h := &s.Origin, &s.Header
+	return s, r.Scan(micros{&o.Created}, &o.RequestID, &o.Fingerprint, &o.Base, asBlob(&s.Config),
+		micros{&h.Updated}, &h.Reserved, &h.LastEphemeral, &h.Settled, &h.Clean, &h.Suspect, &h.Deleted, &h.ContextTokens)
+}
+
+func scanSession(r row) (*v1.Session, error) {
+	var created, updated time.Time
+	var busy bool
+	s := &v1.Session{State: v1.SessionState_SESSION_STATE_IDLE}
+	err := r.Scan(&s.SessionId, micros{&created}, micros{&updated}, &s.Model, &busy)
+	s.CreateTime, s.UpdateTime = timestamppb.New(created), timestamppb.New(updated)
+	if busy {
+		s.State = v1.SessionState_SESSION_STATE_BUSY
+	}
+	return s, err
+}
+
+func scanEntry(r row) (*Entry, error) {
+	e := &Entry{}
+	return e, r.Scan(&e.Sequence, &e.TurnID, micros{&e.Time}, &e.Kind, &e.EventType, &e.EventID, &e.Superseded, &e.Body)
+}
+
+func scanTurn(r row) (*Turn, error) {
+	t := &Turn{}
+	var active int64
+	err := r.Scan(asBlob(&t.Turn), &t.Fingerprint, asBlob(&t.Ending), &active, &t.Crashes, &t.Stalls, asBlob(&t.Message))
+	t.Active = time.Duration(active) * time.Microsecond
+	return t, err
+}
+
+func scanCallback(r row) (*Callback, error) {
+	c := &Callback{}
+	return c, r.Scan(&c.Sequence, asBlob(&c.Callback), &c.Client, &c.Token, asBlob(&c.Closed), asBlob(&c.Answer), &c.Delivered)
+}

@@ -1,0 +1,106 @@
+package store
+
+import (
+	"time"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Origin is what never changes about a session.
+type Origin struct {
+	Created time.Time
+	// RequestID and Fingerprint tell a retry of the creating call from a clash.
+	RequestID   string
+	Fingerprint []byte
+	// Base is the journal's head before its first entry.
+	Base uint64
+}
+
+// Header is the part of a session that changes as it runs.
+type Header struct {
+	Updated time.Time
+	// Reserved is at least every sequence number that anyone has seen.
+	Reserved uint64
+	// LastEphemeral is at least the sequence of every ephemeral event, and is never that of a stored entry.
+	LastEphemeral uint64
+	// Settled is the head when the runtime was last idle. Callbacks raised up to there can never be asked again.
+	Settled uint64
+	// ContextTokens is the size of the model's context as the runtime last reported it, or 0.
+	ContextTokens int
+	// Clean says that the runtime last let go of the session in order, so that its log agrees with the journal.
+	Clean bool
+	// Suspect says that the session is believed to crash runtimes.
+	Suspect bool
+	// Deleted says that the session is gone for clients, and only its erasure remains.
+	Deleted bool
+}
+
+// EntryKind says how an entry's body is encoded. The values are stored.
+type EntryKind int
+
+// An event's body is the runtime's JSON, so that a later release can type what this one cannot. The others are the
+// contract's messages of the same names.
+const (
+	KindEvent          EntryKind = 1
+	KindTurn           EntryKind = 2
+	KindCallbackClosed EntryKind = 3
+	KindRecovery       EntryKind = 4
+)
+
+// Entry is one item of a journal.
+type Entry struct {
+	Sequence uint64
+	TurnID   string
+	Time     time.Time
+	Kind     EntryKind
+	// EventType and EventID repeat what an event's body says.
+	EventType  string
+	EventID    string
+	Superseded bool
+	Body       []byte
+}
+
+// Turn is a turn and what its recovery needs.
+type Turn struct {
+	Turn *v1.Turn
+	// Message is written with the turn's first version, and erased when the turn ends. Later versions leave it nil.
+	Message *v1.UserMessage
+	// Fingerprint tells a retry of the request from a reuse of its id.
+	Fingerprint []byte
+	// Ending is why the turn is being stopped, once that is decided.
+	Ending *v1.ErrorDetail
+	// Active is the time that counts toward its duration limit.
+	Active time.Duration
+	// Crashes counts the interruptions that it may have caused, and Stalls those since it last made progress.
+	Crashes int
+	Stalls  int
+}
+
+// Ended reports whether a turn has reached a terminal state.
+func Ended(turn *v1.Turn) bool {
+	return turn.GetState() != v1.TurnState_TURN_STATE_QUEUED && turn.GetState() != v1.TurnState_TURN_STATE_RUNNING
+}
+
+// Abort remembers an abort's request id.
+type Abort struct {
+	RequestID string
+	// TurnID is what the request named, which may be nothing.
+	TurnID string
+}
+
+// Callback is a callback with its lease and its answer.
+type Callback struct {
+	// Sequence places the callback in the journal's order, for comparing with Header.Settled.
+	Sequence uint64
+	// Callback has no lease token.
+	Callback *v1.Callback
+	// Client holds the lease and Token proves it. Both are empty when nobody does.
+	Client string
+	Token  string
+	// Closed is nil while the callback is pending.
+	Closed *v1.CallbackClosed
+	// Answer is the client's or the daemon's own, with only its answer arm set. It is nil for a withdrawn callback.
+	Answer *v1.RespondRequest
+	// Delivered says that the runtime may have been given the answer.
+	Delivered bool
+}

@@ -1,0 +1,92 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/pressly/goose/v3"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// readers bounds the connections that read. Each has a page cache of its own.
+const readers = 4
+
+type sqliteStore struct {
+	read *statements
+	*writer
+}
+
+// OpenSQLite opens the database file at path, creating it if need be, and brings its format up to date.
+// Only one process may have it open.
+func OpenSQLite(ctx context.Context, path string) (Store, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	// SQLite would create the file readable by everyone, and gives its side files the same mode.
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := file.Close(); err != nil {
+		return nil, err
+	}
+	write := connect(path, 1, "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "secure_delete(ON)",
+		"journal_size_limit(16777216)")
+	if err := migrate(ctx, write.db); err != nil {
+		return nil, errors.Join(err, write.close())
+	}
+	return &sqliteStore{read: connect(path, readers, "query_only(ON)"), writer: startWriter(write)}, nil
+}
+
+func connect(path string, connections int, pragmas ...string) *statements {
+	query := url.Values{"_pragma": append([]string{"busy_timeout(2000)"}, pragmas...), "_txlock": {"immediate"}}
+	// Open fails only for an unknown driver, and the import above registers this one.
+	db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String())
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	return &statements{db: db}
+}
+
+func migrate(ctx context.Context, db *sql.DB) error {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files, goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	found, known, err := provider.GetVersions(ctx)
+	if err != nil {
+		return err
+	}
+	if found > known {
+		return fmt.Errorf("its format is version %d and this copilotd knows only up to %d: run a newer copilotd", found, known)
+	}
+	_, err = provider.Up(ctx)
+	return err
+}
+
+func (s *sqliteStore) Close() error {
+	return errors.Join(s.read.close(), s.stop())
+}
+
+// classify puts ErrFull in the chain of the errors that mean it.
+func classify(err error) error {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code()&0xff == sqlite3.SQLITE_FULL {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	return err
+}

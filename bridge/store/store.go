@@ -1,0 +1,106 @@
+// Package store keeps sessions durable: their configuration, journal, turns and callbacks.
+//
+// It records and finds, and decides nothing. Each session has one writer, which hands it whole batches. It imports only
+// generated code.
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+var (
+	// ErrNotFound reports that no such record exists.
+	ErrNotFound = errors.New("not found")
+	// ErrFull is in the chain of a write that failed for lack of space.
+	ErrFull = errors.New("the store is full")
+)
+
+// Store is the durable state of every tenant. Its methods are safe for concurrent use.
+type Store interface {
+	// Commit writes all of a batch or none of it, and returns once it is on disk. It takes no context, because a
+	// writer must learn the outcome.
+	Commit(batch *Batch) error
+	// Delete erases every row of a session, and raises the sequence floor above its numbers.
+	Delete(key Key) error
+	// SequenceFloor is at least every sequence number that a deleted session could have used.
+	SequenceFloor(ctx context.Context) (uint64, error)
+
+	// Load reads what a session's writer needs to take over.
+	Load(ctx context.Context, key Key) (*State, error)
+	// Session summarizes a session that is not being deleted.
+	Session(ctx context.Context, key Key) (*v1.Session, error)
+	// Sessions lists the same by id.
+	Sessions(ctx context.Context, tenant, afterID string, limit int) ([]*v1.Session, error)
+	// Unfinished lists the sessions that need a writer without being asked for: those with an open turn or callback,
+	// and those half deleted.
+	Unfinished(ctx context.Context, tenant string) ([]string, error)
+	// UnusedSince lists sessions with no open turn that were last updated before a time.
+	UnusedSince(ctx context.Context, tenant string, before time.Time, limit int) ([]string, error)
+
+	// Entries visits the entries after a sequence, in order, until visit returns false.
+	Entries(ctx context.Context, key Key, after uint64, visit func(*Entry) bool) error
+	// Events maps the id of each event that is not superseded to its sequence.
+	Events(ctx context.Context, key Key) (map[string]uint64, error)
+
+	// Turn finds a turn by its id. Like the two below, it leaves out the message.
+	Turn(ctx context.Context, key Key, turnID string) (*Turn, error)
+	// TurnByRequest finds a turn by the request id that made it.
+	TurnByRequest(ctx context.Context, key Key, requestID string) (*Turn, error)
+	// Turns visits the turns whose after_sequence is above a number, oldest first, until visit returns false.
+	Turns(ctx context.Context, key Key, after uint64, visit func(*Turn) bool) error
+	// Abort finds an abort by its request id.
+	Abort(ctx context.Context, key Key, requestID string) (*Abort, error)
+
+	// Callback finds a callback, pending or closed.
+	Callback(ctx context.Context, key Key, callbackID string) (*Callback, error)
+	// Pending visits pending callbacks after a position, oldest first, until visit returns false. A key with no id
+	// stands for all of the tenant's sessions.
+	Pending(ctx context.Context, key Key, after uint64, visit func(position uint64, callback *v1.Callback) bool) error
+
+	// Close waits for the writes under way.
+	Close() error
+}
+
+// Key names a session.
+type Key struct {
+	Tenant string
+	ID     string
+}
+
+// Batch is one session's changes, committed together.
+type Batch struct {
+	Key Key
+	// Origin creates the session.
+	Origin *Origin
+	// Config and Header replace the stored ones when set.
+	Config *v1.SessionConfig
+	Header *Header
+
+	Entries    []*Entry
+	Superseded []uint64
+	// Turns and Callbacks are added, or replace those with the same id.
+	Turns     []*Turn
+	Callbacks []*Callback
+	Aborts    []*Abort
+}
+
+// Empty reports whether the batch changes nothing.
+func (b *Batch) Empty() bool {
+	return b.Origin == nil && b.Config == nil && b.Header == nil &&
+		len(b.Entries)+len(b.Superseded)+len(b.Turns)+len(b.Callbacks)+len(b.Aborts) == 0
+}
+
+// State is a session as its writer needs it.
+type State struct {
+	Origin Origin
+	Config *v1.SessionConfig
+	Header Header
+	// Turns are those that have not ended, oldest first, with their messages.
+	Turns []*Turn
+	// Callbacks are those raised after Header.Settled, oldest first.
+	Callbacks []*Callback
+}
