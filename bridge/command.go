@@ -1,0 +1,125 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/store"
+)
+
+// command is a caller's business with a session's owner.
+type command struct {
+	// run is called by the owner once the session is known to be absent or live. It sees to it that reply is called, once.
+	run   func(reply func(error))
+	reply func(error)
+}
+
+func (s *session) submit(c command) {
+	switch {
+	case s.tenant.draining.Err() != nil:
+		c.reply(errDraining())
+	case s.stage == absent || s.stage == live:
+		c.run(c.reply)
+	default:
+		s.parked = append(s.parked, c)
+	}
+}
+
+// ask runs a command and waits for its reply. When ctx ends first the command may still take effect.
+func (s *session) ask(ctx context.Context, run func(reply func(error))) error {
+	replies := make(chan error, 1)
+	s.post(func() { s.submit(command{run: run, reply: func(err error) { replies <- err }}) })
+	select {
+	case err := <-replies:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.done:
+	}
+	select {
+	case err := <-replies:
+		return err
+	default:
+		return errDraining()
+	}
+}
+
+// askLive is ask for a session that must exist.
+func (s *session) askLive(ctx context.Context, run func(reply func(error))) error {
+	return s.ask(ctx, func(reply func(error)) {
+		if s.stage == absent {
+			reply(notFound(s.key.ID))
+			return
+		}
+		run(reply)
+	})
+}
+
+// apply gives the machine an input, and returns its result once everything up to it is committed.
+func apply[T any](ctx context.Context, s *session, input func(*machine.Machine) (T, error)) (T, error) {
+	var result, zero T
+	err := s.askLive(ctx, func(reply func(error)) {
+		var refusal error
+		result, refusal = input(s.machine)
+		s.replies = append(s.replies, func(err error) {
+			if err == nil {
+				err = refusal
+			}
+			reply(err)
+		})
+	})
+	if err != nil {
+		return zero, err
+	}
+	return result, nil
+}
+
+// once runs a command that has a request id, unless recall finds in the store that it has run before. Holding the lock
+// until the command is committed is what makes the store's word final.
+func once[T any](ctx context.Context, s *session, requestID string, recall func() (T, error), run func(context.Context) (T, error)) (zero T, _ error) {
+	if requestID == "" {
+		return run(ctx)
+	}
+	select {
+	case s.retries <- struct{}{}:
+		defer func() { <-s.retries }()
+	case <-ctx.Done():
+		return zero, ctx.Err()
+	}
+	if result, err := recall(); !errors.Is(err, store.ErrNotFound) {
+		return result, storeError(err)
+	}
+	return run(context.WithoutCancel(ctx))
+}
+
+// openedJournal returns the session's journal, which can be read even while the store refuses writes.
+func (s *session) openedJournal(ctx context.Context) (*journal.Journal, error) {
+	for {
+		if j := s.journal.Load(); j != nil {
+			return j, nil
+		}
+		if err := s.askLive(ctx, func(reply func(error)) { reply(nil) }); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func notFound(sessionID string) error {
+	return fault.SessionNotFound.New("session %q does not exist", sessionID)
+}
+
+// storeError gives an error from the store its reason. One that has a reason, or is the caller's own doing, passes.
+func storeError(err error) error {
+	_, known := errors.AsType[*fault.Error](err)
+	switch {
+	case err == nil || known || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded):
+		return err
+	case errors.Is(err, store.ErrFull):
+		return fault.StoreUnavailable.Wrap(err, "the daemon's store is full, so the request was not accepted")
+	default:
+		return fault.StoreUnavailable.Wrap(err, "the daemon's store is failing or full, so the request was not accepted")
+	}
+}

@@ -1,0 +1,83 @@
+package bridge
+
+import (
+	"errors"
+	"time"
+
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+)
+
+// maxBacklog bounds what a session holds while a commit hangs. Beyond it the session starts again from the store, and
+// gets the events back from the runtime's log.
+const maxBacklog = 256 << 20
+
+var errBacklog = errors.New("commits are not keeping up with the runtime's events")
+
+// flush commits the machine's output and then carries it out. While one commit is under way the next output gathers.
+func (s *session) flush() {
+	m := s.machine
+	if s.storing {
+		if m.Backlog() > maxBacklog {
+			s.storeFailed(errBacklog)
+		}
+		return
+	}
+	out, replies := m.Take(), s.replies
+	s.replies = nil
+	if out.Batch.Empty() {
+		s.reveal(m, out, replies)
+		return
+	}
+	s.background(func() error { return s.tenant.store.Commit(&out.Batch) }, func(err error) {
+		if err != nil {
+			s.replies = append(replies, s.replies...)
+			s.storeFailed(err)
+			return
+		}
+		s.failures = 0
+		s.reveal(m, out, replies)
+	})
+}
+
+// reveal shows the world an output that is now durable.
+func (s *session) reveal(from *machine.Machine, out machine.Output, replies []func(error)) {
+	if j := s.journal.Load(); j != nil && len(out.Entries) > 0 {
+		if len(out.Batch.Superseded) > 0 {
+			// The copies in memory do not say that they are superseded.
+			j.Forget()
+		}
+		j.Publish(out.Entries)
+		s.forgetAt = time.Now().Add(ringLinger)
+	}
+	for _, effect := range out.Effects {
+		if _, isLoad := effect.(machine.Load); !isLoad || from == s.machine {
+			s.carryOut(effect)
+		}
+	}
+	s.report()
+	for _, reply := range replies {
+		reply(nil)
+	}
+}
+
+func (s *session) carryOut(effect machine.Effect) {
+	switch effect := effect.(type) {
+	case machine.Load:
+		s.link = startLink(s, effect)
+	case machine.Unload:
+		if s.link != nil {
+			s.link.stop()
+		}
+	case machine.Call:
+		if s.link != nil {
+			s.link.enqueue(effect)
+		}
+	case machine.Notify:
+		effect.To.Post(effect.Notice)
+	case machine.Ended:
+		s.waiters.wake(effect.Turn)
+		if s.link != nil && effect.ByRuntime {
+			s.link.healthy()
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package bridge
+
+import (
+	"context"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/overflow"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// ListEntries returns a page of stored entries. As with Attachment.Read they are carried in their wire form, for sending.
+func (t *Tenant) ListEntries(ctx context.Context, request *v1.ListEntriesRequest) (*v1.ListEntriesResponse, error) {
+	list := "entries/" + request.GetSessionId()
+	after, err := decodeNumberToken(list, request.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.ListEntriesResponse, error) {
+		j, err := s.openedJournal(ctx)
+		if err != nil {
+			return nil, err
+		}
+		page, next, err := j.Page(ctx, max(after, request.GetAfterSequence()), request.GetFilter(), pageSize(request.GetPageSize()))
+		response := &v1.ListEntriesResponse{}
+		response.ProtoReflect().SetUnknown(page.Wire)
+		if next != 0 {
+			response.NextPageToken = encodeToken(list, number(next))
+		}
+		return response, err
+	})
+}
+
+// ReadOverflow returns the whole of a message that was sent with an Overflow, serialized.
+func (t *Tenant) ReadOverflow(ctx context.Context, sessionID, overflowID string) ([]byte, error) {
+	switch id := overflow.ParseID(overflowID); id.Kind {
+	case overflow.KindTurn:
+		turn, err := t.storedTurn(ctx, t.key(sessionID), id.Key)
+		if err != nil {
+			return nil, err
+		}
+		return proto.Marshal(turn)
+	case overflow.KindCallback:
+		record, err := t.storedCallback(ctx, t.key(sessionID), id.Key)
+		if err != nil {
+			return nil, err
+		}
+		return proto.Marshal(record.Callback)
+	case overflow.KindEntry, overflow.KindEntryJSON:
+		entry, err := t.findEntry(ctx, sessionID, id.Key)
+		if err != nil {
+			return nil, err
+		}
+		if entry != nil {
+			return entry.Whole(id.Kind == overflow.KindEntryJSON)
+		}
+	}
+	return nil, fault.OverflowNotFound.New("session %q holds nothing under overflow_id %q", sessionID, overflowID)
+}
+
+func (t *Tenant) findEntry(ctx context.Context, sessionID, key string) (*journal.Entry, error) {
+	// Text that is no number reads as 0, which no entry has.
+	sequence, _ := strconv.ParseUint(key, 10, 53)
+	return withSession(t, sessionID, func(s *session) (*journal.Entry, error) {
+		j, err := s.openedJournal(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return j.Find(ctx, sequence)
+	})
+}

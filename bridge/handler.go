@@ -1,0 +1,82 @@
+package bridge
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Notice is a callback to answer, or word that one has closed.
+type Notice = callback.Notice
+
+// Handler is a stream's place among those that take callbacks. A nil Handler takes none.
+type Handler struct {
+	handler *callback.Handler
+	// announce tells the sessions concerned that the stream has gone.
+	announce func()
+}
+
+// Serve registers a handler for all of the tenant's sessions. It must be ended with Leave.
+func (t *Tenant) Serve(spec *v1.Handlers) *Handler {
+	h := callback.NewHandler(spec)
+	t.changeServing(func(serving []*callback.Handler) []*callback.Handler { return append(serving, h) })
+	return &Handler{handler: h, announce: sync.OnceFunc(func() {
+		t.changeServing(func(serving []*callback.Handler) []*callback.Handler {
+			return slices.DeleteFunc(serving, func(other *callback.Handler) bool { return other == h })
+		})
+	})}
+}
+
+func (t *Tenant) changeServing(change func([]*callback.Handler) []*callback.Handler) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.serving.Store(new(change(slices.Clone(*t.serving.Load()))))
+	for _, s := range t.sessions {
+		callback.Signal(s.poke)
+	}
+}
+
+// handle registers a handler for one session. It works in any stage, so that a stream keeps its place while the store fails.
+func (s *session) handle(spec *v1.Handlers) *Handler {
+	h := callback.NewHandler(spec)
+	s.post(func() { s.handlers = append(s.handlers, h) })
+	return &Handler{handler: h, announce: func() { callback.Signal(s.poke) }}
+}
+
+func (h *Handler) inner() *callback.Handler {
+	if h == nil {
+		return nil
+	}
+	return h.handler
+}
+
+// Ready is signalled when Take may return something.
+func (h *Handler) Ready() <-chan struct{} {
+	if h == nil {
+		return nil
+	}
+	return h.handler.Ready()
+}
+
+// Take returns what the stream is to send. From then on the client is taken to have it.
+func (h *Handler) Take() []Notice {
+	if h == nil {
+		return nil
+	}
+	return h.handler.Take()
+}
+
+// Leave takes no more callbacks. Its client has the grace period to come back for the work that it holds.
+func (h *Handler) Leave() { h.leave(callback.Left) }
+
+// Expire is Leave for a client that has missed its heartbeats, and so gets no grace period.
+func (h *Handler) Expire() { h.leave(callback.Silent) }
+
+func (h *Handler) leave(state callback.State) {
+	if h != nil {
+		h.handler.Leave(state)
+		h.announce()
+	}
+}

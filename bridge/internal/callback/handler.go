@@ -1,0 +1,190 @@
+package callback
+
+import (
+	"crypto/rand"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Ref names a callback within a tenant.
+type Ref struct{ Session, ID string }
+
+// Notice is something for a handler's stream to send. One field is set.
+type Notice struct {
+	Callback *v1.Callback
+	Closed   *v1.CallbackClosed
+}
+
+// Handler is a stream that takes callbacks. Any number of sessions may use it at once.
+//
+// Its outbox needs no bound of its own: a callback that closes before it is sent is taken out again, so the outbox
+// holds at most one notice for each callback that is pending or has been sent.
+type Handler struct {
+	spec   *v1.Handlers
+	client string
+	ready  chan struct{}
+
+	mu sync.Mutex
+	// held is the work that counts toward max_in_flight, and whether the stream has taken each for sending.
+	held map[Ref]bool
+	// starved are the sessions to wake when it has room again.
+	starved []chan<- struct{}
+	// used orders handlers by when they last took work.
+	used   uint64
+	outbox []Notice
+	state  State
+}
+
+// State is whether a handler's stream is still there.
+type State int
+
+// The states. Only Present ever changes.
+const (
+	Present State = iota
+	// Left is a stream that ended. Its client may come back.
+	Left
+	// Silent is a stream whose client missed its heartbeats, and so has had its time to come back.
+	Silent
+)
+
+var clock atomic.Uint64
+
+// NewHandler returns the handler for one stream.
+func NewHandler(spec *v1.Handlers) *Handler {
+	client := "client/" + spec.GetClientId()
+	if spec.GetClientId() == "" {
+		client = "stream/" + rand.Text()
+	}
+	return &Handler{spec: spec, client: client, ready: make(chan struct{}, 1), held: map[Ref]bool{}}
+}
+
+// Client identifies who holds the handler's leases. A nil handler, which stands for a unary call, has none.
+func (h *Handler) Client() string {
+	if h == nil {
+		return ""
+	}
+	return h.client
+}
+
+// ClientID is the id that the client gave, if any.
+func (h *Handler) ClientID() string {
+	if h == nil {
+		return ""
+	}
+	return h.spec.GetClientId()
+}
+
+// Takes reports whether the stream is there and asked for callbacks like this one.
+func (h *Handler) Takes(callback *v1.Callback) bool {
+	tool := callback.GetTool()
+	return (h.spec.GetAll() || slices.Contains(h.spec.GetKinds(), callback.GetKind()) ||
+		tool != nil && slices.Contains(h.spec.GetTools(), tool.GetName())) && h.State() == Present
+}
+
+// State says whether the stream is still there.
+func (h *Handler) State() State {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.state
+}
+
+// Leave ends the handler. Sessions notice when they are next woken.
+func (h *Handler) Leave(state State) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.state == Present {
+		h.state, h.outbox, h.starved = state, nil, nil
+	}
+}
+
+// Rank orders handlers by who should get work first: the least busy, then the one that has waited longest.
+func (h *Handler) Rank() [2]uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return [2]uint64{uint64(len(h.held)), h.used}
+}
+
+// TryHold takes a place for work if there is room. If not, wake is signalled when there may be.
+func (h *Handler) TryHold(ref Ref, wake chan<- struct{}) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if limit := int(h.spec.GetMaxInFlight()); limit > 0 && len(h.held) >= limit {
+		if !slices.Contains(h.starved, wake) {
+			h.starved = append(h.starved, wake)
+		}
+		return false
+	}
+	h.held[ref], h.used = false, clock.Add(1)
+	return true
+}
+
+// Hold takes a place whether there is room or not, for work that the client already has.
+func (h *Handler) Hold(ref Ref) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.held[ref] = false
+}
+
+// Free gives a place up, and reports whether the client may have got the work through this stream.
+func (h *Handler) Free(ref Ref) (sent bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	sent, held := h.held[ref]
+	if held {
+		delete(h.held, ref)
+		for _, wake := range h.starved {
+			Signal(wake)
+		}
+		h.starved = nil
+	}
+	return sent
+}
+
+// Post adds a notice to the outbox.
+func (h *Handler) Post(notice Notice) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.state != Present {
+		return
+	}
+	if closed := notice.Closed; closed != nil {
+		before := len(h.outbox)
+		h.outbox = slices.DeleteFunc(h.outbox, func(n Notice) bool {
+			return n.Callback.GetCallbackId() == closed.GetCallbackId() && n.Callback.GetSessionId() == closed.GetSessionId()
+		})
+		if len(h.outbox) < before {
+			return
+		}
+	}
+	h.outbox = append(h.outbox, notice)
+	Signal(h.ready)
+}
+
+// Ready is signalled when Take may return something.
+func (h *Handler) Ready() <-chan struct{} { return h.ready }
+
+// Take empties the outbox.
+func (h *Handler) Take() []Notice {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	notices := h.outbox
+	h.outbox = nil
+	for _, n := range notices {
+		ref := Ref{n.Callback.GetSessionId(), n.Callback.GetCallbackId()}
+		if _, held := h.held[ref]; held {
+			h.held[ref] = true
+		}
+	}
+	return notices
+}
+
+// Signal wakes the owner of a channel with room for one, without waiting.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,204 @@
+package journal
+
+import (
+	"context"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/overflow"
+	"github.com/copilotd/copilotd/bridge/store"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// entriesField is the number of the repeated Entry field in both v1.EntryBatch and v1.ListEntriesResponse.
+const entriesField = 1
+
+// maxScan bounds one visit to the store, however little of it passes the filter.
+const maxScan = 4096
+
+// Reader is a position in a journal. One goroutine uses it.
+type Reader struct {
+	journal    *Journal
+	filter     *v1.EventFilter
+	storedOnly bool
+	cursor     uint64
+}
+
+// Follow returns a reader of everything after a sequence. It must be closed.
+func (j *Journal) Follow(after uint64, filter *v1.EventFilter) (*Reader, error) {
+	if err := j.check(after); err != nil {
+		return nil, err
+	}
+	j.countNoise(filter, +1)
+	return &Reader{journal: j, filter: filter, cursor: after}, nil
+}
+
+// Page returns up to limit stored entries after a sequence. If more follow, next is the sequence to go on after.
+func (j *Journal) Page(ctx context.Context, after uint64, filter *v1.EventFilter, limit int) (page Batch, next uint64, err error) {
+	r := &Reader{journal: j, filter: filter, storedOnly: true, cursor: after}
+	if err = j.check(after); err == nil {
+		err = r.fill(ctx, &page, limit)
+	}
+	var further Batch
+	if next = r.cursor; err == nil {
+		err = r.fill(ctx, &further, 1)
+	}
+	if further.Count == 0 {
+		next = 0
+	}
+	return page, next, err
+}
+
+func (r *Reader) fill(ctx context.Context, batch *Batch, limit int) (err error) {
+	for head := r.journal.Head(); err == nil && r.cursor < head && !batch.full(limit); {
+		err = r.Read(ctx, batch, limit)
+	}
+	return err
+}
+
+func (j *Journal) check(after uint64) error {
+	switch head := j.Head(); {
+	case after > head:
+		return fault.SequenceOutOfRange.New("after_sequence %d is beyond the session's head, %d", after, head)
+	case after != 0 && after < j.base:
+		return fault.SequenceOutOfRange.New("after_sequence %d is from before this session was created; 0 reads it all", after)
+	}
+	return nil
+}
+
+func (j *Journal) countNoise(filter *v1.EventFilter, delta int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, pattern := range filter.GetInclude() {
+		if !Noise(pattern) {
+			continue
+		}
+		if j.noise == nil {
+			j.noise = map[string]int{}
+		}
+		if j.noise[pattern] += delta; j.noise[pattern] == 0 {
+			delete(j.noise, pattern)
+		}
+	}
+}
+
+// Close withdraws the reader's interest in noise.
+func (r *Reader) Close() { r.journal.countNoise(r.filter, -1) }
+
+// Cursor is the sequence up to which nothing remains to be read.
+func (r *Reader) Cursor() uint64 { return r.cursor }
+
+// Behind reports whether Read would move the cursor.
+func (r *Reader) Behind() bool { return r.cursor < r.journal.Head() }
+
+var ready = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Changed is closed when there is something to read.
+func (r *Reader) Changed() <-chan struct{} { return r.signal(&r.journal.changed, false) }
+
+// Urgent is closed when there is something to read besides deltas.
+func (r *Reader) Urgent() <-chan struct{} { return r.signal(&r.journal.urgent, true) }
+
+func (r *Reader) signal(c *chan struct{}, skipDeltas bool) <-chan struct{} {
+	j := r.journal
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	latest := j.head
+	if skipDeltas {
+		latest = max(j.lastUrgent, j.floor)
+	}
+	if r.cursor < latest || j.err != nil {
+		return ready
+	}
+	if *c == nil {
+		*c = make(chan struct{})
+	}
+	return *c
+}
+
+// Batch is entries on the wire, as the fields of a v1.EntryBatch.
+type Batch struct {
+	Wire  []byte
+	Count int
+}
+
+// Read adds to a batch until it has limit entries or is as large as a message should be. It does not wait, and may add
+// nothing though more remains.
+func (r *Reader) Read(ctx context.Context, batch *Batch, limit int) error {
+	view := r.journal.view(r.cursor)
+	if view.err != nil {
+		return view.err
+	}
+	if r.cursor < view.floor {
+		return r.readArchive(ctx, view, batch, limit)
+	}
+	for _, e := range view.ring {
+		if batch.full(limit) {
+			break
+		}
+		if err := r.take(e, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// full reports whether the batch takes no further entry.
+func (b *Batch) full(limit int) bool { return b.Count >= limit || len(b.Wire) >= overflow.Budget }
+
+func (b *Batch) add(entry []byte) {
+	b.Wire = appendBytes(b.Wire, entriesField, entry)
+	b.Count++
+}
+
+// readArchive reads what has left the ring. It stops at the last ephemeral event lost, which a gap stands for.
+func (r *Reader) readArchive(ctx context.Context, view view, batch *Batch, limit int) error {
+	end, gap := view.floor, !r.storedOnly && r.cursor < view.lost
+	if gap {
+		end = view.lost
+	}
+	var failed error
+	reached, scanned := true, 0
+	err := r.journal.archive(ctx, r.cursor, func(e *store.Entry) bool {
+		if e.Sequence > end {
+			return false
+		}
+		if scanned++; batch.full(limit) || scanned > maxScan {
+			reached = false
+			return false
+		}
+		failed = r.take(&Entry{Entry: *e}, batch)
+		return failed == nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case failed != nil:
+		return failed
+	case !reached:
+		return nil
+	}
+	// The rows may have been deleted under the scan, which must not pass for the end of them.
+	if err := r.journal.view(end).err; err != nil {
+		return err
+	}
+	if r.cursor = end; gap {
+		batch.add(encodeGap(end))
+	}
+	return nil
+}
+
+func (r *Reader) take(e *Entry, batch *Batch) error {
+	if (!e.Ephemeral || !r.storedOnly) && passes(r.filter, e) {
+		wire, err := e.fitted(r.filter.GetWithDataJson())
+		if err != nil {
+			return err
+		}
+		batch.add(wire)
+	}
+	r.cursor = e.Sequence
+	return nil
+}

@@ -1,0 +1,149 @@
+package machine
+
+import (
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/overflow"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// What the model reads when a tool gives no result.
+const (
+	neverRan       = "The tool was not run: no client took the call before its deadline."
+	timedOut       = "The tool gave no result before its deadline. Its outcome is unknown: it may have run."
+	outcomeUnknown = "The client that was running the tool was lost. Its outcome is unknown: it may have run."
+)
+
+// dispatch brings every pending callback up to date with the time and with who is there.
+func (m *Machine) dispatch(own, shared []*callback.Handler) {
+	if m.stopped {
+		return
+	}
+	for _, r := range m.pending {
+		silent := r.forgetDeparted()
+		switch {
+		case r.Closed != nil:
+		case m.passed(r.public().GetDeadline().AsTime()):
+			m.expire(r)
+		case !r.kind.Work:
+			m.offerToAll(r, own, shared)
+		default:
+			if r.Client != "" {
+				m.keepLease(r, silent, own, shared)
+			}
+			if r.Client == "" && r.Closed == nil && !m.lease(r, own) {
+				m.lease(r, shared)
+			}
+		}
+	}
+}
+
+// forgetDeparted drops the handlers whose streams have ended, and reports whether one of them fell silent.
+func (r *request) forgetDeparted() (silent bool) {
+	r.offered = slices.DeleteFunc(r.offered, func(h *callback.Handler) bool {
+		state := h.State()
+		if state != callback.Present {
+			r.exposed = h.Free(r.ref()) || r.exposed
+			silent = silent || state == callback.Silent
+		}
+		return state != callback.Present
+	})
+	return silent
+}
+
+func (m *Machine) expire(r *request) {
+	text := timedOut
+	if r.Client == "" && r.public().GetAttempt() == 1 {
+		text = neverRan
+	}
+	m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_EXPIRED, callback.Failure(text), nil)
+}
+
+// offerToAll offers a callback to each handler that takes it and has not had it: any for a decision, and for work the
+// lease's client. That client's earlier stream may be dead without the daemon knowing yet.
+func (m *Machine) offerToAll(r *request, groups ...[]*callback.Handler) {
+	for _, group := range groups {
+		for _, h := range group {
+			if r.kind.Work && h.Client() != r.Client || slices.Contains(r.offered, h) || !h.Takes(r.public()) {
+				continue
+			}
+			if r.kind.Work {
+				h.Hold(r.ref())
+			}
+			m.offer(r, h)
+		}
+	}
+}
+
+func (m *Machine) offer(r *request, h *callback.Handler) {
+	offer := proto.CloneOf(r.public())
+	offer.LeaseToken = r.Token
+	r.offered = append(r.offered, h)
+	m.emit(Notify{To: h, Notice: callback.Notice{Callback: overflow.Callback(offer)}})
+}
+
+// keepLease follows a lease's client from stream to stream, and ends the lease when the client has been away too long.
+func (m *Machine) keepLease(r *request, silent bool, own, shared []*callback.Handler) {
+	if m.offerToAll(r, own, shared); len(r.offered) > 0 {
+		r.graceEnds = time.Time{}
+		return
+	}
+	if r.graceEnds.IsZero() {
+		r.graceEnds = m.now.Add(m.plan.Limits.LeaseGrace)
+	}
+	switch {
+	case !r.exposed:
+		// The stream ended before it sent the work, so this attempt has not begun.
+		m.release(r)
+	case !silent && !m.passed(r.graceEnds):
+	case callback.Idempotent(m.plan, r.public()):
+		r.public().Attempt++
+		m.release(r)
+	default:
+		m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_LEASE_LOST, callback.Failure(outcomeUnknown), nil)
+	}
+}
+
+func (m *Machine) release(r *request) {
+	r.Client, r.Token, r.graceEnds = "", "", time.Time{}
+	m.touchRequest(r)
+}
+
+// lease gives work to the best of the handlers that has room for it.
+func (m *Machine) lease(r *request, handlers []*callback.Handler) bool {
+	type candidate struct {
+		handler *callback.Handler
+		rank    [2]uint64
+	}
+	var candidates []candidate
+	for _, h := range handlers {
+		if h.Takes(r.public()) {
+			candidates = append(candidates, candidate{h, h.Rank()})
+		}
+	}
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(a.rank[:], b.rank[:]) })
+	for _, c := range candidates {
+		if c.handler.TryHold(r.ref(), m.wake) {
+			r.Client, r.Token, r.exposed = c.handler.Client(), rand.Text(), false
+			m.touchRequest(r)
+			m.offer(r, c.handler)
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Machine) callbackDeadline() (first time.Time) {
+	if m.stopped {
+		return first
+	}
+	for _, r := range m.pending {
+		first = earliest(first, r.public().GetDeadline().AsTime(), r.graceEnds)
+	}
+	return first
+}

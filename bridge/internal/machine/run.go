@@ -1,0 +1,251 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/runtime"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// stopPatience is how long a runtime has to go idle after an abort.
+const stopPatience = 5 * time.Second
+
+// run is what the root agent's events say about a turn. Live events and recovered history go through the same fold.
+type run struct {
+	// begun says that the runtime has recorded the prompt. Earlier events may trail from the turn before.
+	begun bool
+	text  string
+	// answered says that the last thing to happen was a message that asks for no tool.
+	answered bool
+	aborted  bool
+	failure  *v1.ErrorDetail
+	// recovered says that the runtime has taken the turn up from its log, and so no longer ends it on a rejection.
+	recovered bool
+}
+
+func (m *Machine) startNext() {
+	if m.current == nil && len(m.queue) > 0 {
+		m.current = m.queue[0]
+		m.seen.age()
+		m.dequeue(m.current)
+		m.sendPrompt(m.current)
+	}
+}
+
+func (m *Machine) sendPrompt(t *turn) {
+	m.emit(Call{Method: "session.send", Params: sendParams(t), Done: func(err error) {
+		if runtime.IsRefusal(err) && m.current == t && m.phase == loaded {
+			m.finish(refusal(err).Detail(), false)
+			return
+		}
+		m.unlessFailed(nil)(err)
+	}})
+}
+
+func sendParams(t *turn) plan.Params {
+	return plan.Params{"prompt": t.Message.GetPrompt(), "source": t.tag()}
+}
+
+// Event is the input of one of the session's events.
+func (m *Machine) Event(e *event.Event) {
+	if m.phase == loading {
+		m.early = append(m.early, e)
+		return
+	}
+	if !m.agreed || !m.seen.add(e.ID) {
+		return
+	}
+	m.lastEvent = m.now
+	if m.current != nil {
+		m.current.silent = 0
+	}
+	// What is said while unloading is only recorded. The next load works out what it means.
+	if m.phase != loaded {
+		m.appendEvent(e, m.currentID())
+		return
+	}
+	m.observe(e)
+	m.appendEvent(e, m.currentID())
+	m.react(e)
+}
+
+// currentID is the turn that the runtime's present work belongs to.
+func (m *Machine) currentID() string {
+	if t := m.current; t != nil && (t.run.begun || !m.background) {
+		return t.id()
+	}
+	return ""
+}
+
+// observe folds an event into the current turn's run.
+func (m *Machine) observe(e *event.Event) {
+	t := m.current
+	if t == nil || e.AgentID != "" {
+		return
+	}
+	run := &t.run
+	if e.Type == "user.message" {
+		source := e.Facts().Source
+		run.begun, run.answered = run.begun || source == t.tag(), false
+		m.noteSteering(source)
+	}
+	// A prompt that the runtime cannot begin on, for want of a model or a tool, is never recorded.
+	if e.Type == "session.error" && (run.begun || !m.background) {
+		run.begun, run.failure = true, failure(e.Facts()).Detail()
+	}
+	if !run.begun {
+		return
+	}
+	switch e.Type {
+	case "assistant.message":
+		facts := e.Facts()
+		run.answered = len(facts.ToolRequests) == 0 && facts.ChunkIndex+1 >= facts.ChunkCount
+		run.failure = nil
+		if facts.Content != "" {
+			run.text = facts.Content
+		}
+	case "abort":
+		run.aborted = true
+	}
+}
+
+// react does what a live event calls for.
+func (m *Machine) react(e *event.Event) {
+	if kind := callback.RaisedBy(e.Type); kind != nil {
+		m.raise(kind, e)
+		return
+	}
+	if callback.ClosedBy(e.Type) != nil {
+		m.withdraw(m.requests[e.Facts().RequestID])
+		return
+	}
+	if t := m.current; t != nil && t.run.begun {
+		m.account(t, e)
+	}
+	if e.AgentID != "" {
+		return
+	}
+	switch e.Type {
+	case "user.message":
+		m.save(m.joinRead)
+	case "assistant.turn_start":
+		m.background = m.currentID() == ""
+	case "session.usage_info":
+		if tokens := int(e.Facts().TokenLimit); tokens != m.header.ContextTokens {
+			m.editHeader().ContextTokens = tokens
+		}
+	case "session.idle":
+		m.idle()
+	}
+}
+
+// account counts what an event costs the turn, sub-agents included, and what it gains it.
+func (m *Machine) account(t *turn, e *event.Event) {
+	usage := t.public().GetUsage()
+	switch e.Type {
+	case "user.message":
+		if t.Ending == nil {
+			t.expectBy = time.Time{}
+		}
+	case "assistant.turn_start":
+		usage.ModelCalls++
+		m.touchTurn(t)
+	case "assistant.usage":
+		facts := e.Facts()
+		usage.InputTokens += uint64(facts.InputTokens)
+		usage.OutputTokens += uint64(facts.OutputTokens)
+		usage.CacheReadTokens += uint64(facts.CacheReadTokens)
+	case "assistant.message", "tool.execution_complete":
+		m.touchTurn(t)
+		// Progress counts only once a crash cannot undo it.
+		if t.Stalls > 0 {
+			m.save(func() {
+				t.Stalls = 0
+				m.touchTurn(t)
+			})
+		}
+	}
+}
+
+// idle needs no save: the runtime writes its log before it reports idle.
+func (m *Machine) idle() {
+	t := m.current
+	switch {
+	case t == nil:
+		m.finish(nil, true)
+	case t.run.begun || t.Ending != nil:
+		m.joinRead()
+		strays := m.strayMessages()
+		m.finish(m.outcome(t), true)
+		m.promote(strays)
+	}
+	m.background = false
+}
+
+// outcome is why a turn that the runtime has stopped working on did not succeed, or nil.
+func (m *Machine) outcome(t *turn) *v1.ErrorDetail {
+	switch {
+	case t.Ending != nil:
+		return t.Ending
+	case m.rejected():
+		return rejection()
+	case t.run.aborted:
+		return fault.TurnAborted.New("the runtime aborted the turn").Detail()
+	default:
+		return t.run.failure
+	}
+}
+
+func rejection() *v1.ErrorDetail {
+	return fault.TurnRejected.New("a request of the agent's was rejected, which ends the turn").Detail()
+}
+
+// stop decides the current turn's end, which is stored before the runtime is told, so that it holds through a crash.
+func (m *Machine) stop(reason *v1.ErrorDetail) {
+	t := m.current
+	if t == nil || t.Ending != nil {
+		return
+	}
+	t.Ending, t.expectBy = reason, m.now.Add(stopPatience)
+	m.touchTurn(t)
+	m.withdrawAll()
+	if m.phase == loaded {
+		m.call("session.abort", plan.Params{})
+	}
+}
+
+// working reports whether time counts toward the current turn's limits.
+func (m *Machine) working() bool {
+	return m.phase == loaded && m.current != nil && m.current.Ending == nil && len(m.pending) == 0
+}
+
+func (m *Machine) enforceLimits() {
+	t, limits := m.current, m.plan.Limits
+	switch {
+	case t == nil || m.phase != loaded:
+	case m.passed(t.expectBy):
+		m.unload()
+	case t.silent >= limits.TurnSilence:
+		m.stop(fault.TurnSilenceLimit.New("the turn reached its silence limit: no event came for %v", limits.TurnSilence).Detail())
+	case t.Active >= limits.TurnDuration:
+		m.stop(fault.TurnDurationLimit.New("the turn reached its duration limit of %v", limits.TurnDuration).Detail())
+	case int(t.public().GetUsage().GetModelCalls()) > limits.TurnModelCalls:
+		m.stop(fault.TurnModelCallLimit.New("the turn reached its limit of %d model calls", limits.TurnModelCalls).Detail())
+	}
+}
+
+func (m *Machine) turnDeadline() time.Time {
+	t, limits := m.current, m.plan.Limits
+	switch {
+	case t == nil || m.phase != loaded:
+		return time.Time{}
+	case m.working():
+		return earliest(t.expectBy, m.now.Add(min(limits.TurnSilence-t.silent, limits.TurnDuration-t.Active)))
+	default:
+		return t.expectBy
+	}
+}

@@ -1,0 +1,105 @@
+// Package statedir is the daemon's hand in the files that the runtime keeps for a session. It is used only while no
+// runtime has the session loaded. It may import event.
+package statedir
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/copilotd/copilotd/bridge/internal/event"
+)
+
+// Dir is one session's directory.
+type Dir string
+
+// Of returns the directory of a session in a runtime's home.
+func Of(home, sessionID string) Dir { return Dir(filepath.Join(home, "session-state", sessionID)) }
+
+func (d Dir) log() string { return filepath.Join(string(d), "events.jsonl") }
+
+// HasLog reports whether the runtime holds a history under this id. Creating the session would append to it.
+func (d Dir) HasLog() bool {
+	_, err := os.Stat(d.log())
+	return err == nil
+}
+
+// Remove erases the directory.
+func (d Dir) Remove() error { return os.RemoveAll(string(d)) }
+
+// Mend drops from the log each answer that the runtime recorded but did not get to act on, which makes its request
+// pending again so that the stored answer can be given once more.
+//
+// Left in place, a tool's answer with no result hangs the session for good, and an approval with no tool request makes
+// the runtime tell the model that a tool which never started may have run.
+func (d Dir) Mend() error {
+	log, err := os.ReadFile(d.log())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	lines := bytes.SplitAfter(log, []byte("\n"))
+	dangling := danglingAnswers(lines)
+	if len(dangling) == 0 {
+		return nil
+	}
+	for _, i := range dangling {
+		lines[i] = nil
+	}
+	return replace(d.log(), bytes.Join(lines, nil))
+}
+
+// danglingAnswers reads backwards through the last stretch of work. An answer counts only if its request is in that
+// stretch too: what an abort or a later prompt has left behind is closed.
+func danglingAnswers(lines [][]byte) (dangling []int) {
+	answers := map[string]int{}  // lines, by request id
+	movedOn := map[string]bool{} // tool calls that have a later request or a result
+	for i := len(lines) - 1; i >= 0; i-- {
+		e, err := event.Parse(lines[i], irrelevant)
+		if e == nil || err != nil || e.AgentID != "" {
+			continue
+		}
+		facts := e.Facts()
+		call := cmp.Or(facts.ToolCallID, facts.PermissionRequest.ToolCallID)
+		switch e.Type {
+		case "user.message", "abort":
+			return dangling
+		case "permission.completed", "external_tool.completed":
+			answers[facts.RequestID] = i
+			continue
+		case "permission.requested", "external_tool.requested":
+			if answer, ok := answers[facts.RequestID]; ok && call != "" && !movedOn[call] {
+				dangling = append(dangling, answer)
+			}
+		}
+		movedOn[call] = true
+	}
+	return dangling
+}
+
+func irrelevant(eventType string) bool {
+	switch eventType {
+	case "user.message", "abort", "tool.execution_complete", "permission.requested", "permission.completed",
+		"external_tool.requested", "external_tool.completed":
+		return false
+	}
+	return true
+}
+
+// replace swaps a file's content in one step.
+func replace(path string, content []byte) error {
+	temp, err := os.OpenFile(path+".mended", os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(content)
+	if err = errors.Join(err, temp.Sync(), temp.Close()); err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	return os.Rename(temp.Name(), path)
+}

@@ -1,0 +1,216 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/jsonrpc"
+	"github.com/copilotd/copilotd/bridge/runtime"
+)
+
+const (
+	// callTimeout is far beyond what any call takes. It is for a session that hangs in a process that does not.
+	callTimeout = 2 * time.Minute
+	// detachTimeout is how long a session may take to let go before its process is killed.
+	detachTimeout = 15 * time.Second
+)
+
+// link is one stay of a session in a runtime process. Its goroutine loads the session, makes its calls one at a time and
+// unloads it. It is also the session's runtime.Sink.
+type link struct {
+	session *session
+	// stopping ends when the owner wants the session out.
+	stopping context.Context
+	stop     context.CancelFunc
+	// ready is signalled when calls is not empty.
+	ready   chan struct{}
+	lost    chan struct{}
+	retired atomic.Bool
+	seat    atomic.Pointer[runtime.Seat]
+
+	mu sync.Mutex
+	// calls is bounded by the machine, which makes at most two for each turn or callback.
+	calls []machine.Call
+}
+
+func startLink(s *session, load machine.Load) *link {
+	l := &link{session: s, ready: make(chan struct{}, 1), lost: make(chan struct{})}
+	l.stopping, l.stop = context.WithCancel(s.tenant.alive)
+	s.tenant.goroutines.Go(func() {
+		defer l.stop()
+		err := l.run(load)
+		s.post(func() { s.unlinked(err) })
+	})
+	return l
+}
+
+// input gives the machine an input, unless the stay or the machine is over by then.
+func (l *link) input(give func(*machine.Machine)) {
+	s := l.session
+	s.post(func() {
+		if s.link == l && s.machine != nil {
+			give(s.machine)
+		}
+	})
+}
+
+func (s *session) unlinked(err error) {
+	s.link = nil
+	refusal, refused := errors.AsType[*fault.Error](err)
+	switch m := s.machine; {
+	case m == nil:
+	case err == nil:
+		m.Released()
+	case !refused:
+		m.Lost()
+	case s.stage == creating:
+		s.createFailed(refusal)
+	default:
+		s.log.Warn("cannot load the session", "error", err)
+		m.NotLoaded(refusal)
+	}
+}
+
+// run returns nil after an orderly stay, a fault if the session could not be loaded, and any other error if the process
+// was lost. In each case no runtime has the session any more.
+func (l *link) run(load machine.Load) error {
+	s := l.session
+	params, err := load.Plan.Open()
+	if err != nil {
+		return fault.From(err)
+	}
+	seat, err := s.tenant.pool.Acquire(l.stopping, s.key.ID, l, load.Isolated)
+	if err != nil {
+		return l.unavailable(err)
+	}
+	defer seat.Release()
+	l.seat.Store(seat)
+
+	snapshot, err := l.load(load, params)
+	if err == nil {
+		l.input(func(m *machine.Machine) {
+			if m.Loaded(snapshot); s.stage == creating && m.Resident() {
+				s.created()
+			}
+		})
+		l.serve()
+	}
+	if lost := l.detach(seat); lost != nil {
+		return lost
+	}
+	if err != nil {
+		l.cleanUp(load)
+	}
+	return err
+}
+
+func (l *link) unavailable(err error) error {
+	if l.stopping.Err() != nil {
+		return nil
+	}
+	return fault.RuntimeUnavailable.Wrap(err, "no runtime process is usable: %s", l.session.tenant.pool.Status().LastFailure)
+}
+
+func (l *link) serve() {
+	for {
+		select {
+		case <-l.ready:
+		case <-l.stopping.Done():
+			return
+		case <-l.lost:
+			return
+		}
+		for _, call := range l.takeCalls() {
+			err := l.call(call.Method, call.Params, nil)
+			if errors.Is(err, runtime.ErrLost) {
+				return
+			}
+			if err != nil {
+				l.session.log.Warn("the runtime failed a call", "method", call.Method, "error", err)
+			}
+			l.input(func(*machine.Machine) { call.Done(err) })
+		}
+	}
+}
+
+// detach returns an error if the process is gone, or had to be killed to get the session out of it.
+func (l *link) detach(seat *runtime.Seat) error {
+	ctx, cancel := context.WithTimeout(l.session.tenant.alive, detachTimeout)
+	defer cancel()
+	err := seat.Call(ctx, "session.detach", plan.Params{"sessionId": l.session.key.ID}, nil)
+	if err != nil && !errors.Is(err, runtime.ErrLost) {
+		seat.Kill(err)
+	}
+	return err
+}
+
+// call is not cut short by stop, since the runtime could then act on it after the detach.
+func (l *link) call(method string, params plan.Params, result any) error {
+	ctx, cancel := context.WithTimeout(l.session.tenant.alive, callTimeout)
+	defer cancel()
+	params["sessionId"] = l.session.key.ID
+	return l.seat.Load().Call(ctx, method, params, result)
+}
+
+func (l *link) enqueue(call machine.Call) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.calls = append(l.calls, call)
+	callback.Signal(l.ready)
+}
+
+func (l *link) takeCalls() []machine.Call {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	calls := l.calls
+	l.calls = nil
+	return calls
+}
+
+func (l *link) healthy() {
+	if seat := l.seat.Load(); seat != nil {
+		seat.Healthy()
+	}
+}
+
+// Event runs on the goroutine that reads the whole process, so noise is dropped here, before it is copied.
+func (l *link) Event(raw []byte) {
+	var noise bool
+	e, err := event.Parse(raw, func(eventType string) bool {
+		if noise = journal.Noise(eventType); !noise {
+			return false
+		}
+		j := l.session.journal.Load()
+		return j == nil || !j.Wants(eventType)
+	})
+	switch {
+	case err != nil:
+		l.session.log.Warn("dropped an event that cannot be read", "error", err)
+	case e != nil:
+		e.Ephemeral = e.Ephemeral || noise
+		l.input(func(m *machine.Machine) { m.Event(e) })
+	}
+}
+
+// Request refuses, since the session has opted in to nothing that the runtime asks by request.
+func (l *link) Request(_ context.Context, method string, _ jsontext.Value) (any, error) {
+	return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "copilotd does not serve " + method}
+}
+
+func (l *link) Lost(error) { close(l.lost) }
+
+func (l *link) Retire() {
+	l.retired.Store(true)
+	callback.Signal(l.session.poke)
+}

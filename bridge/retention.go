@@ -1,0 +1,45 @@
+package bridge
+
+import (
+	"time"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+)
+
+// retentionBatch is how many sessions are found by one query.
+const retentionBatch = 256
+
+// enforceRetention deletes sessions that have had no turn for a while, until the tenant closes.
+func (t *Tenant) enforceRetention(age time.Duration) {
+	ticker := time.NewTicker(min(max(age/10, 100*time.Millisecond), 10*time.Minute))
+	defer ticker.Stop()
+	for {
+		if err := t.deleteUnusedSince(time.Now().Add(-age)); err != nil && t.draining.Err() == nil {
+			t.log.Warn("cannot delete sessions that are past their retention", "error", err)
+		}
+		select {
+		case <-ticker.C:
+		case <-t.draining.Done():
+			return
+		}
+	}
+}
+
+func (t *Tenant) deleteUnusedSince(cutoff time.Time) error {
+	for {
+		ids, err := t.store.UnusedSince(t.draining, t.name, cutoff, retentionBatch)
+		if err != nil {
+			return err
+		}
+		for _, id := range ids {
+			// A turn may have been accepted since the query.
+			err := t.deleteIf(t.draining, id, func(s *session) bool { return s.machine.Header().Updated.Before(cutoff) })
+			if err != nil && !fault.SessionNotFound.Is(err) {
+				return err
+			}
+		}
+		if len(ids) < retentionBatch {
+			return nil
+		}
+	}
+}

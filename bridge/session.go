@@ -1,0 +1,209 @@
+package bridge
+
+import (
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/store"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+const (
+	// inboxSize only smooths bursts. A sender that finds the inbox full waits, which is brief: the owner never does.
+	inboxSize = 32
+	// ringLinger is how long a quiet session keeps its recent entries in memory.
+	ringLinger = 30 * time.Second
+)
+
+// session is the owner of one session id: a goroutine, and the ways to reach it.
+type session struct {
+	tenant *Tenant
+	key    store.Key
+	log    *slog.Logger
+
+	inbox chan func()
+	// poke makes the owner look again at what others change without telling it more: handlers, evict and refs.
+	poke  chan struct{}
+	evict atomic.Bool
+	done  chan struct{}
+	// refs is guarded by the tenant's mutex.
+	refs int
+	// retries is held from looking up a request id until its command is committed.
+	retries chan struct{}
+	waiters turnWaiters
+	// journal is nil while the session does not exist. Only the owner stores to it.
+	journal atomic.Pointer[journal.Journal]
+
+	// The owner alone uses the rest.
+	stage   stage
+	machine *machine.Machine
+	link    *link
+	// storing says that a call to the store is under way. There is one at a time.
+	storing  bool
+	handlers []*callback.Handler
+	// parked are commands waiting for the stage to settle. Their callers are blocked, which bounds them.
+	parked []command
+	// replies wait for the next commit, and pendingReply for the end of a create or a delete.
+	replies      []func(error)
+	pendingReply func(error)
+	standing     standing
+	floor        uint64
+	cause        v1.RecoveryCause
+	failures     int
+	reopenAt     time.Time
+	forgetAt     time.Time
+}
+
+func newSession(t *Tenant, id string) *session {
+	return &session{
+		tenant:  t,
+		key:     t.key(id),
+		log:     t.log.With("session", id),
+		inbox:   make(chan func(), inboxSize),
+		poke:    make(chan struct{}, 1),
+		done:    make(chan struct{}),
+		retries: make(chan struct{}, 1),
+		cause:   v1.RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED,
+	}
+}
+
+// post hands a function to the owner, unless it is gone.
+func (s *session) post(message func()) {
+	select {
+	case s.inbox <- message:
+	case <-s.done:
+	}
+}
+
+func (s *session) run() {
+	defer close(s.done)
+	var alarm alarm
+	defer alarm.stop()
+	draining := s.tenant.draining.Done()
+	for s.step(); !s.resting() || !s.tenant.retire(s); s.step() {
+		var message func()
+		select {
+		case message = <-s.inbox:
+		case <-s.poke:
+		case <-alarm.set(s.deadline()):
+			alarm.rang()
+		case <-draining:
+			draining = nil
+		}
+		if s.machine != nil {
+			s.machine.At(time.Now())
+		}
+		if message != nil {
+			message()
+		}
+		// What has already arrived shares one commit and one wake-up of the readers.
+		for range len(s.inbox) {
+			(<-s.inbox)()
+		}
+	}
+}
+
+// step does everything that the state calls for.
+func (s *session) step() {
+	s.advanceStage()
+	if m := s.machine; m != nil {
+		s.heedOthers(m)
+		m.Advance(s.handlers, *s.tenant.serving.Load())
+		for _, effect := range m.TakePrompt() {
+			s.carryOut(effect)
+		}
+		s.flush()
+		s.finishStage()
+	}
+	s.report()
+	if j := s.journal.Load(); j != nil && !s.forgetAt.IsZero() && time.Now().After(s.forgetAt) {
+		s.forgetAt = time.Time{}
+		j.Forget()
+	}
+}
+
+// heedOthers turns what other goroutines have flagged into inputs.
+func (s *session) heedOthers(m *machine.Machine) {
+	s.handlers = slices.DeleteFunc(s.handlers, func(h *callback.Handler) bool { return h.State() != callback.Present })
+	if s.tenant.draining.Err() != nil {
+		m.Stop()
+	}
+	if s.evict.Swap(false) {
+		if s.standing = evicted; m.Idle() {
+			m.Evict()
+		}
+	}
+	if s.link != nil && s.link.retired.Load() {
+		m.Evict()
+	}
+}
+
+func (s *session) report() {
+	now := notLoaded
+	if m := s.machine; m != nil && m.Resident() {
+		if now = loadedBusy; m.Idle() {
+			now = loadedIdle
+		}
+	}
+	if now != s.standing {
+		s.standing = now
+		s.tenant.residents.update(s, now)
+	}
+}
+
+// resting reports whether the owner could leave now, with nothing under way and nothing left to do.
+func (s *session) resting() bool {
+	switch {
+	case s.storing || s.link != nil:
+		return false
+	case s.stage == absent:
+		return true
+	case s.stage == live:
+		return s.machine.Dormant()
+	default:
+		return s.tenant.draining.Err() != nil
+	}
+}
+
+func (s *session) deadline() time.Time {
+	deadline := s.reopenAt
+	if s.machine != nil {
+		deadline = s.machine.Deadline()
+	}
+	if deadline.IsZero() || !s.forgetAt.IsZero() && s.forgetAt.Before(deadline) {
+		return s.forgetAt
+	}
+	return deadline
+}
+
+// alarm rings at or before a deadline. A turn's deadline moves later with every event, and ringing early once is
+// cheaper than moving a timer each time.
+type alarm struct {
+	timer *time.Timer
+	at    time.Time
+}
+
+func (a *alarm) set(deadline time.Time) <-chan time.Time {
+	if a.timer == nil {
+		a.timer = time.NewTimer(0)
+		a.timer.Stop()
+	}
+	if !deadline.IsZero() && (a.at.IsZero() || deadline.Before(a.at)) {
+		a.at = deadline
+		a.timer.Reset(time.Until(deadline))
+	}
+	return a.timer.C
+}
+
+func (a *alarm) rang() { a.at = time.Time{} }
+
+func (a *alarm) stop() {
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+}

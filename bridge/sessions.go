@@ -1,0 +1,106 @@
+package bridge
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/store"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// CreateSession returns once the runtime has accepted the configuration and the session is stored.
+func (t *Tenant) CreateSession(ctx context.Context, request *v1.CreateSessionRequest) (*v1.Session, error) {
+	return withSession(t, t.sessionID(request), func(s *session) (*v1.Session, error) {
+		if err := s.createFrom(ctx, request); err != nil {
+			return nil, err
+		}
+		return t.Session(ctx, s.key.ID)
+	})
+}
+
+// sessionID derives an id from the request id, so that a retry reaches the session that the first try made.
+func (t *Tenant) sessionID(request *v1.CreateSessionRequest) string {
+	switch {
+	case request.GetSessionId() != "":
+		return request.GetSessionId()
+	case request.GetRequestId() != "":
+		return uuid.NewSHA1(uuid.Nil, []byte(t.name+"\x00"+request.GetRequestId())).String()
+	default:
+		return uuid.NewString()
+	}
+}
+
+func (s *session) createFrom(ctx context.Context, request *v1.CreateSessionRequest) error {
+	config := request.GetConfig()
+	if config == nil {
+		config = &v1.SessionConfig{}
+	}
+	p := plan.New(config, &s.tenant.settings)
+	if err := p.Check(); err != nil {
+		return err
+	}
+	origin := store.Origin{Created: time.Now(), RequestID: request.GetRequestId(), Fingerprint: fingerprint(config)}
+	return s.ask(ctx, func(reply func(error)) { s.create(p, origin, reply) })
+}
+
+// fingerprint tells a repeated request from another with the same request id.
+func fingerprint(m proto.Message) []byte {
+	// The message has been decoded from the wire, so it encodes.
+	wire, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
+	sum := sha256.Sum256(wire)
+	return sum[:]
+}
+
+// Session reads a session without loading it.
+func (t *Tenant) Session(ctx context.Context, id string) (*v1.Session, error) {
+	session, err := t.store.Session(ctx, t.key(id))
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, notFound(id)
+	}
+	if err != nil {
+		return nil, storeError(err)
+	}
+	session.Loaded = t.residents.has(id)
+	return session, nil
+}
+
+// ListSessions returns a page of sessions in order of id.
+func (t *Tenant) ListSessions(ctx context.Context, request *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
+	after, err := decodeToken("sessions", request.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	p := page[*v1.Session]{list: "sessions", size: pageSize(request.GetPageSize())}
+	sessions, err := t.store.Sessions(ctx, t.name, after, p.size+1)
+	for _, session := range sessions {
+		session.Loaded = t.residents.has(session.GetSessionId())
+		p.add(session, session.GetSessionId())
+	}
+	return &v1.ListSessionsResponse{Sessions: p.items, NextPageToken: p.next}, storeError(err)
+}
+
+// DeleteSession returns once every row and file of the session is gone.
+func (t *Tenant) DeleteSession(ctx context.Context, id string) error {
+	return t.deleteIf(ctx, id, func(*session) bool { return true })
+}
+
+func (t *Tenant) deleteIf(ctx context.Context, id string, condition func(*session) bool) error {
+	s, err := t.acquire(id)
+	if err != nil {
+		return err
+	}
+	defer s.release()
+	return s.askLive(ctx, func(reply func(error)) {
+		if condition(s) {
+			s.delete(reply)
+		} else {
+			reply(nil)
+		}
+	})
+}

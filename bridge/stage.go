@@ -1,0 +1,213 @@
+package bridge
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/internal/statedir"
+	"github.com/copilotd/copilotd/bridge/store"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// stage is what an owner knows of its session's existence. Commands run only when it is absent or live.
+type stage int
+
+const (
+	// unknown has no machine, and reads the store: at first, after a failed commit and after a delete.
+	unknown stage = iota
+	absent
+	creating
+	live
+	deleting
+)
+
+// The pause before a session whose store has failed tries again by itself. A command does not wait for it.
+const (
+	firstReopenPause = 50 * time.Millisecond
+	maxReopenPause   = 3 * time.Second
+)
+
+// background calls the store off the owner's goroutine, and gives the owner the outcome.
+func (s *session) background(work func() error, then func(error)) {
+	s.storing = true
+	s.tenant.goroutines.Go(func() {
+		err := work()
+		s.post(func() {
+			s.storing = false
+			then(err)
+		})
+	})
+}
+
+func (s *session) advanceStage() {
+	due := len(s.parked) > 0 || !time.Now().Before(s.reopenAt)
+	if s.stage == unknown && due {
+		s.reopenAt = time.Time{}
+		if !s.storing && s.link == nil && s.tenant.draining.Err() == nil {
+			s.open()
+		}
+	}
+	parked := s.parked
+	s.parked = nil
+	for _, c := range parked {
+		s.submit(c)
+	}
+}
+
+func (s *session) open() {
+	var state *store.State
+	var floor uint64
+	s.background(func() (err error) {
+		if state, err = s.tenant.store.Load(s.tenant.alive, s.key); errors.Is(err, store.ErrNotFound) {
+			floor, err = s.tenant.store.SequenceFloor(s.tenant.alive)
+		}
+		return err
+	}, func(err error) {
+		switch {
+		case err != nil:
+			s.storeFailed(err)
+		case state == nil:
+			s.stage, s.floor = absent, floor
+			s.closeJournal()
+		default:
+			s.opened(state)
+		}
+	})
+}
+
+func (s *session) opened(state *store.State) {
+	s.stage = live
+	s.machine = machine.Open(s.key, plan.New(state.Config, &s.tenant.settings), state, s.cause, time.Now(), s.poke)
+	if j := s.journal.Load(); j != nil {
+		j.Restart(state.Header)
+	} else {
+		s.openJournal(state.Header)
+	}
+	if state.Header.Deleted {
+		s.stage = deleting
+		s.machine.Stop()
+	}
+}
+
+func (s *session) openJournal(header store.Header) {
+	archive := func(ctx context.Context, after uint64, visit func(*store.Entry) bool) error {
+		return storeError(s.tenant.store.Entries(ctx, s.key, after, visit))
+	}
+	s.journal.Store(journal.New(archive, s.machine.Origin().Base, header))
+}
+
+func (s *session) closeJournal() {
+	if j := s.journal.Swap(nil); j != nil {
+		j.Close(fault.SessionNotFound.New("session %q was deleted", s.key.ID))
+	}
+	s.handlers, s.forgetAt = nil, time.Time{}
+}
+
+// storeFailed starts the session again from what the store holds, as after a crash. Nothing that was not committed has
+// been acknowledged or shown, so nothing is lost by forgetting it.
+func (s *session) storeFailed(err error) {
+	s.log.Error("the store failed; the session starts again from its last commit", "error", err)
+	if s.machine != nil {
+		s.machine.Discard()
+	}
+	if s.link != nil {
+		s.link.stop()
+	}
+	s.stage, s.machine, s.cause = unknown, nil, v1.RecoveryCause_RECOVERY_CAUSE_STORE_FAILED
+	s.reopenAt = time.Now().Add(min(firstReopenPause<<min(s.failures, 8), maxReopenPause))
+	s.failures++
+
+	err = storeError(err)
+	s.answerPending(err)
+	for _, c := range s.parked {
+		s.replies = append(s.replies, c.reply)
+	}
+	for _, reply := range s.replies {
+		reply(err)
+	}
+	s.replies, s.parked = nil, nil
+}
+
+func (s *session) answerPending(err error) {
+	if s.pendingReply != nil {
+		s.pendingReply(err)
+		s.pendingReply = nil
+	}
+}
+
+// create makes the session, or recognizes a repeat of the request that did.
+func (s *session) create(p *plan.Plan, origin store.Origin, reply func(error)) {
+	if s.stage == absent {
+		s.stage, s.pendingReply = creating, reply
+		s.machine = machine.Create(s.key, p, origin, s.floor, s.poke)
+		return
+	}
+	switch first := s.machine.Origin(); {
+	case origin.RequestID == "" || origin.RequestID != first.RequestID:
+		reply(fault.SessionExists.New("session %q already exists", s.key.ID))
+	case !bytes.Equal(origin.Fingerprint, first.Fingerprint):
+		reply(fault.RequestIDReused.New("request_id %q created this session with another configuration", origin.RequestID))
+	default:
+		s.replies = append(s.replies, reply)
+	}
+}
+
+// created follows the runtime's acceptance of a new session. The caller hears of it after the commit.
+func (s *session) created() {
+	s.stage = live
+	s.openJournal(store.Header{Reserved: s.machine.Origin().Base})
+	s.replies, s.pendingReply = append(s.replies, s.pendingReply), nil
+}
+
+// delete marks the session first, so that a crash at any later point leaves it for the next start to erase.
+func (s *session) delete(reply func(error)) {
+	s.stage, s.pendingReply = deleting, reply
+	s.machine.Delete()
+}
+
+// finishStage takes the last step of a failed create, or of a delete, once the runtime has let go.
+func (s *session) finishStage() {
+	if s.machine == nil || s.storing || s.link != nil || !s.machine.Dormant() {
+		return
+	}
+	switch s.stage {
+	case creating:
+		s.createFailed(fault.RuntimeUnavailable.New("the runtime kept stopping while it created the session"))
+	case deleting:
+		s.closeJournal()
+		s.background(s.erase, s.erased)
+	}
+}
+
+func (s *session) createFailed(err error) {
+	if s.tenant.draining.Err() != nil {
+		err = errDraining()
+	}
+	s.answerPending(err)
+	s.stage, s.machine = absent, nil
+	// Commands parked behind the create need another step.
+	callback.Signal(s.poke)
+}
+
+func (s *session) erase() error {
+	if err := statedir.Of(s.tenant.home, s.key.ID).Remove(); err != nil {
+		return err
+	}
+	return s.tenant.store.Delete(s.key)
+}
+
+func (s *session) erased(err error) {
+	if err != nil {
+		s.storeFailed(err)
+		return
+	}
+	s.stage, s.machine = unknown, nil
+	s.answerPending(nil)
+}

@@ -1,0 +1,163 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/runtime"
+	"github.com/copilotd/copilotd/bridge/store"
+)
+
+// Settings are what all of a tenant's sessions share: the model, its credentials and the limits.
+type Settings = plan.Tenant
+
+// Limits bound what a session may do and how long anything waits.
+type Limits = plan.Limits
+
+// Config describes a tenant.
+type Config struct {
+	Name     string
+	Settings Settings
+	// Store may be shared with other tenants. The caller closes it after the tenant.
+	Store   store.Store
+	Runtime runtime.PoolConfig
+	// MaxLoaded is how many sessions stay loaded. Busy ones are never unloaded, so it can be passed. The default is 256.
+	MaxLoaded int
+	// Retention is how long a session is kept after its last turn. Zero is for ever.
+	Retention time.Duration
+	Logger    *slog.Logger
+}
+
+// Tenant is what an SDK calls a client: a namespace of sessions with runtime processes of its own.
+// Its methods are safe for concurrent use.
+type Tenant struct {
+	name     string
+	settings Settings
+	store    store.Store
+	pool     *runtime.Pool
+	home     string
+	log      *slog.Logger
+
+	// draining ends when Close begins, and alive when it runs out of patience.
+	draining, alive context.Context
+	drain, halt     context.CancelFunc
+	goroutines      sync.WaitGroup
+
+	residents residents
+	// serving are the Serve streams. The slice is replaced, under mu, and never changed.
+	serving atomic.Pointer[[]*callback.Handler]
+
+	mu sync.Mutex
+	// sessions are those that have an owner now.
+	sessions map[string]*session
+}
+
+// Open starts the tenant's runtime, and takes up the work that the store holds unfinished.
+func Open(ctx context.Context, config Config) (*Tenant, error) {
+	unfinished, err := config.Store.Unfinished(ctx, config.Name)
+	if err != nil {
+		return nil, fmt.Errorf("read the store: %w", err)
+	}
+	t := &Tenant{
+		name:      config.Name,
+		settings:  config.Settings,
+		store:     config.Store,
+		home:      config.Runtime.Home,
+		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("tenant", config.Name),
+		residents: residents{limit: cmp.Or(config.MaxLoaded, 256)},
+		sessions:  map[string]*session{},
+	}
+	t.settings.Limits = t.settings.Limits.WithDefaults()
+	config.Runtime.Logger = t.log
+	if t.pool, err = runtime.NewPool(ctx, config.Runtime); err != nil {
+		return nil, err
+	}
+	t.alive, t.halt = context.WithCancel(context.WithoutCancel(ctx))
+	t.draining, t.drain = context.WithCancel(t.alive)
+	t.serving.Store(new([]*callback.Handler))
+	for _, id := range unfinished {
+		if s, err := t.acquire(id); err == nil {
+			s.release()
+		}
+	}
+	if config.Retention > 0 {
+		t.goroutines.Go(func() { t.enforceRetention(config.Retention) })
+	}
+	return t, nil
+}
+
+// Close unloads every session and stops the runtime. Open turns go on when the tenant is next opened. When ctx ends it
+// stops waiting and kills the runtime, which loses nothing either.
+func (t *Tenant) Close(ctx context.Context) error {
+	t.mu.Lock()
+	t.drain()
+	t.mu.Unlock()
+	defer t.halt()
+	defer context.AfterFunc(ctx, t.halt)()
+	t.goroutines.Wait()
+	return t.pool.Close(ctx)
+}
+
+// Runtime reports on the tenant's runtime processes.
+func (t *Tenant) Runtime() runtime.Status { return t.pool.Status() }
+
+func (t *Tenant) key(sessionID string) store.Key { return store.Key{Tenant: t.name, ID: sessionID} }
+
+func errDraining() error { return fault.Draining.New("the daemon is stopping; try again") }
+
+// acquire returns the owner of a session id, whether or not the session exists. It stays until it has been released.
+func (t *Tenant) acquire(id string) (*session, error) {
+	if id == "" {
+		return nil, fault.InvalidRequest.New("session_id: must be set, except on an Attach stream")
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.draining.Err() != nil {
+		return nil, errDraining()
+	}
+	s := t.sessions[id]
+	if s == nil {
+		s = newSession(t, id)
+		t.sessions[id] = s
+		t.goroutines.Go(s.run)
+	}
+	s.refs++
+	return s, nil
+}
+
+func (s *session) release() {
+	s.tenant.mu.Lock()
+	defer s.tenant.mu.Unlock()
+	if s.refs--; s.refs == 0 {
+		callback.Signal(s.poke)
+	}
+}
+
+// retire removes an owner that has nothing to do, unless someone still holds it.
+func (t *Tenant) retire(s *session) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.refs > 0 && t.draining.Err() == nil {
+		return false
+	}
+	delete(t.sessions, s.key.ID)
+	return true
+}
+
+// withSession runs a function while holding a session's owner.
+func withSession[T any](t *Tenant, id string, use func(*session) (T, error)) (result T, err error) {
+	s, err := t.acquire(id)
+	if err != nil {
+		return result, err
+	}
+	defer s.release()
+	return use(s)
+}
