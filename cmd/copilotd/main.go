@@ -1,0 +1,87 @@
+// Command copilotd serves the GitHub Copilot agent runtime over gRPC.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/copilotd/copilotd/bridge/runtime"
+)
+
+type commandLine struct {
+	Serve     serveCommand     `cmd:"" help:"Run the daemon."`
+	Demo      demoCommand      `cmd:"" help:"Run one turn with a permission and a tool callback, over real gRPC."`
+	MockModel mockModelCommand `cmd:"" help:"Serve a scripted OpenAI-compatible model, for tests without credentials."`
+	Runtime   struct {
+		Install installCommand `cmd:"" help:"Install the pinned runtime if it is missing, and print its path."`
+	} `cmd:"" help:"Manage the Copilot runtime."`
+	Version versionCommand `cmd:"" help:"Print the versions of copilotd and of its pinned runtime."`
+}
+
+// process is what a command gets from its surroundings.
+type process struct {
+	// stopping ends at the first signal, which asks for an orderly stop, and forced at the second.
+	stopping, forced context.Context
+	stdout, stderr   io.Writer
+}
+
+func main() {
+	runtime.RunReaper()
+	command := kong.Parse(&commandLine{},
+		kong.Name("copilotd"),
+		kong.Description("Serves the GitHub Copilot agent runtime over gRPC."),
+		kong.DefaultEnvars("COPILOTD"),
+	)
+	p := &process{stdout: os.Stdout, stderr: os.Stderr}
+	p.stopping, p.forced = watchSignals()
+	if err := command.Run(p); err != nil {
+		fmt.Fprintln(os.Stderr, "copilotd:", plain(err.Error()))
+		os.Exit(1)
+	}
+}
+
+// watchSignals listens for as long as the process lives.
+func watchSignals() (first, second context.Context) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	first, stop := context.WithCancel(context.Background())
+	second, force := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		stop()
+		<-signals
+		force()
+	}()
+	return first, second
+}
+
+type installCommand struct{}
+
+func (installCommand) Run(p *process) error {
+	path, err := runtime.Locator{Progress: p.stderr}.Install(p.stopping)
+	if err == nil {
+		_, err = fmt.Fprintln(p.stdout, path)
+	}
+	return err
+}
+
+type versionCommand struct{}
+
+func (versionCommand) Run(p *process) error {
+	_, err := fmt.Fprintf(p.stdout, "copilotd %s (runtime %s)\n", version(), runtime.Version)
+	return err
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}

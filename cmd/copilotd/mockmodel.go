@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/copilotd/copilotd/mockmodel"
+)
+
+type mockModelCommand struct {
+	// The variables differ from serve's, so that one environment can hold both commands.
+	Listen string `default:"127.0.0.1:8089" env:"COPILOTD_MOCK_MODEL_LISTEN" help:"Where to serve HTTP. Anyone who can reach it can read the requests, keys included."`
+	Script string `placeholder:"FILE" env:"COPILOTD_MOCK_MODEL_SCRIPT" help:"JSON rules for the replies. Default: call the first tool, then quote its result."`
+}
+
+func (c *mockModelCommand) Run(p *process) error {
+	responder, err := c.responder()
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", c.Listen)
+	if err != nil {
+		return explainListen("--listen", c.Listen, err)
+	}
+	fmt.Fprintln(p.stdout, modelURL(listener))
+	return serveModel(p.stopping, listener, responder)
+}
+
+func (c *mockModelCommand) responder() (mockmodel.Responder, error) {
+	if c.Script == "" {
+		return mockmodel.Default(), nil
+	}
+	content, err := os.ReadFile(c.Script)
+	if err != nil {
+		return nil, fmt.Errorf("--script: %w", err)
+	}
+	script, err := mockmodel.ParseScript(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Script, err)
+	}
+	return script.Responder(), nil
+}
+
+func modelURL(listener net.Listener) string { return "http://" + listener.Addr().String() + "/v1" }
+
+// serveModel serves until ctx ends.
+func serveModel(ctx context.Context, listener net.Listener, responder mockmodel.Responder) error {
+	model := mockmodel.New(responder)
+	defer model.Close()
+	s := &http.Server{Handler: model, ReadHeaderTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = s.Close() })()
+	if err := s.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/copilotd/copilotd/bridge"
+	"github.com/copilotd/copilotd/bridge/runtime"
+	"github.com/copilotd/copilotd/server"
+)
+
+type serveCommand struct {
+	Listen      string        `default:"127.0.0.1:50051" help:"Where to serve gRPC: a loopback HOST:PORT, or unix:PATH."`
+	DataDir     string        `placeholder:"DIR" help:"Where sessions are kept. Default: copilotd in XDG_STATE_HOME or ~/.local/state."`
+	Retention   time.Duration `placeholder:"DURATION" help:"Delete a session this long after its last turn. Default: never."`
+	PprofListen string        `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
+
+	Model   modelFlags   `embed:"" group:"Model"`
+	Runtime runtimeFlags `embed:"" group:"Runtime"`
+	Limits  limitFlags   `embed:"" group:"Limits"`
+	Log     logFlags     `embed:"" group:"Log"`
+}
+
+func (c *serveCommand) Validate(parsed *kong.Context) error {
+	if c.Limits.MaxJSONDepth > maxJSONDepth {
+		return fmt.Errorf("--max-json-depth can be at most %d: the runtime parses nothing deeper", maxJSONDepth)
+	}
+	return checkPositive(parsed.Flags())
+}
+
+func (c *serveCommand) Run(p *process) error {
+	config, err := c.tenantConfig()
+	if err != nil {
+		return err
+	}
+	config.Logger = c.Log.logger(p.stderr)
+	listener, err := listen("--listen", c.Listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if c.PprofListen != "" {
+		stop, err := servePprof(c.PprofListen, config.Logger)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	d := daemon{
+		dataDir: c.DataDir,
+		tenant:  config,
+		server:  server.Config{Heartbeat: c.Limits.Heartbeat, MaxRequestBytes: int(c.Limits.MaxRequestSize)},
+	}
+	return d.run(p, listener, func(ctx context.Context) error {
+		config.Logger.Info("listening", "address", target(listener), "version", version())
+		if config.Settings.Provider == nil && config.Settings.GitHubToken == "" {
+			config.Logger.Warn("no model is configured, so sessions cannot be created: set --provider-url and --model, or " + gitHubTokenVariable)
+		}
+		<-ctx.Done()
+		config.Logger.Info("stopping; a second signal forces it")
+		return nil
+	})
+}
+
+func (c *serveCommand) tenantConfig() (bridge.Config, error) {
+	settings, err := c.Model.settings()
+	settings.Limits = bridge.Limits{
+		PromptBytes:     int(c.Limits.MaxPromptSize),
+		JSONDepth:       c.Limits.MaxJSONDepth,
+		QueuedTurns:     c.Limits.MaxQueuedTurns,
+		DecisionTimeout: c.Limits.DecisionTimeout,
+		ToolTimeout:     c.Limits.ToolTimeout,
+		LeaseGrace:      c.Limits.LeaseGrace,
+		TurnSilence:     c.Limits.TurnSilence,
+		TurnDuration:    c.Limits.TurnDuration,
+		TurnModelCalls:  c.Limits.TurnModelCalls,
+		IdleTimeout:     c.Runtime.IdleTimeout,
+	}
+	return bridge.Config{
+		Settings:  settings,
+		MaxLoaded: c.Runtime.MaxLoadedSessions,
+		Retention: c.Retention,
+		Runtime: runtime.PoolConfig{
+			Path:               c.Runtime.RuntimePath,
+			SessionsPerProcess: c.Runtime.SessionsPerRuntime,
+			MaxMemory:          int64(c.Runtime.RuntimeMaxMemory),
+			PingTimeout:        c.Runtime.RuntimePingTimeout,
+		},
+	}, err
+}

@@ -1,0 +1,63 @@
+package server
+
+import (
+	"context"
+
+	"github.com/copilotd/copilotd/bridge/runtime"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+type clientService struct {
+	v1.UnimplementedClientServiceServer
+	*edge
+}
+
+func (*clientService) Ping(_ context.Context, request *v1.PingRequest) (*v1.PingResponse, error) {
+	if request.GetMessage() == "" {
+		return &v1.PingResponse{Message: "pong"}, nil
+	}
+	return &v1.PingResponse{Message: "pong: " + request.GetMessage()}, nil
+}
+
+var runtimeStates = map[runtime.State]v1.RuntimeState{
+	runtime.StateReady:      v1.RuntimeState_RUNTIME_STATE_READY,
+	runtime.StateRestarting: v1.RuntimeState_RUNTIME_STATE_RESTARTING,
+	runtime.StateCrashLoop:  v1.RuntimeState_RUNTIME_STATE_CRASH_LOOP,
+	runtime.StateStopped:    v1.RuntimeState_RUNTIME_STATE_STOPPED,
+}
+
+func (c *clientService) GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {
+	status := c.Tenant.Runtime()
+	response := &v1.GetStatusResponse{
+		DaemonVersion:      c.Version,
+		RuntimeVersion:     status.Version,
+		ProtocolVersion:    int32(status.ProtocolVersion),
+		RuntimeState:       runtimeStates[status.State],
+		RuntimeRestarts:    uint32(status.Restarts),
+		LastRuntimeFailure: status.LastFailure,
+	}
+	for _, p := range status.Processes {
+		response.RuntimeProcesses = append(response.RuntimeProcesses, &v1.RuntimeProcess{
+			Pid: int32(p.PID), Sessions: uint32(p.Sessions), MemoryBytes: uint64(p.RSS), Isolated: p.Isolated, Retiring: p.Retiring,
+		})
+	}
+	return response, nil
+}
+
+func (c *clientService) CreateSession(ctx context.Context, request *v1.CreateSessionRequest) (*v1.CreateSessionResponse, error) {
+	session, err := c.Tenant.CreateSession(ctx, request)
+	return &v1.CreateSessionResponse{Session: session}, err
+}
+
+func (c *clientService) GetSession(ctx context.Context, request *v1.GetSessionRequest) (*v1.GetSessionResponse, error) {
+	session, err := c.Tenant.Session(ctx, request.GetSessionId())
+	return &v1.GetSessionResponse{Session: session}, err
+}
+
+func (c *clientService) ListSessions(ctx context.Context, request *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
+	return c.Tenant.ListSessions(ctx, request)
+}
+
+func (c *clientService) DeleteSession(ctx context.Context, request *v1.DeleteSessionRequest) (*v1.DeleteSessionResponse, error) {
+	return &v1.DeleteSessionResponse{}, c.Tenant.DeleteSession(ctx, request.GetSessionId())
+}

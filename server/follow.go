@@ -1,0 +1,116 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/copilotd/copilotd/bridge"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// burstWindow is how long deltas may be held so that they share a frame. A frame costs far more in wake-ups, here and in
+// the client, than its entries cost to encode.
+const burstWindow = 2 * time.Millisecond
+
+// follower is the send loop of an Attach or a Watch stream.
+type follower struct {
+	*edge
+	attachment *bridge.Attachment
+	send       func(*v1.AttachResponse) error
+
+	// commands and finished are nil on a Watch stream.
+	commands <-chan *v1.AttachRequest
+	// execute is given each command, and nil at the half-close.
+	execute func(*v1.AttachRequest) error
+	// finished reports that the stream is to close once it has caught up.
+	finished <-chan error
+
+	lastBatch time.Time
+	// holding is when the burst's window closes, or nil outside a burst.
+	holding <-chan time.Time
+}
+
+func (f *follower) run(ctx context.Context) error {
+	f.attachment.Opened.HeartbeatInterval = durationpb.New(f.Heartbeat)
+	if err := f.send(&v1.AttachResponse{Frame: &v1.AttachResponse_Opened{Opened: f.attachment.Opened}}); err != nil {
+		return err
+	}
+	err := orCause(ctx, f.loop(ctx))
+	if errors.Is(err, errDraining) {
+		// The stream ends either way.
+		_ = f.send(&v1.AttachResponse{Frame: &v1.AttachResponse_Draining{Draining: &v1.Draining{}}})
+	}
+	return err
+}
+
+func (f *follower) loop(ctx context.Context) (err error) {
+	heartbeats := time.NewTicker(f.Heartbeat)
+	defer heartbeats.Stop()
+	for err == nil {
+		entries := f.attachment.Changed
+		if f.holding != nil {
+			entries = f.attachment.Urgent
+		}
+		select {
+		case <-entries():
+			err = f.sendEntries(ctx)
+		case <-f.holding:
+			err = f.sendEntries(ctx)
+		case <-f.attachment.Handler.Ready():
+			err = f.sendNotices(ctx)
+		case command, open := <-f.commands:
+			if !open {
+				f.commands = nil
+			}
+			err = f.execute(command)
+		case <-heartbeats.C:
+			beat := &v1.Heartbeat{Sequence: f.attachment.Cursor()}
+			err = f.send(&v1.AttachResponse{Frame: &v1.AttachResponse_Heartbeat{Heartbeat: beat}})
+		case err = <-f.finished:
+			for err == nil && f.attachment.Behind() {
+				err = f.sendEntries(ctx)
+			}
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
+}
+
+// sendEntries sends at once on a quiet stream. A batch that follows another closely opens a window for the next.
+func (f *follower) sendEntries(ctx context.Context) error {
+	inBurst := f.holding != nil
+	f.holding = nil
+	batch, err := f.attachment.Read(ctx)
+	if batch == nil {
+		return err
+	}
+	now := time.Now()
+	if (inBurst || now.Sub(f.lastBatch) < burstWindow) && !f.attachment.Behind() {
+		f.holding = time.After(burstWindow)
+	}
+	f.lastBatch = now
+	return f.send(&v1.AttachResponse{Frame: &v1.AttachResponse_Batch{Batch: batch}})
+}
+
+// sendNotices puts a batch first, so that a live reader sees the events that led to a callback before the callback. One
+// that is replaying does not wait for the rest.
+func (f *follower) sendNotices(ctx context.Context) error {
+	if err := f.sendEntries(ctx); err != nil {
+		return err
+	}
+	for _, notice := range f.attachment.Handler.Take() {
+		frame := &v1.AttachResponse{Frame: &v1.AttachResponse_Callback{Callback: notice.Callback}}
+		if notice.Closed != nil {
+			frame.Frame = &v1.AttachResponse_CallbackClosed{CallbackClosed: notice.Closed}
+		}
+		if err := f.send(frame); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/copilotd/copilotd/bridge"
+	"github.com/copilotd/copilotd/bridge/fault"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// missedHeartbeats is how many intervals a client that promised heartbeats may be silent.
+const missedHeartbeats = 3
+
+// inbound is the receive loop of a bidirectional stream.
+type inbound[R any] struct {
+	// commands is closed at a half-close. It has no buffer, so gRPC's flow control is the stream's only queue.
+	commands chan *R
+	// heard is signalled by every message.
+	heard  chan struct{}
+	closed chan struct{}
+}
+
+// receive starts the loop. Its goroutine is the one that cannot be joined: only the handler's return unblocks Recv.
+func receive[R any](ctx context.Context, fail context.CancelCauseFunc, recv func() (*R, error), isHeartbeat func(*R) bool) *inbound[R] {
+	in := &inbound[R]{commands: make(chan *R), heard: make(chan struct{}, 1), closed: make(chan struct{})}
+	go func() {
+		for {
+			command, err := recv()
+			if errors.Is(err, io.EOF) {
+				close(in.closed)
+				close(in.commands)
+				return
+			}
+			if err != nil {
+				fail(err)
+				return
+			}
+			select {
+			case in.heard <- struct{}{}:
+			default:
+			}
+			if isHeartbeat(command) {
+				continue
+			}
+			select {
+			case in.commands <- command:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return in
+}
+
+// first returns the stream's first command, or nil if it closed without one.
+func (in *inbound[R]) first(ctx context.Context) (*R, error) {
+	select {
+	case command := <-in.commands:
+		return command, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// guard ends a stream and its leases when its client falls silent. It runs beside the send loop, which may be stuck
+// behind a client that has frozen.
+func (in *inbound[R]) guard(ctx context.Context, fail context.CancelCauseFunc, handler *bridge.Handler, interval time.Duration) {
+	patience := missedHeartbeats * interval
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	for {
+		select {
+		case <-in.heard:
+			timer.Reset(patience)
+		case <-timer.C:
+			handler.Expire()
+			fail(fault.HeartbeatMissed.New("the client sent nothing for %v, and has lost its leases", patience))
+			return
+		case <-in.closed:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+var (
+	errOpenFirst = fault.InvalidRequest.New("command: the stream's first message must be \"open\"")
+	errOpenTwice = fault.InvalidRequest.New("command: the stream is already open")
+	errNoCommand = fault.InvalidRequest.New("command: none is set, or it is one that this daemon does not know")
+)
+
+// reply completes the reply to a command. A fault of the daemon's is logged here, since the stream's end will not show it.
+func (e *edge) reply(ctx context.Context, ref string, reply *v1.Reply, err error) *v1.Reply {
+	if err != nil {
+		failure := fault.From(err)
+		if fault.Internal.Is(failure) {
+			e.Logger.ErrorContext(ctx, "a command failed", "error", err)
+		}
+		reply = &v1.Reply{Result: &v1.Reply_Error{Error: failure.Detail()}}
+	}
+	if len(ref) <= maxRefBytes {
+		reply.Ref = ref
+	}
+	return reply
+}
+
+// maxRefBytes holds every ref that is valid. An invalid one is not echoed if it could break the client's size limit.
+const maxRefBytes = 4096
+
+// answering is the commands that Attach and Serve share.
+type answering interface {
+	GetRespond() *v1.RespondRequest
+	GetExtend() *v1.ExtendRequest
+}
+
+func (e *edge) answer(ctx context.Context, command answering, via *bridge.Handler) (*v1.Reply, error) {
+	if request := command.GetRespond(); request != nil {
+		response, err := e.Tenant.Respond(ctx, request, via)
+		return &v1.Reply{Result: &v1.Reply_Respond{Respond: response}}, err
+	}
+	if request := command.GetExtend(); request != nil {
+		response, err := e.Tenant.Extend(ctx, request, via)
+		return &v1.Reply{Result: &v1.Reply_Extend{Extend: response}}, err
+	}
+	return nil, errNoCommand
+}

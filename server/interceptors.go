@@ -1,0 +1,74 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	validation "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/protovalidate"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// interceptors lists them outermost first. Logging must see the mapped status, and mapping must see panics and violations.
+func (e *edge) interceptors() []grpc.ServerOption {
+	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
+		e.Logger.Log(ctx, slog.Level(level), message, fields...) //nolint:sloglint // The library's messages are constants.
+	})
+	logOptions := []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(levelOf)}
+	onPanic := recovery.WithRecoveryHandler(func(value any) error {
+		return fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+	})
+	// An invalid command must get a Reply and leave its stream open, so streams validate their own.
+	commands := validation.WithIgnoreMessages(
+		(*v1.AttachRequest)(nil).ProtoReflect().Type(), (*v1.ServeRequest)(nil).ProtoReflect().Type())
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(
+			logging.UnaryServerInterceptor(logger, logOptions...),
+			mapUnaryErrors,
+			recovery.UnaryServerInterceptor(onPanic),
+			validation.UnaryServerInterceptor(e.validator),
+		),
+		grpc.ChainStreamInterceptor(
+			logging.StreamServerInterceptor(logger, logOptions...),
+			mapStreamErrors,
+			recovery.StreamServerInterceptor(onPanic),
+			validation.StreamServerInterceptor(e.validator, commands),
+		),
+	}
+}
+
+// levelOf keeps the default log to what an operator can act on.
+func levelOf(code codes.Code) logging.Level {
+	switch code {
+	case codes.OK, codes.Canceled:
+		return logging.LevelDebug
+	case codes.Internal, codes.Unknown, codes.DataLoss:
+		return logging.LevelError
+	default:
+		return logging.LevelInfo
+	}
+}
+
+func mapUnaryErrors(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	response, err := next(ctx, request)
+	return response, toStatus(err)
+}
+
+func mapStreamErrors(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	return toStatus(next(service, stream))
+}
+
+func (e *edge) validate(command proto.Message) error {
+	if err := e.validator.Validate(command); err != nil {
+		return fault.InvalidRequest.New("%v", err)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+// Package server is the gRPC edge of copilotd. A handler calls the bridge and returns; interceptors log, recover, validate
+// and map errors. It may import bridge and generated code.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
+
+	"buf.build/go/protovalidate"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/copilotd/copilotd/bridge"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Config describes a server.
+type Config struct {
+	Tenant *bridge.Tenant
+	// Version is what GetStatus reports.
+	Version string
+	// Heartbeat is the interval of heartbeats on streams. The default is 15 seconds.
+	Heartbeat time.Duration
+	// MaxRequestBytes bounds one request message. The default is 32 MiB.
+	MaxRequestBytes int
+	Logger          *slog.Logger
+}
+
+// Server serves the contract, reflection and health.
+type Server struct {
+	grpc   *grpc.Server
+	health *health.Server
+	drain  context.CancelFunc
+}
+
+// edge is what the services share.
+type edge struct {
+	Config
+	validator protovalidate.Validator
+	// draining ends when Shutdown begins.
+	draining context.Context
+}
+
+// New returns a server that is ready to Serve.
+func New(config Config) (*Server, error) {
+	config.Heartbeat = cmp.Or(config.Heartbeat, 15*time.Second)
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	validator, err := protovalidate.New()
+	if err != nil {
+		return nil, fmt.Errorf("prepare request validation: %w", err)
+	}
+	e := &edge{Config: config, validator: validator}
+	s := &Server{health: health.NewServer()}
+	e.draining, s.drain = context.WithCancel(context.Background())
+	s.grpc = grpc.NewServer(append(e.interceptors(),
+		grpc.MaxRecvMsgSize(cmp.Or(config.MaxRequestBytes, 32<<20)),
+		// The default ends the connection of a client that pings more often than every five minutes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		// A peer that has vanished would otherwise keep its streams, and their leases, for two hours.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 30 * time.Second}),
+		grpc.WaitForHandlers(true),
+	)...)
+	v1.RegisterClientServiceServer(s.grpc, &clientService{edge: e})
+	v1.RegisterSessionServiceServer(s.grpc, &sessionService{edge: e})
+	for service := range s.grpc.GetServiceInfo() {
+		s.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+	return s, nil
+}
+
+// Serve accepts connections until Shutdown.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.grpc.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// flushPatience is how long clients have to take their last frames. One that has stopped reading never does.
+const flushPatience = 2 * time.Second
+
+// Shutdown tells every stream that the daemon is going away, and returns when no handler is running.
+func (s *Server) Shutdown(ctx context.Context) {
+	s.health.Shutdown()
+	s.drain()
+	ctx, cancel := context.WithTimeout(ctx, flushPatience)
+	defer cancel()
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	s.grpc.GracefulStop()
+}
+
+// untilDrain returns a context that also ends, with a DRAINING error as its cause, when Shutdown begins.
+func (e *edge) untilDrain(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(e.draining, func() { cancel(errDraining) })
+	return ctx, func(cause error) {
+		stop()
+		cancel(cause)
+	}
+}

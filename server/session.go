@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"slices"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// chunkBytes is the size of one ReadOverflow message.
+const chunkBytes = 1 << 20
+
+type sessionService struct {
+	v1.UnimplementedSessionServiceServer
+	*edge
+}
+
+func (s *sessionService) Send(ctx context.Context, request *v1.SendRequest) (*v1.SendResponse, error) {
+	turn, err := s.Tenant.Send(ctx, request)
+	return &v1.SendResponse{Turn: turn}, err
+}
+
+func (s *sessionService) SendAndWait(ctx context.Context, request *v1.SendAndWaitRequest) (*v1.SendAndWaitResponse, error) {
+	turn, err := s.Tenant.Send(ctx,
+		&v1.SendRequest{SessionId: request.GetSessionId(), Message: request.GetMessage(), RequestId: request.GetRequestId()})
+	if err == nil {
+		turn, err = s.awaitTurn(ctx, request.GetSessionId(), turn.GetTurnId())
+	}
+	return &v1.SendAndWaitResponse{Turn: turn}, err
+}
+
+func (s *sessionService) GetTurn(ctx context.Context, request *v1.GetTurnRequest) (*v1.GetTurnResponse, error) {
+	read := s.Tenant.Turn
+	if request.GetWait() {
+		read = s.awaitTurn
+	}
+	turn, err := read(ctx, request.GetSessionId(), request.GetTurnId())
+	return &v1.GetTurnResponse{Turn: turn}, err
+}
+
+func (s *sessionService) awaitTurn(ctx context.Context, sessionID, turnID string) (*v1.Turn, error) {
+	ctx, cancel := s.untilDrain(ctx)
+	defer cancel(nil)
+	turn, err := s.Tenant.AwaitTurn(ctx, sessionID, turnID)
+	return turn, orCause(ctx, err)
+}
+
+func (s *sessionService) ListTurns(ctx context.Context, request *v1.ListTurnsRequest) (*v1.ListTurnsResponse, error) {
+	return s.Tenant.ListTurns(ctx, request)
+}
+
+func (s *sessionService) Abort(ctx context.Context, request *v1.AbortRequest) (*v1.AbortResponse, error) {
+	return s.Tenant.Abort(ctx, request)
+}
+
+func (s *sessionService) ListEntries(ctx context.Context, request *v1.ListEntriesRequest) (*v1.ListEntriesResponse, error) {
+	return s.Tenant.ListEntries(ctx, request)
+}
+
+func (s *sessionService) ListCallbacks(ctx context.Context, request *v1.ListCallbacksRequest) (*v1.ListCallbacksResponse, error) {
+	return s.Tenant.ListCallbacks(ctx, request)
+}
+
+func (s *sessionService) Respond(ctx context.Context, request *v1.RespondRequest) (*v1.RespondResponse, error) {
+	return s.Tenant.Respond(ctx, request, nil)
+}
+
+func (s *sessionService) Extend(ctx context.Context, request *v1.ExtendRequest) (*v1.ExtendResponse, error) {
+	return s.Tenant.Extend(ctx, request, nil)
+}
+
+func (s *sessionService) ReadOverflow(request *v1.ReadOverflowRequest, stream v1.SessionService_ReadOverflowServer) error {
+	whole, err := s.Tenant.ReadOverflow(stream.Context(), request.GetSessionId(), request.GetOverflowId())
+	if err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(whole, chunkBytes) {
+		if err := stream.Send(&v1.ReadOverflowResponse{Chunk: chunk}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,34 @@
+package server
+
+import (
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+func (s *sessionService) Watch(request *v1.WatchRequest, stream v1.SessionService_WatchServer) error {
+	ctx, cancel := s.untilDrain(stream.Context())
+	defer cancel(nil)
+	attachment, err := s.Tenant.Attach(ctx, &v1.Open{
+		Target:        &v1.Open_SessionId{SessionId: request.GetSessionId()},
+		AfterSequence: request.AfterSequence,
+		Filter:        request.GetFilter(),
+	})
+	if err != nil {
+		return orCause(ctx, err)
+	}
+	defer attachment.Close()
+	send := func(frame *v1.AttachResponse) error { return stream.Send(watchFrame(frame)) }
+	return (&follower{edge: s.edge, attachment: attachment, send: send}).run(ctx)
+}
+
+func watchFrame(response *v1.AttachResponse) *v1.WatchResponse {
+	switch frame := response.GetFrame().(type) {
+	case *v1.AttachResponse_Opened:
+		return &v1.WatchResponse{Frame: &v1.WatchResponse_Opened{Opened: frame.Opened}}
+	case *v1.AttachResponse_Batch:
+		return &v1.WatchResponse{Frame: &v1.WatchResponse_Batch{Batch: frame.Batch}}
+	case *v1.AttachResponse_Heartbeat:
+		return &v1.WatchResponse{Frame: &v1.WatchResponse_Heartbeat{Heartbeat: frame.Heartbeat}}
+	default:
+		return &v1.WatchResponse{Frame: &v1.WatchResponse_Draining{Draining: response.GetDraining()}}
+	}
+}
