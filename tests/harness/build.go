@@ -1,0 +1,59 @@
+// Package harness starts the built daemon, the real runtime and a scripted model for black-box tests. It reaches the
+// daemon only as a user can: by its flags, its signals, its log and gRPC.
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var binary string
+
+// Main builds the daemon, with the race detector if the tests have it, and runs the tests. Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "copilotd-test-")
+	if err == nil {
+		binary = filepath.Join(dir, "copilotd")
+		err = build()
+	}
+	code := 1
+	if err == nil {
+		code = m.Run()
+	} else {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// Binary is the path of the daemon under test.
+func Binary() string { return binary }
+
+// Race reports whether the tests, and so the daemon, run under the race detector.
+func Race() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+func build() error {
+	out, err := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race()), "-o", binary,
+		"github.com/copilotd/copilotd/cmd/copilotd").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("build the daemon: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// Environ is this process's environment without anything that configures copilotd or holds a model's credentials.
+func Environ() []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "COPILOT") && !strings.HasPrefix(entry, "COPILOTD_CACHE_DIR=")
+	})
+	return append(env, "COPILOT_OFFLINE=true", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+}
