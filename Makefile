@@ -1,0 +1,63 @@
+# Needs Go, npm and make. Tools are built into bin/ from the versions pinned under tools/.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+BIN := $(CURDIR)/bin
+
+# Black-box tests build the daemon themselves, which Go's test cache cannot see, and mostly wait for other processes.
+GO_TEST := go test -count=1 -parallel 8 -timeout 15m
+SCHEMAS = "$$(dirname "$$(go run ./cmd/copilotd runtime install)")/../../schemas"
+FUZZTIME := 30s
+
+.PHONY: build test race chaos fuzz bench lint generate check-generated runtime
+
+build: ## Build bin/copilotd.
+	go build -o bin/copilotd ./cmd/copilotd
+
+test: runtime bin/grpcurl ## Run every test.
+	$(GO_TEST) ./...
+	go -C tools/protogen test . -schemas $(SCHEMAS)
+
+race: runtime bin/grpcurl ## Run the tests, and the daemon that they start, under the race detector.
+	$(GO_TEST) -race ./...
+
+chaos: runtime ## Run the chaos test at length. SEED=n picks another workload.
+	go test ./tests/chaos -run '^TestChaos$$' -count=1 -v -timeout 30m -args -turns 2000 -kills 200 $(if $(SEED),-seed $(SEED))
+
+fuzz: ## Run each fuzz target for FUZZTIME.
+	for package in $$(go list ./bridge/...); do \
+		for target in $$(go test -list '^Fuzz' "$$package" | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "$$package"; \
+		done; \
+	done
+
+bench: ## Run the Go benchmarks.
+	go test -run '^$$' -bench . -benchmem ./bridge/...
+
+lint: bin/buf bin/golangci-lint ## Check Go and protobuf sources.
+	go vet ./...
+	GOOS=darwin go vet ./cmd/... ./bridge/... ./server/...
+	go -C tools/protogen vet ./...
+	bin/golangci-lint run
+	cd tools/protogen && $(BIN)/golangci-lint run
+	go mod tidy -diff
+	bin/buf lint
+	bin/buf format --diff --exit-code --path proto/copilotd
+
+generate: bin/buf bin/protoc-gen-go ## Derive protos from the runtime's schemas, and Go from the protos.
+	go -C tools/protogen run . -schemas $(SCHEMAS) -out ../../proto
+	bin/buf generate
+
+check-generated: generate ## Fail if generating changes or adds a file.
+	@changed=$$(git status --porcelain -- gen proto/copilotd/runtime tools/protogen/runtime.lock); \
+	if [ -n "$$changed" ]; then echo "run make generate and commit:"; echo "$$changed"; exit 1; fi
+
+runtime:
+	go run ./cmd/copilotd runtime install
+
+bin/buf: tools/buf/go.mod
+bin/golangci-lint: tools/lint/go.mod
+bin/grpcurl: tools/grpcurl/go.mod
+bin/protoc-gen-go: tools/plugins/go.mod
+bin/buf bin/golangci-lint bin/grpcurl bin/protoc-gen-go:
+	GOBIN=$(BIN) go -C $(<D) install tool
+	touch $@
