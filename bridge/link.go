@@ -116,7 +116,7 @@ func (l *link) run(load machine.Load) error {
 }
 
 func (l *link) unavailable(err error) error {
-	if l.stopping.Err() != nil {
+	if errors.Is(err, context.Canceled) {
 		return nil
 	}
 	return fault.RuntimeUnavailable.Wrap(err, "no runtime process is usable: %s", l.session.tenant.pool.Status().LastFailure)

@@ -14,7 +14,10 @@ import (
 var (
 	sessionNotFound = regexp.MustCompile(
 		`^Request \S+ failed with message: (Failed to load session events: )?Session not found\b`)
-	shuttingDown = regexp.MustCompile(`^SERVER_SHUTTING_DOWN$`)
+	shuttingDown      = regexp.MustCompile(`^SERVER_SHUTTING_DOWN$`)
+	connectionFailure = regexp.MustCompile(
+		`^(Could not connect to |Failed to get response from the AI model\b|Failed native model HTTP request\b)`)
+	refusalPrefix = regexp.MustCompile(`^Request \S+ failed with message: `)
 )
 
 // IsSessionNotFound reports whether the runtime refused a call because the
@@ -24,6 +27,10 @@ func IsSessionNotFound(err error) bool { return says(err, sessionNotFound) }
 // isShuttingDown reports whether the runtime has stopped serving for good. It
 // stays alive in that state.
 func isShuttingDown(err error) bool { return says(err, shuttingDown) }
+
+// IsConnectionFailure reports whether the message of a session.error with no HTTP status says that the model could not
+// be reached, or cut its reply short.
+func IsConnectionFailure(message string) bool { return connectionFailure.MatchString(message) }
 
 func says(err error, pattern *regexp.Regexp) bool {
 	refusal, ok := errors.AsType[*jsonrpc.Error](err)

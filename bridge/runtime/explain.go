@@ -9,10 +9,8 @@ import (
 )
 
 var (
-	connectionFailure = regexp.MustCompile(`^(Could not connect to |Failed to get response from the AI model\b|Failed native model HTTP request\b)`)
-	refusalPrefix     = regexp.MustCompile(`^Request \S+ failed with message: `)
-	urls              = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+.-]*://[^\s"'<>)]*[^\s"'<>).,]`)
-	paths             = regexp.MustCompile(`(^|[\s"'(=\x60])/[^\s"'():\x60]+`)
+	urls  = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+.-]*://[^\s"'<>)]*[^\s"'<>).,]`)
+	paths = regexp.MustCompile(`(^|[\s"'(=\x60])/[^\s"'():\x60]+`)
 )
 
 // IsRefusal reports whether the runtime answered a call with an error.
@@ -20,10 +18,6 @@ func IsRefusal(err error) bool {
 	_, ok := errors.AsType[*jsonrpc.Error](err)
 	return ok
 }
-
-// IsConnectionFailure reports whether the message of a session.error with no HTTP status says that the model could not
-// be reached, or cut its reply short.
-func IsConnectionFailure(message string) bool { return connectionFailure.MatchString(message) }
 
 // Explain is the reason that the runtime gave for a refusal, fit to show a client.
 func Explain(err error) string {

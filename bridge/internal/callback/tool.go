@@ -99,8 +99,7 @@ func CheckFits(answer *v1.RespondRequest, contextTokens int) error {
 // case, digits and punctuation, as in base64 or hex, are dear. It errs on the high side.
 func estimateTokens(text string) int {
 	const (
-		whole = 12 // a token, in the twelfths counted below
-		fresh = whole
+		whole = 24 // a token, in the units counted below
 		word  = whole / 8
 		dense = whole / 3
 	)
@@ -111,16 +110,14 @@ func estimateTokens(text string) int {
 		switch {
 		case r > unicode.MaxLatin1:
 			cost += whole
-		case unicode.IsLower(r) && unicode.IsLetter(previous) && afterSpace:
+		case unicode.IsLower(r) && unicode.IsLetter(previous) && afterSpace, r == previous && !unicode.IsDigit(r):
 			cost += word
 		case unicode.IsLower(r) && unicode.IsLetter(previous), unicode.IsDigit(r) && unicode.IsDigit(previous):
 			cost += dense
 		case r == ' ' && previous != ' ':
 			// It joins the word that follows.
-		case r == previous:
-			cost += word
 		default:
-			cost += fresh
+			cost += whole
 			afterSpace = previous == ' '
 		}
 		previous = r

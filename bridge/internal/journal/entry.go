@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/copilotd/copilotd/bridge/internal/overflow"
 	"github.com/copilotd/copilotd/bridge/store"
@@ -43,18 +42,10 @@ func (e *Entry) fitted(withDataJSON bool) ([]byte, error) {
 	cache.once.Do(func() {
 		cache.wire, cache.err = e.Whole(withDataJSON)
 		if cache.err == nil && len(cache.wire) > overflow.Limit {
-			cache.wire, cache.err = shrink(cache.wire, overflow.EntryID(e.Sequence, withDataJSON))
+			cache.wire, cache.err = overflow.Entry(cache.wire, overflow.EntryID(e.Sequence, withDataJSON))
 		}
 	})
 	return cache.wire, cache.err
-}
-
-func shrink(wire []byte, id overflow.ID) ([]byte, error) {
-	entry := &v1.Entry{}
-	if err := proto.Unmarshal(wire, entry); err != nil {
-		return nil, err
-	}
-	return proto.Marshal(overflow.Entry(entry, id))
 }
 
 // The fields of v1.Entry, which is written without being built.

@@ -81,10 +81,10 @@ func (m *Machine) offerToAll(r *request, groups ...[]*callback.Handler) {
 }
 
 func (m *Machine) offer(r *request, h *callback.Handler) {
-	offer := proto.CloneOf(r.public())
+	offer := overflow.Callback(proto.CloneOf(r.public()))
 	offer.LeaseToken = r.Token
 	r.offered = append(r.offered, h)
-	m.emit(Notify{To: h, Notice: callback.Notice{Callback: overflow.Callback(offer)}})
+	m.emit(Notify{To: h, Notice: callback.Notice{Callback: offer}})
 }
 
 // keepLease follows a lease's client from stream to stream, and ends the lease when the client has been away too long.

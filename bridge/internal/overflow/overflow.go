@@ -60,46 +60,43 @@ func (id ID) String() string { return string(id.Kind) + "/" + id.Key }
 
 // Turn returns the turn, or a smaller copy if it does not fit.
 func Turn(turn *v1.Turn) *v1.Turn {
-	turn, overflow := fit(turn, ID{KindTurn, turn.GetTurnId()})
-	if overflow != nil {
-		turn.Overflow = overflow
+	if size := proto.Size(turn); size > Limit {
+		turn = smaller(turn)
+		turn.Overflow = describe(ID{KindTurn, turn.GetTurnId()}, size)
 	}
 	return turn
 }
 
-// Callback returns the callback, or a smaller copy if it does not fit.
+// Callback returns the callback, or a smaller copy if it does not fit. The callback has no lease token yet.
 func Callback(callback *v1.Callback) *v1.Callback {
-	callback, overflow := fit(callback, ID{KindCallback, callback.GetCallbackId()})
-	if overflow != nil {
-		callback.Overflow = overflow
+	if size := proto.Size(callback); size > Limit {
+		callback = smaller(callback)
+		callback.Overflow = describe(ID{KindCallback, callback.GetCallbackId()}, size)
 	}
 	return callback
 }
 
-// Entry returns the entry, or a smaller copy if it does not fit. A turn in it is marked too, so that code which is
-// handed only the turn cannot mistake it for whole.
-func Entry(entry *v1.Entry, id ID) *v1.Entry {
-	small, overflow := fit(entry, id)
-	if overflow == nil {
-		return entry
+// Entry makes a v1.Entry that is over Limit smaller, on the wire. A turn in it is marked too, so that code
+// which is handed only the turn cannot mistake it for whole.
+func Entry(wire []byte, id ID) ([]byte, error) {
+	entry := &v1.Entry{}
+	if err := proto.Unmarshal(wire, entry); err != nil {
+		return nil, err
 	}
-	small.Overflow = overflow
+	small := smaller(entry)
+	small.Overflow = describe(id, len(wire))
 	if turn := entry.GetTurn(); turn != nil {
 		small.GetTurn().Overflow = describe(ID{KindTurn, turn.GetTurnId()}, proto.Size(turn))
 	}
-	return small
+	return proto.Marshal(small)
 }
 
-func fit[M proto.Message](whole M, id ID) (M, *v1.Overflow) {
-	size := proto.Size(whole)
-	if size <= Limit {
-		return whole, nil
-	}
+func smaller[M proto.Message](whole M) M {
 	small := proto.CloneOf(whole)
 	if shrink(small.ProtoReflect(), largeField); proto.Size(small) > Limit/2 {
 		shrink(small.ProtoReflect(), smallField)
 	}
-	return small, describe(id, size)
+	return small
 }
 
 func describe(id ID, size int) *v1.Overflow {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/copilotd/copilotd/bridge/internal/event"
 )
@@ -27,8 +28,11 @@ func (d Dir) HasLog() bool {
 	return err == nil
 }
 
-// Remove erases the directory.
-func (d Dir) Remove() error { return os.RemoveAll(string(d)) }
+// Remove erases the directory, and the lock file that the runtime keeps for it elsewhere.
+func (d Dir) Remove() error {
+	parent, id := filepath.Split(string(d))
+	return errors.Join(os.RemoveAll(string(d)), os.RemoveAll(filepath.Join(parent, ".session-operation-locks", id+".lock")))
+}
 
 // Mend drops from the log each answer that the runtime recorded but did not get to act on, which makes its request
 // pending again so that the stored answer can be given once more.
@@ -59,8 +63,8 @@ func (d Dir) Mend() error {
 func danglingAnswers(lines [][]byte) (dangling []int) {
 	answers := map[string]int{}  // lines, by request id
 	movedOn := map[string]bool{} // tool calls that have a later request or a result
-	for i := len(lines) - 1; i >= 0; i-- {
-		e, err := event.Parse(lines[i], irrelevant)
+	for i, line := range slices.Backward(lines) {
+		e, err := event.Parse(line, irrelevant)
 		if e == nil || err != nil || e.AgentID != "" {
 			continue
 		}
