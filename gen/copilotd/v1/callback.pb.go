@@ -25,59 +25,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// The kinds of Callback.
-type CallbackKind int32
-
-const (
-	// Never sent.
-	CallbackKind_CALLBACK_KIND_UNSPECIFIED CallbackKind = 0
-	// Work: Callback.tool.
-	CallbackKind_CALLBACK_KIND_TOOL CallbackKind = 1
-	// A decision: Callback.permission.
-	CallbackKind_CALLBACK_KIND_PERMISSION CallbackKind = 2
-)
-
-// Enum value maps for CallbackKind.
-var (
-	CallbackKind_name = map[int32]string{
-		0: "CALLBACK_KIND_UNSPECIFIED",
-		1: "CALLBACK_KIND_TOOL",
-		2: "CALLBACK_KIND_PERMISSION",
-	}
-	CallbackKind_value = map[string]int32{
-		"CALLBACK_KIND_UNSPECIFIED": 0,
-		"CALLBACK_KIND_TOOL":        1,
-		"CALLBACK_KIND_PERMISSION":  2,
-	}
-)
-
-func (x CallbackKind) Enum() *CallbackKind {
-	p := new(CallbackKind)
-	*p = x
-	return p
-}
-
-func (x CallbackKind) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (CallbackKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_callback_proto_enumTypes[0].Descriptor()
-}
-
-func (CallbackKind) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_callback_proto_enumTypes[0]
-}
-
-func (x CallbackKind) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use CallbackKind.Descriptor instead.
-func (CallbackKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{0}
-}
-
 // How a tool call went.
 type ToolOutcome int32
 
@@ -127,11 +74,11 @@ func (x ToolOutcome) String() string {
 }
 
 func (ToolOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_callback_proto_enumTypes[1].Descriptor()
+	return file_copilotd_v1_callback_proto_enumTypes[0].Descriptor()
 }
 
 func (ToolOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_callback_proto_enumTypes[1]
+	return &file_copilotd_v1_callback_proto_enumTypes[0]
 }
 
 func (x ToolOutcome) Number() protoreflect.EnumNumber {
@@ -140,7 +87,7 @@ func (x ToolOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolOutcome.Descriptor instead.
 func (ToolOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{1}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{0}
 }
 
 // How a callback closed. Only an answer or the session's policy can approve anything.
@@ -197,11 +144,11 @@ func (x CallbackOutcome) String() string {
 }
 
 func (CallbackOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_callback_proto_enumTypes[2].Descriptor()
+	return file_copilotd_v1_callback_proto_enumTypes[1].Descriptor()
 }
 
 func (CallbackOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_callback_proto_enumTypes[2]
+	return &file_copilotd_v1_callback_proto_enumTypes[1]
 }
 
 func (x CallbackOutcome) Number() protoreflect.EnumNumber {
@@ -210,7 +157,7 @@ func (x CallbackOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CallbackOutcome.Descriptor instead.
 func (CallbackOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{2}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{1}
 }
 
 // Something that the agent needs from a client. Answer it with a RespondRequest, on a stream or by the unary call.
@@ -1219,7 +1166,7 @@ var File_copilotd_v1_callback_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\n" +
-	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
+	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
 	"\bCallback\x12\x1f\n" +
 	"\vcallback_id\x18\x01 \x01(\tR\n" +
 	"callbackId\x12\x1d\n" +
@@ -1304,11 +1251,7 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12-\n" +
 	"\x04kind\x18\x03 \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kind\x126\n" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x1c.copilotd.v1.CallbackOutcomeR\aoutcome\x12\x1b\n" +
-	"\tclient_id\x18\x05 \x01(\tR\bclientId*c\n" +
-	"\fCallbackKind\x12\x1d\n" +
-	"\x19CALLBACK_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
-	"\x12CALLBACK_KIND_TOOL\x10\x01\x12\x1c\n" +
-	"\x18CALLBACK_KIND_PERMISSION\x10\x02*\xad\x01\n" +
+	"\tclient_id\x18\x05 \x01(\tR\bclientId*\xad\x01\n" +
 	"\vToolOutcome\x12\x1c\n" +
 	"\x18TOOL_OUTCOME_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14TOOL_OUTCOME_SUCCESS\x10\x01\x12\x18\n" +
@@ -1338,49 +1281,49 @@ func file_copilotd_v1_callback_proto_rawDescGZIP() []byte {
 	return file_copilotd_v1_callback_proto_rawDescData
 }
 
-var file_copilotd_v1_callback_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_copilotd_v1_callback_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_copilotd_v1_callback_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_copilotd_v1_callback_proto_goTypes = []any{
-	(CallbackKind)(0),                  // 0: copilotd.v1.CallbackKind
-	(ToolOutcome)(0),                   // 1: copilotd.v1.ToolOutcome
-	(CallbackOutcome)(0),               // 2: copilotd.v1.CallbackOutcome
-	(*Callback)(nil),                   // 3: copilotd.v1.Callback
-	(*Handlers)(nil),                   // 4: copilotd.v1.Handlers
-	(*ToolCall)(nil),                   // 5: copilotd.v1.ToolCall
-	(*PermissionPrompt)(nil),           // 6: copilotd.v1.PermissionPrompt
-	(*RespondRequest)(nil),             // 7: copilotd.v1.RespondRequest
-	(*RespondResponse)(nil),            // 8: copilotd.v1.RespondResponse
-	(*ToolResult)(nil),                 // 9: copilotd.v1.ToolResult
-	(*PermissionAnswer)(nil),           // 10: copilotd.v1.PermissionAnswer
-	(*ApproveOnce)(nil),                // 11: copilotd.v1.ApproveOnce
-	(*Reject)(nil),                     // 12: copilotd.v1.Reject
-	(*ExtendRequest)(nil),              // 13: copilotd.v1.ExtendRequest
-	(*ExtendResponse)(nil),             // 14: copilotd.v1.ExtendResponse
-	(*CallbackClosed)(nil),             // 15: copilotd.v1.CallbackClosed
-	(*timestamppb.Timestamp)(nil),      // 16: google.protobuf.Timestamp
-	(*Overflow)(nil),                   // 17: copilotd.v1.Overflow
+	(ToolOutcome)(0),                   // 0: copilotd.v1.ToolOutcome
+	(CallbackOutcome)(0),               // 1: copilotd.v1.CallbackOutcome
+	(*Callback)(nil),                   // 2: copilotd.v1.Callback
+	(*Handlers)(nil),                   // 3: copilotd.v1.Handlers
+	(*ToolCall)(nil),                   // 4: copilotd.v1.ToolCall
+	(*PermissionPrompt)(nil),           // 5: copilotd.v1.PermissionPrompt
+	(*RespondRequest)(nil),             // 6: copilotd.v1.RespondRequest
+	(*RespondResponse)(nil),            // 7: copilotd.v1.RespondResponse
+	(*ToolResult)(nil),                 // 8: copilotd.v1.ToolResult
+	(*PermissionAnswer)(nil),           // 9: copilotd.v1.PermissionAnswer
+	(*ApproveOnce)(nil),                // 10: copilotd.v1.ApproveOnce
+	(*Reject)(nil),                     // 11: copilotd.v1.Reject
+	(*ExtendRequest)(nil),              // 12: copilotd.v1.ExtendRequest
+	(*ExtendResponse)(nil),             // 13: copilotd.v1.ExtendResponse
+	(*CallbackClosed)(nil),             // 14: copilotd.v1.CallbackClosed
+	(*timestamppb.Timestamp)(nil),      // 15: google.protobuf.Timestamp
+	(*Overflow)(nil),                   // 16: copilotd.v1.Overflow
+	(CallbackKind)(0),                  // 17: copilotd.v1.CallbackKind
 	(*v1.PermissionRequest)(nil),       // 18: copilotd.runtime.v1.PermissionRequest
 	(*v1.PermissionPromptRequest)(nil), // 19: copilotd.runtime.v1.PermissionPromptRequest
 	(*durationpb.Duration)(nil),        // 20: google.protobuf.Duration
 }
 var file_copilotd_v1_callback_proto_depIdxs = []int32{
-	16, // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
-	5,  // 1: copilotd.v1.Callback.tool:type_name -> copilotd.v1.ToolCall
-	6,  // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
-	17, // 3: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
-	0,  // 4: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
-	0,  // 5: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
+	15, // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
+	4,  // 1: copilotd.v1.Callback.tool:type_name -> copilotd.v1.ToolCall
+	5,  // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
+	16, // 3: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
+	17, // 4: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
+	17, // 5: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
 	18, // 6: copilotd.v1.PermissionPrompt.request:type_name -> copilotd.runtime.v1.PermissionRequest
 	19, // 7: copilotd.v1.PermissionPrompt.prompt:type_name -> copilotd.runtime.v1.PermissionPromptRequest
-	9,  // 8: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
-	10, // 9: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
-	1,  // 10: copilotd.v1.ToolResult.outcome:type_name -> copilotd.v1.ToolOutcome
-	11, // 11: copilotd.v1.PermissionAnswer.approve_once:type_name -> copilotd.v1.ApproveOnce
-	12, // 12: copilotd.v1.PermissionAnswer.reject:type_name -> copilotd.v1.Reject
+	8,  // 8: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
+	9,  // 9: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
+	0,  // 10: copilotd.v1.ToolResult.outcome:type_name -> copilotd.v1.ToolOutcome
+	10, // 11: copilotd.v1.PermissionAnswer.approve_once:type_name -> copilotd.v1.ApproveOnce
+	11, // 12: copilotd.v1.PermissionAnswer.reject:type_name -> copilotd.v1.Reject
 	20, // 13: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
-	16, // 14: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
-	0,  // 15: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
-	2,  // 16: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
+	15, // 14: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
+	17, // 15: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
+	1,  // 16: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
 	17, // [17:17] is the sub-list for method output_type
 	17, // [17:17] is the sub-list for method input_type
 	17, // [17:17] is the sub-list for extension type_name
@@ -1393,6 +1336,7 @@ func file_copilotd_v1_callback_proto_init() {
 	if File_copilotd_v1_callback_proto != nil {
 		return
 	}
+	file_copilotd_v1_kinds_proto_init()
 	file_copilotd_v1_overflow_proto_init()
 	file_copilotd_v1_callback_proto_msgTypes[0].OneofWrappers = []any{
 		(*Callback_Tool)(nil),
@@ -1412,7 +1356,7 @@ func file_copilotd_v1_callback_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_callback_proto_rawDesc), len(file_copilotd_v1_callback_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      2,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
