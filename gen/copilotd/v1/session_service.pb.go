@@ -621,7 +621,7 @@ var File_copilotd_v1_session_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"\n" +
-	"!copilotd/v1/session_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/attach.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x19copilotd/v1/journal.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x16copilotd/v1/turn.proto\"\xb7\x01\n" +
+	"!copilotd/v1/session_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/attach.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x16copilotd/v1/turn.proto\"\xb7\x01\n" +
 	"\x12SendAndWaitRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\x12:\n" +
@@ -773,6 +773,7 @@ func file_copilotd_v1_session_service_proto_init() {
 	file_copilotd_v1_attach_proto_init()
 	file_copilotd_v1_callback_proto_init()
 	file_copilotd_v1_journal_proto_init()
+	file_copilotd_v1_message_proto_init()
 	file_copilotd_v1_overflow_proto_init()
 	file_copilotd_v1_turn_proto_init()
 	type x struct{}

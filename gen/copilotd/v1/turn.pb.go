@@ -23,60 +23,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a message does when a turn is already running.
-type DeliveryMode int32
-
-const (
-	// The same as DELIVERY_MODE_ENQUEUE.
-	DeliveryMode_DELIVERY_MODE_UNSPECIFIED DeliveryMode = 0
-	// Wait for the turns before it.
-	DeliveryMode_DELIVERY_MODE_ENQUEUE DeliveryMode = 1
-	// Steer the running turn: the model reads the message before its next step. The message has a turn of its own,
-	// which ends with the one it joined. If that one ends before reading it, the message runs from the queue.
-	DeliveryMode_DELIVERY_MODE_IMMEDIATE DeliveryMode = 2
-)
-
-// Enum value maps for DeliveryMode.
-var (
-	DeliveryMode_name = map[int32]string{
-		0: "DELIVERY_MODE_UNSPECIFIED",
-		1: "DELIVERY_MODE_ENQUEUE",
-		2: "DELIVERY_MODE_IMMEDIATE",
-	}
-	DeliveryMode_value = map[string]int32{
-		"DELIVERY_MODE_UNSPECIFIED": 0,
-		"DELIVERY_MODE_ENQUEUE":     1,
-		"DELIVERY_MODE_IMMEDIATE":   2,
-	}
-)
-
-func (x DeliveryMode) Enum() *DeliveryMode {
-	p := new(DeliveryMode)
-	*p = x
-	return p
-}
-
-func (x DeliveryMode) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (DeliveryMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_turn_proto_enumTypes[0].Descriptor()
-}
-
-func (DeliveryMode) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_turn_proto_enumTypes[0]
-}
-
-func (x DeliveryMode) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use DeliveryMode.Descriptor instead.
-func (DeliveryMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{0}
-}
-
 // Where a turn stands. It only moves forward.
 type TurnState int32
 
@@ -126,11 +72,11 @@ func (x TurnState) String() string {
 }
 
 func (TurnState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_turn_proto_enumTypes[1].Descriptor()
+	return file_copilotd_v1_turn_proto_enumTypes[0].Descriptor()
 }
 
 func (TurnState) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_turn_proto_enumTypes[1]
+	return &file_copilotd_v1_turn_proto_enumTypes[0]
 }
 
 func (x TurnState) Number() protoreflect.EnumNumber {
@@ -139,62 +85,7 @@ func (x TurnState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TurnState.Descriptor instead.
 func (TurnState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{1}
-}
-
-// What a client says to the agent.
-type UserMessage struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The text. At most 4 MiB, unless the daemon is configured otherwise.
-	Prompt string `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	// What to do when a turn is already running. Unspecified: enqueue.
-	Delivery      DeliveryMode `protobuf:"varint,3,opt,name=delivery,proto3,enum=copilotd.v1.DeliveryMode" json:"delivery,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *UserMessage) Reset() {
-	*x = UserMessage{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *UserMessage) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*UserMessage) ProtoMessage() {}
-
-func (x *UserMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use UserMessage.ProtoReflect.Descriptor instead.
-func (*UserMessage) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *UserMessage) GetPrompt() string {
-	if x != nil {
-		return x.Prompt
-	}
-	return ""
-}
-
-func (x *UserMessage) GetDelivery() DeliveryMode {
-	if x != nil {
-		return x.Delivery
-	}
-	return DeliveryMode_DELIVERY_MODE_UNSPECIFIED
 }
 
 // One accepted message and all that the agent does about it. A turn reaches exactly one of the states completed,
@@ -235,7 +126,7 @@ type Turn struct {
 
 func (x *Turn) Reset() {
 	*x = Turn{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[1]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +138,7 @@ func (x *Turn) String() string {
 func (*Turn) ProtoMessage() {}
 
 func (x *Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[1]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +151,7 @@ func (x *Turn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Turn.ProtoReflect.Descriptor instead.
 func (*Turn) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{1}
+	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Turn) GetTurnId() string {
@@ -378,7 +269,7 @@ type TurnUsage struct {
 
 func (x *TurnUsage) Reset() {
 	*x = TurnUsage{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[2]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +281,7 @@ func (x *TurnUsage) String() string {
 func (*TurnUsage) ProtoMessage() {}
 
 func (x *TurnUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[2]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +294,7 @@ func (x *TurnUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnUsage.ProtoReflect.Descriptor instead.
 func (*TurnUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{2}
+	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *TurnUsage) GetModelCalls() uint32 {
@@ -450,7 +341,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[3]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +353,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[3]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +366,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{3}
+	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SendRequest) GetSessionId() string {
@@ -510,7 +401,7 @@ type SendResponse struct {
 
 func (x *SendResponse) Reset() {
 	*x = SendResponse{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[4]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +413,7 @@ func (x *SendResponse) String() string {
 func (*SendResponse) ProtoMessage() {}
 
 func (x *SendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[4]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +426,7 @@ func (x *SendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
 func (*SendResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{4}
+	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SendResponse) GetTurn() *Turn {
@@ -561,7 +452,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[5]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +464,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[5]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +477,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{5}
+	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AbortRequest) GetSessionId() string {
@@ -619,7 +510,7 @@ type AbortResponse struct {
 
 func (x *AbortResponse) Reset() {
 	*x = AbortResponse{}
-	mi := &file_copilotd_v1_turn_proto_msgTypes[6]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +522,7 @@ func (x *AbortResponse) String() string {
 func (*AbortResponse) ProtoMessage() {}
 
 func (x *AbortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_turn_proto_msgTypes[6]
+	mi := &file_copilotd_v1_turn_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,17 +535,14 @@ func (x *AbortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortResponse.ProtoReflect.Descriptor instead.
 func (*AbortResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{6}
+	return file_copilotd_v1_turn_proto_rawDescGZIP(), []int{5}
 }
 
 var File_copilotd_v1_turn_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_turn_proto_rawDesc = "" +
 	"\n" +
-	"\x16copilotd/v1/turn.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/errors.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"o\n" +
-	"\vUserMessage\x12\x1f\n" +
-	"\x06prompt\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x06prompt\x12?\n" +
-	"\bdelivery\x18\x03 \x01(\x0e2\x19.copilotd.v1.DeliveryModeB\b\xbaH\x05\x82\x01\x02\x10\x01R\bdelivery\"\xd5\x04\n" +
+	"\x16copilotd/v1/turn.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/errors.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x04\n" +
 	"\x04Turn\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.copilotd.v1.TurnStateR\x05state\x12\x12\n" +
@@ -697,11 +585,7 @@ const file_copilotd_v1_turn_proto_rawDesc = "" +
 	"\aturn_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\x06turnId\x12'\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\trequestId\"\x0f\n" +
-	"\rAbortResponse*e\n" +
-	"\fDeliveryMode\x12\x1d\n" +
-	"\x19DELIVERY_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
-	"\x15DELIVERY_MODE_ENQUEUE\x10\x01\x12\x1b\n" +
-	"\x17DELIVERY_MODE_IMMEDIATE\x10\x02*\x9f\x01\n" +
+	"\rAbortResponse*\x9f\x01\n" +
 	"\tTurnState\x12\x1a\n" +
 	"\x16TURN_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11TURN_STATE_QUEUED\x10\x01\x12\x16\n" +
@@ -723,38 +607,36 @@ func file_copilotd_v1_turn_proto_rawDescGZIP() []byte {
 	return file_copilotd_v1_turn_proto_rawDescData
 }
 
-var file_copilotd_v1_turn_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_copilotd_v1_turn_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_copilotd_v1_turn_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_copilotd_v1_turn_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_copilotd_v1_turn_proto_goTypes = []any{
-	(DeliveryMode)(0),             // 0: copilotd.v1.DeliveryMode
-	(TurnState)(0),                // 1: copilotd.v1.TurnState
-	(*UserMessage)(nil),           // 2: copilotd.v1.UserMessage
-	(*Turn)(nil),                  // 3: copilotd.v1.Turn
-	(*TurnUsage)(nil),             // 4: copilotd.v1.TurnUsage
-	(*SendRequest)(nil),           // 5: copilotd.v1.SendRequest
-	(*SendResponse)(nil),          // 6: copilotd.v1.SendResponse
-	(*AbortRequest)(nil),          // 7: copilotd.v1.AbortRequest
-	(*AbortResponse)(nil),         // 8: copilotd.v1.AbortResponse
-	(*ErrorDetail)(nil),           // 9: copilotd.v1.ErrorDetail
-	(*Overflow)(nil),              // 10: copilotd.v1.Overflow
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(TurnState)(0),                // 0: copilotd.v1.TurnState
+	(*Turn)(nil),                  // 1: copilotd.v1.Turn
+	(*TurnUsage)(nil),             // 2: copilotd.v1.TurnUsage
+	(*SendRequest)(nil),           // 3: copilotd.v1.SendRequest
+	(*SendResponse)(nil),          // 4: copilotd.v1.SendResponse
+	(*AbortRequest)(nil),          // 5: copilotd.v1.AbortRequest
+	(*AbortResponse)(nil),         // 6: copilotd.v1.AbortResponse
+	(*ErrorDetail)(nil),           // 7: copilotd.v1.ErrorDetail
+	(*Overflow)(nil),              // 8: copilotd.v1.Overflow
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*UserMessage)(nil),           // 10: copilotd.v1.UserMessage
 }
 var file_copilotd_v1_turn_proto_depIdxs = []int32{
-	0,  // 0: copilotd.v1.UserMessage.delivery:type_name -> copilotd.v1.DeliveryMode
-	1,  // 1: copilotd.v1.Turn.state:type_name -> copilotd.v1.TurnState
-	9,  // 2: copilotd.v1.Turn.error:type_name -> copilotd.v1.ErrorDetail
-	10, // 3: copilotd.v1.Turn.overflow:type_name -> copilotd.v1.Overflow
-	4,  // 4: copilotd.v1.Turn.usage:type_name -> copilotd.v1.TurnUsage
-	11, // 5: copilotd.v1.Turn.create_time:type_name -> google.protobuf.Timestamp
-	11, // 6: copilotd.v1.Turn.start_time:type_name -> google.protobuf.Timestamp
-	11, // 7: copilotd.v1.Turn.end_time:type_name -> google.protobuf.Timestamp
-	2,  // 8: copilotd.v1.SendRequest.message:type_name -> copilotd.v1.UserMessage
-	3,  // 9: copilotd.v1.SendResponse.turn:type_name -> copilotd.v1.Turn
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	0,  // 0: copilotd.v1.Turn.state:type_name -> copilotd.v1.TurnState
+	7,  // 1: copilotd.v1.Turn.error:type_name -> copilotd.v1.ErrorDetail
+	8,  // 2: copilotd.v1.Turn.overflow:type_name -> copilotd.v1.Overflow
+	2,  // 3: copilotd.v1.Turn.usage:type_name -> copilotd.v1.TurnUsage
+	9,  // 4: copilotd.v1.Turn.create_time:type_name -> google.protobuf.Timestamp
+	9,  // 5: copilotd.v1.Turn.start_time:type_name -> google.protobuf.Timestamp
+	9,  // 6: copilotd.v1.Turn.end_time:type_name -> google.protobuf.Timestamp
+	10, // 7: copilotd.v1.SendRequest.message:type_name -> copilotd.v1.UserMessage
+	1,  // 8: copilotd.v1.SendResponse.turn:type_name -> copilotd.v1.Turn
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_turn_proto_init() }
@@ -763,14 +645,15 @@ func file_copilotd_v1_turn_proto_init() {
 		return
 	}
 	file_copilotd_v1_errors_proto_init()
+	file_copilotd_v1_message_proto_init()
 	file_copilotd_v1_overflow_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_turn_proto_rawDesc), len(file_copilotd_v1_turn_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   7,
+			NumEnums:      1,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
