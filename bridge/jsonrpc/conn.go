@@ -29,6 +29,11 @@ type Config struct {
 	// an internal error. Nil answers that the method does not exist.
 	Handle func(ctx context.Context, method string, params jsontext.Value) (any, error)
 
+	// Ordered names the requests whose order matters and whose answer does not.
+	// Notify gets them as if they were notifications, and the connection answers
+	// each with an empty object.
+	Ordered []string
+
 	// MaxFrame limits the size of a message, in bytes. A larger one from the peer
 	// ends the connection.
 	MaxFrame int
@@ -132,7 +137,7 @@ func (c *Conn) dispatch(m *incoming, names methodNames) error {
 	case m.method == nil:
 		c.receiveResponse(m)
 	case m.id != nil:
-		return c.receiveRequest(m.id, names.intern(m.method), m.params.raw)
+		return c.receiveRequest(m.id, names.intern(m.method), m.params)
 	case string(m.method) == methodCancel:
 		c.requests.withdraw(m.params.Member("id"))
 	case c.config.Notify != nil:

@@ -8,7 +8,8 @@
 // One goroutine reads. It hands each notification to [Config.Notify] before it
 // looks at the next frame, so a call returns, and an incoming request starts,
 // only after every notification that preceded it on the wire has been handled.
-// Incoming requests run on goroutines of their own, in no particular order.
+// Incoming requests run on goroutines of their own, in no particular order,
+// except those in [Config.Ordered], which take their place among the notifications.
 //
 // One goroutine writes, and takes a frame only when it is ready to write it.
 // There is no queue: a peer that does not read holds up its callers, each of

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -12,9 +13,23 @@ import (
 // methodCancel is the notification by which the peer withdraws a request.
 const methodCancel = "$/cancelRequest"
 
-// receiveRequest starts a handler. The slices point into the read buffer.
-func (c *Conn) receiveRequest(id []byte, method string, params []byte) error {
-	id, params = bytes.Clone(id), bytes.Clone(params)
+// receiveRequest has a request answered. Its id and params point into the read
+// buffer.
+func (c *Conn) receiveRequest(id []byte, method string, params Params) error {
+	id = bytes.Clone(id)
+	if !slices.Contains(c.config.Ordered, method) {
+		raw := bytes.Clone(params.raw)
+		return c.answer(id, func(ctx context.Context) []byte { return c.respond(ctx, id, method, raw) })
+	}
+	if c.config.Notify != nil {
+		c.config.Notify(method, params)
+	}
+	return c.answer(id, func(context.Context) []byte { return encodeResponse(id, "result", []byte("{}")) })
+}
+
+// answer makes and sends a response on a goroutine of its own, because the
+// reader must never wait for the writer.
+func (c *Conn) answer(id []byte, response func(context.Context) []byte) error {
 	ctx, cancel := context.WithCancel(c.ctx)
 	if !c.requests.add(id, cancel, c.config.MaxRequests) {
 		cancel()
@@ -24,7 +39,7 @@ func (c *Conn) receiveRequest(id []byte, method string, params []byte) error {
 		defer cancel()
 		defer c.requests.remove(id)
 		// Sending fails only when nobody is left to hear the answer.
-		_ = c.send(c.ctx, outgoing{body: c.respond(ctx, id, method, params)})
+		_ = c.send(c.ctx, outgoing{body: response(ctx)})
 	})
 	return nil
 }

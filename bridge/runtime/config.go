@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -42,6 +43,16 @@ type PoolConfig struct {
 	// nothing else. Pings and memory checks run at a quarter of it. The default
 	// is 20 seconds.
 	PingTimeout time.Duration
+
+	// Setup, if not nil, runs after the handshake on every new process, before any
+	// session is seated there. Its failure fails that start.
+	Setup func(ctx context.Context, call func(ctx context.Context, method string, params, result any) error) error
+
+	// Tenant, if not nil, receives what is for no seated session.
+	Tenant TenantSink
+
+	// TelemetryForwarding asks the runtime for gitHubTelemetry.event notifications.
+	TelemetryForwarding bool
 
 	// Logger receives starts, stops and crash reports. Nil discards them.
 	Logger *slog.Logger

@@ -19,10 +19,11 @@ type greeting struct {
 }
 
 // handshake returns an *ending if the runtime is alive but unfit.
-func handshake(ctx context.Context, conn *jsonrpc.Conn, timeout time.Duration) (greeting, error) {
+func handshake(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (greeting, error) {
+	timeout := max(config.PingTimeout, minStartTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	hello, err := greet(ctx, conn)
+	hello, err := greet(ctx, conn, config)
 	switch {
 	case errors.Is(err, jsonrpc.ErrClosed), errors.Is(err, context.Canceled):
 		return hello, err
@@ -33,13 +34,31 @@ func handshake(ctx context.Context, conn *jsonrpc.Conn, timeout time.Duration) (
 	case hello.ProtocolVersion != ProtocolVersion:
 		return hello, &ending{what: fmt.Sprintf("speaks protocol %d, not %d", hello.ProtocolVersion, ProtocolVersion)}
 	}
-	return hello, nil
+	return hello, setUp(ctx, conn, config)
 }
 
-func greet(ctx context.Context, conn *jsonrpc.Conn) (hello greeting, err error) {
-	err = conn.Call(ctx, "connect", map[string]any{
-		"supportedTaskKinds": []string{"agent", "client", "shell"},
-		"clientInfo":         map[string]string{"extensionName": "copilotd"},
+func setUp(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) error {
+	if config.Setup == nil {
+		return nil
+	}
+	err := config.Setup(ctx, conn.Call)
+	if err == nil || errors.Is(err, jsonrpc.ErrClosed) {
+		return err
+	}
+	return &ending{what: "could not be set up", detail: err}
+}
+
+type connectParams struct {
+	TaskKinds           []string          `json:"supportedTaskKinds"`
+	Client              map[string]string `json:"clientInfo"`
+	TelemetryForwarding bool              `json:"enableGitHubTelemetryForwarding,omitzero"`
+}
+
+func greet(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (hello greeting, err error) {
+	err = conn.Call(ctx, "connect", connectParams{
+		TaskKinds:           []string{"agent", "client", "shell"},
+		Client:              map[string]string{"extensionName": "copilotd"},
+		TelemetryForwarding: config.TelemetryForwarding,
 	}, &hello)
 	// An older runtime has no connect, and gives its protocol in answer to a ping.
 	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeMethodNotFound {

@@ -43,11 +43,12 @@ type process struct {
 	stop   chan struct{} // closed on entering the phase stopping
 	gone   chan struct{} // closed when the runtime can touch no session any more
 
-	// Written before the process is live.
-	link   link
-	meter  *meter
-	conn   *jsonrpc.Conn
-	logger *slog.Logger
+	// Written before connected is closed. The runtime may speak that early.
+	connected chan struct{}
+	link      link
+	meter     *meter
+	conn      *jsonrpc.Conn
+	logger    *slog.Logger
 
 	// Written before gone is closed.
 	end    *ending
@@ -55,6 +56,7 @@ type process struct {
 
 	// Guarded by pool.mu.
 	phase    phase
+	calls    int  // of Pool.Call, in flight
 	used     bool // has held a session
 	proven   bool // has finished a turn or lived long enough
 	retiring bool
@@ -71,7 +73,8 @@ func (pr *process) run() {
 	}
 	pr.logger = pr.logger.With("pid", pr.link.PID())
 	pr.meter = &meter{ReadWriteCloser: pr.link}
-	pr.conn = jsonrpc.NewConn(pr.meter, jsonrpc.Config{Notify: pr.seats.notify, Handle: pr.seats.handle})
+	pr.conn = jsonrpc.NewConn(pr.meter, pr.seats.connConfig())
+	close(pr.connected)
 	defer pr.conn.Close()
 
 	var helpers sync.WaitGroup
@@ -99,7 +102,7 @@ func (pr *process) settle(e exit) {
 
 // serve returns when the runtime has ended or has to be killed.
 func (pr *process) serve(helpers *sync.WaitGroup) {
-	hello, err := handshake(pr.ctx, pr.conn, max(pr.pool.config.PingTimeout, minStartTimeout))
+	hello, err := handshake(pr.ctx, pr.conn, pr.pool.config)
 	if err != nil {
 		pr.fail(err)
 		return

@@ -30,7 +30,7 @@ func (p *Pool) spare(pr *process) bool {
 	switch {
 	case p.closed:
 		return true
-	case pr.seats.count() > 0:
+	case pr.seats.count() > 0 || pr.calls > 0:
 		return false
 	case pr.isolated || pr.retiring:
 		return pr.used // an unused isolated one is about to get its session
@@ -54,12 +54,14 @@ func (p *Pool) needsProcess() bool {
 
 func (p *Pool) spawn(isolated bool) *process {
 	pr := &process{
-		pool:     p,
-		isolated: isolated,
-		stop:     make(chan struct{}),
-		gone:     make(chan struct{}),
-		logger:   p.config.Logger.With("isolated", isolated),
+		pool:      p,
+		isolated:  isolated,
+		connected: make(chan struct{}),
+		stop:      make(chan struct{}),
+		gone:      make(chan struct{}),
+		logger:    p.config.Logger.With("isolated", isolated),
 	}
+	pr.seats.tenant, pr.seats.peer = p.config.Tenant, pr
 	pr.ctx, pr.cancel = context.WithCancelCause(context.Background())
 	p.processes = append(p.processes, pr)
 	p.goroutines.Go(pr.run)

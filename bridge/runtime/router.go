@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json"
@@ -12,9 +13,19 @@ import (
 	"github.com/copilotd/copilotd/bridge/jsonrpc"
 )
 
-// router hands what one process sends to the session that it names. It has a
-// lock of its own so that events never wait for the pool's.
+// modelTraffic starts the methods by which a runtime hands over its requests to
+// a model. They are the tenant's, whichever session they name.
+const modelTraffic = "llmInference."
+
+// orderedRequests are pieces of one stream of bytes.
+var orderedRequests = []string{modelTraffic + "httpRequestStart", modelTraffic + "httpRequestChunk"}
+
+// router hands what one process sends to the session that it names, or else to
+// the tenant. It has a lock of its own so that events never wait for the pool's.
 type router struct {
+	tenant TenantSink // may be nil
+	peer   Peer
+
 	mu    sync.RWMutex
 	seats map[string]*Seat
 }
@@ -52,9 +63,20 @@ func (r *router) all() []*Seat {
 	return slices.Collect(maps.Values(r.seats))
 }
 
+func (r *router) connConfig() jsonrpc.Config {
+	config := jsonrpc.Config{Notify: r.notify, Handle: r.handle}
+	if r.tenant != nil {
+		config.Ordered = orderedRequests
+	}
+	return config
+}
+
 // notify is the hot path. It neither allocates nor reads the event.
 func (r *router) notify(method string, params jsonrpc.Params) {
 	if method != "session.event" {
+		if r.tenant != nil {
+			r.tenant.Notify(r.peer, method, params.Raw())
+		}
 		return
 	}
 	if seat, event := r.find(params.Text("sessionId")), params.Member("event"); seat != nil && event != nil {
@@ -70,12 +92,14 @@ func (r *router) handle(ctx context.Context, method string, params jsontext.Valu
 	// Params that cannot be read name no session, which is handled below.
 	_ = json.Unmarshal(params, &target, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	switch seat := r.find([]byte(target.SessionID)); {
-	case seat != nil:
+	case seat != nil && !strings.HasPrefix(method, modelTraffic):
 		return seat.sink.Request(ctx, method, params)
 	case method == "hooks.invoke" && target.HookType == "preToolUse":
 		// The runtime would take an error as consent and run the tool.
 		return jsontext.Value(`{"output":{"permissionDecision":"deny","permissionDecisionReason":"The session is closed."}}`), nil
-	case target.SessionID == "":
+	case r.tenant != nil:
+		return r.tenant.Request(ctx, r.peer, method, params)
+	case target.SessionID == "" || seat != nil:
 		return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "unknown method " + method}
 	default:
 		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: "unknown session " + target.SessionID}

@@ -2,13 +2,10 @@ package runtime
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/copilotd/copilotd/bridge/jsonrpc"
 )
 
 // Sink receives what a process has to say to one session. No lock of the pool is
@@ -50,20 +47,10 @@ type Seat struct {
 // [ErrLost] if the seat has been released or the process is gone: really gone,
 // so that the session may be loaded in another one.
 func (s *Seat) Call(ctx context.Context, method string, params, result any) error {
-	pr := s.process
 	if s.vacated.Load() {
 		return fmt.Errorf("%s: %w", method, s.whyVacated())
 	}
-	err := pr.conn.Call(ctx, method, params, result)
-	if !errors.Is(err, jsonrpc.ErrClosed) && !pr.killIfShutDown(err) {
-		return err
-	}
-	select {
-	case <-pr.gone:
-		return fmt.Errorf("%s: %w", method, pr.end)
-	case <-ctx.Done():
-		return fmt.Errorf("%s: %w", method, ctx.Err())
-	}
+	return s.process.Call(ctx, method, params, result)
 }
 
 func (s *Seat) whyVacated() error {

@@ -1,0 +1,144 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+type callFunc = func(ctx context.Context, method string, params, result any) error
+
+// landlord is a TenantSink that records what it is told.
+type landlord struct {
+	mu    sync.Mutex
+	notes []string
+	peer  Peer
+}
+
+func (*landlord) Request(_ context.Context, _ Peer, method string, _ jsontext.Value) (any, error) {
+	return "the tenant handled " + method, nil
+}
+
+func (l *landlord) Notify(peer Peer, method string, params []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.notes, l.peer = append(l.notes, method+" "+string(params)), peer
+}
+
+func (l *landlord) heard() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Join(l.notes, "\n")
+}
+
+func TestTenantGetsRequestsThatAreForNoSeat(t *testing.T) {
+	inBubble(t, PoolConfig{Tenant: &landlord{}}, func(t *testing.T, p *Pool, _ *fakeTransport) {
+		f := seat(t, p, "s").fake()
+		for _, tc := range []struct{ method, params, want string }{
+			{"userInput.request", `{"sessionId":"s"}`, "s handled"},
+			{"userInput.request", `{"sessionId":"gone"}`, "the tenant handled"},
+			{"installations.confirm", `{}`, "the tenant handled"},
+			{"llmInference.other", `{"sessionId":"s"}`, "the tenant handled"},
+			{"hooks.invoke", `{"sessionId":"gone","hookType":"preToolUse"}`, `"deny"`},
+		} {
+			f.send(`{"id":1,"method":%q,"params":%s}`, tc.method, tc.params)
+			if answer := <-f.answers; !strings.Contains(answer, tc.want) {
+				t.Errorf("%s %s was answered %s, want %s", tc.method, tc.params, answer, tc.want)
+			}
+		}
+	})
+}
+
+func TestTenantHearsModelTrafficInWireOrder(t *testing.T) {
+	tenant := &landlord{}
+	inBubble(t, PoolConfig{Tenant: tenant}, func(t *testing.T, p *Pool, _ *fakeTransport) {
+		f := seat(t, p, "s").fake()
+		f.emit("s", `{}`)
+		f.send(`{"method":"session.lifecycle","params":{"sessionId":"s"}}`)
+		f.send(`{"id":0,"method":"llmInference.httpRequestStart","params":{"sessionId":"s"}}`)
+		want := []string{`session.lifecycle {"sessionId":"s"}`, `llmInference.httpRequestStart {"sessionId":"s"}`}
+		const chunks = 100
+		var answers sync.WaitGroup
+		answers.Go(func() {
+			for range 1 + chunks {
+				if answer := <-f.answers; !strings.Contains(answer, `"result":{}`) {
+					t.Errorf("the answer is %s", answer)
+				}
+			}
+		})
+		for i := range chunks {
+			f.send(`{"id":%d,"method":"llmInference.httpRequestChunk","params":{"n":%[1]d}}`, i+1)
+			want = append(want, fmt.Sprintf(`llmInference.httpRequestChunk {"n":%d}`, i+1))
+		}
+		answers.Wait()
+		if got := tenant.heard(); got != strings.Join(want, "\n") {
+			t.Errorf("the tenant heard:\n%s", got)
+		}
+
+		must(t, tenant.peer.Call(t.Context(), "ping", nil, nil))
+		f.crash()
+		<-tenant.peer.Done()
+		wantError(t, tenant.peer.Call(t.Context(), "ping", nil, nil), ErrLost)
+	})
+}
+
+func TestSetupRunsOnEveryProcessAndCanFailItsStart(t *testing.T) {
+	var runs atomic.Int32
+	setup := func(ctx context.Context, call callFunc) error {
+		if runs.Add(1) == 2 {
+			return errors.New("not in /this/place")
+		}
+		return call(ctx, "ping", nil, nil)
+	}
+	inBubble(t, PoolConfig{Setup: setup}, func(t *testing.T, p *Pool, _ *fakeTransport) {
+		seat(t, p, "s").fake().crash()
+		if pid := seat(t, p, "s").pid(); pid != 3 || runs.Load() != 3 {
+			t.Errorf("seated in process %d after %d setups, want 3 and 3", pid, runs.Load())
+		}
+		if failure := p.Status().LastFailure; failure != "the runtime could not be set up" {
+			t.Errorf("the last failure is %q", failure)
+		}
+	})
+}
+
+func TestCallNeedsALiveProcessButNoSeat(t *testing.T) {
+	inBubble(t, PoolConfig{SessionsPerProcess: 1}, func(t *testing.T, p *Pool, ft *fakeTransport) {
+		g := seat(t, p, "s")
+		var hello greeting
+		must(t, p.Call(t.Context(), "ping", nil, &hello))
+		if hello.Version != Version || len(ft.started()) != 1 {
+			t.Errorf("got %+v after %d starts", hello, len(ft.started()))
+		}
+
+		g.fake().mute.Store(true)
+		pending := make(chan error)
+		go func() { pending <- p.Call(t.Context(), "ping", nil, nil) }()
+		synctest.Wait()
+		ft.broken.Store(true)
+		g.fake().crash()
+		wantError(t, <-pending, ErrLost)
+		wantError(t, p.Call(t.Context(), "ping", nil, nil), ErrCrashLoop)
+		must(t, p.Close(t.Context()))
+		wantError(t, p.Call(t.Context(), "ping", nil, nil), ErrClosed)
+	})
+}
+
+func TestRealRuntimeSpeaksToTheTenant(t *testing.T) {
+	config, tenant := realConfig(t), &landlord{}
+	config.Tenant, config.TelemetryForwarding = tenant, true
+	p := realPool(t, config)
+	create(t, p, "s")
+	eventually(t, "the tenant hears of the session", func() bool { return strings.Contains(tenant.heard(), "session.lifecycle") })
+	var status greeting
+	must(t, p.Call(t.Context(), "status.get", nil, &status))
+	if status.Version != Version {
+		t.Errorf("the status is %+v", status)
+	}
+}
