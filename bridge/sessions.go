@@ -3,7 +3,6 @@ package bridge
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"time"
 
 	"github.com/google/uuid"
@@ -55,34 +54,6 @@ func fingerprint(m proto.Message) []byte {
 	wire, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	sum := sha256.Sum256(wire)
 	return sum[:]
-}
-
-// Session reads a session without loading it.
-func (t *Tenant) Session(ctx context.Context, id string) (*v1.Session, error) {
-	session, err := t.store.Session(ctx, t.key(id))
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, notFound(id)
-	}
-	if err != nil {
-		return nil, storeError(err)
-	}
-	session.Loaded = t.residents.has(id)
-	return session, nil
-}
-
-// ListSessions returns a page of sessions in order of id.
-func (t *Tenant) ListSessions(ctx context.Context, request *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
-	after, err := decodeToken("sessions", request.GetPageToken())
-	if err != nil {
-		return nil, err
-	}
-	p := page[*v1.Session]{list: "sessions", size: pageSize(request.GetPageSize())}
-	sessions, err := t.store.Sessions(ctx, t.name, after, p.size+1)
-	for _, session := range sessions {
-		session.Loaded = t.residents.has(session.GetSessionId())
-		p.add(session, session.GetSessionId())
-	}
-	return &v1.ListSessionsResponse{Sessions: p.items, NextPageToken: p.next}, storeError(err)
 }
 
 // DeleteSession returns once every row and file of the session is gone.

@@ -52,6 +52,8 @@ type Tenant struct {
 	goroutines      sync.WaitGroup
 
 	residents residents
+	lifecycle lifecycle
+	account   account
 	// serving are the Serve streams. The slice is replaced, under mu, and never changed.
 	serving atomic.Pointer[[]*callback.Handler]
 

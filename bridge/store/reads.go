@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -14,7 +12,6 @@ const (
 	ofSession = ` WHERE session = (SELECT id FROM sessions WHERE tenant = $1 AND session_id = $2) `
 	busy      = ` EXISTS (SELECT 1 FROM turns WHERE session = sessions.id AND open = 1) `
 
-	selectSession  = `SELECT session_id, created, updated, model,` + busy + `FROM sessions WHERE tenant = $1 AND deleted = 0 `
 	turnColumns    = `turn, fingerprint, ending, active_us, crashes, stalls`
 	selectTurn     = `SELECT ` + turnColumns + `, NULL FROM turns` + ofSession
 	selectCallback = `SELECT sequence, callback, client, token, closed, answer, delivered FROM callbacks` + ofSession
@@ -26,9 +23,10 @@ func (s *sqliteStore) SequenceFloor(ctx context.Context) (uint64, error) {
 
 // Load needs no transaction: its caller is the session's only writer.
 func (s *sqliteStore) Load(ctx context.Context, key Key) (*State, error) {
-	state, err := one(ctx, s.read, scanState, `SELECT created, request_id, fingerprint, base, config,
+	state, err := one(ctx, s.read, scanState, `SELECT created, request_id, fingerprint, base, config, info,
 		updated, reserved, last_ephemeral, settled, clean, suspect, deleted, context_tokens
-		FROM sessions JOIN configs ON session = id WHERE tenant = $1 AND session_id = $2`, key.Tenant, key.ID)
+		FROM sessions JOIN configs ON configs.session = id LEFT JOIN infos ON infos.session = id
+		WHERE tenant = $1 AND session_id = $2`, key.Tenant, key.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -41,14 +39,6 @@ func (s *sqliteStore) Load(ctx context.Context, key Key) (*State, error) {
 	state.Callbacks, err = all(ctx, s.read, scanCallback, selectCallback+`AND sequence > $3 ORDER BY sequence, position`,
 		key.Tenant, key.ID, state.Header.Settled)
 	return state, err
-}
-
-func (s *sqliteStore) Session(ctx context.Context, key Key) (*v1.Session, error) {
-	return one(ctx, s.read, scanSession, selectSession+`AND session_id = $2`, key.Tenant, key.ID)
-}
-
-func (s *sqliteStore) Sessions(ctx context.Context, tenant, afterID string, limit int) ([]*v1.Session, error) {
-	return all(ctx, s.read, scanSession, selectSession+`AND session_id > $2 ORDER BY session_id LIMIT $3`, tenant, afterID, limit)
 }
 
 func (s *sqliteStore) Unfinished(ctx context.Context, tenant string) ([]string, error) {
@@ -118,22 +108,10 @@ func (s *sqliteStore) Pending(ctx context.Context, key Key, after uint64, visit 
 }
 
 func scanState(r row) (*State, error) {
-	s := &State{Config: &v1.SessionConfig{}}
+	s := &State{Config: &v1.SessionConfig{}, Info: &v1.Session{}}
 	o, h := &s.Origin, &s.Header
-	return s, r.Scan(micros{&o.Created}, &o.RequestID, &o.Fingerprint, &o.Base, asBlob(&s.Config),
+	return s, r.Scan(micros{&o.Created}, &o.RequestID, &o.Fingerprint, &o.Base, asBlob(&s.Config), asBlob(&s.Info),
 		micros{&h.Updated}, &h.Reserved, &h.LastEphemeral, &h.Settled, &h.Clean, &h.Suspect, &h.Deleted, &h.ContextTokens)
-}
-
-func scanSession(r row) (*v1.Session, error) {
-	var created, updated time.Time
-	var busy bool
-	s := &v1.Session{State: v1.SessionState_SESSION_STATE_IDLE}
-	err := r.Scan(&s.SessionId, micros{&created}, micros{&updated}, &s.Model, &busy)
-	s.CreateTime, s.UpdateTime = timestamppb.New(created), timestamppb.New(updated)
-	if busy {
-		s.State = v1.SessionState_SESSION_STATE_BUSY
-	}
-	return s, err
 }
 
 func scanEntry(r row) (*Entry, error) {

@@ -33,8 +33,10 @@ type Store interface {
 	Load(ctx context.Context, key Key) (*State, error)
 	// Session summarizes a session that is not being deleted.
 	Session(ctx context.Context, key Key) (*v1.Session, error)
-	// Sessions lists the same by id.
-	Sessions(ctx context.Context, tenant, afterID string, limit int) ([]*v1.Session, error)
+	// Sessions visits the same for each session that passes a filter, in order of id, until visit returns false.
+	Sessions(ctx context.Context, tenant string, filter *v1.SessionFilter, afterID string, visit func(*v1.Session) bool) error
+	// LastSession finds the most recently updated of those that pass a filter.
+	LastSession(ctx context.Context, tenant string, filter *v1.SessionFilter) (*v1.Session, error)
 	// Unfinished lists the sessions that need a writer without being asked for: those with an open turn or callback,
 	// and those half deleted.
 	Unfinished(ctx context.Context, tenant string) ([]string, error)
@@ -76,9 +78,11 @@ type Batch struct {
 	Key Key
 	// Origin creates the session.
 	Origin *Origin
-	// Config and Header replace the stored ones when set.
+	// Config, Header and Info replace the stored ones when set.
 	Config *v1.SessionConfig
 	Header *Header
+	// Info is the part of a session's summary that the store cannot derive: all but its id, times, model and state.
+	Info *v1.Session
 
 	Entries    []*Entry
 	Superseded []uint64
@@ -90,7 +94,7 @@ type Batch struct {
 
 // Empty reports whether the batch changes nothing.
 func (b *Batch) Empty() bool {
-	return b.Origin == nil && b.Config == nil && b.Header == nil &&
+	return b.Origin == nil && b.Config == nil && b.Header == nil && b.Info == nil &&
 		len(b.Entries)+len(b.Superseded)+len(b.Turns)+len(b.Callbacks)+len(b.Aborts) == 0
 }
 
@@ -99,6 +103,8 @@ type State struct {
 	Origin Origin
 	Config *v1.SessionConfig
 	Header Header
+	// Info is never nil.
+	Info *v1.Session
 	// Turns are those that have not ended, oldest first, with their messages.
 	Turns []*Turn
 	// Callbacks are those raised after Header.Settled, oldest first.

@@ -23,6 +23,9 @@ var suite = map[string]func(*testing.T, store.Store){
 	"turns":                           testTurns,
 	"pending callbacks":               testPending,
 	"listing sessions":                testSessions,
+	"info":                            testInfo,
+	"filtering sessions":              testFilter,
+	"the last session":                testLastSession,
 	"delete":                          testDelete,
 }
 
@@ -93,7 +96,7 @@ func testLoad(t *testing.T, s store.Store) {
 	commit(t, s, batch)
 
 	expect(t, &store.State{
-		Origin: *batch.Origin, Config: batch.Config, Header: *batch.Header,
+		Origin: *batch.Origin, Config: batch.Config, Header: *batch.Header, Info: &v1.Session{},
 		Turns:     []*store.Turn{running, queued},
 		Callbacks: []*store.Callback{answered, callback("pending", 8)},
 	})(s.Load(t.Context(), key))
@@ -210,11 +213,11 @@ func testSessions(t *testing.T, s store.Store) {
 
 	expect(t, []string{"asking", "busy", "deleted"})(s.Unfinished(t.Context(), "a"))
 	expect(t, []string{"idle"})(s.UnusedSince(t.Context(), "a", epoch.Add(time.Minute), 10))
-	sessions, err := s.Sessions(t.Context(), "a", "asking", 2)
 	var got []string
-	for _, session := range sessions {
+	err := s.Sessions(t.Context(), "a", nil, "asking", func(session *v1.Session) bool {
 		got = append(got, fmt.Sprint(session.GetSessionId(), " ", session.GetModel(), " ", session.GetState()))
-	}
+		return len(got) < 2
+	})
 	expect(t, []string{"busy m SESSION_STATE_BUSY", "idle m SESSION_STATE_IDLE"})(got, err)
 }
 

@@ -1,6 +1,10 @@
 package store
 
-import "errors"
+import (
+	"errors"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
 
 func (tx *transaction) writeBatch(b *Batch) error {
 	id, err := tx.sessionRow(b)
@@ -16,6 +20,9 @@ func (tx *transaction) writeBatch(b *Batch) error {
 		w.exec(`UPDATE sessions SET updated = $2, reserved = $3, last_ephemeral = $4, settled = $5, clean = $6,
 			suspect = $7, deleted = $8, context_tokens = $9 WHERE id = $1`,
 			h.Updated.UnixMicro(), h.Reserved, h.LastEphemeral, h.Settled, h.Clean, h.Suspect, h.Deleted, h.ContextTokens)
+	}
+	if b.Info != nil {
+		w.info(b.Info)
 	}
 	for _, e := range b.Entries {
 		w.exec(`INSERT INTO entries (session, sequence, turn_id, time, kind, event_type, event_id, body)
@@ -73,6 +80,13 @@ func (w *sessionWriter) exec(query string, args ...any) {
 	if w.err == nil {
 		w.err = w.tx.exec(query, append([]any{w.id}, args...)...)
 	}
+}
+
+func (w *sessionWriter) info(info *v1.Session) {
+	c := info.GetContext()
+	w.exec(`INSERT INTO infos VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (session) DO UPDATE
+		SET cwd = $2, git_root = $3, repository = $4, branch = $5, client_name = $6, info = $7`,
+		c.GetCwd(), c.GetGitRoot(), c.GetRepository(), c.GetBranch(), info.GetClientName(), asBlob(&info))
 }
 
 func (w *sessionWriter) turn(t *Turn) {

@@ -28,6 +28,8 @@ type root struct {
 var runtimeRules = rules{
 	roots: []root{
 		{definition: "ExternalToolTextResultForLlm", flow: input},
+		{definition: "Model"},
+		{definition: "OpenCanvasInstance"},
 		{definition: "PermissionDecision", flow: input},
 		{definition: "ProtocolExternalToolDefinition", flow: input},
 		{definition: "ProviderConfig", flow: input},

@@ -30,6 +30,17 @@ CREATE TABLE configs (
     config  BLOB -- SessionConfig
 ) STRICT;
 
+-- The text columns repeat what lists filter by. They come first, so that reading them skips the message.
+CREATE TABLE infos (
+    session     INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+    cwd         TEXT    NOT NULL,
+    git_root    TEXT    NOT NULL,
+    repository  TEXT    NOT NULL,
+    branch      TEXT    NOT NULL,
+    client_name TEXT    NOT NULL,
+    info        BLOB -- Session
+) STRICT;
+
 CREATE TABLE prompts (
     session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
     turn_id TEXT    NOT NULL,

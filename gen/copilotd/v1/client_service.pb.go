@@ -506,6 +506,107 @@ func (x *CreateSessionResponse) GetSession() *Session {
 	return nil
 }
 
+// Names a session to load.
+type ResumeSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Replaces the whole of the stored configuration. Unset: keep it.
+	Config        *SessionConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeSessionRequest) Reset() {
+	*x = ResumeSessionRequest{}
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeSessionRequest) ProtoMessage() {}
+
+func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeSessionRequest.ProtoReflect.Descriptor instead.
+func (*ResumeSessionRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ResumeSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ResumeSessionRequest) GetConfig() *SessionConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+// The session is loaded.
+type ResumeSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeSessionResponse) Reset() {
+	*x = ResumeSessionResponse{}
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeSessionResponse) ProtoMessage() {}
+
+func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeSessionResponse.ProtoReflect.Descriptor instead.
+func (*ResumeSessionResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ResumeSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 // Names a session to read.
 type GetSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -517,7 +618,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[7]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +630,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[7]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +643,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{7}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -563,7 +664,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[8]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +676,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[8]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +689,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{8}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -604,14 +705,16 @@ type ListSessionsRequest struct {
 	// The most items to return. 0: 100. At most 1000 are returned, and fewer when they are large.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before. Empty: the first page.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Unset: every session. Send the same one for each page.
+	Filter        *SessionFilter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[9]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +726,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[9]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +739,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{9}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -653,6 +756,13 @@ func (x *ListSessionsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListSessionsRequest) GetFilter() *SessionFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
 // A page of sessions.
 type ListSessionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -666,7 +776,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[10]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +788,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[10]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +801,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{10}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -719,7 +829,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[11]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +841,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[11]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +854,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{11}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -763,7 +873,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[12]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +885,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[12]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +898,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{12}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{14}
 }
 
 var File_copilotd_v1_client_service_proto protoreflect.FileDescriptor
@@ -822,16 +932,23 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\trequestId\"G\n" +
 	"\x15CreateSessionResponse\x12.\n" +
+	"\asession\x18\x01 \x01(\v2\x14.copilotd.v1.SessionR\asession\"\x88\x01\n" +
+	"\x14ResumeSessionRequest\x12<\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\x122\n" +
+	"\x06config\x18\x02 \x01(\v2\x1a.copilotd.v1.SessionConfigR\x06config\"G\n" +
+	"\x15ResumeSessionResponse\x12.\n" +
 	"\asession\x18\x01 \x01(\v2\x14.copilotd.v1.SessionR\asession\"Q\n" +
 	"\x11GetSessionRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\"D\n" +
 	"\x12GetSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.copilotd.v1.SessionR\asession\"d\n" +
+	"\asession\x18\x01 \x01(\v2\x14.copilotd.v1.SessionR\asession\"\x98\x01\n" +
 	"\x13ListSessionsRequest\x12$\n" +
 	"\tpage_size\x18\x01 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\bpageSize\x12'\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x04R\tpageToken\"p\n" +
+	"page_token\x18\x02 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x04R\tpageToken\x122\n" +
+	"\x06filter\x18\x03 \x01(\v2\x1a.copilotd.v1.SessionFilterR\x06filter\"p\n" +
 	"\x14ListSessionsResponse\x120\n" +
 	"\bsessions\x18\x01 \x03(\v2\x14.copilotd.v1.SessionR\bsessions\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"T\n" +
@@ -844,11 +961,12 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x13RUNTIME_STATE_READY\x10\x01\x12\x1c\n" +
 	"\x18RUNTIME_STATE_RESTARTING\x10\x02\x12\x1c\n" +
 	"\x18RUNTIME_STATE_CRASH_LOOP\x10\x03\x12\x19\n" +
-	"\x15RUNTIME_STATE_STOPPED\x10\x042\xc4\x04\n" +
+	"\x15RUNTIME_STATE_STOPPED\x10\x042\x9c\x05\n" +
 	"\rClientService\x12@\n" +
 	"\x04Ping\x12\x18.copilotd.v1.PingRequest\x1a\x19.copilotd.v1.PingResponse\"\x03\x90\x02\x01\x12O\n" +
 	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\x03\x90\x02\x01\x12V\n" +
-	"\rCreateSession\x12!.copilotd.v1.CreateSessionRequest\x1a\".copilotd.v1.CreateSessionResponse\x12R\n" +
+	"\rCreateSession\x12!.copilotd.v1.CreateSessionRequest\x1a\".copilotd.v1.CreateSessionResponse\x12V\n" +
+	"\rResumeSession\x12!.copilotd.v1.ResumeSessionRequest\x1a\".copilotd.v1.ResumeSessionResponse\x12R\n" +
 	"\n" +
 	"GetSession\x12\x1e.copilotd.v1.GetSessionRequest\x1a\x1f.copilotd.v1.GetSessionResponse\"\x03\x90\x02\x01\x12X\n" +
 	"\fListSessions\x12 .copilotd.v1.ListSessionsRequest\x1a!.copilotd.v1.ListSessionsResponse\"\x03\x90\x02\x01\x12V\n" +
@@ -869,7 +987,7 @@ func file_copilotd_v1_client_service_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_v1_client_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_copilotd_v1_client_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_copilotd_v1_client_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_copilotd_v1_client_service_proto_goTypes = []any{
 	(RuntimeState)(0),             // 0: copilotd.v1.RuntimeState
 	(*PingRequest)(nil),           // 1: copilotd.v1.PingRequest
@@ -879,43 +997,51 @@ var file_copilotd_v1_client_service_proto_goTypes = []any{
 	(*RuntimeProcess)(nil),        // 5: copilotd.v1.RuntimeProcess
 	(*CreateSessionRequest)(nil),  // 6: copilotd.v1.CreateSessionRequest
 	(*CreateSessionResponse)(nil), // 7: copilotd.v1.CreateSessionResponse
-	(*GetSessionRequest)(nil),     // 8: copilotd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 9: copilotd.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 10: copilotd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 11: copilotd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),  // 12: copilotd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil), // 13: copilotd.v1.DeleteSessionResponse
-	(*SessionConfig)(nil),         // 14: copilotd.v1.SessionConfig
-	(*Session)(nil),               // 15: copilotd.v1.Session
-	(*ServeRequest)(nil),          // 16: copilotd.v1.ServeRequest
-	(*ServeResponse)(nil),         // 17: copilotd.v1.ServeResponse
+	(*ResumeSessionRequest)(nil),  // 8: copilotd.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil), // 9: copilotd.v1.ResumeSessionResponse
+	(*GetSessionRequest)(nil),     // 10: copilotd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),    // 11: copilotd.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),   // 12: copilotd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 13: copilotd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),  // 14: copilotd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil), // 15: copilotd.v1.DeleteSessionResponse
+	(*SessionConfig)(nil),         // 16: copilotd.v1.SessionConfig
+	(*Session)(nil),               // 17: copilotd.v1.Session
+	(*SessionFilter)(nil),         // 18: copilotd.v1.SessionFilter
+	(*ServeRequest)(nil),          // 19: copilotd.v1.ServeRequest
+	(*ServeResponse)(nil),         // 20: copilotd.v1.ServeResponse
 }
 var file_copilotd_v1_client_service_proto_depIdxs = []int32{
 	0,  // 0: copilotd.v1.GetStatusResponse.runtime_state:type_name -> copilotd.v1.RuntimeState
 	5,  // 1: copilotd.v1.GetStatusResponse.runtime_processes:type_name -> copilotd.v1.RuntimeProcess
-	14, // 2: copilotd.v1.CreateSessionRequest.config:type_name -> copilotd.v1.SessionConfig
-	15, // 3: copilotd.v1.CreateSessionResponse.session:type_name -> copilotd.v1.Session
-	15, // 4: copilotd.v1.GetSessionResponse.session:type_name -> copilotd.v1.Session
-	15, // 5: copilotd.v1.ListSessionsResponse.sessions:type_name -> copilotd.v1.Session
-	1,  // 6: copilotd.v1.ClientService.Ping:input_type -> copilotd.v1.PingRequest
-	3,  // 7: copilotd.v1.ClientService.GetStatus:input_type -> copilotd.v1.GetStatusRequest
-	6,  // 8: copilotd.v1.ClientService.CreateSession:input_type -> copilotd.v1.CreateSessionRequest
-	8,  // 9: copilotd.v1.ClientService.GetSession:input_type -> copilotd.v1.GetSessionRequest
-	10, // 10: copilotd.v1.ClientService.ListSessions:input_type -> copilotd.v1.ListSessionsRequest
-	12, // 11: copilotd.v1.ClientService.DeleteSession:input_type -> copilotd.v1.DeleteSessionRequest
-	16, // 12: copilotd.v1.ClientService.Serve:input_type -> copilotd.v1.ServeRequest
-	2,  // 13: copilotd.v1.ClientService.Ping:output_type -> copilotd.v1.PingResponse
-	4,  // 14: copilotd.v1.ClientService.GetStatus:output_type -> copilotd.v1.GetStatusResponse
-	7,  // 15: copilotd.v1.ClientService.CreateSession:output_type -> copilotd.v1.CreateSessionResponse
-	9,  // 16: copilotd.v1.ClientService.GetSession:output_type -> copilotd.v1.GetSessionResponse
-	11, // 17: copilotd.v1.ClientService.ListSessions:output_type -> copilotd.v1.ListSessionsResponse
-	13, // 18: copilotd.v1.ClientService.DeleteSession:output_type -> copilotd.v1.DeleteSessionResponse
-	17, // 19: copilotd.v1.ClientService.Serve:output_type -> copilotd.v1.ServeResponse
-	13, // [13:20] is the sub-list for method output_type
-	6,  // [6:13] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	16, // 2: copilotd.v1.CreateSessionRequest.config:type_name -> copilotd.v1.SessionConfig
+	17, // 3: copilotd.v1.CreateSessionResponse.session:type_name -> copilotd.v1.Session
+	16, // 4: copilotd.v1.ResumeSessionRequest.config:type_name -> copilotd.v1.SessionConfig
+	17, // 5: copilotd.v1.ResumeSessionResponse.session:type_name -> copilotd.v1.Session
+	17, // 6: copilotd.v1.GetSessionResponse.session:type_name -> copilotd.v1.Session
+	18, // 7: copilotd.v1.ListSessionsRequest.filter:type_name -> copilotd.v1.SessionFilter
+	17, // 8: copilotd.v1.ListSessionsResponse.sessions:type_name -> copilotd.v1.Session
+	1,  // 9: copilotd.v1.ClientService.Ping:input_type -> copilotd.v1.PingRequest
+	3,  // 10: copilotd.v1.ClientService.GetStatus:input_type -> copilotd.v1.GetStatusRequest
+	6,  // 11: copilotd.v1.ClientService.CreateSession:input_type -> copilotd.v1.CreateSessionRequest
+	8,  // 12: copilotd.v1.ClientService.ResumeSession:input_type -> copilotd.v1.ResumeSessionRequest
+	10, // 13: copilotd.v1.ClientService.GetSession:input_type -> copilotd.v1.GetSessionRequest
+	12, // 14: copilotd.v1.ClientService.ListSessions:input_type -> copilotd.v1.ListSessionsRequest
+	14, // 15: copilotd.v1.ClientService.DeleteSession:input_type -> copilotd.v1.DeleteSessionRequest
+	19, // 16: copilotd.v1.ClientService.Serve:input_type -> copilotd.v1.ServeRequest
+	2,  // 17: copilotd.v1.ClientService.Ping:output_type -> copilotd.v1.PingResponse
+	4,  // 18: copilotd.v1.ClientService.GetStatus:output_type -> copilotd.v1.GetStatusResponse
+	7,  // 19: copilotd.v1.ClientService.CreateSession:output_type -> copilotd.v1.CreateSessionResponse
+	9,  // 20: copilotd.v1.ClientService.ResumeSession:output_type -> copilotd.v1.ResumeSessionResponse
+	11, // 21: copilotd.v1.ClientService.GetSession:output_type -> copilotd.v1.GetSessionResponse
+	13, // 22: copilotd.v1.ClientService.ListSessions:output_type -> copilotd.v1.ListSessionsResponse
+	15, // 23: copilotd.v1.ClientService.DeleteSession:output_type -> copilotd.v1.DeleteSessionResponse
+	20, // 24: copilotd.v1.ClientService.Serve:output_type -> copilotd.v1.ServeResponse
+	17, // [17:25] is the sub-list for method output_type
+	9,  // [9:17] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_client_service_proto_init() }
@@ -932,7 +1058,7 @@ func file_copilotd_v1_client_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_client_service_proto_rawDesc), len(file_copilotd_v1_client_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

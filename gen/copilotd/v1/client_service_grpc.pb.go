@@ -22,6 +22,7 @@ const (
 	ClientService_Ping_FullMethodName          = "/copilotd.v1.ClientService/Ping"
 	ClientService_GetStatus_FullMethodName     = "/copilotd.v1.ClientService/GetStatus"
 	ClientService_CreateSession_FullMethodName = "/copilotd.v1.ClientService/CreateSession"
+	ClientService_ResumeSession_FullMethodName = "/copilotd.v1.ClientService/ResumeSession"
 	ClientService_GetSession_FullMethodName    = "/copilotd.v1.ClientService/GetSession"
 	ClientService_ListSessions_FullMethodName  = "/copilotd.v1.ClientService/ListSessions"
 	ClientService_DeleteSession_FullMethodName = "/copilotd.v1.ClientService/DeleteSession"
@@ -42,6 +43,9 @@ type ClientServiceClient interface {
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 	// Creates a session. It returns once the runtime has accepted the configuration and the session is stored.
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
+	// Loads a session now, and can replace its configuration. No client has to call it: any call that needs the runtime
+	// loads the session as it is stored.
+	ResumeSession(ctx context.Context, in *ResumeSessionRequest, opts ...grpc.CallOption) (*ResumeSessionResponse, error)
 	// Reads a session without loading it.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// Lists sessions in order of id.
@@ -86,6 +90,16 @@ func (c *clientServiceClient) CreateSession(ctx context.Context, in *CreateSessi
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateSessionResponse)
 	err := c.cc.Invoke(ctx, ClientService_CreateSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) ResumeSession(ctx context.Context, in *ResumeSessionRequest, opts ...grpc.CallOption) (*ResumeSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeSessionResponse)
+	err := c.cc.Invoke(ctx, ClientService_ResumeSession_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -149,6 +163,9 @@ type ClientServiceServer interface {
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	// Creates a session. It returns once the runtime has accepted the configuration and the session is stored.
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
+	// Loads a session now, and can replace its configuration. No client has to call it: any call that needs the runtime
+	// loads the session as it is stored.
+	ResumeSession(context.Context, *ResumeSessionRequest) (*ResumeSessionResponse, error)
 	// Reads a session without loading it.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// Lists sessions in order of id.
@@ -177,6 +194,9 @@ func (UnimplementedClientServiceServer) GetStatus(context.Context, *GetStatusReq
 }
 func (UnimplementedClientServiceServer) CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateSession not implemented")
+}
+func (UnimplementedClientServiceServer) ResumeSession(context.Context, *ResumeSessionRequest) (*ResumeSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResumeSession not implemented")
 }
 func (UnimplementedClientServiceServer) GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSession not implemented")
@@ -265,6 +285,24 @@ func _ClientService_CreateSession_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClientService_ResumeSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).ResumeSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_ResumeSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).ResumeSession(ctx, req.(*ResumeSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ClientService_GetSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetSessionRequest)
 	if err := dec(in); err != nil {
@@ -344,6 +382,10 @@ var ClientService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateSession",
 			Handler:    _ClientService_CreateSession_Handler,
+		},
+		{
+			MethodName: "ResumeSession",
+			Handler:    _ClientService_ResumeSession_Handler,
 		},
 		{
 			MethodName: "GetSession",

@@ -7,6 +7,8 @@
 package copilotdv1
 
 import (
+	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
@@ -76,6 +78,8 @@ func (SessionState) EnumDescriptor() ([]byte, []int) {
 }
 
 // A conversation with the agent. It belongs to the daemon's store, and outlives streams and processes.
+//
+// The fields from `name` on are what the runtime last reported, so they can be read while the session is not loaded.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique within the tenant.
@@ -89,7 +93,22 @@ type Session struct {
 	// Whether it has work to do.
 	State SessionState `protobuf:"varint,5,opt,name=state,proto3,enum=copilotd.v1.SessionState" json:"state,omitempty"`
 	// Whether a runtime process holds it now. One that is not loaded is loaded by its next turn.
-	Loaded        bool `protobuf:"varint,6,opt,name=loaded,proto3" json:"loaded,omitempty"`
+	Loaded bool `protobuf:"varint,6,opt,name=loaded,proto3" json:"loaded,omitempty"`
+	// Its title: the name that it was given, until the runtime reports another. Cut to 4 KiB.
+	Name string `protobuf:"bytes,7,opt,name=name,proto3" json:"name,omitempty"`
+	// The application that its configuration names.
+	ClientName string `protobuf:"bytes,8,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
+	// Where it works. Unset when nothing of that may be shown.
+	Context *SessionContext `protobuf:"bytes,9,opt,name=context,proto3" json:"context,omitempty"`
+	// What its clients can show and run.
+	Capabilities *SessionCapabilities `protobuf:"bytes,10,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// The directory on the daemon's host that holds its plan, checkpoints and files. Empty without host access, or when
+	// infinite sessions are off.
+	WorkspacePath string `protobuf:"bytes,11,opt,name=workspace_path,json=workspacePath,proto3" json:"workspace_path,omitempty"`
+	// Its open canvases, in the order of their opening: the latest 32. One that is larger than 16 KiB loses its input,
+	// and is left out if that is not enough; the session.canvas.opened event has all of it. An icon is a path on the
+	// daemon's host, and is absent without host access.
+	OpenCanvases  []*v1.OpenCanvasInstance `protobuf:"bytes,12,rep,name=open_canvases,json=openCanvases,proto3" json:"open_canvases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -166,11 +185,336 @@ func (x *Session) GetLoaded() bool {
 	return false
 }
 
+func (x *Session) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Session) GetClientName() string {
+	if x != nil {
+		return x.ClientName
+	}
+	return ""
+}
+
+func (x *Session) GetContext() *SessionContext {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
+func (x *Session) GetCapabilities() *SessionCapabilities {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
+func (x *Session) GetWorkspacePath() string {
+	if x != nil {
+		return x.WorkspacePath
+	}
+	return ""
+}
+
+func (x *Session) GetOpenCanvases() []*v1.OpenCanvasInstance {
+	if x != nil {
+		return x.OpenCanvases
+	}
+	return nil
+}
+
+// Where a session works. Each value is cut to 4 KiB.
+type SessionContext struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The working directory. Empty without host access.
+	Cwd string `protobuf:"bytes,1,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	// The top of the Git work tree that holds it. Empty without host access.
+	GitRoot string `protobuf:"bytes,2,opt,name=git_root,json=gitRoot,proto3" json:"git_root,omitempty"`
+	// The repository of that tree's remote, such as "octo/hello".
+	Repository string `protobuf:"bytes,3,opt,name=repository,proto3" json:"repository,omitempty"`
+	// The branch that is checked out.
+	Branch        string `protobuf:"bytes,4,opt,name=branch,proto3" json:"branch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionContext) Reset() {
+	*x = SessionContext{}
+	mi := &file_copilotd_v1_session_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionContext) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionContext) ProtoMessage() {}
+
+func (x *SessionContext) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_session_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionContext.ProtoReflect.Descriptor instead.
+func (*SessionContext) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_session_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SessionContext) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
+func (x *SessionContext) GetGitRoot() string {
+	if x != nil {
+		return x.GitRoot
+	}
+	return ""
+}
+
+func (x *SessionContext) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *SessionContext) GetBranch() string {
+	if x != nil {
+		return x.Branch
+	}
+	return ""
+}
+
+// What a session's clients can show and run. Each follows from the session's configuration.
+type SessionCapabilities struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What they can show.
+	Ui *UiCapabilities `protobuf:"bytes,1,opt,name=ui,proto3" json:"ui,omitempty"`
+	// The session runs extensions.
+	Extensions    bool `protobuf:"varint,2,opt,name=extensions,proto3" json:"extensions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionCapabilities) Reset() {
+	*x = SessionCapabilities{}
+	mi := &file_copilotd_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionCapabilities) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionCapabilities) ProtoMessage() {}
+
+func (x *SessionCapabilities) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionCapabilities.ProtoReflect.Descriptor instead.
+func (*SessionCapabilities) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SessionCapabilities) GetUi() *UiCapabilities {
+	if x != nil {
+		return x.Ui
+	}
+	return nil
+}
+
+func (x *SessionCapabilities) GetExtensions() bool {
+	if x != nil {
+		return x.Extensions
+	}
+	return false
+}
+
+// What a session's clients can show.
+type UiCapabilities struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Forms, which Elicit, Confirm, Select and Input need.
+	Elicitation bool `protobuf:"varint,1,opt,name=elicitation,proto3" json:"elicitation,omitempty"`
+	// The user interfaces that MCP servers bring.
+	McpApps bool `protobuf:"varint,2,opt,name=mcp_apps,json=mcpApps,proto3" json:"mcp_apps,omitempty"`
+	// Canvases.
+	Canvases      bool `protobuf:"varint,3,opt,name=canvases,proto3" json:"canvases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UiCapabilities) Reset() {
+	*x = UiCapabilities{}
+	mi := &file_copilotd_v1_session_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UiCapabilities) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UiCapabilities) ProtoMessage() {}
+
+func (x *UiCapabilities) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_session_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UiCapabilities.ProtoReflect.Descriptor instead.
+func (*UiCapabilities) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_session_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *UiCapabilities) GetElicitation() bool {
+	if x != nil {
+		return x.Elicitation
+	}
+	return false
+}
+
+func (x *UiCapabilities) GetMcpApps() bool {
+	if x != nil {
+		return x.McpApps
+	}
+	return false
+}
+
+func (x *UiCapabilities) GetCanvases() bool {
+	if x != nil {
+		return x.Canvases
+	}
+	return false
+}
+
+// Chooses sessions. A session must equal every field that is set.
+type SessionFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its context.cwd. Needs host access.
+	Cwd string `protobuf:"bytes,1,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	// Its context.git_root. Needs host access.
+	GitRoot string `protobuf:"bytes,2,opt,name=git_root,json=gitRoot,proto3" json:"git_root,omitempty"`
+	// Its context.repository.
+	Repository string `protobuf:"bytes,3,opt,name=repository,proto3" json:"repository,omitempty"`
+	// Its context.branch.
+	Branch string `protobuf:"bytes,4,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Its client_name.
+	ClientName string `protobuf:"bytes,5,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
+	// Its state.
+	State         SessionState `protobuf:"varint,6,opt,name=state,proto3,enum=copilotd.v1.SessionState" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionFilter) Reset() {
+	*x = SessionFilter{}
+	mi := &file_copilotd_v1_session_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionFilter) ProtoMessage() {}
+
+func (x *SessionFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_session_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionFilter.ProtoReflect.Descriptor instead.
+func (*SessionFilter) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_session_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SessionFilter) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
+func (x *SessionFilter) GetGitRoot() string {
+	if x != nil {
+		return x.GitRoot
+	}
+	return ""
+}
+
+func (x *SessionFilter) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *SessionFilter) GetBranch() string {
+	if x != nil {
+		return x.Branch
+	}
+	return ""
+}
+
+func (x *SessionFilter) GetClientName() string {
+	if x != nil {
+		return x.ClientName
+	}
+	return ""
+}
+
+func (x *SessionFilter) GetState() SessionState {
+	if x != nil {
+		return x.State
+	}
+	return SessionState_SESSION_STATE_UNSPECIFIED
+}
+
 var File_copilotd_v1_session_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x19copilotd/v1/session.proto\x12\vcopilotd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x02\n" +
+	"\x19copilotd/v1/session.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x04\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12;\n" +
@@ -180,7 +524,41 @@ const file_copilotd_v1_session_proto_rawDesc = "" +
 	"updateTime\x12\x14\n" +
 	"\x05model\x18\x04 \x01(\tR\x05model\x12/\n" +
 	"\x05state\x18\x05 \x01(\x0e2\x19.copilotd.v1.SessionStateR\x05state\x12\x16\n" +
-	"\x06loaded\x18\x06 \x01(\bR\x06loaded*]\n" +
+	"\x06loaded\x18\x06 \x01(\bR\x06loaded\x12\x12\n" +
+	"\x04name\x18\a \x01(\tR\x04name\x12\x1f\n" +
+	"\vclient_name\x18\b \x01(\tR\n" +
+	"clientName\x125\n" +
+	"\acontext\x18\t \x01(\v2\x1b.copilotd.v1.SessionContextR\acontext\x12D\n" +
+	"\fcapabilities\x18\n" +
+	" \x01(\v2 .copilotd.v1.SessionCapabilitiesR\fcapabilities\x12%\n" +
+	"\x0eworkspace_path\x18\v \x01(\tR\rworkspacePath\x12L\n" +
+	"\ropen_canvases\x18\f \x03(\v2'.copilotd.runtime.v1.OpenCanvasInstanceR\fopenCanvases\"u\n" +
+	"\x0eSessionContext\x12\x10\n" +
+	"\x03cwd\x18\x01 \x01(\tR\x03cwd\x12\x19\n" +
+	"\bgit_root\x18\x02 \x01(\tR\agitRoot\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x03 \x01(\tR\n" +
+	"repository\x12\x16\n" +
+	"\x06branch\x18\x04 \x01(\tR\x06branch\"b\n" +
+	"\x13SessionCapabilities\x12+\n" +
+	"\x02ui\x18\x01 \x01(\v2\x1b.copilotd.v1.UiCapabilitiesR\x02ui\x12\x1e\n" +
+	"\n" +
+	"extensions\x18\x02 \x01(\bR\n" +
+	"extensions\"i\n" +
+	"\x0eUiCapabilities\x12 \n" +
+	"\velicitation\x18\x01 \x01(\bR\velicitation\x12\x19\n" +
+	"\bmcp_apps\x18\x02 \x01(\bR\amcpApps\x12\x1a\n" +
+	"\bcanvases\x18\x03 \x01(\bR\bcanvases\"\x82\x02\n" +
+	"\rSessionFilter\x12\x1a\n" +
+	"\x03cwd\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x03cwd\x12#\n" +
+	"\bgit_root\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\agitRoot\x12(\n" +
+	"\n" +
+	"repository\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80 R\n" +
+	"repository\x12 \n" +
+	"\x06branch\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x06branch\x12)\n" +
+	"\vclient_name\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80 R\n" +
+	"clientName\x129\n" +
+	"\x05state\x18\x06 \x01(\x0e2\x19.copilotd.v1.SessionStateB\b\xbaH\x05\x82\x01\x02\x10\x01R\x05state*]\n" +
 	"\fSessionState\x12\x1d\n" +
 	"\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12SESSION_STATE_IDLE\x10\x01\x12\x16\n" +
@@ -200,21 +578,31 @@ func file_copilotd_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_copilotd_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_copilotd_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_copilotd_v1_session_proto_goTypes = []any{
 	(SessionState)(0),             // 0: copilotd.v1.SessionState
 	(*Session)(nil),               // 1: copilotd.v1.Session
-	(*timestamppb.Timestamp)(nil), // 2: google.protobuf.Timestamp
+	(*SessionContext)(nil),        // 2: copilotd.v1.SessionContext
+	(*SessionCapabilities)(nil),   // 3: copilotd.v1.SessionCapabilities
+	(*UiCapabilities)(nil),        // 4: copilotd.v1.UiCapabilities
+	(*SessionFilter)(nil),         // 5: copilotd.v1.SessionFilter
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*v1.OpenCanvasInstance)(nil), // 7: copilotd.runtime.v1.OpenCanvasInstance
 }
 var file_copilotd_v1_session_proto_depIdxs = []int32{
-	2, // 0: copilotd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	2, // 1: copilotd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	6, // 0: copilotd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	6, // 1: copilotd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	0, // 2: copilotd.v1.Session.state:type_name -> copilotd.v1.SessionState
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	2, // 3: copilotd.v1.Session.context:type_name -> copilotd.v1.SessionContext
+	3, // 4: copilotd.v1.Session.capabilities:type_name -> copilotd.v1.SessionCapabilities
+	7, // 5: copilotd.v1.Session.open_canvases:type_name -> copilotd.runtime.v1.OpenCanvasInstance
+	4, // 6: copilotd.v1.SessionCapabilities.ui:type_name -> copilotd.v1.UiCapabilities
+	0, // 7: copilotd.v1.SessionFilter.state:type_name -> copilotd.v1.SessionState
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_session_proto_init() }
@@ -228,7 +616,7 @@ func file_copilotd_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_session_proto_rawDesc), len(file_copilotd_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3592,6 +3592,165 @@ func (ModelDeselectedReason) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
 }
 
+type ModelPickerCategory int32
+
+const (
+	ModelPickerCategory_MODEL_PICKER_CATEGORY_UNSPECIFIED ModelPickerCategory = 0
+	ModelPickerCategory_MODEL_PICKER_CATEGORY_LIGHTWEIGHT ModelPickerCategory = 1
+	ModelPickerCategory_MODEL_PICKER_CATEGORY_VERSATILE   ModelPickerCategory = 2
+	ModelPickerCategory_MODEL_PICKER_CATEGORY_POWERFUL    ModelPickerCategory = 3
+)
+
+// Enum value maps for ModelPickerCategory.
+var (
+	ModelPickerCategory_name = map[int32]string{
+		0: "MODEL_PICKER_CATEGORY_UNSPECIFIED",
+		1: "MODEL_PICKER_CATEGORY_LIGHTWEIGHT",
+		2: "MODEL_PICKER_CATEGORY_VERSATILE",
+		3: "MODEL_PICKER_CATEGORY_POWERFUL",
+	}
+	ModelPickerCategory_value = map[string]int32{
+		"MODEL_PICKER_CATEGORY_UNSPECIFIED": 0,
+		"MODEL_PICKER_CATEGORY_LIGHTWEIGHT": 1,
+		"MODEL_PICKER_CATEGORY_VERSATILE":   2,
+		"MODEL_PICKER_CATEGORY_POWERFUL":    3,
+	}
+)
+
+func (x ModelPickerCategory) Enum() *ModelPickerCategory {
+	p := new(ModelPickerCategory)
+	*p = x
+	return p
+}
+
+func (x ModelPickerCategory) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ModelPickerCategory) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
+}
+
+func (ModelPickerCategory) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
+}
+
+func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ModelPickerCategory.Descriptor instead.
+func (ModelPickerCategory) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+}
+
+type ModelPickerPriceCategory int32
+
+const (
+	ModelPickerPriceCategory_MODEL_PICKER_PRICE_CATEGORY_UNSPECIFIED ModelPickerPriceCategory = 0
+	ModelPickerPriceCategory_MODEL_PICKER_PRICE_CATEGORY_LOW         ModelPickerPriceCategory = 1
+	ModelPickerPriceCategory_MODEL_PICKER_PRICE_CATEGORY_MEDIUM      ModelPickerPriceCategory = 2
+	ModelPickerPriceCategory_MODEL_PICKER_PRICE_CATEGORY_HIGH        ModelPickerPriceCategory = 3
+	ModelPickerPriceCategory_MODEL_PICKER_PRICE_CATEGORY_VERY_HIGH   ModelPickerPriceCategory = 4
+)
+
+// Enum value maps for ModelPickerPriceCategory.
+var (
+	ModelPickerPriceCategory_name = map[int32]string{
+		0: "MODEL_PICKER_PRICE_CATEGORY_UNSPECIFIED",
+		1: "MODEL_PICKER_PRICE_CATEGORY_LOW",
+		2: "MODEL_PICKER_PRICE_CATEGORY_MEDIUM",
+		3: "MODEL_PICKER_PRICE_CATEGORY_HIGH",
+		4: "MODEL_PICKER_PRICE_CATEGORY_VERY_HIGH",
+	}
+	ModelPickerPriceCategory_value = map[string]int32{
+		"MODEL_PICKER_PRICE_CATEGORY_UNSPECIFIED": 0,
+		"MODEL_PICKER_PRICE_CATEGORY_LOW":         1,
+		"MODEL_PICKER_PRICE_CATEGORY_MEDIUM":      2,
+		"MODEL_PICKER_PRICE_CATEGORY_HIGH":        3,
+		"MODEL_PICKER_PRICE_CATEGORY_VERY_HIGH":   4,
+	}
+)
+
+func (x ModelPickerPriceCategory) Enum() *ModelPickerPriceCategory {
+	p := new(ModelPickerPriceCategory)
+	*p = x
+	return p
+}
+
+func (x ModelPickerPriceCategory) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ModelPickerPriceCategory) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
+}
+
+func (ModelPickerPriceCategory) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
+}
+
+func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ModelPickerPriceCategory.Descriptor instead.
+func (ModelPickerPriceCategory) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
+}
+
+type ModelPolicyState int32
+
+const (
+	ModelPolicyState_MODEL_POLICY_STATE_UNSPECIFIED  ModelPolicyState = 0
+	ModelPolicyState_MODEL_POLICY_STATE_ENABLED      ModelPolicyState = 1
+	ModelPolicyState_MODEL_POLICY_STATE_DISABLED     ModelPolicyState = 2
+	ModelPolicyState_MODEL_POLICY_STATE_UNCONFIGURED ModelPolicyState = 3
+)
+
+// Enum value maps for ModelPolicyState.
+var (
+	ModelPolicyState_name = map[int32]string{
+		0: "MODEL_POLICY_STATE_UNSPECIFIED",
+		1: "MODEL_POLICY_STATE_ENABLED",
+		2: "MODEL_POLICY_STATE_DISABLED",
+		3: "MODEL_POLICY_STATE_UNCONFIGURED",
+	}
+	ModelPolicyState_value = map[string]int32{
+		"MODEL_POLICY_STATE_UNSPECIFIED":  0,
+		"MODEL_POLICY_STATE_ENABLED":      1,
+		"MODEL_POLICY_STATE_DISABLED":     2,
+		"MODEL_POLICY_STATE_UNCONFIGURED": 3,
+	}
+)
+
+func (x ModelPolicyState) Enum() *ModelPolicyState {
+	p := new(ModelPolicyState)
+	*p = x
+	return p
+}
+
+func (x ModelPolicyState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ModelPolicyState) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
+}
+
+func (ModelPolicyState) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
+}
+
+func (x ModelPolicyState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ModelPolicyState.Descriptor instead.
+func (ModelPolicyState) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
+}
+
 type ModelProviderKind int32
 
 const (
@@ -3625,11 +3784,11 @@ func (x ModelProviderKind) String() string {
 }
 
 func (ModelProviderKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
 }
 
 func (ModelProviderKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
 }
 
 func (x ModelProviderKind) Number() protoreflect.EnumNumber {
@@ -3638,7 +3797,7 @@ func (x ModelProviderKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderKind.Descriptor instead.
 func (ModelProviderKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
 }
 
 type OmittedBinaryOmittedReason int32
@@ -3674,11 +3833,11 @@ func (x OmittedBinaryOmittedReason) String() string {
 }
 
 func (OmittedBinaryOmittedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
 }
 
 func (OmittedBinaryOmittedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
 }
 
 func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
@@ -3687,7 +3846,7 @@ func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OmittedBinaryOmittedReason.Descriptor instead.
 func (OmittedBinaryOmittedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
 }
 
 type PermissionApprovalEvaluationEvaluationStage int32
@@ -3732,11 +3891,11 @@ func (x PermissionApprovalEvaluationEvaluationStage) String() string {
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
 }
 
 func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumNumber {
@@ -3745,7 +3904,7 @@ func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumN
 
 // Deprecated: Use PermissionApprovalEvaluationEvaluationStage.Descriptor instead.
 func (PermissionApprovalEvaluationEvaluationStage) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
 }
 
 type PermissionApprovalEvaluationJudgeStatus int32
@@ -3793,11 +3952,11 @@ func (x PermissionApprovalEvaluationJudgeStatus) String() string {
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
 }
 
 func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumber {
@@ -3806,7 +3965,7 @@ func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use PermissionApprovalEvaluationJudgeStatus.Descriptor instead.
 func (PermissionApprovalEvaluationJudgeStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
 }
 
 type PermissionApprovalEvaluationReasonCode int32
@@ -3938,11 +4097,11 @@ func (x PermissionApprovalEvaluationReasonCode) String() string {
 }
 
 func (PermissionApprovalEvaluationReasonCode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
 }
 
 func (PermissionApprovalEvaluationReasonCode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
 }
 
 func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber {
@@ -3951,7 +4110,7 @@ func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionApprovalEvaluationReasonCode.Descriptor instead.
 func (PermissionApprovalEvaluationReasonCode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 type PermissionDecisionSource int32
@@ -3996,11 +4155,11 @@ func (x PermissionDecisionSource) String() string {
 }
 
 func (PermissionDecisionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
 }
 
 func (PermissionDecisionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
 }
 
 func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
@@ -4009,7 +4168,7 @@ func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionSource.Descriptor instead.
 func (PermissionDecisionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 type PermissionMessageAuthorizationPolarity int32
@@ -4045,11 +4204,11 @@ func (x PermissionMessageAuthorizationPolarity) String() string {
 }
 
 func (PermissionMessageAuthorizationPolarity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
 }
 
 func (PermissionMessageAuthorizationPolarity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
 }
 
 func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber {
@@ -4058,7 +4217,7 @@ func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionMessageAuthorizationPolarity.Descriptor instead.
 func (PermissionMessageAuthorizationPolarity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 type PermissionMode int32
@@ -4097,11 +4256,11 @@ func (x PermissionMode) String() string {
 }
 
 func (PermissionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
 }
 
 func (PermissionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
 }
 
 func (x PermissionMode) Number() protoreflect.EnumNumber {
@@ -4110,7 +4269,7 @@ func (x PermissionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionMode.Descriptor instead.
 func (PermissionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 type PermissionPromptRequestPathAccessKind int32
@@ -4149,11 +4308,11 @@ func (x PermissionPromptRequestPathAccessKind) String() string {
 }
 
 func (PermissionPromptRequestPathAccessKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
 }
 
 func (PermissionPromptRequestPathAccessKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
 }
 
 func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber {
@@ -4162,7 +4321,7 @@ func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber 
 
 // Deprecated: Use PermissionPromptRequestPathAccessKind.Descriptor instead.
 func (PermissionPromptRequestPathAccessKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 type PermissionRecommendation int32
@@ -4195,11 +4354,11 @@ func (x PermissionRecommendation) String() string {
 }
 
 func (PermissionRecommendation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
 }
 
 func (PermissionRecommendation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
 }
 
 func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
@@ -4208,7 +4367,7 @@ func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecommendation.Descriptor instead.
 func (PermissionRecommendation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 type PermissionRecoveryAttemptDisposition int32
@@ -4256,11 +4415,11 @@ func (x PermissionRecoveryAttemptDisposition) String() string {
 }
 
 func (PermissionRecoveryAttemptDisposition) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
 }
 
 func (PermissionRecoveryAttemptDisposition) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
 }
 
 func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
@@ -4269,7 +4428,7 @@ func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptDisposition.Descriptor instead.
 func (PermissionRecoveryAttemptDisposition) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 type PermissionRecoveryAttemptReason int32
@@ -4320,11 +4479,11 @@ func (x PermissionRecoveryAttemptReason) String() string {
 }
 
 func (PermissionRecoveryAttemptReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
 }
 
 func (PermissionRecoveryAttemptReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
 }
 
 func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
@@ -4333,7 +4492,7 @@ func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptReason.Descriptor instead.
 func (PermissionRecoveryAttemptReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 type PermissionRecoveryAttemptRelation int32
@@ -4372,11 +4531,11 @@ func (x PermissionRecoveryAttemptRelation) String() string {
 }
 
 func (PermissionRecoveryAttemptRelation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
 }
 
 func (PermissionRecoveryAttemptRelation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
 }
 
 func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
@@ -4385,7 +4544,7 @@ func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptRelation.Descriptor instead.
 func (PermissionRecoveryAttemptRelation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 type PermissionRecoveryOnBlocked int32
@@ -4421,11 +4580,11 @@ func (x PermissionRecoveryOnBlocked) String() string {
 }
 
 func (PermissionRecoveryOnBlocked) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
 }
 
 func (PermissionRecoveryOnBlocked) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
 }
 
 func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
@@ -4434,7 +4593,7 @@ func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryOnBlocked.Descriptor instead.
 func (PermissionRecoveryOnBlocked) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 type PermissionRecoveryReason int32
@@ -4485,11 +4644,11 @@ func (x PermissionRecoveryReason) String() string {
 }
 
 func (PermissionRecoveryReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
 }
 
 func (PermissionRecoveryReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
 }
 
 func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
@@ -4498,7 +4657,7 @@ func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryReason.Descriptor instead.
 func (PermissionRecoveryReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 type PermissionRecoveryStatus int32
@@ -4540,11 +4699,11 @@ func (x PermissionRecoveryStatus) String() string {
 }
 
 func (PermissionRecoveryStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
 }
 
 func (PermissionRecoveryStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
 }
 
 func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
@@ -4553,7 +4712,7 @@ func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryStatus.Descriptor instead.
 func (PermissionRecoveryStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 type PermissionRequestMemoryAction int32
@@ -4589,11 +4748,11 @@ func (x PermissionRequestMemoryAction) String() string {
 }
 
 func (PermissionRequestMemoryAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
 }
 
 func (PermissionRequestMemoryAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
 }
 
 func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
@@ -4602,7 +4761,7 @@ func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryAction.Descriptor instead.
 func (PermissionRequestMemoryAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 type PermissionRequestMemoryDirection int32
@@ -4638,11 +4797,11 @@ func (x PermissionRequestMemoryDirection) String() string {
 }
 
 func (PermissionRequestMemoryDirection) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
 }
 
 func (PermissionRequestMemoryDirection) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
 }
 
 func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
@@ -4651,7 +4810,7 @@ func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryDirection.Descriptor instead.
 func (PermissionRequestMemoryDirection) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 type PermissionRequestMemoryScope int32
@@ -4687,11 +4846,11 @@ func (x PermissionRequestMemoryScope) String() string {
 }
 
 func (PermissionRequestMemoryScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
 }
 
 func (PermissionRequestMemoryScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
 }
 
 func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
@@ -4700,7 +4859,7 @@ func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryScope.Descriptor instead.
 func (PermissionRequestMemoryScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 type PermissionSandboxPathGrantAccess int32
@@ -4736,11 +4895,11 @@ func (x PermissionSandboxPathGrantAccess) String() string {
 }
 
 func (PermissionSandboxPathGrantAccess) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
 }
 
 func (PermissionSandboxPathGrantAccess) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
 }
 
 func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
@@ -4749,7 +4908,7 @@ func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionSandboxPathGrantAccess.Descriptor instead.
 func (PermissionSandboxPathGrantAccess) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 type PersistedBinaryResultType int32
@@ -4785,11 +4944,11 @@ func (x PersistedBinaryResultType) String() string {
 }
 
 func (PersistedBinaryResultType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
 }
 
 func (PersistedBinaryResultType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
 }
 
 func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
@@ -4798,7 +4957,7 @@ func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PersistedBinaryResultType.Descriptor instead.
 func (PersistedBinaryResultType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 type PlanChangedOperation int32
@@ -4837,11 +4996,11 @@ func (x PlanChangedOperation) String() string {
 }
 
 func (PlanChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
 }
 
 func (PlanChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
 }
 
 func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
@@ -4850,7 +5009,7 @@ func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PlanChangedOperation.Descriptor instead.
 func (PlanChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 type ProtocolExternalToolDefer int32
@@ -4886,11 +5045,11 @@ func (x ProtocolExternalToolDefer) String() string {
 }
 
 func (ProtocolExternalToolDefer) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
 }
 
 func (ProtocolExternalToolDefer) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
 }
 
 func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
@@ -4899,7 +5058,7 @@ func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolExternalToolDefer.Descriptor instead.
 func (ProtocolExternalToolDefer) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 type ProviderConfigModelProvider int32
@@ -4950,11 +5109,11 @@ func (x ProviderConfigModelProvider) String() string {
 }
 
 func (ProviderConfigModelProvider) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
 }
 
 func (ProviderConfigModelProvider) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
 }
 
 func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
@@ -4963,7 +5122,7 @@ func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigModelProvider.Descriptor instead.
 func (ProviderConfigModelProvider) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 type ProviderConfigTransport int32
@@ -4999,11 +5158,11 @@ func (x ProviderConfigTransport) String() string {
 }
 
 func (ProviderConfigTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
 }
 
 func (ProviderConfigTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
 }
 
 func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
@@ -5012,7 +5171,7 @@ func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigTransport.Descriptor instead.
 func (ProviderConfigTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 type ProviderConfigType int32
@@ -5051,11 +5210,11 @@ func (x ProviderConfigType) String() string {
 }
 
 func (ProviderConfigType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
 }
 
 func (ProviderConfigType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
 }
 
 func (x ProviderConfigType) Number() protoreflect.EnumNumber {
@@ -5064,7 +5223,7 @@ func (x ProviderConfigType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigType.Descriptor instead.
 func (ProviderConfigType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 type ProviderConfigWireApi int32
@@ -5100,11 +5259,11 @@ func (x ProviderConfigWireApi) String() string {
 }
 
 func (ProviderConfigWireApi) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
 }
 
 func (ProviderConfigWireApi) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
 }
 
 func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
@@ -5113,7 +5272,7 @@ func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigWireApi.Descriptor instead.
 func (ProviderConfigWireApi) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 type ProviderMonthlyUsageScope int32
@@ -5149,11 +5308,11 @@ func (x ProviderMonthlyUsageScope) String() string {
 }
 
 func (ProviderMonthlyUsageScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
 }
 
 func (ProviderMonthlyUsageScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
 }
 
 func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
@@ -5162,7 +5321,7 @@ func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageScope.Descriptor instead.
 func (ProviderMonthlyUsageScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 type ProviderMonthlyUsageState int32
@@ -5204,11 +5363,11 @@ func (x ProviderMonthlyUsageState) String() string {
 }
 
 func (ProviderMonthlyUsageState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
 }
 
 func (ProviderMonthlyUsageState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
 }
 
 func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
@@ -5217,7 +5376,7 @@ func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageState.Descriptor instead.
 func (ProviderMonthlyUsageState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
 }
 
 type ProviderQuotaAccessState int32
@@ -5262,11 +5421,11 @@ func (x ProviderQuotaAccessState) String() string {
 }
 
 func (ProviderQuotaAccessState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
 }
 
 func (ProviderQuotaAccessState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
 }
 
 func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
@@ -5275,7 +5434,7 @@ func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAccessState.Descriptor instead.
 func (ProviderQuotaAccessState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
 }
 
 type ProviderQuotaAcquisitionStatus int32
@@ -5314,11 +5473,11 @@ func (x ProviderQuotaAcquisitionStatus) String() string {
 }
 
 func (ProviderQuotaAcquisitionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
 }
 
 func (ProviderQuotaAcquisitionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
 }
 
 func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
@@ -5327,7 +5486,7 @@ func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAcquisitionStatus.Descriptor instead.
 func (ProviderQuotaAcquisitionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 type ProviderQuotaCapacityState int32
@@ -5378,11 +5537,11 @@ func (x ProviderQuotaCapacityState) String() string {
 }
 
 func (ProviderQuotaCapacityState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
 }
 
 func (ProviderQuotaCapacityState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
 }
 
 func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
@@ -5391,7 +5550,7 @@ func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaCapacityState.Descriptor instead.
 func (ProviderQuotaCapacityState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
 }
 
 type ProviderQuotaObservationKind int32
@@ -5427,11 +5586,11 @@ func (x ProviderQuotaObservationKind) String() string {
 }
 
 func (ProviderQuotaObservationKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
 }
 
 func (ProviderQuotaObservationKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
 }
 
 func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
@@ -5440,7 +5599,7 @@ func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaObservationKind.Descriptor instead.
 func (ProviderQuotaObservationKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 type ProviderQuotaQuantityKind int32
@@ -5479,11 +5638,11 @@ func (x ProviderQuotaQuantityKind) String() string {
 }
 
 func (ProviderQuotaQuantityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
 }
 
 func (ProviderQuotaQuantityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
 }
 
 func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
@@ -5492,7 +5651,7 @@ func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaQuantityKind.Descriptor instead.
 func (ProviderQuotaQuantityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 type ProviderQuotaUnit int32
@@ -5534,11 +5693,11 @@ func (x ProviderQuotaUnit) String() string {
 }
 
 func (ProviderQuotaUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
 }
 
 func (ProviderQuotaUnit) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
 }
 
 func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
@@ -5547,7 +5706,7 @@ func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaUnit.Descriptor instead.
 func (ProviderQuotaUnit) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type ReasoningSummary int32
@@ -5586,11 +5745,11 @@ func (x ReasoningSummary) String() string {
 }
 
 func (ReasoningSummary) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
 }
 
 func (ReasoningSummary) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
 }
 
 func (x ReasoningSummary) Number() protoreflect.EnumNumber {
@@ -5599,7 +5758,7 @@ func (x ReasoningSummary) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ReasoningSummary.Descriptor instead.
 func (ReasoningSummary) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 type RemediationAction int32
@@ -5647,11 +5806,11 @@ func (x RemediationAction) String() string {
 }
 
 func (RemediationAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
 }
 
 func (RemediationAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
 }
 
 func (x RemediationAction) Number() protoreflect.EnumNumber {
@@ -5660,7 +5819,7 @@ func (x RemediationAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemediationAction.Descriptor instead.
 func (RemediationAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 type ScheduleOrigin int32
@@ -5696,11 +5855,11 @@ func (x ScheduleOrigin) String() string {
 }
 
 func (ScheduleOrigin) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
 }
 
 func (ScheduleOrigin) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
 }
 
 func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
@@ -5709,7 +5868,7 @@ func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ScheduleOrigin.Descriptor instead.
 func (ScheduleOrigin) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 type SessionLimitsExhaustedResponseAction int32
@@ -5751,11 +5910,11 @@ func (x SessionLimitsExhaustedResponseAction) String() string {
 }
 
 func (SessionLimitsExhaustedResponseAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
 }
 
 func (SessionLimitsExhaustedResponseAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
 }
 
 func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
@@ -5764,7 +5923,7 @@ func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitsExhaustedResponseAction.Descriptor instead.
 func (SessionLimitsExhaustedResponseAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 type SessionMode int32
@@ -5803,11 +5962,11 @@ func (x SessionMode) String() string {
 }
 
 func (SessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
 }
 
 func (SessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
 }
 
 func (x SessionMode) Number() protoreflect.EnumNumber {
@@ -5816,7 +5975,7 @@ func (x SessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionMode.Descriptor instead.
 func (SessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 type ShutdownType int32
@@ -5852,11 +6011,11 @@ func (x ShutdownType) String() string {
 }
 
 func (ShutdownType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
 }
 
 func (ShutdownType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
 }
 
 func (x ShutdownType) Number() protoreflect.EnumNumber {
@@ -5865,7 +6024,7 @@ func (x ShutdownType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShutdownType.Descriptor instead.
 func (ShutdownType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 type SkillInvokedTrigger int32
@@ -5904,11 +6063,11 @@ func (x SkillInvokedTrigger) String() string {
 }
 
 func (SkillInvokedTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
 }
 
 func (SkillInvokedTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
 }
 
 func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
@@ -5917,7 +6076,7 @@ func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInvokedTrigger.Descriptor instead.
 func (SkillInvokedTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 type SkillSource int32
@@ -5971,11 +6130,11 @@ func (x SkillSource) String() string {
 }
 
 func (SkillSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
 }
 
 func (SkillSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
 }
 
 func (x SkillSource) Number() protoreflect.EnumNumber {
@@ -5984,7 +6143,7 @@ func (x SkillSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillSource.Descriptor instead.
 func (SkillSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 type SubagentModelSelectionSource int32
@@ -6035,11 +6194,11 @@ func (x SubagentModelSelectionSource) String() string {
 }
 
 func (SubagentModelSelectionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
 }
 
 func (SubagentModelSelectionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
 }
 
 func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
@@ -6048,7 +6207,7 @@ func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentModelSelectionSource.Descriptor instead.
 func (SubagentModelSelectionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 type SubagentTaskModelSource int32
@@ -6090,11 +6249,11 @@ func (x SubagentTaskModelSource) String() string {
 }
 
 func (SubagentTaskModelSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
 }
 
 func (SubagentTaskModelSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
 }
 
 func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
@@ -6103,7 +6262,7 @@ func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentTaskModelSource.Descriptor instead.
 func (SubagentTaskModelSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 type SystemMessageRole int32
@@ -6139,11 +6298,11 @@ func (x SystemMessageRole) String() string {
 }
 
 func (SystemMessageRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
 }
 
 func (SystemMessageRole) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
 }
 
 func (x SystemMessageRole) Number() protoreflect.EnumNumber {
@@ -6152,7 +6311,7 @@ func (x SystemMessageRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SystemMessageRole.Descriptor instead.
 func (SystemMessageRole) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 type SystemNotificationAgentCompletedStatus int32
@@ -6188,11 +6347,11 @@ func (x SystemNotificationAgentCompletedStatus) String() string {
 }
 
 func (SystemNotificationAgentCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
 }
 
 func (SystemNotificationAgentCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
 }
 
 func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber {
@@ -6201,7 +6360,7 @@ func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber
 
 // Deprecated: Use SystemNotificationAgentCompletedStatus.Descriptor instead.
 func (SystemNotificationAgentCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 type SystemNotificationWorkflowCompletedStatus int32
@@ -6246,11 +6405,11 @@ func (x SystemNotificationWorkflowCompletedStatus) String() string {
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
 }
 
 func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNumber {
@@ -6259,7 +6418,7 @@ func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNum
 
 // Deprecated: Use SystemNotificationWorkflowCompletedStatus.Descriptor instead.
 func (SystemNotificationWorkflowCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 type TaskBlockerKind int32
@@ -6292,11 +6451,11 @@ func (x TaskBlockerKind) String() string {
 }
 
 func (TaskBlockerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
 }
 
 func (TaskBlockerKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
 }
 
 func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
@@ -6305,7 +6464,7 @@ func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskBlockerKind.Descriptor instead.
 func (TaskBlockerKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 type TaskCompletionOutcome int32
@@ -6344,11 +6503,11 @@ func (x TaskCompletionOutcome) String() string {
 }
 
 func (TaskCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
 }
 
 func (TaskCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
 }
 
 func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -6357,7 +6516,7 @@ func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskCompletionOutcome.Descriptor instead.
 func (TaskCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 type ToolExecutionCompleteContentResourceLinkIconTheme int32
@@ -6393,11 +6552,11 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) String() string {
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
 }
 
 func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -6406,7 +6565,7 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIconTheme.Descriptor instead.
 func (ToolExecutionCompleteContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 type ToolExecutionCompleteFileEditKind int32
@@ -6445,11 +6604,11 @@ func (x ToolExecutionCompleteFileEditKind) String() string {
 }
 
 func (ToolExecutionCompleteFileEditKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
 }
 
 func (ToolExecutionCompleteFileEditKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
 }
 
 func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
@@ -6458,7 +6617,7 @@ func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolExecutionCompleteFileEditKind.Descriptor instead.
 func (ToolExecutionCompleteFileEditKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 type ToolExecutionCompleteToolDescriptionMetaUIVisibility int32
@@ -6494,11 +6653,11 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
 }
 
 func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -6507,7 +6666,7 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protorefl
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 type ToolExecutionStartToolDescriptionMetaUIVisibility int32
@@ -6543,11 +6702,11 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
 }
 
 func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -6556,7 +6715,7 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 type ToolShellOutputStream int32
@@ -6595,11 +6754,11 @@ func (x ToolShellOutputStream) String() string {
 }
 
 func (ToolShellOutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
 }
 
 func (ToolShellOutputStream) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
 }
 
 func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
@@ -6608,7 +6767,7 @@ func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolShellOutputStream.Descriptor instead.
 func (ToolShellOutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 type UIEphemeralQueryPhase int32
@@ -6653,11 +6812,11 @@ func (x UIEphemeralQueryPhase) String() string {
 }
 
 func (UIEphemeralQueryPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
 }
 
 func (UIEphemeralQueryPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
 }
 
 func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
@@ -6666,7 +6825,7 @@ func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UIEphemeralQueryPhase.Descriptor instead.
 func (UIEphemeralQueryPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 type UserMessageAgentMode int32
@@ -6708,11 +6867,11 @@ func (x UserMessageAgentMode) String() string {
 }
 
 func (UserMessageAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
 }
 
 func (UserMessageAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
 }
 
 func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
@@ -6721,7 +6880,7 @@ func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageAgentMode.Descriptor instead.
 func (UserMessageAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type UserMessageDelivery int32
@@ -6760,11 +6919,11 @@ func (x UserMessageDelivery) String() string {
 }
 
 func (UserMessageDelivery) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
 }
 
 func (UserMessageDelivery) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
 }
 
 func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
@@ -6773,7 +6932,7 @@ func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageDelivery.Descriptor instead.
 func (UserMessageDelivery) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type Verbosity int32
@@ -6812,11 +6971,11 @@ func (x Verbosity) String() string {
 }
 
 func (Verbosity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
 }
 
 func (Verbosity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
 }
 
 func (x Verbosity) Number() protoreflect.EnumNumber {
@@ -6825,7 +6984,7 @@ func (x Verbosity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verbosity.Descriptor instead.
 func (Verbosity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 type WorkflowPermissionOperation int32
@@ -6861,11 +7020,11 @@ func (x WorkflowPermissionOperation) String() string {
 }
 
 func (WorkflowPermissionOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
 }
 
 func (WorkflowPermissionOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
 }
 
 func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
@@ -6874,7 +7033,7 @@ func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowPermissionOperation.Descriptor instead.
 func (WorkflowPermissionOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type WorkflowRunSettledStatus int32
@@ -6919,11 +7078,11 @@ func (x WorkflowRunSettledStatus) String() string {
 }
 
 func (WorkflowRunSettledStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
 }
 
 func (WorkflowRunSettledStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
 }
 
 func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
@@ -6932,7 +7091,7 @@ func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunSettledStatus.Descriptor instead.
 func (WorkflowRunSettledStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 type WorkingDirectoryContextHostType int32
@@ -6968,11 +7127,11 @@ func (x WorkingDirectoryContextHostType) String() string {
 }
 
 func (WorkingDirectoryContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
 }
 
 func (WorkingDirectoryContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
 }
 
 func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
@@ -6981,7 +7140,7 @@ func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkingDirectoryContextHostType.Descriptor instead.
 func (WorkingDirectoryContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type WorkspaceFileChangedOperation int32
@@ -7017,11 +7176,11 @@ func (x WorkspaceFileChangedOperation) String() string {
 }
 
 func (WorkspaceFileChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
 }
 
 func (WorkspaceFileChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
 }
 
 func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
@@ -7030,7 +7189,7 @@ func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceFileChangedOperation.Descriptor instead.
 func (WorkspaceFileChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 type AssistantMessageReasoningBlocks struct {
@@ -14028,6 +14187,603 @@ func (x *McpServersLoadedServer) GetPluginVersion() string {
 	return ""
 }
 
+type Model struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `id`. Required.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// `name`. Required.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// `capabilities`. Required.
+	Capabilities *ModelCapabilities `protobuf:"bytes,3,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// `metadata`, as the text of a JSON object.
+	MetadataJson string `protobuf:"bytes,4,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	// `vendor`.
+	Vendor *string `protobuf:"bytes,5,opt,name=vendor,proto3,oneof" json:"vendor,omitempty"`
+	// `policy`.
+	Policy *ModelPolicy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
+	// `billing`.
+	Billing *ModelBilling `protobuf:"bytes,7,opt,name=billing,proto3" json:"billing,omitempty"`
+	// `supportedReasoningEfforts`.
+	SupportedReasoningEfforts []string `protobuf:"bytes,8,rep,name=supported_reasoning_efforts,json=supportedReasoningEfforts,proto3" json:"supported_reasoning_efforts,omitempty"`
+	// `defaultReasoningEffort`.
+	DefaultReasoningEffort *string `protobuf:"bytes,9,opt,name=default_reasoning_effort,json=defaultReasoningEffort,proto3,oneof" json:"default_reasoning_effort,omitempty"`
+	// `supportedContextTiers`.
+	SupportedContextTiers []string `protobuf:"bytes,10,rep,name=supported_context_tiers,json=supportedContextTiers,proto3" json:"supported_context_tiers,omitempty"`
+	// `modelPickerCategory`.
+	ModelPickerCategory ModelPickerCategory `protobuf:"varint,11,opt,name=model_picker_category,json=modelPickerCategory,proto3,enum=copilotd.runtime.v1.ModelPickerCategory" json:"model_picker_category,omitempty"`
+	// What the runtime sent for `modelPickerCategory` that the enum lacks.
+	ModelPickerCategoryRaw string `protobuf:"bytes,12,opt,name=model_picker_category_raw,json=modelPickerCategoryRaw,proto3" json:"model_picker_category_raw,omitempty"`
+	// `modelPickerPriceCategory`.
+	ModelPickerPriceCategory ModelPickerPriceCategory `protobuf:"varint,13,opt,name=model_picker_price_category,json=modelPickerPriceCategory,proto3,enum=copilotd.runtime.v1.ModelPickerPriceCategory" json:"model_picker_price_category,omitempty"`
+	// What the runtime sent for `modelPickerPriceCategory` that the enum lacks.
+	ModelPickerPriceCategoryRaw string `protobuf:"bytes,14,opt,name=model_picker_price_category_raw,json=modelPickerPriceCategoryRaw,proto3" json:"model_picker_price_category_raw,omitempty"`
+	// `warningText`.
+	WarningText *ModelWarningText `protobuf:"bytes,15,opt,name=warning_text,json=warningText,proto3" json:"warning_text,omitempty"`
+	// `infoMessages`.
+	InfoMessages []*ModelMessage `protobuf:"bytes,16,rep,name=info_messages,json=infoMessages,proto3" json:"info_messages,omitempty"`
+	// `warningMessages`.
+	WarningMessages []*ModelMessage `protobuf:"bytes,17,rep,name=warning_messages,json=warningMessages,proto3" json:"warning_messages,omitempty"`
+	// `provider`.
+	Provider      *ModelProviderRef `protobuf:"bytes,18,opt,name=provider,proto3" json:"provider,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Model) Reset() {
+	*x = Model{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Model) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Model) ProtoMessage() {}
+
+func (x *Model) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Model.ProtoReflect.Descriptor instead.
+func (*Model) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+}
+
+func (x *Model) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Model) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Model) GetCapabilities() *ModelCapabilities {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
+func (x *Model) GetMetadataJson() string {
+	if x != nil {
+		return x.MetadataJson
+	}
+	return ""
+}
+
+func (x *Model) GetVendor() string {
+	if x != nil && x.Vendor != nil {
+		return *x.Vendor
+	}
+	return ""
+}
+
+func (x *Model) GetPolicy() *ModelPolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Model) GetBilling() *ModelBilling {
+	if x != nil {
+		return x.Billing
+	}
+	return nil
+}
+
+func (x *Model) GetSupportedReasoningEfforts() []string {
+	if x != nil {
+		return x.SupportedReasoningEfforts
+	}
+	return nil
+}
+
+func (x *Model) GetDefaultReasoningEffort() string {
+	if x != nil && x.DefaultReasoningEffort != nil {
+		return *x.DefaultReasoningEffort
+	}
+	return ""
+}
+
+func (x *Model) GetSupportedContextTiers() []string {
+	if x != nil {
+		return x.SupportedContextTiers
+	}
+	return nil
+}
+
+func (x *Model) GetModelPickerCategory() ModelPickerCategory {
+	if x != nil {
+		return x.ModelPickerCategory
+	}
+	return ModelPickerCategory_MODEL_PICKER_CATEGORY_UNSPECIFIED
+}
+
+func (x *Model) GetModelPickerCategoryRaw() string {
+	if x != nil {
+		return x.ModelPickerCategoryRaw
+	}
+	return ""
+}
+
+func (x *Model) GetModelPickerPriceCategory() ModelPickerPriceCategory {
+	if x != nil {
+		return x.ModelPickerPriceCategory
+	}
+	return ModelPickerPriceCategory_MODEL_PICKER_PRICE_CATEGORY_UNSPECIFIED
+}
+
+func (x *Model) GetModelPickerPriceCategoryRaw() string {
+	if x != nil {
+		return x.ModelPickerPriceCategoryRaw
+	}
+	return ""
+}
+
+func (x *Model) GetWarningText() *ModelWarningText {
+	if x != nil {
+		return x.WarningText
+	}
+	return nil
+}
+
+func (x *Model) GetInfoMessages() []*ModelMessage {
+	if x != nil {
+		return x.InfoMessages
+	}
+	return nil
+}
+
+func (x *Model) GetWarningMessages() []*ModelMessage {
+	if x != nil {
+		return x.WarningMessages
+	}
+	return nil
+}
+
+func (x *Model) GetProvider() *ModelProviderRef {
+	if x != nil {
+		return x.Provider
+	}
+	return nil
+}
+
+type ModelBilling struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `multiplier`.
+	Multiplier *float64 `protobuf:"fixed64,1,opt,name=multiplier,proto3,oneof" json:"multiplier,omitempty"`
+	// `tokenPrices`.
+	TokenPrices *ModelBillingTokenPrices `protobuf:"bytes,2,opt,name=token_prices,json=tokenPrices,proto3" json:"token_prices,omitempty"`
+	// `discountPercent`. Range: 0 to 100.
+	DiscountPercent *int64 `protobuf:"varint,3,opt,name=discount_percent,json=discountPercent,proto3,oneof" json:"discount_percent,omitempty"`
+	// `promo`.
+	Promo         *ModelBillingPromo `protobuf:"bytes,4,opt,name=promo,proto3" json:"promo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelBilling) Reset() {
+	*x = ModelBilling{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelBilling) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelBilling) ProtoMessage() {}
+
+func (x *ModelBilling) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelBilling.ProtoReflect.Descriptor instead.
+func (*ModelBilling) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+}
+
+func (x *ModelBilling) GetMultiplier() float64 {
+	if x != nil && x.Multiplier != nil {
+		return *x.Multiplier
+	}
+	return 0
+}
+
+func (x *ModelBilling) GetTokenPrices() *ModelBillingTokenPrices {
+	if x != nil {
+		return x.TokenPrices
+	}
+	return nil
+}
+
+func (x *ModelBilling) GetDiscountPercent() int64 {
+	if x != nil && x.DiscountPercent != nil {
+		return *x.DiscountPercent
+	}
+	return 0
+}
+
+func (x *ModelBilling) GetPromo() *ModelBillingPromo {
+	if x != nil {
+		return x.Promo
+	}
+	return nil
+}
+
+type ModelBillingPromo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `id`.
+	Id *string `protobuf:"bytes,1,opt,name=id,proto3,oneof" json:"id,omitempty"`
+	// `discountPercent`. Range: 0 to 100.
+	DiscountPercent *float64 `protobuf:"fixed64,2,opt,name=discount_percent,json=discountPercent,proto3,oneof" json:"discount_percent,omitempty"`
+	// `endsAt`.
+	EndsAt *string `protobuf:"bytes,3,opt,name=ends_at,json=endsAt,proto3,oneof" json:"ends_at,omitempty"`
+	// `message`.
+	Message *string `protobuf:"bytes,4,opt,name=message,proto3,oneof" json:"message,omitempty"`
+	// `showBanner`.
+	ShowBanner    *bool `protobuf:"varint,5,opt,name=show_banner,json=showBanner,proto3,oneof" json:"show_banner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelBillingPromo) Reset() {
+	*x = ModelBillingPromo{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelBillingPromo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelBillingPromo) ProtoMessage() {}
+
+func (x *ModelBillingPromo) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelBillingPromo.ProtoReflect.Descriptor instead.
+func (*ModelBillingPromo) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+}
+
+func (x *ModelBillingPromo) GetId() string {
+	if x != nil && x.Id != nil {
+		return *x.Id
+	}
+	return ""
+}
+
+func (x *ModelBillingPromo) GetDiscountPercent() float64 {
+	if x != nil && x.DiscountPercent != nil {
+		return *x.DiscountPercent
+	}
+	return 0
+}
+
+func (x *ModelBillingPromo) GetEndsAt() string {
+	if x != nil && x.EndsAt != nil {
+		return *x.EndsAt
+	}
+	return ""
+}
+
+func (x *ModelBillingPromo) GetMessage() string {
+	if x != nil && x.Message != nil {
+		return *x.Message
+	}
+	return ""
+}
+
+func (x *ModelBillingPromo) GetShowBanner() bool {
+	if x != nil && x.ShowBanner != nil {
+		return *x.ShowBanner
+	}
+	return false
+}
+
+type ModelBillingTokenPrices struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `inputPrice`. Range: at least 0.
+	InputPrice *float64 `protobuf:"fixed64,1,opt,name=input_price,json=inputPrice,proto3,oneof" json:"input_price,omitempty"`
+	// `outputPrice`. Range: at least 0.
+	OutputPrice *float64 `protobuf:"fixed64,2,opt,name=output_price,json=outputPrice,proto3,oneof" json:"output_price,omitempty"`
+	// `cachePrice`. Range: at least 0.
+	//
+	// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+	CachePrice *float64 `protobuf:"fixed64,3,opt,name=cache_price,json=cachePrice,proto3,oneof" json:"cache_price,omitempty"`
+	// `cacheReadPrice`. Range: at least 0.
+	CacheReadPrice *float64 `protobuf:"fixed64,4,opt,name=cache_read_price,json=cacheReadPrice,proto3,oneof" json:"cache_read_price,omitempty"`
+	// `cacheWritePrice`. Range: at least 0.
+	CacheWritePrice *float64 `protobuf:"fixed64,5,opt,name=cache_write_price,json=cacheWritePrice,proto3,oneof" json:"cache_write_price,omitempty"`
+	// `cacheWrite1hPrice`. Range: at least 0.
+	CacheWrite1HPrice *float64 `protobuf:"fixed64,6,opt,name=cache_write1h_price,json=cacheWrite1hPrice,proto3,oneof" json:"cache_write1h_price,omitempty"`
+	// `batchSize`. Above 0.
+	BatchSize *int64 `protobuf:"varint,7,opt,name=batch_size,json=batchSize,proto3,oneof" json:"batch_size,omitempty"`
+	// `contextMax`.
+	//
+	// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+	ContextMax *int64 `protobuf:"varint,8,opt,name=context_max,json=contextMax,proto3,oneof" json:"context_max,omitempty"`
+	// `maxPromptTokens`.
+	MaxPromptTokens *int64 `protobuf:"varint,9,opt,name=max_prompt_tokens,json=maxPromptTokens,proto3,oneof" json:"max_prompt_tokens,omitempty"`
+	// `longContext`.
+	LongContext   *ModelBillingTokenPricesLongContext `protobuf:"bytes,10,opt,name=long_context,json=longContext,proto3" json:"long_context,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelBillingTokenPrices) Reset() {
+	*x = ModelBillingTokenPrices{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelBillingTokenPrices) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelBillingTokenPrices) ProtoMessage() {}
+
+func (x *ModelBillingTokenPrices) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelBillingTokenPrices.ProtoReflect.Descriptor instead.
+func (*ModelBillingTokenPrices) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+}
+
+func (x *ModelBillingTokenPrices) GetInputPrice() float64 {
+	if x != nil && x.InputPrice != nil {
+		return *x.InputPrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetOutputPrice() float64 {
+	if x != nil && x.OutputPrice != nil {
+		return *x.OutputPrice
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+func (x *ModelBillingTokenPrices) GetCachePrice() float64 {
+	if x != nil && x.CachePrice != nil {
+		return *x.CachePrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetCacheReadPrice() float64 {
+	if x != nil && x.CacheReadPrice != nil {
+		return *x.CacheReadPrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetCacheWritePrice() float64 {
+	if x != nil && x.CacheWritePrice != nil {
+		return *x.CacheWritePrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetCacheWrite1HPrice() float64 {
+	if x != nil && x.CacheWrite1HPrice != nil {
+		return *x.CacheWrite1HPrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetBatchSize() int64 {
+	if x != nil && x.BatchSize != nil {
+		return *x.BatchSize
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+func (x *ModelBillingTokenPrices) GetContextMax() int64 {
+	if x != nil && x.ContextMax != nil {
+		return *x.ContextMax
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetMaxPromptTokens() int64 {
+	if x != nil && x.MaxPromptTokens != nil {
+		return *x.MaxPromptTokens
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPrices) GetLongContext() *ModelBillingTokenPricesLongContext {
+	if x != nil {
+		return x.LongContext
+	}
+	return nil
+}
+
+type ModelBillingTokenPricesLongContext struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `inputPrice`. Range: at least 0.
+	InputPrice *float64 `protobuf:"fixed64,1,opt,name=input_price,json=inputPrice,proto3,oneof" json:"input_price,omitempty"`
+	// `outputPrice`. Range: at least 0.
+	OutputPrice *float64 `protobuf:"fixed64,2,opt,name=output_price,json=outputPrice,proto3,oneof" json:"output_price,omitempty"`
+	// `cachePrice`. Range: at least 0.
+	//
+	// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+	CachePrice *float64 `protobuf:"fixed64,3,opt,name=cache_price,json=cachePrice,proto3,oneof" json:"cache_price,omitempty"`
+	// `cacheReadPrice`. Range: at least 0.
+	CacheReadPrice *float64 `protobuf:"fixed64,4,opt,name=cache_read_price,json=cacheReadPrice,proto3,oneof" json:"cache_read_price,omitempty"`
+	// `cacheWritePrice`. Range: at least 0.
+	CacheWritePrice *float64 `protobuf:"fixed64,5,opt,name=cache_write_price,json=cacheWritePrice,proto3,oneof" json:"cache_write_price,omitempty"`
+	// `cacheWrite1hPrice`. Range: at least 0.
+	CacheWrite1HPrice *float64 `protobuf:"fixed64,6,opt,name=cache_write1h_price,json=cacheWrite1hPrice,proto3,oneof" json:"cache_write1h_price,omitempty"`
+	// `contextMax`.
+	//
+	// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+	ContextMax *int64 `protobuf:"varint,7,opt,name=context_max,json=contextMax,proto3,oneof" json:"context_max,omitempty"`
+	// `maxPromptTokens`.
+	MaxPromptTokens *int64 `protobuf:"varint,8,opt,name=max_prompt_tokens,json=maxPromptTokens,proto3,oneof" json:"max_prompt_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ModelBillingTokenPricesLongContext) Reset() {
+	*x = ModelBillingTokenPricesLongContext{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelBillingTokenPricesLongContext) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelBillingTokenPricesLongContext) ProtoMessage() {}
+
+func (x *ModelBillingTokenPricesLongContext) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelBillingTokenPricesLongContext.ProtoReflect.Descriptor instead.
+func (*ModelBillingTokenPricesLongContext) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+}
+
+func (x *ModelBillingTokenPricesLongContext) GetInputPrice() float64 {
+	if x != nil && x.InputPrice != nil {
+		return *x.InputPrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPricesLongContext) GetOutputPrice() float64 {
+	if x != nil && x.OutputPrice != nil {
+		return *x.OutputPrice
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+func (x *ModelBillingTokenPricesLongContext) GetCachePrice() float64 {
+	if x != nil && x.CachePrice != nil {
+		return *x.CachePrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPricesLongContext) GetCacheReadPrice() float64 {
+	if x != nil && x.CacheReadPrice != nil {
+		return *x.CacheReadPrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPricesLongContext) GetCacheWritePrice() float64 {
+	if x != nil && x.CacheWritePrice != nil {
+		return *x.CacheWritePrice
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPricesLongContext) GetCacheWrite1HPrice() float64 {
+	if x != nil && x.CacheWrite1HPrice != nil {
+		return *x.CacheWrite1HPrice
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in copilotd/runtime/v1/types.proto.
+func (x *ModelBillingTokenPricesLongContext) GetContextMax() int64 {
+	if x != nil && x.ContextMax != nil {
+		return *x.ContextMax
+	}
+	return 0
+}
+
+func (x *ModelBillingTokenPricesLongContext) GetMaxPromptTokens() int64 {
+	if x != nil && x.MaxPromptTokens != nil {
+		return *x.MaxPromptTokens
+	}
+	return 0
+}
+
 type ModelCallFailureRequestFingerprint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `messageCount`. Required. Range: at least 0.
@@ -14062,7 +14818,7 @@ type ModelCallFailureRequestFingerprint struct {
 
 func (x *ModelCallFailureRequestFingerprint) Reset() {
 	*x = ModelCallFailureRequestFingerprint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14074,7 +14830,7 @@ func (x *ModelCallFailureRequestFingerprint) String() string {
 func (*ModelCallFailureRequestFingerprint) ProtoMessage() {}
 
 func (x *ModelCallFailureRequestFingerprint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14087,7 +14843,7 @@ func (x *ModelCallFailureRequestFingerprint) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ModelCallFailureRequestFingerprint.ProtoReflect.Descriptor instead.
 func (*ModelCallFailureRequestFingerprint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *ModelCallFailureRequestFingerprint) GetMessageCount() int64 {
@@ -14181,6 +14937,195 @@ func (x *ModelCallFailureRequestFingerprint) GetLastMessageRole() string {
 	return ""
 }
 
+type ModelCapabilities struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `supports`.
+	Supports *ModelCapabilitiesSupports `protobuf:"bytes,1,opt,name=supports,proto3" json:"supports,omitempty"`
+	// `limits`.
+	Limits        *ModelCapabilitiesLimits `protobuf:"bytes,2,opt,name=limits,proto3" json:"limits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelCapabilities) Reset() {
+	*x = ModelCapabilities{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelCapabilities) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelCapabilities) ProtoMessage() {}
+
+func (x *ModelCapabilities) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelCapabilities.ProtoReflect.Descriptor instead.
+func (*ModelCapabilities) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+}
+
+func (x *ModelCapabilities) GetSupports() *ModelCapabilitiesSupports {
+	if x != nil {
+		return x.Supports
+	}
+	return nil
+}
+
+func (x *ModelCapabilities) GetLimits() *ModelCapabilitiesLimits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+type ModelCapabilitiesLimits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `max_prompt_tokens`. Range: at least 0.
+	MaxPromptTokens *int64 `protobuf:"varint,1,opt,name=max_prompt_tokens,json=maxPromptTokens,proto3,oneof" json:"max_prompt_tokens,omitempty"`
+	// `max_output_tokens`. Range: at least 0.
+	MaxOutputTokens *int64 `protobuf:"varint,2,opt,name=max_output_tokens,json=maxOutputTokens,proto3,oneof" json:"max_output_tokens,omitempty"`
+	// `max_context_window_tokens`. Range: at least 0.
+	MaxContextWindowTokens *int64 `protobuf:"varint,3,opt,name=max_context_window_tokens,json=maxContextWindowTokens,proto3,oneof" json:"max_context_window_tokens,omitempty"`
+	// `vision`.
+	Vision        *ModelCapabilitiesLimitsVision `protobuf:"bytes,4,opt,name=vision,proto3" json:"vision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelCapabilitiesLimits) Reset() {
+	*x = ModelCapabilitiesLimits{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelCapabilitiesLimits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelCapabilitiesLimits) ProtoMessage() {}
+
+func (x *ModelCapabilitiesLimits) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelCapabilitiesLimits.ProtoReflect.Descriptor instead.
+func (*ModelCapabilitiesLimits) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+}
+
+func (x *ModelCapabilitiesLimits) GetMaxPromptTokens() int64 {
+	if x != nil && x.MaxPromptTokens != nil {
+		return *x.MaxPromptTokens
+	}
+	return 0
+}
+
+func (x *ModelCapabilitiesLimits) GetMaxOutputTokens() int64 {
+	if x != nil && x.MaxOutputTokens != nil {
+		return *x.MaxOutputTokens
+	}
+	return 0
+}
+
+func (x *ModelCapabilitiesLimits) GetMaxContextWindowTokens() int64 {
+	if x != nil && x.MaxContextWindowTokens != nil {
+		return *x.MaxContextWindowTokens
+	}
+	return 0
+}
+
+func (x *ModelCapabilitiesLimits) GetVision() *ModelCapabilitiesLimitsVision {
+	if x != nil {
+		return x.Vision
+	}
+	return nil
+}
+
+type ModelCapabilitiesLimitsVision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `supported_media_types`. Required.
+	SupportedMediaTypes []string `protobuf:"bytes,1,rep,name=supported_media_types,json=supportedMediaTypes,proto3" json:"supported_media_types,omitempty"`
+	// `max_prompt_images`. Required. Range: at least 1.
+	MaxPromptImages int64 `protobuf:"varint,2,opt,name=max_prompt_images,json=maxPromptImages,proto3" json:"max_prompt_images,omitempty"`
+	// `max_prompt_image_size`. Required. Range: at least 0.
+	MaxPromptImageSize int64 `protobuf:"varint,3,opt,name=max_prompt_image_size,json=maxPromptImageSize,proto3" json:"max_prompt_image_size,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *ModelCapabilitiesLimitsVision) Reset() {
+	*x = ModelCapabilitiesLimitsVision{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelCapabilitiesLimitsVision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelCapabilitiesLimitsVision) ProtoMessage() {}
+
+func (x *ModelCapabilitiesLimitsVision) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelCapabilitiesLimitsVision.ProtoReflect.Descriptor instead.
+func (*ModelCapabilitiesLimitsVision) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+}
+
+func (x *ModelCapabilitiesLimitsVision) GetSupportedMediaTypes() []string {
+	if x != nil {
+		return x.SupportedMediaTypes
+	}
+	return nil
+}
+
+func (x *ModelCapabilitiesLimitsVision) GetMaxPromptImages() int64 {
+	if x != nil {
+		return x.MaxPromptImages
+	}
+	return 0
+}
+
+func (x *ModelCapabilitiesLimitsVision) GetMaxPromptImageSize() int64 {
+	if x != nil {
+		return x.MaxPromptImageSize
+	}
+	return 0
+}
+
 type ModelCapabilitiesOverride struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `supports`.
@@ -14193,7 +15138,7 @@ type ModelCapabilitiesOverride struct {
 
 func (x *ModelCapabilitiesOverride) Reset() {
 	*x = ModelCapabilitiesOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14205,7 +15150,7 @@ func (x *ModelCapabilitiesOverride) String() string {
 func (*ModelCapabilitiesOverride) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14218,7 +15163,7 @@ func (x *ModelCapabilitiesOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesOverride.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *ModelCapabilitiesOverride) GetSupports() *ModelCapabilitiesOverrideSupports {
@@ -14251,7 +15196,7 @@ type ModelCapabilitiesOverrideLimits struct {
 
 func (x *ModelCapabilitiesOverrideLimits) Reset() {
 	*x = ModelCapabilitiesOverrideLimits{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14263,7 +15208,7 @@ func (x *ModelCapabilitiesOverrideLimits) String() string {
 func (*ModelCapabilitiesOverrideLimits) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14276,7 +15221,7 @@ func (x *ModelCapabilitiesOverrideLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesOverrideLimits.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *ModelCapabilitiesOverrideLimits) GetMaxPromptTokens() int64 {
@@ -14321,7 +15266,7 @@ type ModelCapabilitiesOverrideLimitsVision struct {
 
 func (x *ModelCapabilitiesOverrideLimitsVision) Reset() {
 	*x = ModelCapabilitiesOverrideLimitsVision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14333,7 +15278,7 @@ func (x *ModelCapabilitiesOverrideLimitsVision) String() string {
 func (*ModelCapabilitiesOverrideLimitsVision) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideLimitsVision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14346,7 +15291,7 @@ func (x *ModelCapabilitiesOverrideLimitsVision) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ModelCapabilitiesOverrideLimitsVision.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideLimitsVision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *ModelCapabilitiesOverrideLimitsVision) GetSupportedMediaTypes() *StringList {
@@ -14388,7 +15333,7 @@ type ModelCapabilitiesOverrideSupports struct {
 
 func (x *ModelCapabilitiesOverrideSupports) Reset() {
 	*x = ModelCapabilitiesOverrideSupports{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14400,7 +15345,7 @@ func (x *ModelCapabilitiesOverrideSupports) String() string {
 func (*ModelCapabilitiesOverrideSupports) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideSupports) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14413,7 +15358,7 @@ func (x *ModelCapabilitiesOverrideSupports) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ModelCapabilitiesOverrideSupports.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideSupports) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *ModelCapabilitiesOverrideSupports) GetVision() bool {
@@ -14451,6 +15396,213 @@ func (x *ModelCapabilitiesOverrideSupports) GetAdaptiveThinkingRaw() string {
 	return ""
 }
 
+type ModelCapabilitiesSupports struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `thinking`.
+	Thinking *bool `protobuf:"varint,1,opt,name=thinking,proto3,oneof" json:"thinking,omitempty"`
+	// `vision`.
+	Vision *bool `protobuf:"varint,2,opt,name=vision,proto3,oneof" json:"vision,omitempty"`
+	// `toolCalls`.
+	ToolCalls *bool `protobuf:"varint,3,opt,name=tool_calls,json=toolCalls,proto3,oneof" json:"tool_calls,omitempty"`
+	// `reasoningEffort`.
+	ReasoningEffort *bool `protobuf:"varint,4,opt,name=reasoning_effort,json=reasoningEffort,proto3,oneof" json:"reasoning_effort,omitempty"`
+	// `adaptive_thinking`.
+	AdaptiveThinking AdaptiveThinkingSupport `protobuf:"varint,5,opt,name=adaptive_thinking,json=adaptiveThinking,proto3,enum=copilotd.runtime.v1.AdaptiveThinkingSupport" json:"adaptive_thinking,omitempty"`
+	// What the runtime sent for `adaptive_thinking` that the enum lacks.
+	AdaptiveThinkingRaw string `protobuf:"bytes,6,opt,name=adaptive_thinking_raw,json=adaptiveThinkingRaw,proto3" json:"adaptive_thinking_raw,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *ModelCapabilitiesSupports) Reset() {
+	*x = ModelCapabilitiesSupports{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelCapabilitiesSupports) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelCapabilitiesSupports) ProtoMessage() {}
+
+func (x *ModelCapabilitiesSupports) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelCapabilitiesSupports.ProtoReflect.Descriptor instead.
+func (*ModelCapabilitiesSupports) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+}
+
+func (x *ModelCapabilitiesSupports) GetThinking() bool {
+	if x != nil && x.Thinking != nil {
+		return *x.Thinking
+	}
+	return false
+}
+
+func (x *ModelCapabilitiesSupports) GetVision() bool {
+	if x != nil && x.Vision != nil {
+		return *x.Vision
+	}
+	return false
+}
+
+func (x *ModelCapabilitiesSupports) GetToolCalls() bool {
+	if x != nil && x.ToolCalls != nil {
+		return *x.ToolCalls
+	}
+	return false
+}
+
+func (x *ModelCapabilitiesSupports) GetReasoningEffort() bool {
+	if x != nil && x.ReasoningEffort != nil {
+		return *x.ReasoningEffort
+	}
+	return false
+}
+
+func (x *ModelCapabilitiesSupports) GetAdaptiveThinking() AdaptiveThinkingSupport {
+	if x != nil {
+		return x.AdaptiveThinking
+	}
+	return AdaptiveThinkingSupport_ADAPTIVE_THINKING_SUPPORT_UNSPECIFIED
+}
+
+func (x *ModelCapabilitiesSupports) GetAdaptiveThinkingRaw() string {
+	if x != nil {
+		return x.AdaptiveThinkingRaw
+	}
+	return ""
+}
+
+type ModelMessage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `code`. Required.
+	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	// `message`. Required.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelMessage) Reset() {
+	*x = ModelMessage{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelMessage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelMessage) ProtoMessage() {}
+
+func (x *ModelMessage) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelMessage.ProtoReflect.Descriptor instead.
+func (*ModelMessage) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+}
+
+func (x *ModelMessage) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *ModelMessage) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+type ModelPolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `state`. Required.
+	State ModelPolicyState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.runtime.v1.ModelPolicyState" json:"state,omitempty"`
+	// What the runtime sent for `state` that the enum lacks.
+	StateRaw string `protobuf:"bytes,2,opt,name=state_raw,json=stateRaw,proto3" json:"state_raw,omitempty"`
+	// `terms`.
+	Terms         *string `protobuf:"bytes,3,opt,name=terms,proto3,oneof" json:"terms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelPolicy) Reset() {
+	*x = ModelPolicy{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelPolicy) ProtoMessage() {}
+
+func (x *ModelPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelPolicy.ProtoReflect.Descriptor instead.
+func (*ModelPolicy) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+}
+
+func (x *ModelPolicy) GetState() ModelPolicyState {
+	if x != nil {
+		return x.State
+	}
+	return ModelPolicyState_MODEL_POLICY_STATE_UNSPECIFIED
+}
+
+func (x *ModelPolicy) GetStateRaw() string {
+	if x != nil {
+		return x.StateRaw
+	}
+	return ""
+}
+
+func (x *ModelPolicy) GetTerms() string {
+	if x != nil && x.Terms != nil {
+		return *x.Terms
+	}
+	return ""
+}
+
 type ModelProviderRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `id`. Required.
@@ -14467,7 +15619,7 @@ type ModelProviderRef struct {
 
 func (x *ModelProviderRef) Reset() {
 	*x = ModelProviderRef{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14479,7 +15631,7 @@ func (x *ModelProviderRef) String() string {
 func (*ModelProviderRef) ProtoMessage() {}
 
 func (x *ModelProviderRef) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14492,7 +15644,7 @@ func (x *ModelProviderRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderRef.ProtoReflect.Descriptor instead.
 func (*ModelProviderRef) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *ModelProviderRef) GetId() string {
@@ -14523,6 +15675,168 @@ func (x *ModelProviderRef) GetKindRaw() string {
 	return ""
 }
 
+type ModelWarningText struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `dataRetention`.
+	DataRetention *string `protobuf:"bytes,1,opt,name=data_retention,json=dataRetention,proto3,oneof" json:"data_retention,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelWarningText) Reset() {
+	*x = ModelWarningText{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelWarningText) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelWarningText) ProtoMessage() {}
+
+func (x *ModelWarningText) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelWarningText.ProtoReflect.Descriptor instead.
+func (*ModelWarningText) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+}
+
+func (x *ModelWarningText) GetDataRetention() string {
+	if x != nil && x.DataRetention != nil {
+		return *x.DataRetention
+	}
+	return ""
+}
+
+type OpenCanvasInstance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `instanceId`. Required.
+	InstanceId string `protobuf:"bytes,1,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
+	// `extensionId`. Required.
+	ExtensionId string `protobuf:"bytes,2,opt,name=extension_id,json=extensionId,proto3" json:"extension_id,omitempty"`
+	// `extensionName`.
+	ExtensionName *string `protobuf:"bytes,3,opt,name=extension_name,json=extensionName,proto3,oneof" json:"extension_name,omitempty"`
+	// `canvasId`. Required.
+	CanvasId string `protobuf:"bytes,4,opt,name=canvas_id,json=canvasId,proto3" json:"canvas_id,omitempty"`
+	// `icon`.
+	Icon *string `protobuf:"bytes,5,opt,name=icon,proto3,oneof" json:"icon,omitempty"`
+	// `title`.
+	Title *string `protobuf:"bytes,6,opt,name=title,proto3,oneof" json:"title,omitempty"`
+	// `status`.
+	Status *string `protobuf:"bytes,7,opt,name=status,proto3,oneof" json:"status,omitempty"`
+	// `url`.
+	Url *string `protobuf:"bytes,8,opt,name=url,proto3,oneof" json:"url,omitempty"`
+	// `input`, as JSON text.
+	InputJson     string `protobuf:"bytes,9,opt,name=input_json,json=inputJson,proto3" json:"input_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenCanvasInstance) Reset() {
+	*x = OpenCanvasInstance{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenCanvasInstance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenCanvasInstance) ProtoMessage() {}
+
+func (x *OpenCanvasInstance) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenCanvasInstance.ProtoReflect.Descriptor instead.
+func (*OpenCanvasInstance) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+}
+
+func (x *OpenCanvasInstance) GetInstanceId() string {
+	if x != nil {
+		return x.InstanceId
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetExtensionId() string {
+	if x != nil {
+		return x.ExtensionId
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetExtensionName() string {
+	if x != nil && x.ExtensionName != nil {
+		return *x.ExtensionName
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetCanvasId() string {
+	if x != nil {
+		return x.CanvasId
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetIcon() string {
+	if x != nil && x.Icon != nil {
+		return *x.Icon
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetTitle() string {
+	if x != nil && x.Title != nil {
+		return *x.Title
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetStatus() string {
+	if x != nil && x.Status != nil {
+		return *x.Status
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetUrl() string {
+	if x != nil && x.Url != nil {
+		return *x.Url
+	}
+	return ""
+}
+
+func (x *OpenCanvasInstance) GetInputJson() string {
+	if x != nil {
+		return x.InputJson
+	}
+	return ""
+}
+
 type PermissionApprovalEvaluation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `reasonCode`. Required.
@@ -14545,7 +15859,7 @@ type PermissionApprovalEvaluation struct {
 
 func (x *PermissionApprovalEvaluation) Reset() {
 	*x = PermissionApprovalEvaluation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14557,7 +15871,7 @@ func (x *PermissionApprovalEvaluation) String() string {
 func (*PermissionApprovalEvaluation) ProtoMessage() {}
 
 func (x *PermissionApprovalEvaluation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14570,7 +15884,7 @@ func (x *PermissionApprovalEvaluation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovalEvaluation.ProtoReflect.Descriptor instead.
 func (*PermissionApprovalEvaluation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *PermissionApprovalEvaluation) GetReasonCode() PermissionApprovalEvaluationReasonCode {
@@ -14632,7 +15946,7 @@ type PermissionApproved struct {
 
 func (x *PermissionApproved) Reset() {
 	*x = PermissionApproved{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14644,7 +15958,7 @@ func (x *PermissionApproved) String() string {
 func (*PermissionApproved) ProtoMessage() {}
 
 func (x *PermissionApproved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14657,7 +15971,7 @@ func (x *PermissionApproved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApproved.ProtoReflect.Descriptor instead.
 func (*PermissionApproved) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 func (x *PermissionApproved) GetManagedApprovalHandled() bool {
@@ -14681,7 +15995,7 @@ type PermissionApprovedForLocation struct {
 
 func (x *PermissionApprovedForLocation) Reset() {
 	*x = PermissionApprovedForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14693,7 +16007,7 @@ func (x *PermissionApprovedForLocation) String() string {
 func (*PermissionApprovedForLocation) ProtoMessage() {}
 
 func (x *PermissionApprovedForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14706,7 +16020,7 @@ func (x *PermissionApprovedForLocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovedForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *PermissionApprovedForLocation) GetApproval() *UserToolSessionApproval {
@@ -14742,7 +16056,7 @@ type PermissionApprovedForSession struct {
 
 func (x *PermissionApprovedForSession) Reset() {
 	*x = PermissionApprovedForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14754,7 +16068,7 @@ func (x *PermissionApprovedForSession) String() string {
 func (*PermissionApprovedForSession) ProtoMessage() {}
 
 func (x *PermissionApprovedForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14767,7 +16081,7 @@ func (x *PermissionApprovedForSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovedForSession.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *PermissionApprovedForSession) GetApproval() *UserToolSessionApproval {
@@ -14794,7 +16108,7 @@ type PermissionApprovedReadOnlyForSession struct {
 
 func (x *PermissionApprovedReadOnlyForSession) Reset() {
 	*x = PermissionApprovedReadOnlyForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14806,7 +16120,7 @@ func (x *PermissionApprovedReadOnlyForSession) String() string {
 func (*PermissionApprovedReadOnlyForSession) ProtoMessage() {}
 
 func (x *PermissionApprovedReadOnlyForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14819,7 +16133,7 @@ func (x *PermissionApprovedReadOnlyForSession) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionApprovedReadOnlyForSession.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedReadOnlyForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *PermissionApprovedReadOnlyForSession) GetDirectories() []string {
@@ -14853,7 +16167,7 @@ type PermissionAssistedApproval struct {
 
 func (x *PermissionAssistedApproval) Reset() {
 	*x = PermissionAssistedApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14865,7 +16179,7 @@ func (x *PermissionAssistedApproval) String() string {
 func (*PermissionAssistedApproval) ProtoMessage() {}
 
 func (x *PermissionAssistedApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14878,7 +16192,7 @@ func (x *PermissionAssistedApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionAssistedApproval.ProtoReflect.Descriptor instead.
 func (*PermissionAssistedApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *PermissionAssistedApproval) GetEvaluationId() string {
@@ -14947,7 +16261,7 @@ type PermissionCancelled struct {
 
 func (x *PermissionCancelled) Reset() {
 	*x = PermissionCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14959,7 +16273,7 @@ func (x *PermissionCancelled) String() string {
 func (*PermissionCancelled) ProtoMessage() {}
 
 func (x *PermissionCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14972,7 +16286,7 @@ func (x *PermissionCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionCancelled.ProtoReflect.Descriptor instead.
 func (*PermissionCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *PermissionCancelled) GetReason() string {
@@ -15010,7 +16324,7 @@ type PermissionDecision struct {
 
 func (x *PermissionDecision) Reset() {
 	*x = PermissionDecision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15022,7 +16336,7 @@ func (x *PermissionDecision) String() string {
 func (*PermissionDecision) ProtoMessage() {}
 
 func (x *PermissionDecision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15035,7 +16349,7 @@ func (x *PermissionDecision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecision.ProtoReflect.Descriptor instead.
 func (*PermissionDecision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *PermissionDecision) GetKind() isPermissionDecision_Kind {
@@ -15302,7 +16616,7 @@ type PermissionDecisionApproveForLocation struct {
 
 func (x *PermissionDecisionApproveForLocation) Reset() {
 	*x = PermissionDecisionApproveForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15314,7 +16628,7 @@ func (x *PermissionDecisionApproveForLocation) String() string {
 func (*PermissionDecisionApproveForLocation) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15327,7 +16641,7 @@ func (x *PermissionDecisionApproveForLocation) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApproveForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *PermissionDecisionApproveForLocation) GetApproval() *PermissionDecisionApproveForLocationApproval {
@@ -15367,7 +16681,7 @@ type PermissionDecisionApproveForLocationApproval struct {
 
 func (x *PermissionDecisionApproveForLocationApproval) Reset() {
 	*x = PermissionDecisionApproveForLocationApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15379,7 +16693,7 @@ func (x *PermissionDecisionApproveForLocationApproval) String() string {
 func (*PermissionDecisionApproveForLocationApproval) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15392,7 +16706,7 @@ func (x *PermissionDecisionApproveForLocationApproval) ProtoReflect() protorefle
 
 // Deprecated: Use PermissionDecisionApproveForLocationApproval.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *PermissionDecisionApproveForLocationApproval) GetKind() isPermissionDecisionApproveForLocationApproval_Kind {
@@ -15592,7 +16906,7 @@ type PermissionDecisionApproveForLocationApprovalCommands struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15604,7 +16918,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCommands) String() string {
 func (*PermissionDecisionApproveForLocationApprovalCommands) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15617,7 +16931,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCommands) ProtoReflect() pr
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalCommands.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) GetCommandIdentifiers() []string {
@@ -15637,7 +16951,7 @@ type PermissionDecisionApproveForLocationApprovalCustomTool struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15649,7 +16963,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCustomTool) String() string
 func (*PermissionDecisionApproveForLocationApprovalCustomTool) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15662,7 +16976,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCustomTool) ProtoReflect() 
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) GetToolName() string {
@@ -15684,7 +16998,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionEnvAccess struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15696,7 +17010,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) String(
 func (*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15709,7 +17023,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoRe
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -15736,7 +17050,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionManagement struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15748,7 +17062,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) String
 func (*PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15761,7 +17075,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoR
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) GetOperation() string {
@@ -15781,7 +17095,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess struc
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15793,7 +17107,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) 
 func (*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15806,7 +17120,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) 
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -15828,7 +17142,7 @@ type PermissionDecisionApproveForLocationApprovalMcp struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15840,7 +17154,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcp) String() string {
 func (*PermissionDecisionApproveForLocationApprovalMcp) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15853,7 +17167,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcp) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMcp.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) GetServerName() string {
@@ -15880,7 +17194,7 @@ type PermissionDecisionApproveForLocationApprovalMcpSampling struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMcpSampling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15892,7 +17206,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) String() strin
 func (*PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15905,7 +17219,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoReflect()
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) GetServerName() string {
@@ -15923,7 +17237,7 @@ type PermissionDecisionApproveForLocationApprovalMemory struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMemory) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15935,7 +17249,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMemory) String() string {
 func (*PermissionDecisionApproveForLocationApprovalMemory) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15948,7 +17262,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMemory) ProtoReflect() prot
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMemory.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type PermissionDecisionApproveForLocationApprovalRead struct {
@@ -15959,7 +17273,7 @@ type PermissionDecisionApproveForLocationApprovalRead struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalRead) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15971,7 +17285,7 @@ func (x *PermissionDecisionApproveForLocationApprovalRead) String() string {
 func (*PermissionDecisionApproveForLocationApprovalRead) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15984,7 +17298,7 @@ func (x *PermissionDecisionApproveForLocationApprovalRead) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalRead.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type PermissionDecisionApproveForLocationApprovalWorkflow struct {
@@ -15997,7 +17311,7 @@ type PermissionDecisionApproveForLocationApprovalWorkflow struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16009,7 +17323,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWorkflow) String() string {
 func (*PermissionDecisionApproveForLocationApprovalWorkflow) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16022,7 +17336,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWorkflow) ProtoReflect() pr
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) GetApprovalKey() string {
@@ -16040,7 +17354,7 @@ type PermissionDecisionApproveForLocationApprovalWrite struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalWrite) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16052,7 +17366,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWrite) String() string {
 func (*PermissionDecisionApproveForLocationApprovalWrite) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16065,7 +17379,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWrite) ProtoReflect() proto
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalWrite.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type PermissionDecisionApproveForSession struct {
@@ -16080,7 +17394,7 @@ type PermissionDecisionApproveForSession struct {
 
 func (x *PermissionDecisionApproveForSession) Reset() {
 	*x = PermissionDecisionApproveForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16092,7 +17406,7 @@ func (x *PermissionDecisionApproveForSession) String() string {
 func (*PermissionDecisionApproveForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16105,7 +17419,7 @@ func (x *PermissionDecisionApproveForSession) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDecisionApproveForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *PermissionDecisionApproveForSession) GetApproval() *PermissionDecisionApproveForSessionApproval {
@@ -16145,7 +17459,7 @@ type PermissionDecisionApproveForSessionApproval struct {
 
 func (x *PermissionDecisionApproveForSessionApproval) Reset() {
 	*x = PermissionDecisionApproveForSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16157,7 +17471,7 @@ func (x *PermissionDecisionApproveForSessionApproval) String() string {
 func (*PermissionDecisionApproveForSessionApproval) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16170,7 +17484,7 @@ func (x *PermissionDecisionApproveForSessionApproval) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionApproveForSessionApproval.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 func (x *PermissionDecisionApproveForSessionApproval) GetKind() isPermissionDecisionApproveForSessionApproval_Kind {
@@ -16370,7 +17684,7 @@ type PermissionDecisionApproveForSessionApprovalCommands struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16382,7 +17696,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCommands) String() string {
 func (*PermissionDecisionApproveForSessionApprovalCommands) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16395,7 +17709,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCommands) ProtoReflect() pro
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -16415,7 +17729,7 @@ type PermissionDecisionApproveForSessionApprovalCustomTool struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16427,7 +17741,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCustomTool) String() string 
 func (*PermissionDecisionApproveForSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16440,7 +17754,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCustomTool) ProtoReflect() p
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) GetToolName() string {
@@ -16462,7 +17776,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionEnvAccess struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16474,7 +17788,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) String()
 func (*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16487,7 +17801,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoRef
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -16514,7 +17828,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionManagement struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16526,7 +17840,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) String(
 func (*PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16539,7 +17853,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoRe
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) GetOperation() string {
@@ -16559,7 +17873,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess struct
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16571,7 +17885,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) S
 func (*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16584,7 +17898,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) P
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -16606,7 +17920,7 @@ type PermissionDecisionApproveForSessionApprovalMcp struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16618,7 +17932,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcp) String() string {
 func (*PermissionDecisionApproveForSessionApprovalMcp) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16631,7 +17945,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcp) ProtoReflect() protoref
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) GetServerName() string {
@@ -16658,7 +17972,7 @@ type PermissionDecisionApproveForSessionApprovalMcpSampling struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMcpSampling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16670,7 +17984,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) String() string
 func (*PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16683,7 +17997,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoReflect() 
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) GetServerName() string {
@@ -16701,7 +18015,7 @@ type PermissionDecisionApproveForSessionApprovalMemory struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMemory) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16713,7 +18027,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMemory) String() string {
 func (*PermissionDecisionApproveForSessionApprovalMemory) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16726,7 +18040,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMemory) ProtoReflect() proto
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type PermissionDecisionApproveForSessionApprovalRead struct {
@@ -16737,7 +18051,7 @@ type PermissionDecisionApproveForSessionApprovalRead struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalRead) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16749,7 +18063,7 @@ func (x *PermissionDecisionApproveForSessionApprovalRead) String() string {
 func (*PermissionDecisionApproveForSessionApprovalRead) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16762,7 +18076,7 @@ func (x *PermissionDecisionApproveForSessionApprovalRead) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type PermissionDecisionApproveForSessionApprovalWorkflow struct {
@@ -16775,7 +18089,7 @@ type PermissionDecisionApproveForSessionApprovalWorkflow struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16787,7 +18101,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWorkflow) String() string {
 func (*PermissionDecisionApproveForSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16800,7 +18114,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWorkflow) ProtoReflect() pro
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) GetApprovalKey() string {
@@ -16818,7 +18132,7 @@ type PermissionDecisionApproveForSessionApprovalWrite struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalWrite) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16830,7 +18144,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWrite) String() string {
 func (*PermissionDecisionApproveForSessionApprovalWrite) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16843,7 +18157,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWrite) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type PermissionDecisionApproveOnce struct {
@@ -16856,7 +18170,7 @@ type PermissionDecisionApproveOnce struct {
 
 func (x *PermissionDecisionApproveOnce) Reset() {
 	*x = PermissionDecisionApproveOnce{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16868,7 +18182,7 @@ func (x *PermissionDecisionApproveOnce) String() string {
 func (*PermissionDecisionApproveOnce) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveOnce) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16881,7 +18195,7 @@ func (x *PermissionDecisionApproveOnce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionApproveOnce.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveOnce) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 func (x *PermissionDecisionApproveOnce) GetApprovedInteractively() bool {
@@ -16901,7 +18215,7 @@ type PermissionDecisionApprovePermanently struct {
 
 func (x *PermissionDecisionApprovePermanently) Reset() {
 	*x = PermissionDecisionApprovePermanently{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16913,7 +18227,7 @@ func (x *PermissionDecisionApprovePermanently) String() string {
 func (*PermissionDecisionApprovePermanently) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovePermanently) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16926,7 +18240,7 @@ func (x *PermissionDecisionApprovePermanently) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApprovePermanently.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovePermanently) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 func (x *PermissionDecisionApprovePermanently) GetDomain() string {
@@ -16946,7 +18260,7 @@ type PermissionDecisionApproveReadOnlyForSession struct {
 
 func (x *PermissionDecisionApproveReadOnlyForSession) Reset() {
 	*x = PermissionDecisionApproveReadOnlyForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16958,7 +18272,7 @@ func (x *PermissionDecisionApproveReadOnlyForSession) String() string {
 func (*PermissionDecisionApproveReadOnlyForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveReadOnlyForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16971,7 +18285,7 @@ func (x *PermissionDecisionApproveReadOnlyForSession) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionApproveReadOnlyForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveReadOnlyForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 func (x *PermissionDecisionApproveReadOnlyForSession) GetDirectories() []string {
@@ -16989,7 +18303,7 @@ type PermissionDecisionApproved struct {
 
 func (x *PermissionDecisionApproved) Reset() {
 	*x = PermissionDecisionApproved{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17001,7 +18315,7 @@ func (x *PermissionDecisionApproved) String() string {
 func (*PermissionDecisionApproved) ProtoMessage() {}
 
 func (x *PermissionDecisionApproved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17014,7 +18328,7 @@ func (x *PermissionDecisionApproved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionApproved.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproved) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 type PermissionDecisionApprovedForLocation struct {
@@ -17029,7 +18343,7 @@ type PermissionDecisionApprovedForLocation struct {
 
 func (x *PermissionDecisionApprovedForLocation) Reset() {
 	*x = PermissionDecisionApprovedForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17041,7 +18355,7 @@ func (x *PermissionDecisionApprovedForLocation) String() string {
 func (*PermissionDecisionApprovedForLocation) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovedForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17054,7 +18368,7 @@ func (x *PermissionDecisionApprovedForLocation) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use PermissionDecisionApprovedForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovedForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *PermissionDecisionApprovedForLocation) GetApproval() *UserToolSessionApproval {
@@ -17081,7 +18395,7 @@ type PermissionDecisionApprovedForSession struct {
 
 func (x *PermissionDecisionApprovedForSession) Reset() {
 	*x = PermissionDecisionApprovedForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17093,7 +18407,7 @@ func (x *PermissionDecisionApprovedForSession) String() string {
 func (*PermissionDecisionApprovedForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovedForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17106,7 +18420,7 @@ func (x *PermissionDecisionApprovedForSession) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApprovedForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovedForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
 }
 
 func (x *PermissionDecisionApprovedForSession) GetApproval() *UserToolSessionApproval {
@@ -17126,7 +18440,7 @@ type PermissionDecisionCancelled struct {
 
 func (x *PermissionDecisionCancelled) Reset() {
 	*x = PermissionDecisionCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17138,7 +18452,7 @@ func (x *PermissionDecisionCancelled) String() string {
 func (*PermissionDecisionCancelled) ProtoMessage() {}
 
 func (x *PermissionDecisionCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17151,7 +18465,7 @@ func (x *PermissionDecisionCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionCancelled.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *PermissionDecisionCancelled) GetReason() string {
@@ -17173,7 +18487,7 @@ type PermissionDecisionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDecisionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17185,7 +18499,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDecisionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17198,7 +18512,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
 }
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) GetPath() string {
@@ -17227,7 +18541,7 @@ type PermissionDecisionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDecisionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17239,7 +18553,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDecisionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17252,7 +18566,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) GetMessage() string {
@@ -17279,7 +18593,7 @@ type PermissionDecisionDeniedByRules struct {
 
 func (x *PermissionDecisionDeniedByRules) Reset() {
 	*x = PermissionDecisionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17291,7 +18605,7 @@ func (x *PermissionDecisionDeniedByRules) String() string {
 func (*PermissionDecisionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17304,7 +18618,7 @@ func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
 }
 
 func (x *PermissionDecisionDeniedByRules) GetRules() []*PermissionRule {
@@ -17326,7 +18640,7 @@ type PermissionDecisionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDecisionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17338,7 +18652,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) String() string {
 func (*PermissionDecisionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17351,7 +18665,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) GetFeedback() string {
@@ -17376,7 +18690,7 @@ type PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17388,7 +18702,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Strin
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17401,7 +18715,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Proto
 
 // Deprecated: Use PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
 }
 
 type PermissionDecisionReject struct {
@@ -17414,7 +18728,7 @@ type PermissionDecisionReject struct {
 
 func (x *PermissionDecisionReject) Reset() {
 	*x = PermissionDecisionReject{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17426,7 +18740,7 @@ func (x *PermissionDecisionReject) String() string {
 func (*PermissionDecisionReject) ProtoMessage() {}
 
 func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17439,7 +18753,7 @@ func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionReject.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionReject) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
 }
 
 func (x *PermissionDecisionReject) GetFeedback() string {
@@ -17457,7 +18771,7 @@ type PermissionDecisionUserNotAvailable struct {
 
 func (x *PermissionDecisionUserNotAvailable) Reset() {
 	*x = PermissionDecisionUserNotAvailable{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17469,7 +18783,7 @@ func (x *PermissionDecisionUserNotAvailable) String() string {
 func (*PermissionDecisionUserNotAvailable) ProtoMessage() {}
 
 func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17482,7 +18796,7 @@ func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PermissionDecisionUserNotAvailable.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionUserNotAvailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
 }
 
 type PermissionDeniedByContentExclusionPolicy struct {
@@ -17497,7 +18811,7 @@ type PermissionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17509,7 +18823,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17522,7 +18836,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.M
 
 // Deprecated: Use PermissionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
 }
 
 func (x *PermissionDeniedByContentExclusionPolicy) GetPath() string {
@@ -17551,7 +18865,7 @@ type PermissionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17563,7 +18877,7 @@ func (x *PermissionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17576,7 +18890,7 @@ func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use PermissionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
 }
 
 func (x *PermissionDeniedByPermissionRequestHook) GetMessage() string {
@@ -17603,7 +18917,7 @@ type PermissionDeniedByRules struct {
 
 func (x *PermissionDeniedByRules) Reset() {
 	*x = PermissionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17615,7 +18929,7 @@ func (x *PermissionDeniedByRules) String() string {
 func (*PermissionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17628,7 +18942,7 @@ func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
 }
 
 func (x *PermissionDeniedByRules) GetRules() []*PermissionRule {
@@ -17650,7 +18964,7 @@ type PermissionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17662,7 +18976,7 @@ func (x *PermissionDeniedInteractivelyByUser) String() string {
 func (*PermissionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17675,7 +18989,7 @@ func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
 }
 
 func (x *PermissionDeniedInteractivelyByUser) GetFeedback() string {
@@ -17700,7 +19014,7 @@ type PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17712,7 +19026,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) String() stri
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17725,7 +19039,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect(
 
 // Deprecated: Use PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
 }
 
 // One of several shapes, told apart in JSON by `kind`.
@@ -17754,7 +19068,7 @@ type PermissionPromptRequest struct {
 
 func (x *PermissionPromptRequest) Reset() {
 	*x = PermissionPromptRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17766,7 +19080,7 @@ func (x *PermissionPromptRequest) String() string {
 func (*PermissionPromptRequest) ProtoMessage() {}
 
 func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17779,7 +19093,7 @@ func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequest.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
 }
 
 func (x *PermissionPromptRequest) GetKind() isPermissionPromptRequest_Kind {
@@ -18036,7 +19350,7 @@ type PermissionPromptRequestCommands struct {
 
 func (x *PermissionPromptRequestCommands) Reset() {
 	*x = PermissionPromptRequestCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18048,7 +19362,7 @@ func (x *PermissionPromptRequestCommands) String() string {
 func (*PermissionPromptRequestCommands) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18061,7 +19375,7 @@ func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestCommands.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
 }
 
 func (x *PermissionPromptRequestCommands) GetToolCallId() string {
@@ -18166,7 +19480,7 @@ type PermissionPromptRequestCustomTool struct {
 
 func (x *PermissionPromptRequestCustomTool) Reset() {
 	*x = PermissionPromptRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18178,7 +19492,7 @@ func (x *PermissionPromptRequestCustomTool) String() string {
 func (*PermissionPromptRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18191,7 +19505,7 @@ func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionPromptRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
 }
 
 func (x *PermissionPromptRequestCustomTool) GetToolCallId() string {
@@ -18245,7 +19559,7 @@ type PermissionPromptRequestExtensionEnvAccess struct {
 
 func (x *PermissionPromptRequestExtensionEnvAccess) Reset() {
 	*x = PermissionPromptRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18257,7 +19571,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) String() string {
 func (*PermissionPromptRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18270,7 +19584,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use PermissionPromptRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
 }
 
 func (x *PermissionPromptRequestExtensionEnvAccess) GetToolCallId() string {
@@ -18317,7 +19631,7 @@ type PermissionPromptRequestExtensionManagement struct {
 
 func (x *PermissionPromptRequestExtensionManagement) Reset() {
 	*x = PermissionPromptRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18329,7 +19643,7 @@ func (x *PermissionPromptRequestExtensionManagement) String() string {
 func (*PermissionPromptRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18342,7 +19656,7 @@ func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionPromptRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
 }
 
 func (x *PermissionPromptRequestExtensionManagement) GetToolCallId() string {
@@ -18389,7 +19703,7 @@ type PermissionPromptRequestExtensionPermissionAccess struct {
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionPromptRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18401,7 +19715,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) String() string {
 func (*PermissionPromptRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18414,7 +19728,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use PermissionPromptRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
 }
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -18463,7 +19777,7 @@ type PermissionPromptRequestHook struct {
 
 func (x *PermissionPromptRequestHook) Reset() {
 	*x = PermissionPromptRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18475,7 +19789,7 @@ func (x *PermissionPromptRequestHook) String() string {
 func (*PermissionPromptRequestHook) ProtoMessage() {}
 
 func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18488,7 +19802,7 @@ func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
 }
 
 func (x *PermissionPromptRequestHook) GetToolCallId() string {
@@ -18552,7 +19866,7 @@ type PermissionPromptRequestMcp struct {
 
 func (x *PermissionPromptRequestMcp) Reset() {
 	*x = PermissionPromptRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18564,7 +19878,7 @@ func (x *PermissionPromptRequestMcp) String() string {
 func (*PermissionPromptRequestMcp) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18577,7 +19891,7 @@ func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
 }
 
 func (x *PermissionPromptRequestMcp) GetToolCallId() string {
@@ -18671,7 +19985,7 @@ type PermissionPromptRequestMemory struct {
 
 func (x *PermissionPromptRequestMemory) Reset() {
 	*x = PermissionPromptRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18683,7 +19997,7 @@ func (x *PermissionPromptRequestMemory) String() string {
 func (*PermissionPromptRequestMemory) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18696,7 +20010,7 @@ func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
 }
 
 func (x *PermissionPromptRequestMemory) GetToolCallId() string {
@@ -18789,7 +20103,7 @@ type PermissionPromptRequestPath struct {
 
 func (x *PermissionPromptRequestPath) Reset() {
 	*x = PermissionPromptRequestPath{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18801,7 +20115,7 @@ func (x *PermissionPromptRequestPath) String() string {
 func (*PermissionPromptRequestPath) ProtoMessage() {}
 
 func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18814,7 +20128,7 @@ func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestPath.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestPath) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
 }
 
 func (x *PermissionPromptRequestPath) GetToolCallId() string {
@@ -18879,7 +20193,7 @@ type PermissionPromptRequestRead struct {
 
 func (x *PermissionPromptRequestRead) Reset() {
 	*x = PermissionPromptRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18891,7 +20205,7 @@ func (x *PermissionPromptRequestRead) String() string {
 func (*PermissionPromptRequestRead) ProtoMessage() {}
 
 func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18904,7 +20218,7 @@ func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
 }
 
 func (x *PermissionPromptRequestRead) GetToolCallId() string {
@@ -18973,7 +20287,7 @@ type PermissionPromptRequestUrl struct {
 
 func (x *PermissionPromptRequestUrl) Reset() {
 	*x = PermissionPromptRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18985,7 +20299,7 @@ func (x *PermissionPromptRequestUrl) String() string {
 func (*PermissionPromptRequestUrl) ProtoMessage() {}
 
 func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18998,7 +20312,7 @@ func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
 }
 
 func (x *PermissionPromptRequestUrl) GetToolCallId() string {
@@ -19101,7 +20415,7 @@ type PermissionPromptRequestWorkflow struct {
 
 func (x *PermissionPromptRequestWorkflow) Reset() {
 	*x = PermissionPromptRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19113,7 +20427,7 @@ func (x *PermissionPromptRequestWorkflow) String() string {
 func (*PermissionPromptRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19126,7 +20440,7 @@ func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
 }
 
 func (x *PermissionPromptRequestWorkflow) GetToolCallId() string {
@@ -19283,7 +20597,7 @@ type PermissionPromptRequestWrite struct {
 
 func (x *PermissionPromptRequestWrite) Reset() {
 	*x = PermissionPromptRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19295,7 +20609,7 @@ func (x *PermissionPromptRequestWrite) String() string {
 func (*PermissionPromptRequestWrite) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19308,7 +20622,7 @@ func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
 }
 
 func (x *PermissionPromptRequestWrite) GetToolCallId() string {
@@ -19411,7 +20725,7 @@ type PermissionRecoveryAttempt struct {
 
 func (x *PermissionRecoveryAttempt) Reset() {
 	*x = PermissionRecoveryAttempt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19423,7 +20737,7 @@ func (x *PermissionRecoveryAttempt) String() string {
 func (*PermissionRecoveryAttempt) ProtoMessage() {}
 
 func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19436,7 +20750,7 @@ func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRecoveryAttempt.ProtoReflect.Descriptor instead.
 func (*PermissionRecoveryAttempt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
 }
 
 func (x *PermissionRecoveryAttempt) GetAttemptId() string {
@@ -19541,7 +20855,7 @@ type PermissionRequest struct {
 
 func (x *PermissionRequest) Reset() {
 	*x = PermissionRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19553,7 +20867,7 @@ func (x *PermissionRequest) String() string {
 func (*PermissionRequest) ProtoMessage() {}
 
 func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19566,7 +20880,7 @@ func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequest.ProtoReflect.Descriptor instead.
 func (*PermissionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
 }
 
 func (x *PermissionRequest) GetKind() isPermissionRequest_Kind {
@@ -19794,7 +21108,7 @@ type PermissionRequestCustomTool struct {
 
 func (x *PermissionRequestCustomTool) Reset() {
 	*x = PermissionRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19806,7 +21120,7 @@ func (x *PermissionRequestCustomTool) String() string {
 func (*PermissionRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19819,7 +21133,7 @@ func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
 }
 
 func (x *PermissionRequestCustomTool) GetToolCallId() string {
@@ -19871,7 +21185,7 @@ type PermissionRequestExtensionEnvAccess struct {
 
 func (x *PermissionRequestExtensionEnvAccess) Reset() {
 	*x = PermissionRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19883,7 +21197,7 @@ func (x *PermissionRequestExtensionEnvAccess) String() string {
 func (*PermissionRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19896,7 +21210,7 @@ func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
 }
 
 func (x *PermissionRequestExtensionEnvAccess) GetToolCallId() string {
@@ -19934,7 +21248,7 @@ type PermissionRequestExtensionManagement struct {
 
 func (x *PermissionRequestExtensionManagement) Reset() {
 	*x = PermissionRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19946,7 +21260,7 @@ func (x *PermissionRequestExtensionManagement) String() string {
 func (*PermissionRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19959,7 +21273,7 @@ func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
 }
 
 func (x *PermissionRequestExtensionManagement) GetToolCallId() string {
@@ -19997,7 +21311,7 @@ type PermissionRequestExtensionPermissionAccess struct {
 
 func (x *PermissionRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20009,7 +21323,7 @@ func (x *PermissionRequestExtensionPermissionAccess) String() string {
 func (*PermissionRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20022,7 +21336,7 @@ func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
 }
 
 func (x *PermissionRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -20062,7 +21376,7 @@ type PermissionRequestHook struct {
 
 func (x *PermissionRequestHook) Reset() {
 	*x = PermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20074,7 +21388,7 @@ func (x *PermissionRequestHook) String() string {
 func (*PermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20087,7 +21401,7 @@ func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
 }
 
 func (x *PermissionRequestHook) GetToolCallId() string {
@@ -20142,7 +21456,7 @@ type PermissionRequestMcp struct {
 
 func (x *PermissionRequestMcp) Reset() {
 	*x = PermissionRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20154,7 +21468,7 @@ func (x *PermissionRequestMcp) String() string {
 func (*PermissionRequestMcp) ProtoMessage() {}
 
 func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20167,7 +21481,7 @@ func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
 }
 
 func (x *PermissionRequestMcp) GetToolCallId() string {
@@ -20260,7 +21574,7 @@ type PermissionRequestMemory struct {
 
 func (x *PermissionRequestMemory) Reset() {
 	*x = PermissionRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20272,7 +21586,7 @@ func (x *PermissionRequestMemory) String() string {
 func (*PermissionRequestMemory) ProtoMessage() {}
 
 func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20285,7 +21599,7 @@ func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
 }
 
 func (x *PermissionRequestMemory) GetToolCallId() string {
@@ -20403,7 +21717,7 @@ type PermissionRequestRead struct {
 
 func (x *PermissionRequestRead) Reset() {
 	*x = PermissionRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20415,7 +21729,7 @@ func (x *PermissionRequestRead) String() string {
 func (*PermissionRequestRead) ProtoMessage() {}
 
 func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20428,7 +21742,7 @@ func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
 }
 
 func (x *PermissionRequestRead) GetToolCallId() string {
@@ -20529,7 +21843,7 @@ type PermissionRequestShell struct {
 
 func (x *PermissionRequestShell) Reset() {
 	*x = PermissionRequestShell{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20541,7 +21855,7 @@ func (x *PermissionRequestShell) String() string {
 func (*PermissionRequestShell) ProtoMessage() {}
 
 func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20554,7 +21868,7 @@ func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShell.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShell) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
 }
 
 func (x *PermissionRequestShell) GetToolCallId() string {
@@ -20688,7 +22002,7 @@ type PermissionRequestShellCommand struct {
 
 func (x *PermissionRequestShellCommand) Reset() {
 	*x = PermissionRequestShellCommand{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20700,7 +22014,7 @@ func (x *PermissionRequestShellCommand) String() string {
 func (*PermissionRequestShellCommand) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20713,7 +22027,7 @@ func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShellCommand.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommand) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
 }
 
 func (x *PermissionRequestShellCommand) GetIdentifier() string {
@@ -20742,7 +22056,7 @@ type PermissionRequestShellCommandSegment struct {
 
 func (x *PermissionRequestShellCommandSegment) Reset() {
 	*x = PermissionRequestShellCommandSegment{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20754,7 +22068,7 @@ func (x *PermissionRequestShellCommandSegment) String() string {
 func (*PermissionRequestShellCommandSegment) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20767,7 +22081,7 @@ func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestShellCommandSegment.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommandSegment) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
 }
 
 func (x *PermissionRequestShellCommandSegment) GetIdentifier() string {
@@ -20794,7 +22108,7 @@ type PermissionRequestShellPossibleUrl struct {
 
 func (x *PermissionRequestShellPossibleUrl) Reset() {
 	*x = PermissionRequestShellPossibleUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20806,7 +22120,7 @@ func (x *PermissionRequestShellPossibleUrl) String() string {
 func (*PermissionRequestShellPossibleUrl) ProtoMessage() {}
 
 func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20819,7 +22133,7 @@ func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionRequestShellPossibleUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellPossibleUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
 }
 
 func (x *PermissionRequestShellPossibleUrl) GetUrl() string {
@@ -20851,7 +22165,7 @@ type PermissionRequestUrl struct {
 
 func (x *PermissionRequestUrl) Reset() {
 	*x = PermissionRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20863,7 +22177,7 @@ func (x *PermissionRequestUrl) String() string {
 func (*PermissionRequestUrl) ProtoMessage() {}
 
 func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20876,7 +22190,7 @@ func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
 }
 
 func (x *PermissionRequestUrl) GetToolCallId() string {
@@ -20970,7 +22284,7 @@ type PermissionRequestWorkflow struct {
 
 func (x *PermissionRequestWorkflow) Reset() {
 	*x = PermissionRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20982,7 +22296,7 @@ func (x *PermissionRequestWorkflow) String() string {
 func (*PermissionRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20995,7 +22309,7 @@ func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
 }
 
 func (x *PermissionRequestWorkflow) GetToolCallId() string {
@@ -21149,7 +22463,7 @@ type PermissionRequestWrite struct {
 
 func (x *PermissionRequestWrite) Reset() {
 	*x = PermissionRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21161,7 +22475,7 @@ func (x *PermissionRequestWrite) String() string {
 func (*PermissionRequestWrite) ProtoMessage() {}
 
 func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21174,7 +22488,7 @@ func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
 }
 
 func (x *PermissionRequestWrite) GetToolCallId() string {
@@ -21284,7 +22598,7 @@ type PermissionResult struct {
 
 func (x *PermissionResult) Reset() {
 	*x = PermissionResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21296,7 +22610,7 @@ func (x *PermissionResult) String() string {
 func (*PermissionResult) ProtoMessage() {}
 
 func (x *PermissionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21309,7 +22623,7 @@ func (x *PermissionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionResult.ProtoReflect.Descriptor instead.
 func (*PermissionResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
 }
 
 func (x *PermissionResult) GetKind() isPermissionResult_Kind {
@@ -21501,7 +22815,7 @@ type PermissionRule struct {
 
 func (x *PermissionRule) Reset() {
 	*x = PermissionRule{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21513,7 +22827,7 @@ func (x *PermissionRule) String() string {
 func (*PermissionRule) ProtoMessage() {}
 
 func (x *PermissionRule) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21526,7 +22840,7 @@ func (x *PermissionRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRule.ProtoReflect.Descriptor instead.
 func (*PermissionRule) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
 }
 
 func (x *PermissionRule) GetKind() string {
@@ -21561,7 +22875,7 @@ type PermissionSandboxPathGrant struct {
 
 func (x *PermissionSandboxPathGrant) Reset() {
 	*x = PermissionSandboxPathGrant{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21573,7 +22887,7 @@ func (x *PermissionSandboxPathGrant) String() string {
 func (*PermissionSandboxPathGrant) ProtoMessage() {}
 
 func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21586,7 +22900,7 @@ func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionSandboxPathGrant.ProtoReflect.Descriptor instead.
 func (*PermissionSandboxPathGrant) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
 }
 
 func (x *PermissionSandboxPathGrant) GetPath() string {
@@ -21636,7 +22950,7 @@ type PermissionWriteFileContent struct {
 
 func (x *PermissionWriteFileContent) Reset() {
 	*x = PermissionWriteFileContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21648,7 +22962,7 @@ func (x *PermissionWriteFileContent) String() string {
 func (*PermissionWriteFileContent) ProtoMessage() {}
 
 func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21661,7 +22975,7 @@ func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileContent.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
 }
 
 func (x *PermissionWriteFileContent) GetPath() string {
@@ -21690,7 +23004,7 @@ type PermissionWriteFileEdit struct {
 
 func (x *PermissionWriteFileEdit) Reset() {
 	*x = PermissionWriteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21702,7 +23016,7 @@ func (x *PermissionWriteFileEdit) String() string {
 func (*PermissionWriteFileEdit) ProtoMessage() {}
 
 func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21715,7 +23029,7 @@ func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileEdit.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
 }
 
 func (x *PermissionWriteFileEdit) GetBefore() *PermissionWriteFileContent {
@@ -21760,7 +23074,7 @@ type PersistedBinaryResult struct {
 
 func (x *PersistedBinaryResult) Reset() {
 	*x = PersistedBinaryResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21772,7 +23086,7 @@ func (x *PersistedBinaryResult) String() string {
 func (*PersistedBinaryResult) ProtoMessage() {}
 
 func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21785,7 +23099,7 @@ func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistedBinaryResult.ProtoReflect.Descriptor instead.
 func (*PersistedBinaryResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
 }
 
 func (x *PersistedBinaryResult) GetType() PersistedBinaryResultType {
@@ -21886,7 +23200,7 @@ type ProtocolExternalToolDefinition struct {
 
 func (x *ProtocolExternalToolDefinition) Reset() {
 	*x = ProtocolExternalToolDefinition{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21898,7 +23212,7 @@ func (x *ProtocolExternalToolDefinition) String() string {
 func (*ProtocolExternalToolDefinition) ProtoMessage() {}
 
 func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21911,7 +23225,7 @@ func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolDefinition.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolDefinition) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
 }
 
 func (x *ProtocolExternalToolDefinition) GetName() string {
@@ -21996,7 +23310,7 @@ type ProtocolExternalToolNamespace struct {
 
 func (x *ProtocolExternalToolNamespace) Reset() {
 	*x = ProtocolExternalToolNamespace{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22008,7 +23322,7 @@ func (x *ProtocolExternalToolNamespace) String() string {
 func (*ProtocolExternalToolNamespace) ProtoMessage() {}
 
 func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22021,7 +23335,7 @@ func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolNamespace.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolNamespace) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
 }
 
 func (x *ProtocolExternalToolNamespace) GetName() string {
@@ -22082,7 +23396,7 @@ type ProviderConfig struct {
 
 func (x *ProviderConfig) Reset() {
 	*x = ProviderConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22094,7 +23408,7 @@ func (x *ProviderConfig) String() string {
 func (*ProviderConfig) ProtoMessage() {}
 
 func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22107,7 +23421,7 @@ func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfig.ProtoReflect.Descriptor instead.
 func (*ProviderConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
 }
 
 func (x *ProviderConfig) GetType() ProviderConfigType {
@@ -22246,7 +23560,7 @@ type ProviderConfigAzure struct {
 
 func (x *ProviderConfigAzure) Reset() {
 	*x = ProviderConfigAzure{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22258,7 +23572,7 @@ func (x *ProviderConfigAzure) String() string {
 func (*ProviderConfigAzure) ProtoMessage() {}
 
 func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22271,7 +23585,7 @@ func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfigAzure.ProtoReflect.Descriptor instead.
 func (*ProviderConfigAzure) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
 }
 
 func (x *ProviderConfigAzure) GetApiVersion() string {
@@ -22309,7 +23623,7 @@ type ProviderMonthlyUsage struct {
 
 func (x *ProviderMonthlyUsage) Reset() {
 	*x = ProviderMonthlyUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22321,7 +23635,7 @@ func (x *ProviderMonthlyUsage) String() string {
 func (*ProviderMonthlyUsage) ProtoMessage() {}
 
 func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22334,7 +23648,7 @@ func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderMonthlyUsage.ProtoReflect.Descriptor instead.
 func (*ProviderMonthlyUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
 }
 
 func (x *ProviderMonthlyUsage) GetState() ProviderMonthlyUsageState {
@@ -22437,7 +23751,7 @@ type ProviderQuotaBudgetMetadata struct {
 
 func (x *ProviderQuotaBudgetMetadata) Reset() {
 	*x = ProviderQuotaBudgetMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22449,7 +23763,7 @@ func (x *ProviderQuotaBudgetMetadata) String() string {
 func (*ProviderQuotaBudgetMetadata) ProtoMessage() {}
 
 func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22462,7 +23776,7 @@ func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaBudgetMetadata.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaBudgetMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
 }
 
 func (x *ProviderQuotaBudgetMetadata) GetUnlimited() bool {
@@ -22602,7 +23916,7 @@ type ProviderQuotaState struct {
 
 func (x *ProviderQuotaState) Reset() {
 	*x = ProviderQuotaState{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22614,7 +23928,7 @@ func (x *ProviderQuotaState) String() string {
 func (*ProviderQuotaState) ProtoMessage() {}
 
 func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22627,7 +23941,7 @@ func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaState.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaState) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
 }
 
 func (x *ProviderQuotaState) GetProvider() *ModelProviderRef {
@@ -22826,7 +24140,7 @@ type ResponsesReasoning struct {
 
 func (x *ResponsesReasoning) Reset() {
 	*x = ResponsesReasoning{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22838,7 +24152,7 @@ func (x *ResponsesReasoning) String() string {
 func (*ResponsesReasoning) ProtoMessage() {}
 
 func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22851,7 +24165,7 @@ func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResponsesReasoning.ProtoReflect.Descriptor instead.
 func (*ResponsesReasoning) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
 }
 
 func (x *ResponsesReasoning) GetModel() string {
@@ -22885,7 +24199,7 @@ type SessionLimitsConfig struct {
 
 func (x *SessionLimitsConfig) Reset() {
 	*x = SessionLimitsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22897,7 +24211,7 @@ func (x *SessionLimitsConfig) String() string {
 func (*SessionLimitsConfig) ProtoMessage() {}
 
 func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22910,7 +24224,7 @@ func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsConfig.ProtoReflect.Descriptor instead.
 func (*SessionLimitsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
 }
 
 func (x *SessionLimitsConfig) GetMaxAiCredits() float64 {
@@ -22936,7 +24250,7 @@ type SessionLimitsExhaustedResponse struct {
 
 func (x *SessionLimitsExhaustedResponse) Reset() {
 	*x = SessionLimitsExhaustedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22948,7 +24262,7 @@ func (x *SessionLimitsExhaustedResponse) String() string {
 func (*SessionLimitsExhaustedResponse) ProtoMessage() {}
 
 func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22961,7 +24275,7 @@ func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsExhaustedResponse.ProtoReflect.Descriptor instead.
 func (*SessionLimitsExhaustedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
 }
 
 func (x *SessionLimitsExhaustedResponse) GetAction() SessionLimitsExhaustedResponseAction {
@@ -23010,7 +24324,7 @@ type ShutdownAgentMetric struct {
 
 func (x *ShutdownAgentMetric) Reset() {
 	*x = ShutdownAgentMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23022,7 +24336,7 @@ func (x *ShutdownAgentMetric) String() string {
 func (*ShutdownAgentMetric) ProtoMessage() {}
 
 func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23035,7 +24349,7 @@ func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownAgentMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownAgentMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
 }
 
 func (x *ShutdownAgentMetric) GetAgentName() string {
@@ -23087,7 +24401,7 @@ type ShutdownCodeChanges struct {
 
 func (x *ShutdownCodeChanges) Reset() {
 	*x = ShutdownCodeChanges{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23099,7 +24413,7 @@ func (x *ShutdownCodeChanges) String() string {
 func (*ShutdownCodeChanges) ProtoMessage() {}
 
 func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23112,7 +24426,7 @@ func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownCodeChanges.ProtoReflect.Descriptor instead.
 func (*ShutdownCodeChanges) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
 }
 
 func (x *ShutdownCodeChanges) GetLinesAdded() int64 {
@@ -23152,7 +24466,7 @@ type ShutdownModelMetric struct {
 
 func (x *ShutdownModelMetric) Reset() {
 	*x = ShutdownModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23164,7 +24478,7 @@ func (x *ShutdownModelMetric) String() string {
 func (*ShutdownModelMetric) ProtoMessage() {}
 
 func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23177,7 +24491,7 @@ func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
 }
 
 func (x *ShutdownModelMetric) GetRequests() *ShutdownModelMetricRequests {
@@ -23220,7 +24534,7 @@ type ShutdownModelMetricRequests struct {
 
 func (x *ShutdownModelMetricRequests) Reset() {
 	*x = ShutdownModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23232,7 +24546,7 @@ func (x *ShutdownModelMetricRequests) String() string {
 func (*ShutdownModelMetricRequests) ProtoMessage() {}
 
 func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23245,7 +24559,7 @@ func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
 }
 
 func (x *ShutdownModelMetricRequests) GetCount() int64 {
@@ -23272,7 +24586,7 @@ type ShutdownModelMetricTokenDetail struct {
 
 func (x *ShutdownModelMetricTokenDetail) Reset() {
 	*x = ShutdownModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23284,7 +24598,7 @@ func (x *ShutdownModelMetricTokenDetail) String() string {
 func (*ShutdownModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23297,7 +24611,7 @@ func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
 }
 
 func (x *ShutdownModelMetricTokenDetail) GetTokenCount() int64 {
@@ -23325,7 +24639,7 @@ type ShutdownModelMetricUsage struct {
 
 func (x *ShutdownModelMetricUsage) Reset() {
 	*x = ShutdownModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23337,7 +24651,7 @@ func (x *ShutdownModelMetricUsage) String() string {
 func (*ShutdownModelMetricUsage) ProtoMessage() {}
 
 func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23350,7 +24664,7 @@ func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
 }
 
 func (x *ShutdownModelMetricUsage) GetInputTokens() int64 {
@@ -23398,7 +24712,7 @@ type ShutdownTokenDetail struct {
 
 func (x *ShutdownTokenDetail) Reset() {
 	*x = ShutdownTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23410,7 +24724,7 @@ func (x *ShutdownTokenDetail) String() string {
 func (*ShutdownTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23423,7 +24737,7 @@ func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
 }
 
 func (x *ShutdownTokenDetail) GetTokenCount() int64 {
@@ -23459,7 +24773,7 @@ type SkillsLoadedSkill struct {
 
 func (x *SkillsLoadedSkill) Reset() {
 	*x = SkillsLoadedSkill{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23471,7 +24785,7 @@ func (x *SkillsLoadedSkill) String() string {
 func (*SkillsLoadedSkill) ProtoMessage() {}
 
 func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23484,7 +24798,7 @@ func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillsLoadedSkill.ProtoReflect.Descriptor instead.
 func (*SkillsLoadedSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
 }
 
 func (x *SkillsLoadedSkill) GetName() string {
@@ -23560,7 +24874,7 @@ type StringList struct {
 
 func (x *StringList) Reset() {
 	*x = StringList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23572,7 +24886,7 @@ func (x *StringList) String() string {
 func (*StringList) ProtoMessage() {}
 
 func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23585,7 +24899,7 @@ func (x *StringList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringList.ProtoReflect.Descriptor instead.
 func (*StringList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
 }
 
 func (x *StringList) GetValues() []string {
@@ -23605,7 +24919,7 @@ type StringMap struct {
 
 func (x *StringMap) Reset() {
 	*x = StringMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23617,7 +24931,7 @@ func (x *StringMap) String() string {
 func (*StringMap) ProtoMessage() {}
 
 func (x *StringMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23630,7 +24944,7 @@ func (x *StringMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringMap.ProtoReflect.Descriptor instead.
 func (*StringMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
 }
 
 func (x *StringMap) GetValues() map[string]string {
@@ -23654,7 +24968,7 @@ type SystemMessageContentBlock struct {
 
 func (x *SystemMessageContentBlock) Reset() {
 	*x = SystemMessageContentBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23666,7 +24980,7 @@ func (x *SystemMessageContentBlock) String() string {
 func (*SystemMessageContentBlock) ProtoMessage() {}
 
 func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23679,7 +24993,7 @@ func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageContentBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageContentBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
 }
 
 func (x *SystemMessageContentBlock) GetContent() string {
@@ -23715,7 +25029,7 @@ type SystemMessageMetadata struct {
 
 func (x *SystemMessageMetadata) Reset() {
 	*x = SystemMessageMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23727,7 +25041,7 @@ func (x *SystemMessageMetadata) String() string {
 func (*SystemMessageMetadata) ProtoMessage() {}
 
 func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23740,7 +25054,7 @@ func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageMetadata.ProtoReflect.Descriptor instead.
 func (*SystemMessageMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
 }
 
 func (x *SystemMessageMetadata) GetPromptVersion() string {
@@ -23778,7 +25092,7 @@ type SystemNotification struct {
 
 func (x *SystemNotification) Reset() {
 	*x = SystemNotification{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23790,7 +25104,7 @@ func (x *SystemNotification) String() string {
 func (*SystemNotification) ProtoMessage() {}
 
 func (x *SystemNotification) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23803,7 +25117,7 @@ func (x *SystemNotification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotification.ProtoReflect.Descriptor instead.
 func (*SystemNotification) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
 }
 
 func (x *SystemNotification) GetType() isSystemNotification_Type {
@@ -23975,7 +25289,7 @@ type SystemNotificationAgentCompleted struct {
 
 func (x *SystemNotificationAgentCompleted) Reset() {
 	*x = SystemNotificationAgentCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23987,7 +25301,7 @@ func (x *SystemNotificationAgentCompleted) String() string {
 func (*SystemNotificationAgentCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24000,7 +25314,7 @@ func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
 }
 
 func (x *SystemNotificationAgentCompleted) GetAgentId() string {
@@ -24068,7 +25382,7 @@ type SystemNotificationAgentIdle struct {
 
 func (x *SystemNotificationAgentIdle) Reset() {
 	*x = SystemNotificationAgentIdle{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24080,7 +25394,7 @@ func (x *SystemNotificationAgentIdle) String() string {
 func (*SystemNotificationAgentIdle) ProtoMessage() {}
 
 func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24093,7 +25407,7 @@ func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentIdle.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentIdle) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
 }
 
 func (x *SystemNotificationAgentIdle) GetAgentId() string {
@@ -24140,7 +25454,7 @@ type SystemNotificationInstructionDiscovered struct {
 
 func (x *SystemNotificationInstructionDiscovered) Reset() {
 	*x = SystemNotificationInstructionDiscovered{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24152,7 +25466,7 @@ func (x *SystemNotificationInstructionDiscovered) String() string {
 func (*SystemNotificationInstructionDiscovered) ProtoMessage() {}
 
 func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24165,7 +25479,7 @@ func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationInstructionDiscovered.ProtoReflect.Descriptor instead.
 func (*SystemNotificationInstructionDiscovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
 }
 
 func (x *SystemNotificationInstructionDiscovered) GetSourcePath() string {
@@ -24212,7 +25526,7 @@ type SystemNotificationNewInboxMessage struct {
 
 func (x *SystemNotificationNewInboxMessage) Reset() {
 	*x = SystemNotificationNewInboxMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24224,7 +25538,7 @@ func (x *SystemNotificationNewInboxMessage) String() string {
 func (*SystemNotificationNewInboxMessage) ProtoMessage() {}
 
 func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24237,7 +25551,7 @@ func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SystemNotificationNewInboxMessage.ProtoReflect.Descriptor instead.
 func (*SystemNotificationNewInboxMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
 }
 
 func (x *SystemNotificationNewInboxMessage) GetEntryId() string {
@@ -24282,7 +25596,7 @@ type SystemNotificationShellCompleted struct {
 
 func (x *SystemNotificationShellCompleted) Reset() {
 	*x = SystemNotificationShellCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24294,7 +25608,7 @@ func (x *SystemNotificationShellCompleted) String() string {
 func (*SystemNotificationShellCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24307,7 +25621,7 @@ func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationShellCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
 }
 
 func (x *SystemNotificationShellCompleted) GetShellId() string {
@@ -24343,7 +25657,7 @@ type SystemNotificationShellDetachedCompleted struct {
 
 func (x *SystemNotificationShellDetachedCompleted) Reset() {
 	*x = SystemNotificationShellDetachedCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24355,7 +25669,7 @@ func (x *SystemNotificationShellDetachedCompleted) String() string {
 func (*SystemNotificationShellDetachedCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24368,7 +25682,7 @@ func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SystemNotificationShellDetachedCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellDetachedCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
 }
 
 func (x *SystemNotificationShellDetachedCompleted) GetShellId() string {
@@ -24395,7 +25709,7 @@ type SystemNotificationUnclassified struct {
 
 func (x *SystemNotificationUnclassified) Reset() {
 	*x = SystemNotificationUnclassified{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24407,7 +25721,7 @@ func (x *SystemNotificationUnclassified) String() string {
 func (*SystemNotificationUnclassified) ProtoMessage() {}
 
 func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24420,7 +25734,7 @@ func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationUnclassified.ProtoReflect.Descriptor instead.
 func (*SystemNotificationUnclassified) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
 }
 
 func (x *SystemNotificationUnclassified) GetMetadataJson() string {
@@ -24462,7 +25776,7 @@ type SystemNotificationWorkflowCompleted struct {
 
 func (x *SystemNotificationWorkflowCompleted) Reset() {
 	*x = SystemNotificationWorkflowCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24474,7 +25788,7 @@ func (x *SystemNotificationWorkflowCompleted) String() string {
 func (*SystemNotificationWorkflowCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24487,7 +25801,7 @@ func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
 }
 
 func (x *SystemNotificationWorkflowCompleted) GetRunId() string {
@@ -24589,7 +25903,7 @@ type SystemNotificationWorkflowPauseInfo struct {
 
 func (x *SystemNotificationWorkflowPauseInfo) Reset() {
 	*x = SystemNotificationWorkflowPauseInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24601,7 +25915,7 @@ func (x *SystemNotificationWorkflowPauseInfo) String() string {
 func (*SystemNotificationWorkflowPauseInfo) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24614,7 +25928,7 @@ func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfo.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
 }
 
 func (x *SystemNotificationWorkflowPauseInfo) GetType() isSystemNotificationWorkflowPauseInfo_Type {
@@ -24685,7 +25999,7 @@ type SystemNotificationWorkflowPauseInfoCheckpoint struct {
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoCheckpoint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24697,7 +26011,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) String() string {
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24710,7 +26024,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protorefl
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoCheckpoint.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
 }
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) GetKey() string {
@@ -24728,7 +26042,7 @@ type SystemNotificationWorkflowPauseInfoUser struct {
 
 func (x *SystemNotificationWorkflowPauseInfoUser) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24740,7 +26054,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) String() string {
 func (*SystemNotificationWorkflowPauseInfoUser) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24753,7 +26067,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoUser.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
 }
 
 // One of several shapes, told apart in JSON by `type`.
@@ -24776,7 +26090,7 @@ type ToolExecutionCompleteContent struct {
 
 func (x *ToolExecutionCompleteContent) Reset() {
 	*x = ToolExecutionCompleteContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24788,7 +26102,7 @@ func (x *ToolExecutionCompleteContent) String() string {
 func (*ToolExecutionCompleteContent) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24801,7 +26115,7 @@ func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContent.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
 }
 
 func (x *ToolExecutionCompleteContent) GetType() isToolExecutionCompleteContent_Type {
@@ -24950,7 +26264,7 @@ type ToolExecutionCompleteContentAudio struct {
 
 func (x *ToolExecutionCompleteContentAudio) Reset() {
 	*x = ToolExecutionCompleteContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24962,7 +26276,7 @@ func (x *ToolExecutionCompleteContentAudio) String() string {
 func (*ToolExecutionCompleteContentAudio) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24975,7 +26289,7 @@ func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentAudio.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
 }
 
 func (x *ToolExecutionCompleteContentAudio) GetData() []byte {
@@ -25004,7 +26318,7 @@ type ToolExecutionCompleteContentImage struct {
 
 func (x *ToolExecutionCompleteContentImage) Reset() {
 	*x = ToolExecutionCompleteContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25016,7 +26330,7 @@ func (x *ToolExecutionCompleteContentImage) String() string {
 func (*ToolExecutionCompleteContentImage) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25029,7 +26343,7 @@ func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentImage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
 }
 
 func (x *ToolExecutionCompleteContentImage) GetData() []byte {
@@ -25056,7 +26370,7 @@ type ToolExecutionCompleteContentResource struct {
 
 func (x *ToolExecutionCompleteContentResource) Reset() {
 	*x = ToolExecutionCompleteContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25068,7 +26382,7 @@ func (x *ToolExecutionCompleteContentResource) String() string {
 func (*ToolExecutionCompleteContentResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25081,7 +26395,7 @@ func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
 }
 
 func (x *ToolExecutionCompleteContentResource) GetResource() *ToolExecutionCompleteContentResourceDetails {
@@ -25107,7 +26421,7 @@ type ToolExecutionCompleteContentResourceDetails struct {
 
 func (x *ToolExecutionCompleteContentResourceDetails) Reset() {
 	*x = ToolExecutionCompleteContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25119,7 +26433,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) String() string {
 func (*ToolExecutionCompleteContentResourceDetails) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25132,7 +26446,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflec
 
 // Deprecated: Use ToolExecutionCompleteContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
 }
 
 func (x *ToolExecutionCompleteContentResourceDetails) GetUri() string {
@@ -25185,7 +26499,7 @@ type ToolExecutionCompleteContentResourceLink struct {
 
 func (x *ToolExecutionCompleteContentResourceLink) Reset() {
 	*x = ToolExecutionCompleteContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25197,7 +26511,7 @@ func (x *ToolExecutionCompleteContentResourceLink) String() string {
 func (*ToolExecutionCompleteContentResourceLink) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25210,7 +26524,7 @@ func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
 }
 
 func (x *ToolExecutionCompleteContentResourceLink) GetIcons() []*ToolExecutionCompleteContentResourceLinkIcon {
@@ -25280,7 +26594,7 @@ type ToolExecutionCompleteContentResourceLinkIcon struct {
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) Reset() {
 	*x = ToolExecutionCompleteContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25292,7 +26606,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) String() string {
 func (*ToolExecutionCompleteContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25305,7 +26619,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protorefle
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
 }
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) GetSrc() string {
@@ -25363,7 +26677,7 @@ type ToolExecutionCompleteContentShellExit struct {
 
 func (x *ToolExecutionCompleteContentShellExit) Reset() {
 	*x = ToolExecutionCompleteContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25375,7 +26689,7 @@ func (x *ToolExecutionCompleteContentShellExit) String() string {
 func (*ToolExecutionCompleteContentShellExit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25388,7 +26702,7 @@ func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteContentShellExit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
 }
 
 func (x *ToolExecutionCompleteContentShellExit) GetShellId() string {
@@ -25447,7 +26761,7 @@ type ToolExecutionCompleteContentTerminal struct {
 
 func (x *ToolExecutionCompleteContentTerminal) Reset() {
 	*x = ToolExecutionCompleteContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25459,7 +26773,7 @@ func (x *ToolExecutionCompleteContentTerminal) String() string {
 func (*ToolExecutionCompleteContentTerminal) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25472,7 +26786,7 @@ func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentTerminal.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
 }
 
 func (x *ToolExecutionCompleteContentTerminal) GetText() string {
@@ -25506,7 +26820,7 @@ type ToolExecutionCompleteContentText struct {
 
 func (x *ToolExecutionCompleteContentText) Reset() {
 	*x = ToolExecutionCompleteContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25518,7 +26832,7 @@ func (x *ToolExecutionCompleteContentText) String() string {
 func (*ToolExecutionCompleteContentText) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25531,7 +26845,7 @@ func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContentText.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
 }
 
 func (x *ToolExecutionCompleteContentText) GetText() string {
@@ -25557,7 +26871,7 @@ type ToolExecutionCompleteError struct {
 
 func (x *ToolExecutionCompleteError) Reset() {
 	*x = ToolExecutionCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25569,7 +26883,7 @@ func (x *ToolExecutionCompleteError) String() string {
 func (*ToolExecutionCompleteError) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25582,7 +26896,7 @@ func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteError.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
 }
 
 func (x *ToolExecutionCompleteError) GetMessage() string {
@@ -25627,7 +26941,7 @@ type ToolExecutionCompleteFileEdit struct {
 
 func (x *ToolExecutionCompleteFileEdit) Reset() {
 	*x = ToolExecutionCompleteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25639,7 +26953,7 @@ func (x *ToolExecutionCompleteFileEdit) String() string {
 func (*ToolExecutionCompleteFileEdit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25652,7 +26966,7 @@ func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteFileEdit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
 }
 
 func (x *ToolExecutionCompleteFileEdit) GetPath() string {
@@ -25700,7 +27014,7 @@ type ToolExecutionCompleteResult struct {
 
 func (x *ToolExecutionCompleteResult) Reset() {
 	*x = ToolExecutionCompleteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25712,7 +27026,7 @@ func (x *ToolExecutionCompleteResult) String() string {
 func (*ToolExecutionCompleteResult) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25725,7 +27039,7 @@ func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteResult.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
 }
 
 func (x *ToolExecutionCompleteResult) GetContent() string {
@@ -25794,7 +27108,7 @@ type ToolExecutionCompleteShellExecution struct {
 
 func (x *ToolExecutionCompleteShellExecution) Reset() {
 	*x = ToolExecutionCompleteShellExecution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25806,7 +27120,7 @@ func (x *ToolExecutionCompleteShellExecution) String() string {
 func (*ToolExecutionCompleteShellExecution) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25819,7 +27133,7 @@ func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteShellExecution.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteShellExecution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
 }
 
 func (x *ToolExecutionCompleteShellExecution) GetExitCode() int64 {
@@ -25843,7 +27157,7 @@ type ToolExecutionCompleteToolDescription struct {
 
 func (x *ToolExecutionCompleteToolDescription) Reset() {
 	*x = ToolExecutionCompleteToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25855,7 +27169,7 @@ func (x *ToolExecutionCompleteToolDescription) String() string {
 func (*ToolExecutionCompleteToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25868,7 +27182,7 @@ func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
 }
 
 func (x *ToolExecutionCompleteToolDescription) GetName() string {
@@ -25902,7 +27216,7 @@ type ToolExecutionCompleteToolDescriptionMeta struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25914,7 +27228,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) String() string {
 func (*ToolExecutionCompleteToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25927,7 +27241,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) GetUi() *ToolExecutionCompleteToolDescriptionMetaUI {
@@ -25951,7 +27265,7 @@ type ToolExecutionCompleteToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25963,7 +27277,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) String() string {
 func (*ToolExecutionCompleteToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25976,7 +27290,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) GetResourceUri() string {
@@ -26018,7 +27332,7 @@ type ToolExecutionCompleteUIResource struct {
 
 func (x *ToolExecutionCompleteUIResource) Reset() {
 	*x = ToolExecutionCompleteUIResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26030,7 +27344,7 @@ func (x *ToolExecutionCompleteUIResource) String() string {
 func (*ToolExecutionCompleteUIResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26043,7 +27357,7 @@ func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteUIResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
 }
 
 func (x *ToolExecutionCompleteUIResource) GetUri() string {
@@ -26091,7 +27405,7 @@ type ToolExecutionCompleteUIResourceMeta struct {
 
 func (x *ToolExecutionCompleteUIResourceMeta) Reset() {
 	*x = ToolExecutionCompleteUIResourceMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26103,7 +27417,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) String() string {
 func (*ToolExecutionCompleteUIResourceMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26116,7 +27430,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
 }
 
 func (x *ToolExecutionCompleteUIResourceMeta) GetUi() *ToolExecutionCompleteUIResourceMetaUI {
@@ -26142,7 +27456,7 @@ type ToolExecutionCompleteUIResourceMetaUI struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26154,7 +27468,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26167,7 +27481,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) GetCsp() *ToolExecutionCompleteUIResourceMetaUICsp {
@@ -26214,7 +27528,7 @@ type ToolExecutionCompleteUIResourceMetaUICsp struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUICsp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26226,7 +27540,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUICsp) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26239,7 +27553,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUICsp.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUICsp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) GetConnectDomains() []string {
@@ -26286,7 +27600,7 @@ type ToolExecutionCompleteUIResourceMetaUIPermissions struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUIPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26298,7 +27612,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26311,7 +27625,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protor
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUIPermissions.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) GetCameraJson() string {
@@ -26356,7 +27670,7 @@ type ToolExecutionStartShellToolInfo struct {
 
 func (x *ToolExecutionStartShellToolInfo) Reset() {
 	*x = ToolExecutionStartShellToolInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26368,7 +27682,7 @@ func (x *ToolExecutionStartShellToolInfo) String() string {
 func (*ToolExecutionStartShellToolInfo) ProtoMessage() {}
 
 func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26381,7 +27695,7 @@ func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionStartShellToolInfo.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartShellToolInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
 }
 
 func (x *ToolExecutionStartShellToolInfo) GetPossiblePaths() []string {
@@ -26419,7 +27733,7 @@ type ToolExecutionStartToolDescription struct {
 
 func (x *ToolExecutionStartToolDescription) Reset() {
 	*x = ToolExecutionStartToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26431,7 +27745,7 @@ func (x *ToolExecutionStartToolDescription) String() string {
 func (*ToolExecutionStartToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26444,7 +27758,7 @@ func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionStartToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
 }
 
 func (x *ToolExecutionStartToolDescription) GetName() string {
@@ -26478,7 +27792,7 @@ type ToolExecutionStartToolDescriptionMeta struct {
 
 func (x *ToolExecutionStartToolDescriptionMeta) Reset() {
 	*x = ToolExecutionStartToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26490,7 +27804,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) String() string {
 func (*ToolExecutionStartToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26503,7 +27817,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
 }
 
 func (x *ToolExecutionStartToolDescriptionMeta) GetUi() *ToolExecutionStartToolDescriptionMetaUI {
@@ -26527,7 +27841,7 @@ type ToolExecutionStartToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionStartToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26539,7 +27853,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) String() string {
 func (*ToolExecutionStartToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26552,7 +27866,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
 }
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) GetResourceUri() string {
@@ -26604,7 +27918,7 @@ type ToolExecutionUsage struct {
 
 func (x *ToolExecutionUsage) Reset() {
 	*x = ToolExecutionUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26616,7 +27930,7 @@ func (x *ToolExecutionUsage) String() string {
 func (*ToolExecutionUsage) ProtoMessage() {}
 
 func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26629,7 +27943,7 @@ func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
 }
 
 func (x *ToolExecutionUsage) GetRequestId() string {
@@ -26714,7 +28028,7 @@ type ToolExecutionUsageTokenDetails struct {
 
 func (x *ToolExecutionUsageTokenDetails) Reset() {
 	*x = ToolExecutionUsageTokenDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26726,7 +28040,7 @@ func (x *ToolExecutionUsageTokenDetails) String() string {
 func (*ToolExecutionUsageTokenDetails) ProtoMessage() {}
 
 func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26739,7 +28053,7 @@ func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsageTokenDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsageTokenDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
 }
 
 func (x *ToolExecutionUsageTokenDetails) GetImageTokens() int64 {
@@ -26770,7 +28084,7 @@ type UsageAccountingIdentity struct {
 
 func (x *UsageAccountingIdentity) Reset() {
 	*x = UsageAccountingIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26782,7 +28096,7 @@ func (x *UsageAccountingIdentity) String() string {
 func (*UsageAccountingIdentity) ProtoMessage() {}
 
 func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26795,7 +28109,7 @@ func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageAccountingIdentity.ProtoReflect.Descriptor instead.
 func (*UsageAccountingIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
 }
 
 func (x *UsageAccountingIdentity) GetSourceSessionId() string {
@@ -26841,7 +28155,7 @@ type UsageMetricsModelMetric struct {
 
 func (x *UsageMetricsModelMetric) Reset() {
 	*x = UsageMetricsModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26853,7 +28167,7 @@ func (x *UsageMetricsModelMetric) String() string {
 func (*UsageMetricsModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26866,7 +28180,7 @@ func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
 }
 
 func (x *UsageMetricsModelMetric) GetAiCreditsStatus() AiCreditsStatus {
@@ -26930,7 +28244,7 @@ type UsageMetricsModelMetricRequests struct {
 
 func (x *UsageMetricsModelMetricRequests) Reset() {
 	*x = UsageMetricsModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26942,7 +28256,7 @@ func (x *UsageMetricsModelMetricRequests) String() string {
 func (*UsageMetricsModelMetricRequests) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26955,7 +28269,7 @@ func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
 }
 
 func (x *UsageMetricsModelMetricRequests) GetCount() int64 {
@@ -26982,7 +28296,7 @@ type UsageMetricsModelMetricTokenDetail struct {
 
 func (x *UsageMetricsModelMetricTokenDetail) Reset() {
 	*x = UsageMetricsModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26994,7 +28308,7 @@ func (x *UsageMetricsModelMetricTokenDetail) String() string {
 func (*UsageMetricsModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27007,7 +28321,7 @@ func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UsageMetricsModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
 }
 
 func (x *UsageMetricsModelMetricTokenDetail) GetTokenCount() int64 {
@@ -27035,7 +28349,7 @@ type UsageMetricsModelMetricUsage struct {
 
 func (x *UsageMetricsModelMetricUsage) Reset() {
 	*x = UsageMetricsModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27047,7 +28361,7 @@ func (x *UsageMetricsModelMetricUsage) String() string {
 func (*UsageMetricsModelMetricUsage) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27060,7 +28374,7 @@ func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
 }
 
 func (x *UsageMetricsModelMetricUsage) GetInputTokens() int64 {
@@ -27114,7 +28428,7 @@ type UsageMetricsProviderModelMetric struct {
 
 func (x *UsageMetricsProviderModelMetric) Reset() {
 	*x = UsageMetricsProviderModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27126,7 +28440,7 @@ func (x *UsageMetricsProviderModelMetric) String() string {
 func (*UsageMetricsProviderModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27139,7 +28453,7 @@ func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsProviderModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsProviderModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
 }
 
 func (x *UsageMetricsProviderModelMetric) GetProvider() *ModelProviderRef {
@@ -27193,7 +28507,7 @@ type UserToolSessionApproval struct {
 
 func (x *UserToolSessionApproval) Reset() {
 	*x = UserToolSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27205,7 +28519,7 @@ func (x *UserToolSessionApproval) String() string {
 func (*UserToolSessionApproval) ProtoMessage() {}
 
 func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27218,7 +28532,7 @@ func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApproval.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
 }
 
 func (x *UserToolSessionApproval) GetKind() isUserToolSessionApproval_Kind {
@@ -27408,7 +28722,7 @@ type UserToolSessionApprovalCommands struct {
 
 func (x *UserToolSessionApprovalCommands) Reset() {
 	*x = UserToolSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27420,7 +28734,7 @@ func (x *UserToolSessionApprovalCommands) String() string {
 func (*UserToolSessionApprovalCommands) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27433,7 +28747,7 @@ func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
 }
 
 func (x *UserToolSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -27453,7 +28767,7 @@ type UserToolSessionApprovalCustomTool struct {
 
 func (x *UserToolSessionApprovalCustomTool) Reset() {
 	*x = UserToolSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27465,7 +28779,7 @@ func (x *UserToolSessionApprovalCustomTool) String() string {
 func (*UserToolSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27478,7 +28792,7 @@ func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use UserToolSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
 }
 
 func (x *UserToolSessionApprovalCustomTool) GetToolName() string {
@@ -27500,7 +28814,7 @@ type UserToolSessionApprovalExtensionEnvAccess struct {
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27512,7 +28826,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) String() string {
 func (*UserToolSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27525,7 +28839,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use UserToolSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
 }
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -27552,7 +28866,7 @@ type UserToolSessionApprovalExtensionManagement struct {
 
 func (x *UserToolSessionApprovalExtensionManagement) Reset() {
 	*x = UserToolSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27564,7 +28878,7 @@ func (x *UserToolSessionApprovalExtensionManagement) String() string {
 func (*UserToolSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27577,7 +28891,7 @@ func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use UserToolSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
 }
 
 func (x *UserToolSessionApprovalExtensionManagement) GetOperation() string {
@@ -27597,7 +28911,7 @@ type UserToolSessionApprovalExtensionPermissionAccess struct {
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27609,7 +28923,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) String() string {
 func (*UserToolSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27622,7 +28936,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use UserToolSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
 }
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -27644,7 +28958,7 @@ type UserToolSessionApprovalMcp struct {
 
 func (x *UserToolSessionApprovalMcp) Reset() {
 	*x = UserToolSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27656,7 +28970,7 @@ func (x *UserToolSessionApprovalMcp) String() string {
 func (*UserToolSessionApprovalMcp) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27669,7 +28983,7 @@ func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
 }
 
 func (x *UserToolSessionApprovalMcp) GetServerName() string {
@@ -27694,7 +29008,7 @@ type UserToolSessionApprovalMemory struct {
 
 func (x *UserToolSessionApprovalMemory) Reset() {
 	*x = UserToolSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27706,7 +29020,7 @@ func (x *UserToolSessionApprovalMemory) String() string {
 func (*UserToolSessionApprovalMemory) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27719,7 +29033,7 @@ func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
 }
 
 type UserToolSessionApprovalRead struct {
@@ -27730,7 +29044,7 @@ type UserToolSessionApprovalRead struct {
 
 func (x *UserToolSessionApprovalRead) Reset() {
 	*x = UserToolSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27742,7 +29056,7 @@ func (x *UserToolSessionApprovalRead) String() string {
 func (*UserToolSessionApprovalRead) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27755,7 +29069,7 @@ func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
 }
 
 type UserToolSessionApprovalWorkflow struct {
@@ -27768,7 +29082,7 @@ type UserToolSessionApprovalWorkflow struct {
 
 func (x *UserToolSessionApprovalWorkflow) Reset() {
 	*x = UserToolSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27780,7 +29094,7 @@ func (x *UserToolSessionApprovalWorkflow) String() string {
 func (*UserToolSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27793,7 +29107,7 @@ func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
 }
 
 func (x *UserToolSessionApprovalWorkflow) GetApprovalKey() string {
@@ -27811,7 +29125,7 @@ type UserToolSessionApprovalWrite struct {
 
 func (x *UserToolSessionApprovalWrite) Reset() {
 	*x = UserToolSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27823,7 +29137,7 @@ func (x *UserToolSessionApprovalWrite) String() string {
 func (*UserToolSessionApprovalWrite) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27836,7 +29150,7 @@ func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
 }
 
 type WorkflowPermissionPhase struct {
@@ -27851,7 +29165,7 @@ type WorkflowPermissionPhase struct {
 
 func (x *WorkflowPermissionPhase) Reset() {
 	*x = WorkflowPermissionPhase{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27863,7 +29177,7 @@ func (x *WorkflowPermissionPhase) String() string {
 func (*WorkflowPermissionPhase) ProtoMessage() {}
 
 func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27876,7 +29190,7 @@ func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPermissionPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowPermissionPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
 }
 
 func (x *WorkflowPermissionPhase) GetTitle() string {
@@ -28555,7 +29869,97 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\r_display_nameB\b\n" +
 	"\x06_errorB\x0e\n" +
 	"\f_plugin_nameB\x11\n" +
-	"\x0f_plugin_version\"\xab\a\n" +
+	"\x0f_plugin_version\"\xd6\t\n" +
+	"\x05Model\x12\x14\n" +
+	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x18\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12P\n" +
+	"\fcapabilities\x18\x03 \x01(\v2&.copilotd.runtime.v1.ModelCapabilitiesB\x04\xf8\xb8\x19\x01R\fcapabilities\x12)\n" +
+	"\rmetadata_json\x18\x04 \x01(\tB\x04\x88\xb9\x19\x01R\fmetadataJson\x12\x1b\n" +
+	"\x06vendor\x18\x05 \x01(\tH\x00R\x06vendor\x88\x01\x01\x128\n" +
+	"\x06policy\x18\x06 \x01(\v2 .copilotd.runtime.v1.ModelPolicyR\x06policy\x12;\n" +
+	"\abilling\x18\a \x01(\v2!.copilotd.runtime.v1.ModelBillingR\abilling\x12>\n" +
+	"\x1bsupported_reasoning_efforts\x18\b \x03(\tR\x19supportedReasoningEfforts\x12=\n" +
+	"\x18default_reasoning_effort\x18\t \x01(\tH\x01R\x16defaultReasoningEffort\x88\x01\x01\x126\n" +
+	"\x17supported_context_tiers\x18\n" +
+	" \x03(\tR\x15supportedContextTiers\x12\\\n" +
+	"\x15model_picker_category\x18\v \x01(\x0e2(.copilotd.runtime.v1.ModelPickerCategoryR\x13modelPickerCategory\x12V\n" +
+	"\x19model_picker_category_raw\x18\f \x01(\tB\x1b\xf2\xb8\x19\x13modelPickerCategory\x90\xb9\x19\x03R\x16modelPickerCategoryRaw\x12l\n" +
+	"\x1bmodel_picker_price_category\x18\r \x01(\x0e2-.copilotd.runtime.v1.ModelPickerPriceCategoryR\x18modelPickerPriceCategory\x12f\n" +
+	"\x1fmodel_picker_price_category_raw\x18\x0e \x01(\tB \xf2\xb8\x19\x18modelPickerPriceCategory\x90\xb9\x19\x03R\x1bmodelPickerPriceCategoryRaw\x12H\n" +
+	"\fwarning_text\x18\x0f \x01(\v2%.copilotd.runtime.v1.ModelWarningTextR\vwarningText\x12F\n" +
+	"\rinfo_messages\x18\x10 \x03(\v2!.copilotd.runtime.v1.ModelMessageR\finfoMessages\x12L\n" +
+	"\x10warning_messages\x18\x11 \x03(\v2!.copilotd.runtime.v1.ModelMessageR\x0fwarningMessages\x12A\n" +
+	"\bprovider\x18\x12 \x01(\v2%.copilotd.runtime.v1.ModelProviderRefR\bproviderB\t\n" +
+	"\a_vendorB\x1b\n" +
+	"\x19_default_reasoning_effort\"\x96\x02\n" +
+	"\fModelBilling\x12#\n" +
+	"\n" +
+	"multiplier\x18\x01 \x01(\x01H\x00R\n" +
+	"multiplier\x88\x01\x01\x12O\n" +
+	"\ftoken_prices\x18\x02 \x01(\v2,.copilotd.runtime.v1.ModelBillingTokenPricesR\vtokenPrices\x12.\n" +
+	"\x10discount_percent\x18\x03 \x01(\x03H\x01R\x0fdiscountPercent\x88\x01\x01\x12<\n" +
+	"\x05promo\x18\x04 \x01(\v2&.copilotd.runtime.v1.ModelBillingPromoR\x05promoB\r\n" +
+	"\v_multiplierB\x13\n" +
+	"\x11_discount_percent\"\xff\x01\n" +
+	"\x11ModelBillingPromo\x12\x13\n" +
+	"\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01\x12.\n" +
+	"\x10discount_percent\x18\x02 \x01(\x01H\x01R\x0fdiscountPercent\x88\x01\x01\x12\x1c\n" +
+	"\aends_at\x18\x03 \x01(\tH\x02R\x06endsAt\x88\x01\x01\x12\x1d\n" +
+	"\amessage\x18\x04 \x01(\tH\x03R\amessage\x88\x01\x01\x12$\n" +
+	"\vshow_banner\x18\x05 \x01(\bH\x04R\n" +
+	"showBanner\x88\x01\x01B\x05\n" +
+	"\x03_idB\x13\n" +
+	"\x11_discount_percentB\n" +
+	"\n" +
+	"\b_ends_atB\n" +
+	"\n" +
+	"\b_messageB\x0e\n" +
+	"\f_show_banner\"\xaa\x05\n" +
+	"\x17ModelBillingTokenPrices\x12$\n" +
+	"\vinput_price\x18\x01 \x01(\x01H\x00R\n" +
+	"inputPrice\x88\x01\x01\x12&\n" +
+	"\foutput_price\x18\x02 \x01(\x01H\x01R\voutputPrice\x88\x01\x01\x12(\n" +
+	"\vcache_price\x18\x03 \x01(\x01B\x02\x18\x01H\x02R\n" +
+	"cachePrice\x88\x01\x01\x12-\n" +
+	"\x10cache_read_price\x18\x04 \x01(\x01H\x03R\x0ecacheReadPrice\x88\x01\x01\x12/\n" +
+	"\x11cache_write_price\x18\x05 \x01(\x01H\x04R\x0fcacheWritePrice\x88\x01\x01\x123\n" +
+	"\x13cache_write1h_price\x18\x06 \x01(\x01H\x05R\x11cacheWrite1hPrice\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"batch_size\x18\a \x01(\x03H\x06R\tbatchSize\x88\x01\x01\x12(\n" +
+	"\vcontext_max\x18\b \x01(\x03B\x02\x18\x01H\aR\n" +
+	"contextMax\x88\x01\x01\x12/\n" +
+	"\x11max_prompt_tokens\x18\t \x01(\x03H\bR\x0fmaxPromptTokens\x88\x01\x01\x12Z\n" +
+	"\flong_context\x18\n" +
+	" \x01(\v27.copilotd.runtime.v1.ModelBillingTokenPricesLongContextR\vlongContextB\x0e\n" +
+	"\f_input_priceB\x0f\n" +
+	"\r_output_priceB\x0e\n" +
+	"\f_cache_priceB\x13\n" +
+	"\x11_cache_read_priceB\x14\n" +
+	"\x12_cache_write_priceB\x16\n" +
+	"\x14_cache_write1h_priceB\r\n" +
+	"\v_batch_sizeB\x0e\n" +
+	"\f_context_maxB\x14\n" +
+	"\x12_max_prompt_tokens\"\xa6\x04\n" +
+	"\"ModelBillingTokenPricesLongContext\x12$\n" +
+	"\vinput_price\x18\x01 \x01(\x01H\x00R\n" +
+	"inputPrice\x88\x01\x01\x12&\n" +
+	"\foutput_price\x18\x02 \x01(\x01H\x01R\voutputPrice\x88\x01\x01\x12(\n" +
+	"\vcache_price\x18\x03 \x01(\x01B\x02\x18\x01H\x02R\n" +
+	"cachePrice\x88\x01\x01\x12-\n" +
+	"\x10cache_read_price\x18\x04 \x01(\x01H\x03R\x0ecacheReadPrice\x88\x01\x01\x12/\n" +
+	"\x11cache_write_price\x18\x05 \x01(\x01H\x04R\x0fcacheWritePrice\x88\x01\x01\x123\n" +
+	"\x13cache_write1h_price\x18\x06 \x01(\x01H\x05R\x11cacheWrite1hPrice\x88\x01\x01\x12(\n" +
+	"\vcontext_max\x18\a \x01(\x03B\x02\x18\x01H\x06R\n" +
+	"contextMax\x88\x01\x01\x12/\n" +
+	"\x11max_prompt_tokens\x18\b \x01(\x03H\aR\x0fmaxPromptTokens\x88\x01\x01B\x0e\n" +
+	"\f_input_priceB\x0f\n" +
+	"\r_output_priceB\x0e\n" +
+	"\f_cache_priceB\x13\n" +
+	"\x11_cache_read_priceB\x14\n" +
+	"\x12_cache_write_priceB\x16\n" +
+	"\x14_cache_write1h_priceB\x0e\n" +
+	"\f_context_maxB\x14\n" +
+	"\x12_max_prompt_tokens\"\xab\a\n" +
 	"\"ModelCallFailureRequestFingerprint\x12)\n" +
 	"\rmessage_count\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\fmessageCount\x12?\n" +
 	"\x19tool_result_message_count\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x16toolResultMessageCount\x12,\n" +
@@ -28578,7 +29982,22 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\f_image_bytesB\x17\n" +
 	"\x15_reasoning_item_countB\x1a\n" +
 	"\x18_encrypted_content_bytesB\x14\n" +
-	"\x12_last_message_role\"\xbd\x01\n" +
+	"\x12_last_message_role\"\xa5\x01\n" +
+	"\x11ModelCapabilities\x12J\n" +
+	"\bsupports\x18\x01 \x01(\v2..copilotd.runtime.v1.ModelCapabilitiesSupportsR\bsupports\x12D\n" +
+	"\x06limits\x18\x02 \x01(\v2,.copilotd.runtime.v1.ModelCapabilitiesLimitsR\x06limits\"\x9e\x03\n" +
+	"\x17ModelCapabilitiesLimits\x12F\n" +
+	"\x11max_prompt_tokens\x18\x01 \x01(\x03B\x15\xf2\xb8\x19\x11max_prompt_tokensH\x00R\x0fmaxPromptTokens\x88\x01\x01\x12F\n" +
+	"\x11max_output_tokens\x18\x02 \x01(\x03B\x15\xf2\xb8\x19\x11max_output_tokensH\x01R\x0fmaxOutputTokens\x88\x01\x01\x12]\n" +
+	"\x19max_context_window_tokens\x18\x03 \x01(\x03B\x1d\xf2\xb8\x19\x19max_context_window_tokensH\x02R\x16maxContextWindowTokens\x88\x01\x01\x12J\n" +
+	"\x06vision\x18\x04 \x01(\v22.copilotd.runtime.v1.ModelCapabilitiesLimitsVisionR\x06visionB\x14\n" +
+	"\x12_max_prompt_tokensB\x14\n" +
+	"\x12_max_output_tokensB\x1c\n" +
+	"\x1a_max_context_window_tokens\"\x8b\x02\n" +
+	"\x1dModelCapabilitiesLimitsVision\x12Q\n" +
+	"\x15supported_media_types\x18\x01 \x03(\tB\x1d\xf2\xb8\x19\x15supported_media_types\xf8\xb8\x19\x01R\x13supportedMediaTypes\x12E\n" +
+	"\x11max_prompt_images\x18\x02 \x01(\x03B\x19\xf2\xb8\x19\x11max_prompt_images\xf8\xb8\x19\x01R\x0fmaxPromptImages\x12P\n" +
+	"\x15max_prompt_image_size\x18\x03 \x01(\x03B\x1d\xf2\xb8\x19\x15max_prompt_image_size\xf8\xb8\x19\x01R\x12maxPromptImageSize\"\xbd\x01\n" +
 	"\x19ModelCapabilitiesOverride\x12R\n" +
 	"\bsupports\x18\x01 \x01(\v26.copilotd.runtime.v1.ModelCapabilitiesOverrideSupportsR\bsupports\x12L\n" +
 	"\x06limits\x18\x02 \x01(\v24.copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsR\x06limits\"\xae\x03\n" +
@@ -28605,12 +30024,52 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x15adaptive_thinking_raw\x18\x05 \x01(\tB\x19\xf2\xb8\x19\x11adaptive_thinking\x90\xb9\x19\x03R\x13adaptiveThinkingRawB\t\n" +
 	"\a_visionB\r\n" +
 	"\v_tool_callsB\x13\n" +
-	"\x11_reasoning_effort\"\xaf\x01\n" +
+	"\x11_reasoning_effort\"\xaa\x03\n" +
+	"\x19ModelCapabilitiesSupports\x12\x1f\n" +
+	"\bthinking\x18\x01 \x01(\bH\x00R\bthinking\x88\x01\x01\x12\x1b\n" +
+	"\x06vision\x18\x02 \x01(\bH\x01R\x06vision\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"tool_calls\x18\x03 \x01(\bH\x02R\ttoolCalls\x88\x01\x01\x12.\n" +
+	"\x10reasoning_effort\x18\x04 \x01(\bH\x03R\x0freasoningEffort\x88\x01\x01\x12p\n" +
+	"\x11adaptive_thinking\x18\x05 \x01(\x0e2,.copilotd.runtime.v1.AdaptiveThinkingSupportB\x15\xf2\xb8\x19\x11adaptive_thinkingR\x10adaptiveThinking\x12M\n" +
+	"\x15adaptive_thinking_raw\x18\x06 \x01(\tB\x19\xf2\xb8\x19\x11adaptive_thinking\x90\xb9\x19\x03R\x13adaptiveThinkingRawB\v\n" +
+	"\t_thinkingB\t\n" +
+	"\a_visionB\r\n" +
+	"\v_tool_callsB\x13\n" +
+	"\x11_reasoning_effort\"H\n" +
+	"\fModelMessage\x12\x18\n" +
+	"\x04code\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04code\x12\x1e\n" +
+	"\amessage\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\amessage\"\xa1\x01\n" +
+	"\vModelPolicy\x12A\n" +
+	"\x05state\x18\x01 \x01(\x0e2%.copilotd.runtime.v1.ModelPolicyStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
+	"\tstate_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05state\x90\xb9\x19\x03R\bstateRaw\x12\x19\n" +
+	"\x05terms\x18\x03 \x01(\tH\x00R\x05terms\x88\x01\x01B\b\n" +
+	"\x06_terms\"\xaf\x01\n" +
 	"\x10ModelProviderRef\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x1a\n" +
 	"\x05label\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05label\x12@\n" +
 	"\x04kind\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.ModelProviderKindB\x04\xf8\xb8\x19\x01R\x04kind\x12'\n" +
-	"\bkind_raw\x18\x04 \x01(\tB\f\xf2\xb8\x19\x04kind\x90\xb9\x19\x03R\akindRaw\"\xe4\x04\n" +
+	"\bkind_raw\x18\x04 \x01(\tB\f\xf2\xb8\x19\x04kind\x90\xb9\x19\x03R\akindRaw\"Q\n" +
+	"\x10ModelWarningText\x12*\n" +
+	"\x0edata_retention\x18\x01 \x01(\tH\x00R\rdataRetention\x88\x01\x01B\x11\n" +
+	"\x0f_data_retention\"\xf3\x02\n" +
+	"\x12OpenCanvasInstance\x12%\n" +
+	"\vinstance_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
+	"instanceId\x12'\n" +
+	"\fextension_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vextensionId\x12*\n" +
+	"\x0eextension_name\x18\x03 \x01(\tH\x00R\rextensionName\x88\x01\x01\x12!\n" +
+	"\tcanvas_id\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\bcanvasId\x12\x17\n" +
+	"\x04icon\x18\x05 \x01(\tH\x01R\x04icon\x88\x01\x01\x12\x19\n" +
+	"\x05title\x18\x06 \x01(\tH\x02R\x05title\x88\x01\x01\x12\x1b\n" +
+	"\x06status\x18\a \x01(\tH\x03R\x06status\x88\x01\x01\x12\x15\n" +
+	"\x03url\x18\b \x01(\tH\x04R\x03url\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"input_json\x18\t \x01(\tR\tinputJsonB\x11\n" +
+	"\x0f_extension_nameB\a\n" +
+	"\x05_iconB\b\n" +
+	"\x06_titleB\t\n" +
+	"\a_statusB\x06\n" +
+	"\x04_url\"\xe4\x04\n" +
 	"\x1cPermissionApprovalEvaluation\x12b\n" +
 	"\vreason_code\x18\x01 \x01(\x0e2;.copilotd.runtime.v1.PermissionApprovalEvaluationReasonCodeB\x04\xf8\xb8\x19\x01R\n" +
 	"reasonCode\x12:\n" +
@@ -30255,7 +31714,23 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	",MODEL_CHANGE_SOURCE_AUTO_TIER_RECOMMENDATION\x10\r*p\n" +
 	"\x15ModelDeselectedReason\x12'\n" +
 	"#MODEL_DESELECTED_REASON_UNSPECIFIED\x10\x00\x12.\n" +
-	"*MODEL_DESELECTED_REASON_PROVIDER_WITHDRAWN\x10\x01*w\n" +
+	"*MODEL_DESELECTED_REASON_PROVIDER_WITHDRAWN\x10\x01*\xac\x01\n" +
+	"\x13ModelPickerCategory\x12%\n" +
+	"!MODEL_PICKER_CATEGORY_UNSPECIFIED\x10\x00\x12%\n" +
+	"!MODEL_PICKER_CATEGORY_LIGHTWEIGHT\x10\x01\x12#\n" +
+	"\x1fMODEL_PICKER_CATEGORY_VERSATILE\x10\x02\x12\"\n" +
+	"\x1eMODEL_PICKER_CATEGORY_POWERFUL\x10\x03*\xe5\x01\n" +
+	"\x18ModelPickerPriceCategory\x12+\n" +
+	"'MODEL_PICKER_PRICE_CATEGORY_UNSPECIFIED\x10\x00\x12#\n" +
+	"\x1fMODEL_PICKER_PRICE_CATEGORY_LOW\x10\x01\x12&\n" +
+	"\"MODEL_PICKER_PRICE_CATEGORY_MEDIUM\x10\x02\x12$\n" +
+	" MODEL_PICKER_PRICE_CATEGORY_HIGH\x10\x03\x12)\n" +
+	"%MODEL_PICKER_PRICE_CATEGORY_VERY_HIGH\x10\x04*\x9c\x01\n" +
+	"\x10ModelPolicyState\x12\"\n" +
+	"\x1eMODEL_POLICY_STATE_UNSPECIFIED\x10\x00\x12\x1e\n" +
+	"\x1aMODEL_POLICY_STATE_ENABLED\x10\x01\x12\x1f\n" +
+	"\x1bMODEL_POLICY_STATE_DISABLED\x10\x02\x12#\n" +
+	"\x1fMODEL_POLICY_STATE_UNCONFIGURED\x10\x03*w\n" +
 	"\x11ModelProviderKind\x12#\n" +
 	"\x1fMODEL_PROVIDER_KIND_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bMODEL_PROVIDER_KIND_COPILOT\x10\x01\x12\x1c\n" +
@@ -30642,8 +32117,8 @@ func file_copilotd_runtime_v1_types_proto_rawDescGZIP() []byte {
 	return file_copilotd_runtime_v1_types_proto_rawDescData
 }
 
-var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 129)
-var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 271)
+var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 132)
+var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 284)
 var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(AbortReason)(0),                                                              // 0: copilotd.runtime.v1.AbortReason
 	(AdaptiveThinkingSupport)(0),                                                  // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
@@ -30711,425 +32186,441 @@ var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(ModelCallWebSocketFallbackReason)(0),                                         // 63: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
 	(ModelChangeSource)(0),                                                        // 64: copilotd.runtime.v1.ModelChangeSource
 	(ModelDeselectedReason)(0),                                                    // 65: copilotd.runtime.v1.ModelDeselectedReason
-	(ModelProviderKind)(0),                                                        // 66: copilotd.runtime.v1.ModelProviderKind
-	(OmittedBinaryOmittedReason)(0),                                               // 67: copilotd.runtime.v1.OmittedBinaryOmittedReason
-	(PermissionApprovalEvaluationEvaluationStage)(0),                              // 68: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	(PermissionApprovalEvaluationJudgeStatus)(0),                                  // 69: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	(PermissionApprovalEvaluationReasonCode)(0),                                   // 70: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	(PermissionDecisionSource)(0),                                                 // 71: copilotd.runtime.v1.PermissionDecisionSource
-	(PermissionMessageAuthorizationPolarity)(0),                                   // 72: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
-	(PermissionMode)(0),                                                           // 73: copilotd.runtime.v1.PermissionMode
-	(PermissionPromptRequestPathAccessKind)(0),                                    // 74: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	(PermissionRecommendation)(0),                                                 // 75: copilotd.runtime.v1.PermissionRecommendation
-	(PermissionRecoveryAttemptDisposition)(0),                                     // 76: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	(PermissionRecoveryAttemptReason)(0),                                          // 77: copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	(PermissionRecoveryAttemptRelation)(0),                                        // 78: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	(PermissionRecoveryOnBlocked)(0),                                              // 79: copilotd.runtime.v1.PermissionRecoveryOnBlocked
-	(PermissionRecoveryReason)(0),                                                 // 80: copilotd.runtime.v1.PermissionRecoveryReason
-	(PermissionRecoveryStatus)(0),                                                 // 81: copilotd.runtime.v1.PermissionRecoveryStatus
-	(PermissionRequestMemoryAction)(0),                                            // 82: copilotd.runtime.v1.PermissionRequestMemoryAction
-	(PermissionRequestMemoryDirection)(0),                                         // 83: copilotd.runtime.v1.PermissionRequestMemoryDirection
-	(PermissionRequestMemoryScope)(0),                                             // 84: copilotd.runtime.v1.PermissionRequestMemoryScope
-	(PermissionSandboxPathGrantAccess)(0),                                         // 85: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	(PersistedBinaryResultType)(0),                                                // 86: copilotd.runtime.v1.PersistedBinaryResultType
-	(PlanChangedOperation)(0),                                                     // 87: copilotd.runtime.v1.PlanChangedOperation
-	(ProtocolExternalToolDefer)(0),                                                // 88: copilotd.runtime.v1.ProtocolExternalToolDefer
-	(ProviderConfigModelProvider)(0),                                              // 89: copilotd.runtime.v1.ProviderConfigModelProvider
-	(ProviderConfigTransport)(0),                                                  // 90: copilotd.runtime.v1.ProviderConfigTransport
-	(ProviderConfigType)(0),                                                       // 91: copilotd.runtime.v1.ProviderConfigType
-	(ProviderConfigWireApi)(0),                                                    // 92: copilotd.runtime.v1.ProviderConfigWireApi
-	(ProviderMonthlyUsageScope)(0),                                                // 93: copilotd.runtime.v1.ProviderMonthlyUsageScope
-	(ProviderMonthlyUsageState)(0),                                                // 94: copilotd.runtime.v1.ProviderMonthlyUsageState
-	(ProviderQuotaAccessState)(0),                                                 // 95: copilotd.runtime.v1.ProviderQuotaAccessState
-	(ProviderQuotaAcquisitionStatus)(0),                                           // 96: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	(ProviderQuotaCapacityState)(0),                                               // 97: copilotd.runtime.v1.ProviderQuotaCapacityState
-	(ProviderQuotaObservationKind)(0),                                             // 98: copilotd.runtime.v1.ProviderQuotaObservationKind
-	(ProviderQuotaQuantityKind)(0),                                                // 99: copilotd.runtime.v1.ProviderQuotaQuantityKind
-	(ProviderQuotaUnit)(0),                                                        // 100: copilotd.runtime.v1.ProviderQuotaUnit
-	(ReasoningSummary)(0),                                                         // 101: copilotd.runtime.v1.ReasoningSummary
-	(RemediationAction)(0),                                                        // 102: copilotd.runtime.v1.RemediationAction
-	(ScheduleOrigin)(0),                                                           // 103: copilotd.runtime.v1.ScheduleOrigin
-	(SessionLimitsExhaustedResponseAction)(0),                                     // 104: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	(SessionMode)(0),                                                              // 105: copilotd.runtime.v1.SessionMode
-	(ShutdownType)(0),                                                             // 106: copilotd.runtime.v1.ShutdownType
-	(SkillInvokedTrigger)(0),                                                      // 107: copilotd.runtime.v1.SkillInvokedTrigger
-	(SkillSource)(0),                                                              // 108: copilotd.runtime.v1.SkillSource
-	(SubagentModelSelectionSource)(0),                                             // 109: copilotd.runtime.v1.SubagentModelSelectionSource
-	(SubagentTaskModelSource)(0),                                                  // 110: copilotd.runtime.v1.SubagentTaskModelSource
-	(SystemMessageRole)(0),                                                        // 111: copilotd.runtime.v1.SystemMessageRole
-	(SystemNotificationAgentCompletedStatus)(0),                                   // 112: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	(SystemNotificationWorkflowCompletedStatus)(0),                                // 113: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	(TaskBlockerKind)(0),                                                          // 114: copilotd.runtime.v1.TaskBlockerKind
-	(TaskCompletionOutcome)(0),                                                    // 115: copilotd.runtime.v1.TaskCompletionOutcome
-	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                        // 116: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	(ToolExecutionCompleteFileEditKind)(0),                                        // 117: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),                     // 118: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                        // 119: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	(ToolShellOutputStream)(0),                                                    // 120: copilotd.runtime.v1.ToolShellOutputStream
-	(UIEphemeralQueryPhase)(0),                                                    // 121: copilotd.runtime.v1.UIEphemeralQueryPhase
-	(UserMessageAgentMode)(0),                                                     // 122: copilotd.runtime.v1.UserMessageAgentMode
-	(UserMessageDelivery)(0),                                                      // 123: copilotd.runtime.v1.UserMessageDelivery
-	(Verbosity)(0),                                                                // 124: copilotd.runtime.v1.Verbosity
-	(WorkflowPermissionOperation)(0),                                              // 125: copilotd.runtime.v1.WorkflowPermissionOperation
-	(WorkflowRunSettledStatus)(0),                                                 // 126: copilotd.runtime.v1.WorkflowRunSettledStatus
-	(WorkingDirectoryContextHostType)(0),                                          // 127: copilotd.runtime.v1.WorkingDirectoryContextHostType
-	(WorkspaceFileChangedOperation)(0),                                            // 128: copilotd.runtime.v1.WorkspaceFileChangedOperation
-	(*AssistantMessageReasoningBlocks)(nil),                                       // 129: copilotd.runtime.v1.AssistantMessageReasoningBlocks
-	(*AssistantMessageServerTools)(nil),                                           // 130: copilotd.runtime.v1.AssistantMessageServerTools
-	(*AssistantMessageToolRequest)(nil),                                           // 131: copilotd.runtime.v1.AssistantMessageToolRequest
-	(*AssistantMessageToolRequestCaller)(nil),                                     // 132: copilotd.runtime.v1.AssistantMessageToolRequestCaller
-	(*AssistantUsageCopilotUsage)(nil),                                            // 133: copilotd.runtime.v1.AssistantUsageCopilotUsage
-	(*Attachment)(nil),                                                            // 134: copilotd.runtime.v1.Attachment
-	(*AttachmentBlob)(nil),                                                        // 135: copilotd.runtime.v1.AttachmentBlob
-	(*AttachmentDirectory)(nil),                                                   // 136: copilotd.runtime.v1.AttachmentDirectory
-	(*AttachmentExtensionContext)(nil),                                            // 137: copilotd.runtime.v1.AttachmentExtensionContext
-	(*AttachmentFile)(nil),                                                        // 138: copilotd.runtime.v1.AttachmentFile
-	(*AttachmentFileLineRange)(nil),                                               // 139: copilotd.runtime.v1.AttachmentFileLineRange
-	(*AttachmentGitHubActionsJob)(nil),                                            // 140: copilotd.runtime.v1.AttachmentGitHubActionsJob
-	(*AttachmentGitHubCommit)(nil),                                                // 141: copilotd.runtime.v1.AttachmentGitHubCommit
-	(*AttachmentGitHubFile)(nil),                                                  // 142: copilotd.runtime.v1.AttachmentGitHubFile
-	(*AttachmentGitHubFileDiff)(nil),                                              // 143: copilotd.runtime.v1.AttachmentGitHubFileDiff
-	(*AttachmentGitHubFileDiffSide)(nil),                                          // 144: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	(*AttachmentGitHubReference)(nil),                                             // 145: copilotd.runtime.v1.AttachmentGitHubReference
-	(*AttachmentGitHubRelease)(nil),                                               // 146: copilotd.runtime.v1.AttachmentGitHubRelease
-	(*AttachmentGitHubRepository)(nil),                                            // 147: copilotd.runtime.v1.AttachmentGitHubRepository
-	(*AttachmentGitHubSnippet)(nil),                                               // 148: copilotd.runtime.v1.AttachmentGitHubSnippet
-	(*AttachmentGitHubTreeComparison)(nil),                                        // 149: copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	(*AttachmentGitHubTreeComparisonSide)(nil),                                    // 150: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	(*AttachmentGitHubUrl)(nil),                                                   // 151: copilotd.runtime.v1.AttachmentGitHubUrl
-	(*AttachmentSelection)(nil),                                                   // 152: copilotd.runtime.v1.AttachmentSelection
-	(*AttachmentSelectionDetails)(nil),                                            // 153: copilotd.runtime.v1.AttachmentSelectionDetails
-	(*AttachmentSelectionDetailsEnd)(nil),                                         // 154: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	(*AttachmentSelectionDetailsStart)(nil),                                       // 155: copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	(*CanvasRegistryChangedCanvas)(nil),                                           // 156: copilotd.runtime.v1.CanvasRegistryChangedCanvas
-	(*CanvasRegistryChangedCanvasAction)(nil),                                     // 157: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	(*CapabilitiesChangedUI)(nil),                                                 // 158: copilotd.runtime.v1.CapabilitiesChangedUI
-	(*CitableSource)(nil),                                                         // 159: copilotd.runtime.v1.CitableSource
-	(*CitationLocation)(nil),                                                      // 160: copilotd.runtime.v1.CitationLocation
-	(*CitationLocationBlock)(nil),                                                 // 161: copilotd.runtime.v1.CitationLocationBlock
-	(*CitationLocationChar)(nil),                                                  // 162: copilotd.runtime.v1.CitationLocationChar
-	(*CitationLocationPage)(nil),                                                  // 163: copilotd.runtime.v1.CitationLocationPage
-	(*CitationReference)(nil),                                                     // 164: copilotd.runtime.v1.CitationReference
-	(*CitationSource)(nil),                                                        // 165: copilotd.runtime.v1.CitationSource
-	(*CitationSpan)(nil),                                                          // 166: copilotd.runtime.v1.CitationSpan
-	(*Citations)(nil),                                                             // 167: copilotd.runtime.v1.Citations
-	(*CommandsChangedCommand)(nil),                                                // 168: copilotd.runtime.v1.CommandsChangedCommand
-	(*CompactionCompleteCompactionTokensUsed)(nil),                                // 169: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
-	(*CompletionReceiptEventRange)(nil),                                           // 170: copilotd.runtime.v1.CompletionReceiptEventRange
-	(*CompletionReceiptFinalTool)(nil),                                            // 171: copilotd.runtime.v1.CompletionReceiptFinalTool
-	(*CustomAgentsUpdatedAgent)(nil),                                              // 172: copilotd.runtime.v1.CustomAgentsUpdatedAgent
-	(*ElicitationRequestedSchema)(nil),                                            // 173: copilotd.runtime.v1.ElicitationRequestedSchema
-	(*ExtensionsLoadedExtension)(nil),                                             // 174: copilotd.runtime.v1.ExtensionsLoadedExtension
-	(*ExternalToolTextResultForLlm)(nil),                                          // 175: copilotd.runtime.v1.ExternalToolTextResultForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                       // 176: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),                   // 177: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	(*ExternalToolTextResultForLlmContent)(nil),                                   // 178: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	(*ExternalToolTextResultForLlmContentAudio)(nil),                              // 179: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	(*ExternalToolTextResultForLlmContentImage)(nil),                              // 180: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	(*ExternalToolTextResultForLlmContentList)(nil),                               // 181: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	(*ExternalToolTextResultForLlmContentResource)(nil),                           // 182: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),                    // 183: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                       // 184: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),                   // 185: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),               // 186: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	(*ExternalToolTextResultForLlmContentShellExit)(nil),                          // 187: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	(*ExternalToolTextResultForLlmContentTerminal)(nil),                           // 188: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	(*ExternalToolTextResultForLlmContentText)(nil),                               // 189: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	(*FusionAttribution)(nil),                                                     // 190: copilotd.runtime.v1.FusionAttribution
-	(*FusionCritic)(nil),                                                          // 191: copilotd.runtime.v1.FusionCritic
-	(*FusionFollowUpRecommendation)(nil),                                          // 192: copilotd.runtime.v1.FusionFollowUpRecommendation
-	(*FusionPhasePlanStep)(nil),                                                   // 193: copilotd.runtime.v1.FusionPhasePlanStep
-	(*FusionPhaseUsage)(nil),                                                      // 194: copilotd.runtime.v1.FusionPhaseUsage
-	(*FusionScores)(nil),                                                          // 195: copilotd.runtime.v1.FusionScores
-	(*GitHubMcpToolConfig)(nil),                                                   // 196: copilotd.runtime.v1.GitHubMcpToolConfig
-	(*GitHubRepoRef)(nil),                                                         // 197: copilotd.runtime.v1.GitHubRepoRef
-	(*HandoffRepository)(nil),                                                     // 198: copilotd.runtime.v1.HandoffRepository
-	(*HeaderEntry)(nil),                                                           // 199: copilotd.runtime.v1.HeaderEntry
-	(*HookEndError)(nil),                                                          // 200: copilotd.runtime.v1.HookEndError
-	(*HumanResponseRecordedResponse)(nil),                                         // 201: copilotd.runtime.v1.HumanResponseRecordedResponse
-	(*HumanResponseRecordedResponseAskUser)(nil),                                  // 202: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	(*HumanResponseRecordedResponseExitPlanMode)(nil),                             // 203: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	(*HumanResponseRecordedResponseUserInput)(nil),                                // 204: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	(*IndexedSearchDataIncremental)(nil),                                          // 205: copilotd.runtime.v1.IndexedSearchDataIncremental
-	(*IndexedSearchDataServerError)(nil),                                          // 206: copilotd.runtime.v1.IndexedSearchDataServerError
-	(*IndexedSearchDataStartup)(nil),                                              // 207: copilotd.runtime.v1.IndexedSearchDataStartup
-	(*IndexedSearchDataStatus)(nil),                                               // 208: copilotd.runtime.v1.IndexedSearchDataStatus
-	(*ManagedPermissionsContext)(nil),                                             // 209: copilotd.runtime.v1.ManagedPermissionsContext
-	(*McpAppToolCallCompleteError)(nil),                                           // 210: copilotd.runtime.v1.McpAppToolCallCompleteError
-	(*McpAppToolCallCompleteToolMeta)(nil),                                        // 211: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
-	(*McpAppToolCallCompleteToolMetaUI)(nil),                                      // 212: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	(*McpOauthHttpResponse)(nil),                                                  // 213: copilotd.runtime.v1.McpOauthHttpResponse
-	(*McpOauthRequiredStaticClientConfig)(nil),                                    // 214: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
-	(*McpOauthWWWAuthenticateParams)(nil),                                         // 215: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	(*McpServerMetadata)(nil),                                                     // 216: copilotd.runtime.v1.McpServerMetadata
-	(*McpServersLoadedServer)(nil),                                                // 217: copilotd.runtime.v1.McpServersLoadedServer
-	(*ModelCallFailureRequestFingerprint)(nil),                                    // 218: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
-	(*ModelCapabilitiesOverride)(nil),                                             // 219: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(*ModelCapabilitiesOverrideLimits)(nil),                                       // 220: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	(*ModelCapabilitiesOverrideLimitsVision)(nil),                                 // 221: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	(*ModelCapabilitiesOverrideSupports)(nil),                                     // 222: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	(*ModelProviderRef)(nil),                                                      // 223: copilotd.runtime.v1.ModelProviderRef
-	(*PermissionApprovalEvaluation)(nil),                                          // 224: copilotd.runtime.v1.PermissionApprovalEvaluation
-	(*PermissionApproved)(nil),                                                    // 225: copilotd.runtime.v1.PermissionApproved
-	(*PermissionApprovedForLocation)(nil),                                         // 226: copilotd.runtime.v1.PermissionApprovedForLocation
-	(*PermissionApprovedForSession)(nil),                                          // 227: copilotd.runtime.v1.PermissionApprovedForSession
-	(*PermissionApprovedReadOnlyForSession)(nil),                                  // 228: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	(*PermissionAssistedApproval)(nil),                                            // 229: copilotd.runtime.v1.PermissionAssistedApproval
-	(*PermissionCancelled)(nil),                                                   // 230: copilotd.runtime.v1.PermissionCancelled
-	(*PermissionDecision)(nil),                                                    // 231: copilotd.runtime.v1.PermissionDecision
-	(*PermissionDecisionApproveForLocation)(nil),                                  // 232: copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	(*PermissionDecisionApproveForLocationApproval)(nil),                          // 233: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),                  // 234: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),                // 235: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),        // 236: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil),       // 237: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 238: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 239: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 240: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 241: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 242: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 243: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 244: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	(*PermissionDecisionApproveForSession)(nil),                                   // 245: copilotd.runtime.v1.PermissionDecisionApproveForSession
-	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 246: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 247: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 248: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 249: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 250: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 251: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 252: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 253: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 254: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 255: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 256: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 257: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	(*PermissionDecisionApproveOnce)(nil),                                         // 258: copilotd.runtime.v1.PermissionDecisionApproveOnce
-	(*PermissionDecisionApprovePermanently)(nil),                                  // 259: copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 260: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	(*PermissionDecisionApproved)(nil),                                            // 261: copilotd.runtime.v1.PermissionDecisionApproved
-	(*PermissionDecisionApprovedForLocation)(nil),                                 // 262: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	(*PermissionDecisionApprovedForSession)(nil),                                  // 263: copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	(*PermissionDecisionCancelled)(nil),                                           // 264: copilotd.runtime.v1.PermissionDecisionCancelled
-	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 265: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 266: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	(*PermissionDecisionDeniedByRules)(nil),                                       // 267: copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 268: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 269: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionDecisionReject)(nil),                                              // 270: copilotd.runtime.v1.PermissionDecisionReject
-	(*PermissionDecisionUserNotAvailable)(nil),                                    // 271: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 272: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 273: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	(*PermissionDeniedByRules)(nil),                                               // 274: copilotd.runtime.v1.PermissionDeniedByRules
-	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 275: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 276: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionPromptRequest)(nil),                                               // 277: copilotd.runtime.v1.PermissionPromptRequest
-	(*PermissionPromptRequestCommands)(nil),                                       // 278: copilotd.runtime.v1.PermissionPromptRequestCommands
-	(*PermissionPromptRequestCustomTool)(nil),                                     // 279: copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 280: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	(*PermissionPromptRequestExtensionManagement)(nil),                            // 281: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 282: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	(*PermissionPromptRequestHook)(nil),                                           // 283: copilotd.runtime.v1.PermissionPromptRequestHook
-	(*PermissionPromptRequestMcp)(nil),                                            // 284: copilotd.runtime.v1.PermissionPromptRequestMcp
-	(*PermissionPromptRequestMemory)(nil),                                         // 285: copilotd.runtime.v1.PermissionPromptRequestMemory
-	(*PermissionPromptRequestPath)(nil),                                           // 286: copilotd.runtime.v1.PermissionPromptRequestPath
-	(*PermissionPromptRequestRead)(nil),                                           // 287: copilotd.runtime.v1.PermissionPromptRequestRead
-	(*PermissionPromptRequestUrl)(nil),                                            // 288: copilotd.runtime.v1.PermissionPromptRequestUrl
-	(*PermissionPromptRequestWorkflow)(nil),                                       // 289: copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	(*PermissionPromptRequestWrite)(nil),                                          // 290: copilotd.runtime.v1.PermissionPromptRequestWrite
-	(*PermissionRecoveryAttempt)(nil),                                             // 291: copilotd.runtime.v1.PermissionRecoveryAttempt
-	(*PermissionRequest)(nil),                                                     // 292: copilotd.runtime.v1.PermissionRequest
-	(*PermissionRequestCustomTool)(nil),                                           // 293: copilotd.runtime.v1.PermissionRequestCustomTool
-	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 294: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	(*PermissionRequestExtensionManagement)(nil),                                  // 295: copilotd.runtime.v1.PermissionRequestExtensionManagement
-	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 296: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	(*PermissionRequestHook)(nil),                                                 // 297: copilotd.runtime.v1.PermissionRequestHook
-	(*PermissionRequestMcp)(nil),                                                  // 298: copilotd.runtime.v1.PermissionRequestMcp
-	(*PermissionRequestMemory)(nil),                                               // 299: copilotd.runtime.v1.PermissionRequestMemory
-	(*PermissionRequestRead)(nil),                                                 // 300: copilotd.runtime.v1.PermissionRequestRead
-	(*PermissionRequestShell)(nil),                                                // 301: copilotd.runtime.v1.PermissionRequestShell
-	(*PermissionRequestShellCommand)(nil),                                         // 302: copilotd.runtime.v1.PermissionRequestShellCommand
-	(*PermissionRequestShellCommandSegment)(nil),                                  // 303: copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	(*PermissionRequestShellPossibleUrl)(nil),                                     // 304: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	(*PermissionRequestUrl)(nil),                                                  // 305: copilotd.runtime.v1.PermissionRequestUrl
-	(*PermissionRequestWorkflow)(nil),                                             // 306: copilotd.runtime.v1.PermissionRequestWorkflow
-	(*PermissionRequestWrite)(nil),                                                // 307: copilotd.runtime.v1.PermissionRequestWrite
-	(*PermissionResult)(nil),                                                      // 308: copilotd.runtime.v1.PermissionResult
-	(*PermissionRule)(nil),                                                        // 309: copilotd.runtime.v1.PermissionRule
-	(*PermissionSandboxPathGrant)(nil),                                            // 310: copilotd.runtime.v1.PermissionSandboxPathGrant
-	(*PermissionWriteFileContent)(nil),                                            // 311: copilotd.runtime.v1.PermissionWriteFileContent
-	(*PermissionWriteFileEdit)(nil),                                               // 312: copilotd.runtime.v1.PermissionWriteFileEdit
-	(*PersistedBinaryResult)(nil),                                                 // 313: copilotd.runtime.v1.PersistedBinaryResult
-	(*ProtocolExternalToolDefinition)(nil),                                        // 314: copilotd.runtime.v1.ProtocolExternalToolDefinition
-	(*ProtocolExternalToolNamespace)(nil),                                         // 315: copilotd.runtime.v1.ProtocolExternalToolNamespace
-	(*ProviderConfig)(nil),                                                        // 316: copilotd.runtime.v1.ProviderConfig
-	(*ProviderConfigAzure)(nil),                                                   // 317: copilotd.runtime.v1.ProviderConfigAzure
-	(*ProviderMonthlyUsage)(nil),                                                  // 318: copilotd.runtime.v1.ProviderMonthlyUsage
-	(*ProviderQuotaBudgetMetadata)(nil),                                           // 319: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	(*ProviderQuotaState)(nil),                                                    // 320: copilotd.runtime.v1.ProviderQuotaState
-	(*ResponsesReasoning)(nil),                                                    // 321: copilotd.runtime.v1.ResponsesReasoning
-	(*SessionLimitsConfig)(nil),                                                   // 322: copilotd.runtime.v1.SessionLimitsConfig
-	(*SessionLimitsExhaustedResponse)(nil),                                        // 323: copilotd.runtime.v1.SessionLimitsExhaustedResponse
-	(*ShutdownAgentMetric)(nil),                                                   // 324: copilotd.runtime.v1.ShutdownAgentMetric
-	(*ShutdownCodeChanges)(nil),                                                   // 325: copilotd.runtime.v1.ShutdownCodeChanges
-	(*ShutdownModelMetric)(nil),                                                   // 326: copilotd.runtime.v1.ShutdownModelMetric
-	(*ShutdownModelMetricRequests)(nil),                                           // 327: copilotd.runtime.v1.ShutdownModelMetricRequests
-	(*ShutdownModelMetricTokenDetail)(nil),                                        // 328: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	(*ShutdownModelMetricUsage)(nil),                                              // 329: copilotd.runtime.v1.ShutdownModelMetricUsage
-	(*ShutdownTokenDetail)(nil),                                                   // 330: copilotd.runtime.v1.ShutdownTokenDetail
-	(*SkillsLoadedSkill)(nil),                                                     // 331: copilotd.runtime.v1.SkillsLoadedSkill
-	(*StringList)(nil),                                                            // 332: copilotd.runtime.v1.StringList
-	(*StringMap)(nil),                                                             // 333: copilotd.runtime.v1.StringMap
-	(*SystemMessageContentBlock)(nil),                                             // 334: copilotd.runtime.v1.SystemMessageContentBlock
-	(*SystemMessageMetadata)(nil),                                                 // 335: copilotd.runtime.v1.SystemMessageMetadata
-	(*SystemNotification)(nil),                                                    // 336: copilotd.runtime.v1.SystemNotification
-	(*SystemNotificationAgentCompleted)(nil),                                      // 337: copilotd.runtime.v1.SystemNotificationAgentCompleted
-	(*SystemNotificationAgentIdle)(nil),                                           // 338: copilotd.runtime.v1.SystemNotificationAgentIdle
-	(*SystemNotificationInstructionDiscovered)(nil),                               // 339: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	(*SystemNotificationNewInboxMessage)(nil),                                     // 340: copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	(*SystemNotificationShellCompleted)(nil),                                      // 341: copilotd.runtime.v1.SystemNotificationShellCompleted
-	(*SystemNotificationShellDetachedCompleted)(nil),                              // 342: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	(*SystemNotificationUnclassified)(nil),                                        // 343: copilotd.runtime.v1.SystemNotificationUnclassified
-	(*SystemNotificationWorkflowCompleted)(nil),                                   // 344: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 345: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 346: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 347: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	(*ToolExecutionCompleteContent)(nil),                                          // 348: copilotd.runtime.v1.ToolExecutionCompleteContent
-	(*ToolExecutionCompleteContentAudio)(nil),                                     // 349: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	(*ToolExecutionCompleteContentImage)(nil),                                     // 350: copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	(*ToolExecutionCompleteContentResource)(nil),                                  // 351: copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 352: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 353: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 354: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 355: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 356: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	(*ToolExecutionCompleteContentText)(nil),                                      // 357: copilotd.runtime.v1.ToolExecutionCompleteContentText
-	(*ToolExecutionCompleteError)(nil),                                            // 358: copilotd.runtime.v1.ToolExecutionCompleteError
-	(*ToolExecutionCompleteFileEdit)(nil),                                         // 359: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
-	(*ToolExecutionCompleteResult)(nil),                                           // 360: copilotd.runtime.v1.ToolExecutionCompleteResult
-	(*ToolExecutionCompleteShellExecution)(nil),                                   // 361: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
-	(*ToolExecutionCompleteToolDescription)(nil),                                  // 362: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
-	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 363: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 364: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	(*ToolExecutionCompleteUIResource)(nil),                                       // 365: copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 366: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 367: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 368: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 369: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	(*ToolExecutionStartShellToolInfo)(nil),                                       // 370: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
-	(*ToolExecutionStartToolDescription)(nil),                                     // 371: copilotd.runtime.v1.ToolExecutionStartToolDescription
-	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 372: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 373: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	(*ToolExecutionUsage)(nil),                                                    // 374: copilotd.runtime.v1.ToolExecutionUsage
-	(*ToolExecutionUsageTokenDetails)(nil),                                        // 375: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	(*UsageAccountingIdentity)(nil),                                               // 376: copilotd.runtime.v1.UsageAccountingIdentity
-	(*UsageMetricsModelMetric)(nil),                                               // 377: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*UsageMetricsModelMetricRequests)(nil),                                       // 378: copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 379: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	(*UsageMetricsModelMetricUsage)(nil),                                          // 380: copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	(*UsageMetricsProviderModelMetric)(nil),                                       // 381: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*UserToolSessionApproval)(nil),                                               // 382: copilotd.runtime.v1.UserToolSessionApproval
-	(*UserToolSessionApprovalCommands)(nil),                                       // 383: copilotd.runtime.v1.UserToolSessionApprovalCommands
-	(*UserToolSessionApprovalCustomTool)(nil),                                     // 384: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 385: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 386: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 387: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	(*UserToolSessionApprovalMcp)(nil),                                            // 388: copilotd.runtime.v1.UserToolSessionApprovalMcp
-	(*UserToolSessionApprovalMemory)(nil),                                         // 389: copilotd.runtime.v1.UserToolSessionApprovalMemory
-	(*UserToolSessionApprovalRead)(nil),                                           // 390: copilotd.runtime.v1.UserToolSessionApprovalRead
-	(*UserToolSessionApprovalWorkflow)(nil),                                       // 391: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	(*UserToolSessionApprovalWrite)(nil),                                          // 392: copilotd.runtime.v1.UserToolSessionApprovalWrite
-	(*WorkflowPermissionPhase)(nil),                                               // 393: copilotd.runtime.v1.WorkflowPermissionPhase
-	nil,                                                                           // 394: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
-	nil,                                                                           // 395: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	nil,                                                                           // 396: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	nil,                                                                           // 397: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	nil,                                                                           // 398: copilotd.runtime.v1.StringMap.ValuesEntry
-	nil,                                                                           // 399: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	(*timestamppb.Timestamp)(nil),                                                 // 400: google.protobuf.Timestamp
+	(ModelPickerCategory)(0),                                                      // 66: copilotd.runtime.v1.ModelPickerCategory
+	(ModelPickerPriceCategory)(0),                                                 // 67: copilotd.runtime.v1.ModelPickerPriceCategory
+	(ModelPolicyState)(0),                                                         // 68: copilotd.runtime.v1.ModelPolicyState
+	(ModelProviderKind)(0),                                                        // 69: copilotd.runtime.v1.ModelProviderKind
+	(OmittedBinaryOmittedReason)(0),                                               // 70: copilotd.runtime.v1.OmittedBinaryOmittedReason
+	(PermissionApprovalEvaluationEvaluationStage)(0),                              // 71: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	(PermissionApprovalEvaluationJudgeStatus)(0),                                  // 72: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	(PermissionApprovalEvaluationReasonCode)(0),                                   // 73: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	(PermissionDecisionSource)(0),                                                 // 74: copilotd.runtime.v1.PermissionDecisionSource
+	(PermissionMessageAuthorizationPolarity)(0),                                   // 75: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
+	(PermissionMode)(0),                                                           // 76: copilotd.runtime.v1.PermissionMode
+	(PermissionPromptRequestPathAccessKind)(0),                                    // 77: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	(PermissionRecommendation)(0),                                                 // 78: copilotd.runtime.v1.PermissionRecommendation
+	(PermissionRecoveryAttemptDisposition)(0),                                     // 79: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	(PermissionRecoveryAttemptReason)(0),                                          // 80: copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	(PermissionRecoveryAttemptRelation)(0),                                        // 81: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	(PermissionRecoveryOnBlocked)(0),                                              // 82: copilotd.runtime.v1.PermissionRecoveryOnBlocked
+	(PermissionRecoveryReason)(0),                                                 // 83: copilotd.runtime.v1.PermissionRecoveryReason
+	(PermissionRecoveryStatus)(0),                                                 // 84: copilotd.runtime.v1.PermissionRecoveryStatus
+	(PermissionRequestMemoryAction)(0),                                            // 85: copilotd.runtime.v1.PermissionRequestMemoryAction
+	(PermissionRequestMemoryDirection)(0),                                         // 86: copilotd.runtime.v1.PermissionRequestMemoryDirection
+	(PermissionRequestMemoryScope)(0),                                             // 87: copilotd.runtime.v1.PermissionRequestMemoryScope
+	(PermissionSandboxPathGrantAccess)(0),                                         // 88: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	(PersistedBinaryResultType)(0),                                                // 89: copilotd.runtime.v1.PersistedBinaryResultType
+	(PlanChangedOperation)(0),                                                     // 90: copilotd.runtime.v1.PlanChangedOperation
+	(ProtocolExternalToolDefer)(0),                                                // 91: copilotd.runtime.v1.ProtocolExternalToolDefer
+	(ProviderConfigModelProvider)(0),                                              // 92: copilotd.runtime.v1.ProviderConfigModelProvider
+	(ProviderConfigTransport)(0),                                                  // 93: copilotd.runtime.v1.ProviderConfigTransport
+	(ProviderConfigType)(0),                                                       // 94: copilotd.runtime.v1.ProviderConfigType
+	(ProviderConfigWireApi)(0),                                                    // 95: copilotd.runtime.v1.ProviderConfigWireApi
+	(ProviderMonthlyUsageScope)(0),                                                // 96: copilotd.runtime.v1.ProviderMonthlyUsageScope
+	(ProviderMonthlyUsageState)(0),                                                // 97: copilotd.runtime.v1.ProviderMonthlyUsageState
+	(ProviderQuotaAccessState)(0),                                                 // 98: copilotd.runtime.v1.ProviderQuotaAccessState
+	(ProviderQuotaAcquisitionStatus)(0),                                           // 99: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	(ProviderQuotaCapacityState)(0),                                               // 100: copilotd.runtime.v1.ProviderQuotaCapacityState
+	(ProviderQuotaObservationKind)(0),                                             // 101: copilotd.runtime.v1.ProviderQuotaObservationKind
+	(ProviderQuotaQuantityKind)(0),                                                // 102: copilotd.runtime.v1.ProviderQuotaQuantityKind
+	(ProviderQuotaUnit)(0),                                                        // 103: copilotd.runtime.v1.ProviderQuotaUnit
+	(ReasoningSummary)(0),                                                         // 104: copilotd.runtime.v1.ReasoningSummary
+	(RemediationAction)(0),                                                        // 105: copilotd.runtime.v1.RemediationAction
+	(ScheduleOrigin)(0),                                                           // 106: copilotd.runtime.v1.ScheduleOrigin
+	(SessionLimitsExhaustedResponseAction)(0),                                     // 107: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	(SessionMode)(0),                                                              // 108: copilotd.runtime.v1.SessionMode
+	(ShutdownType)(0),                                                             // 109: copilotd.runtime.v1.ShutdownType
+	(SkillInvokedTrigger)(0),                                                      // 110: copilotd.runtime.v1.SkillInvokedTrigger
+	(SkillSource)(0),                                                              // 111: copilotd.runtime.v1.SkillSource
+	(SubagentModelSelectionSource)(0),                                             // 112: copilotd.runtime.v1.SubagentModelSelectionSource
+	(SubagentTaskModelSource)(0),                                                  // 113: copilotd.runtime.v1.SubagentTaskModelSource
+	(SystemMessageRole)(0),                                                        // 114: copilotd.runtime.v1.SystemMessageRole
+	(SystemNotificationAgentCompletedStatus)(0),                                   // 115: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	(SystemNotificationWorkflowCompletedStatus)(0),                                // 116: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	(TaskBlockerKind)(0),                                                          // 117: copilotd.runtime.v1.TaskBlockerKind
+	(TaskCompletionOutcome)(0),                                                    // 118: copilotd.runtime.v1.TaskCompletionOutcome
+	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                        // 119: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	(ToolExecutionCompleteFileEditKind)(0),                                        // 120: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),                     // 121: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                        // 122: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	(ToolShellOutputStream)(0),                                                    // 123: copilotd.runtime.v1.ToolShellOutputStream
+	(UIEphemeralQueryPhase)(0),                                                    // 124: copilotd.runtime.v1.UIEphemeralQueryPhase
+	(UserMessageAgentMode)(0),                                                     // 125: copilotd.runtime.v1.UserMessageAgentMode
+	(UserMessageDelivery)(0),                                                      // 126: copilotd.runtime.v1.UserMessageDelivery
+	(Verbosity)(0),                                                                // 127: copilotd.runtime.v1.Verbosity
+	(WorkflowPermissionOperation)(0),                                              // 128: copilotd.runtime.v1.WorkflowPermissionOperation
+	(WorkflowRunSettledStatus)(0),                                                 // 129: copilotd.runtime.v1.WorkflowRunSettledStatus
+	(WorkingDirectoryContextHostType)(0),                                          // 130: copilotd.runtime.v1.WorkingDirectoryContextHostType
+	(WorkspaceFileChangedOperation)(0),                                            // 131: copilotd.runtime.v1.WorkspaceFileChangedOperation
+	(*AssistantMessageReasoningBlocks)(nil),                                       // 132: copilotd.runtime.v1.AssistantMessageReasoningBlocks
+	(*AssistantMessageServerTools)(nil),                                           // 133: copilotd.runtime.v1.AssistantMessageServerTools
+	(*AssistantMessageToolRequest)(nil),                                           // 134: copilotd.runtime.v1.AssistantMessageToolRequest
+	(*AssistantMessageToolRequestCaller)(nil),                                     // 135: copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	(*AssistantUsageCopilotUsage)(nil),                                            // 136: copilotd.runtime.v1.AssistantUsageCopilotUsage
+	(*Attachment)(nil),                                                            // 137: copilotd.runtime.v1.Attachment
+	(*AttachmentBlob)(nil),                                                        // 138: copilotd.runtime.v1.AttachmentBlob
+	(*AttachmentDirectory)(nil),                                                   // 139: copilotd.runtime.v1.AttachmentDirectory
+	(*AttachmentExtensionContext)(nil),                                            // 140: copilotd.runtime.v1.AttachmentExtensionContext
+	(*AttachmentFile)(nil),                                                        // 141: copilotd.runtime.v1.AttachmentFile
+	(*AttachmentFileLineRange)(nil),                                               // 142: copilotd.runtime.v1.AttachmentFileLineRange
+	(*AttachmentGitHubActionsJob)(nil),                                            // 143: copilotd.runtime.v1.AttachmentGitHubActionsJob
+	(*AttachmentGitHubCommit)(nil),                                                // 144: copilotd.runtime.v1.AttachmentGitHubCommit
+	(*AttachmentGitHubFile)(nil),                                                  // 145: copilotd.runtime.v1.AttachmentGitHubFile
+	(*AttachmentGitHubFileDiff)(nil),                                              // 146: copilotd.runtime.v1.AttachmentGitHubFileDiff
+	(*AttachmentGitHubFileDiffSide)(nil),                                          // 147: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	(*AttachmentGitHubReference)(nil),                                             // 148: copilotd.runtime.v1.AttachmentGitHubReference
+	(*AttachmentGitHubRelease)(nil),                                               // 149: copilotd.runtime.v1.AttachmentGitHubRelease
+	(*AttachmentGitHubRepository)(nil),                                            // 150: copilotd.runtime.v1.AttachmentGitHubRepository
+	(*AttachmentGitHubSnippet)(nil),                                               // 151: copilotd.runtime.v1.AttachmentGitHubSnippet
+	(*AttachmentGitHubTreeComparison)(nil),                                        // 152: copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	(*AttachmentGitHubTreeComparisonSide)(nil),                                    // 153: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	(*AttachmentGitHubUrl)(nil),                                                   // 154: copilotd.runtime.v1.AttachmentGitHubUrl
+	(*AttachmentSelection)(nil),                                                   // 155: copilotd.runtime.v1.AttachmentSelection
+	(*AttachmentSelectionDetails)(nil),                                            // 156: copilotd.runtime.v1.AttachmentSelectionDetails
+	(*AttachmentSelectionDetailsEnd)(nil),                                         // 157: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	(*AttachmentSelectionDetailsStart)(nil),                                       // 158: copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	(*CanvasRegistryChangedCanvas)(nil),                                           // 159: copilotd.runtime.v1.CanvasRegistryChangedCanvas
+	(*CanvasRegistryChangedCanvasAction)(nil),                                     // 160: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	(*CapabilitiesChangedUI)(nil),                                                 // 161: copilotd.runtime.v1.CapabilitiesChangedUI
+	(*CitableSource)(nil),                                                         // 162: copilotd.runtime.v1.CitableSource
+	(*CitationLocation)(nil),                                                      // 163: copilotd.runtime.v1.CitationLocation
+	(*CitationLocationBlock)(nil),                                                 // 164: copilotd.runtime.v1.CitationLocationBlock
+	(*CitationLocationChar)(nil),                                                  // 165: copilotd.runtime.v1.CitationLocationChar
+	(*CitationLocationPage)(nil),                                                  // 166: copilotd.runtime.v1.CitationLocationPage
+	(*CitationReference)(nil),                                                     // 167: copilotd.runtime.v1.CitationReference
+	(*CitationSource)(nil),                                                        // 168: copilotd.runtime.v1.CitationSource
+	(*CitationSpan)(nil),                                                          // 169: copilotd.runtime.v1.CitationSpan
+	(*Citations)(nil),                                                             // 170: copilotd.runtime.v1.Citations
+	(*CommandsChangedCommand)(nil),                                                // 171: copilotd.runtime.v1.CommandsChangedCommand
+	(*CompactionCompleteCompactionTokensUsed)(nil),                                // 172: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
+	(*CompletionReceiptEventRange)(nil),                                           // 173: copilotd.runtime.v1.CompletionReceiptEventRange
+	(*CompletionReceiptFinalTool)(nil),                                            // 174: copilotd.runtime.v1.CompletionReceiptFinalTool
+	(*CustomAgentsUpdatedAgent)(nil),                                              // 175: copilotd.runtime.v1.CustomAgentsUpdatedAgent
+	(*ElicitationRequestedSchema)(nil),                                            // 176: copilotd.runtime.v1.ElicitationRequestedSchema
+	(*ExtensionsLoadedExtension)(nil),                                             // 177: copilotd.runtime.v1.ExtensionsLoadedExtension
+	(*ExternalToolTextResultForLlm)(nil),                                          // 178: copilotd.runtime.v1.ExternalToolTextResultForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                       // 179: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),                   // 180: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	(*ExternalToolTextResultForLlmContent)(nil),                                   // 181: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	(*ExternalToolTextResultForLlmContentAudio)(nil),                              // 182: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	(*ExternalToolTextResultForLlmContentImage)(nil),                              // 183: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	(*ExternalToolTextResultForLlmContentList)(nil),                               // 184: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	(*ExternalToolTextResultForLlmContentResource)(nil),                           // 185: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),                    // 186: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                       // 187: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),                   // 188: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),               // 189: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	(*ExternalToolTextResultForLlmContentShellExit)(nil),                          // 190: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	(*ExternalToolTextResultForLlmContentTerminal)(nil),                           // 191: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	(*ExternalToolTextResultForLlmContentText)(nil),                               // 192: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	(*FusionAttribution)(nil),                                                     // 193: copilotd.runtime.v1.FusionAttribution
+	(*FusionCritic)(nil),                                                          // 194: copilotd.runtime.v1.FusionCritic
+	(*FusionFollowUpRecommendation)(nil),                                          // 195: copilotd.runtime.v1.FusionFollowUpRecommendation
+	(*FusionPhasePlanStep)(nil),                                                   // 196: copilotd.runtime.v1.FusionPhasePlanStep
+	(*FusionPhaseUsage)(nil),                                                      // 197: copilotd.runtime.v1.FusionPhaseUsage
+	(*FusionScores)(nil),                                                          // 198: copilotd.runtime.v1.FusionScores
+	(*GitHubMcpToolConfig)(nil),                                                   // 199: copilotd.runtime.v1.GitHubMcpToolConfig
+	(*GitHubRepoRef)(nil),                                                         // 200: copilotd.runtime.v1.GitHubRepoRef
+	(*HandoffRepository)(nil),                                                     // 201: copilotd.runtime.v1.HandoffRepository
+	(*HeaderEntry)(nil),                                                           // 202: copilotd.runtime.v1.HeaderEntry
+	(*HookEndError)(nil),                                                          // 203: copilotd.runtime.v1.HookEndError
+	(*HumanResponseRecordedResponse)(nil),                                         // 204: copilotd.runtime.v1.HumanResponseRecordedResponse
+	(*HumanResponseRecordedResponseAskUser)(nil),                                  // 205: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	(*HumanResponseRecordedResponseExitPlanMode)(nil),                             // 206: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	(*HumanResponseRecordedResponseUserInput)(nil),                                // 207: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	(*IndexedSearchDataIncremental)(nil),                                          // 208: copilotd.runtime.v1.IndexedSearchDataIncremental
+	(*IndexedSearchDataServerError)(nil),                                          // 209: copilotd.runtime.v1.IndexedSearchDataServerError
+	(*IndexedSearchDataStartup)(nil),                                              // 210: copilotd.runtime.v1.IndexedSearchDataStartup
+	(*IndexedSearchDataStatus)(nil),                                               // 211: copilotd.runtime.v1.IndexedSearchDataStatus
+	(*ManagedPermissionsContext)(nil),                                             // 212: copilotd.runtime.v1.ManagedPermissionsContext
+	(*McpAppToolCallCompleteError)(nil),                                           // 213: copilotd.runtime.v1.McpAppToolCallCompleteError
+	(*McpAppToolCallCompleteToolMeta)(nil),                                        // 214: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
+	(*McpAppToolCallCompleteToolMetaUI)(nil),                                      // 215: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	(*McpOauthHttpResponse)(nil),                                                  // 216: copilotd.runtime.v1.McpOauthHttpResponse
+	(*McpOauthRequiredStaticClientConfig)(nil),                                    // 217: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
+	(*McpOauthWWWAuthenticateParams)(nil),                                         // 218: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	(*McpServerMetadata)(nil),                                                     // 219: copilotd.runtime.v1.McpServerMetadata
+	(*McpServersLoadedServer)(nil),                                                // 220: copilotd.runtime.v1.McpServersLoadedServer
+	(*Model)(nil),                                                                 // 221: copilotd.runtime.v1.Model
+	(*ModelBilling)(nil),                                                          // 222: copilotd.runtime.v1.ModelBilling
+	(*ModelBillingPromo)(nil),                                                     // 223: copilotd.runtime.v1.ModelBillingPromo
+	(*ModelBillingTokenPrices)(nil),                                               // 224: copilotd.runtime.v1.ModelBillingTokenPrices
+	(*ModelBillingTokenPricesLongContext)(nil),                                    // 225: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	(*ModelCallFailureRequestFingerprint)(nil),                                    // 226: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
+	(*ModelCapabilities)(nil),                                                     // 227: copilotd.runtime.v1.ModelCapabilities
+	(*ModelCapabilitiesLimits)(nil),                                               // 228: copilotd.runtime.v1.ModelCapabilitiesLimits
+	(*ModelCapabilitiesLimitsVision)(nil),                                         // 229: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	(*ModelCapabilitiesOverride)(nil),                                             // 230: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(*ModelCapabilitiesOverrideLimits)(nil),                                       // 231: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	(*ModelCapabilitiesOverrideLimitsVision)(nil),                                 // 232: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	(*ModelCapabilitiesOverrideSupports)(nil),                                     // 233: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	(*ModelCapabilitiesSupports)(nil),                                             // 234: copilotd.runtime.v1.ModelCapabilitiesSupports
+	(*ModelMessage)(nil),                                                          // 235: copilotd.runtime.v1.ModelMessage
+	(*ModelPolicy)(nil),                                                           // 236: copilotd.runtime.v1.ModelPolicy
+	(*ModelProviderRef)(nil),                                                      // 237: copilotd.runtime.v1.ModelProviderRef
+	(*ModelWarningText)(nil),                                                      // 238: copilotd.runtime.v1.ModelWarningText
+	(*OpenCanvasInstance)(nil),                                                    // 239: copilotd.runtime.v1.OpenCanvasInstance
+	(*PermissionApprovalEvaluation)(nil),                                          // 240: copilotd.runtime.v1.PermissionApprovalEvaluation
+	(*PermissionApproved)(nil),                                                    // 241: copilotd.runtime.v1.PermissionApproved
+	(*PermissionApprovedForLocation)(nil),                                         // 242: copilotd.runtime.v1.PermissionApprovedForLocation
+	(*PermissionApprovedForSession)(nil),                                          // 243: copilotd.runtime.v1.PermissionApprovedForSession
+	(*PermissionApprovedReadOnlyForSession)(nil),                                  // 244: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	(*PermissionAssistedApproval)(nil),                                            // 245: copilotd.runtime.v1.PermissionAssistedApproval
+	(*PermissionCancelled)(nil),                                                   // 246: copilotd.runtime.v1.PermissionCancelled
+	(*PermissionDecision)(nil),                                                    // 247: copilotd.runtime.v1.PermissionDecision
+	(*PermissionDecisionApproveForLocation)(nil),                                  // 248: copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	(*PermissionDecisionApproveForLocationApproval)(nil),                          // 249: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),                  // 250: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),                // 251: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),        // 252: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil),       // 253: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 254: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 255: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 256: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 257: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 258: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 259: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 260: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	(*PermissionDecisionApproveForSession)(nil),                                   // 261: copilotd.runtime.v1.PermissionDecisionApproveForSession
+	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 262: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 263: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 264: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 265: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 266: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 267: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 268: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 269: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 270: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 271: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 272: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 273: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	(*PermissionDecisionApproveOnce)(nil),                                         // 274: copilotd.runtime.v1.PermissionDecisionApproveOnce
+	(*PermissionDecisionApprovePermanently)(nil),                                  // 275: copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 276: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	(*PermissionDecisionApproved)(nil),                                            // 277: copilotd.runtime.v1.PermissionDecisionApproved
+	(*PermissionDecisionApprovedForLocation)(nil),                                 // 278: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	(*PermissionDecisionApprovedForSession)(nil),                                  // 279: copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	(*PermissionDecisionCancelled)(nil),                                           // 280: copilotd.runtime.v1.PermissionDecisionCancelled
+	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 281: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 282: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	(*PermissionDecisionDeniedByRules)(nil),                                       // 283: copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 284: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 285: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionDecisionReject)(nil),                                              // 286: copilotd.runtime.v1.PermissionDecisionReject
+	(*PermissionDecisionUserNotAvailable)(nil),                                    // 287: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 288: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 289: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	(*PermissionDeniedByRules)(nil),                                               // 290: copilotd.runtime.v1.PermissionDeniedByRules
+	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 291: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 292: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionPromptRequest)(nil),                                               // 293: copilotd.runtime.v1.PermissionPromptRequest
+	(*PermissionPromptRequestCommands)(nil),                                       // 294: copilotd.runtime.v1.PermissionPromptRequestCommands
+	(*PermissionPromptRequestCustomTool)(nil),                                     // 295: copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 296: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	(*PermissionPromptRequestExtensionManagement)(nil),                            // 297: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 298: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	(*PermissionPromptRequestHook)(nil),                                           // 299: copilotd.runtime.v1.PermissionPromptRequestHook
+	(*PermissionPromptRequestMcp)(nil),                                            // 300: copilotd.runtime.v1.PermissionPromptRequestMcp
+	(*PermissionPromptRequestMemory)(nil),                                         // 301: copilotd.runtime.v1.PermissionPromptRequestMemory
+	(*PermissionPromptRequestPath)(nil),                                           // 302: copilotd.runtime.v1.PermissionPromptRequestPath
+	(*PermissionPromptRequestRead)(nil),                                           // 303: copilotd.runtime.v1.PermissionPromptRequestRead
+	(*PermissionPromptRequestUrl)(nil),                                            // 304: copilotd.runtime.v1.PermissionPromptRequestUrl
+	(*PermissionPromptRequestWorkflow)(nil),                                       // 305: copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	(*PermissionPromptRequestWrite)(nil),                                          // 306: copilotd.runtime.v1.PermissionPromptRequestWrite
+	(*PermissionRecoveryAttempt)(nil),                                             // 307: copilotd.runtime.v1.PermissionRecoveryAttempt
+	(*PermissionRequest)(nil),                                                     // 308: copilotd.runtime.v1.PermissionRequest
+	(*PermissionRequestCustomTool)(nil),                                           // 309: copilotd.runtime.v1.PermissionRequestCustomTool
+	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 310: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	(*PermissionRequestExtensionManagement)(nil),                                  // 311: copilotd.runtime.v1.PermissionRequestExtensionManagement
+	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 312: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	(*PermissionRequestHook)(nil),                                                 // 313: copilotd.runtime.v1.PermissionRequestHook
+	(*PermissionRequestMcp)(nil),                                                  // 314: copilotd.runtime.v1.PermissionRequestMcp
+	(*PermissionRequestMemory)(nil),                                               // 315: copilotd.runtime.v1.PermissionRequestMemory
+	(*PermissionRequestRead)(nil),                                                 // 316: copilotd.runtime.v1.PermissionRequestRead
+	(*PermissionRequestShell)(nil),                                                // 317: copilotd.runtime.v1.PermissionRequestShell
+	(*PermissionRequestShellCommand)(nil),                                         // 318: copilotd.runtime.v1.PermissionRequestShellCommand
+	(*PermissionRequestShellCommandSegment)(nil),                                  // 319: copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	(*PermissionRequestShellPossibleUrl)(nil),                                     // 320: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	(*PermissionRequestUrl)(nil),                                                  // 321: copilotd.runtime.v1.PermissionRequestUrl
+	(*PermissionRequestWorkflow)(nil),                                             // 322: copilotd.runtime.v1.PermissionRequestWorkflow
+	(*PermissionRequestWrite)(nil),                                                // 323: copilotd.runtime.v1.PermissionRequestWrite
+	(*PermissionResult)(nil),                                                      // 324: copilotd.runtime.v1.PermissionResult
+	(*PermissionRule)(nil),                                                        // 325: copilotd.runtime.v1.PermissionRule
+	(*PermissionSandboxPathGrant)(nil),                                            // 326: copilotd.runtime.v1.PermissionSandboxPathGrant
+	(*PermissionWriteFileContent)(nil),                                            // 327: copilotd.runtime.v1.PermissionWriteFileContent
+	(*PermissionWriteFileEdit)(nil),                                               // 328: copilotd.runtime.v1.PermissionWriteFileEdit
+	(*PersistedBinaryResult)(nil),                                                 // 329: copilotd.runtime.v1.PersistedBinaryResult
+	(*ProtocolExternalToolDefinition)(nil),                                        // 330: copilotd.runtime.v1.ProtocolExternalToolDefinition
+	(*ProtocolExternalToolNamespace)(nil),                                         // 331: copilotd.runtime.v1.ProtocolExternalToolNamespace
+	(*ProviderConfig)(nil),                                                        // 332: copilotd.runtime.v1.ProviderConfig
+	(*ProviderConfigAzure)(nil),                                                   // 333: copilotd.runtime.v1.ProviderConfigAzure
+	(*ProviderMonthlyUsage)(nil),                                                  // 334: copilotd.runtime.v1.ProviderMonthlyUsage
+	(*ProviderQuotaBudgetMetadata)(nil),                                           // 335: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	(*ProviderQuotaState)(nil),                                                    // 336: copilotd.runtime.v1.ProviderQuotaState
+	(*ResponsesReasoning)(nil),                                                    // 337: copilotd.runtime.v1.ResponsesReasoning
+	(*SessionLimitsConfig)(nil),                                                   // 338: copilotd.runtime.v1.SessionLimitsConfig
+	(*SessionLimitsExhaustedResponse)(nil),                                        // 339: copilotd.runtime.v1.SessionLimitsExhaustedResponse
+	(*ShutdownAgentMetric)(nil),                                                   // 340: copilotd.runtime.v1.ShutdownAgentMetric
+	(*ShutdownCodeChanges)(nil),                                                   // 341: copilotd.runtime.v1.ShutdownCodeChanges
+	(*ShutdownModelMetric)(nil),                                                   // 342: copilotd.runtime.v1.ShutdownModelMetric
+	(*ShutdownModelMetricRequests)(nil),                                           // 343: copilotd.runtime.v1.ShutdownModelMetricRequests
+	(*ShutdownModelMetricTokenDetail)(nil),                                        // 344: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	(*ShutdownModelMetricUsage)(nil),                                              // 345: copilotd.runtime.v1.ShutdownModelMetricUsage
+	(*ShutdownTokenDetail)(nil),                                                   // 346: copilotd.runtime.v1.ShutdownTokenDetail
+	(*SkillsLoadedSkill)(nil),                                                     // 347: copilotd.runtime.v1.SkillsLoadedSkill
+	(*StringList)(nil),                                                            // 348: copilotd.runtime.v1.StringList
+	(*StringMap)(nil),                                                             // 349: copilotd.runtime.v1.StringMap
+	(*SystemMessageContentBlock)(nil),                                             // 350: copilotd.runtime.v1.SystemMessageContentBlock
+	(*SystemMessageMetadata)(nil),                                                 // 351: copilotd.runtime.v1.SystemMessageMetadata
+	(*SystemNotification)(nil),                                                    // 352: copilotd.runtime.v1.SystemNotification
+	(*SystemNotificationAgentCompleted)(nil),                                      // 353: copilotd.runtime.v1.SystemNotificationAgentCompleted
+	(*SystemNotificationAgentIdle)(nil),                                           // 354: copilotd.runtime.v1.SystemNotificationAgentIdle
+	(*SystemNotificationInstructionDiscovered)(nil),                               // 355: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	(*SystemNotificationNewInboxMessage)(nil),                                     // 356: copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	(*SystemNotificationShellCompleted)(nil),                                      // 357: copilotd.runtime.v1.SystemNotificationShellCompleted
+	(*SystemNotificationShellDetachedCompleted)(nil),                              // 358: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	(*SystemNotificationUnclassified)(nil),                                        // 359: copilotd.runtime.v1.SystemNotificationUnclassified
+	(*SystemNotificationWorkflowCompleted)(nil),                                   // 360: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 361: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 362: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 363: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	(*ToolExecutionCompleteContent)(nil),                                          // 364: copilotd.runtime.v1.ToolExecutionCompleteContent
+	(*ToolExecutionCompleteContentAudio)(nil),                                     // 365: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	(*ToolExecutionCompleteContentImage)(nil),                                     // 366: copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	(*ToolExecutionCompleteContentResource)(nil),                                  // 367: copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 368: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 369: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 370: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 371: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 372: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	(*ToolExecutionCompleteContentText)(nil),                                      // 373: copilotd.runtime.v1.ToolExecutionCompleteContentText
+	(*ToolExecutionCompleteError)(nil),                                            // 374: copilotd.runtime.v1.ToolExecutionCompleteError
+	(*ToolExecutionCompleteFileEdit)(nil),                                         // 375: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
+	(*ToolExecutionCompleteResult)(nil),                                           // 376: copilotd.runtime.v1.ToolExecutionCompleteResult
+	(*ToolExecutionCompleteShellExecution)(nil),                                   // 377: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
+	(*ToolExecutionCompleteToolDescription)(nil),                                  // 378: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
+	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 379: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 380: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	(*ToolExecutionCompleteUIResource)(nil),                                       // 381: copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 382: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 383: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 384: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 385: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	(*ToolExecutionStartShellToolInfo)(nil),                                       // 386: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
+	(*ToolExecutionStartToolDescription)(nil),                                     // 387: copilotd.runtime.v1.ToolExecutionStartToolDescription
+	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 388: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 389: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	(*ToolExecutionUsage)(nil),                                                    // 390: copilotd.runtime.v1.ToolExecutionUsage
+	(*ToolExecutionUsageTokenDetails)(nil),                                        // 391: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	(*UsageAccountingIdentity)(nil),                                               // 392: copilotd.runtime.v1.UsageAccountingIdentity
+	(*UsageMetricsModelMetric)(nil),                                               // 393: copilotd.runtime.v1.UsageMetricsModelMetric
+	(*UsageMetricsModelMetricRequests)(nil),                                       // 394: copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 395: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	(*UsageMetricsModelMetricUsage)(nil),                                          // 396: copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	(*UsageMetricsProviderModelMetric)(nil),                                       // 397: copilotd.runtime.v1.UsageMetricsProviderModelMetric
+	(*UserToolSessionApproval)(nil),                                               // 398: copilotd.runtime.v1.UserToolSessionApproval
+	(*UserToolSessionApprovalCommands)(nil),                                       // 399: copilotd.runtime.v1.UserToolSessionApprovalCommands
+	(*UserToolSessionApprovalCustomTool)(nil),                                     // 400: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 401: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 402: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 403: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	(*UserToolSessionApprovalMcp)(nil),                                            // 404: copilotd.runtime.v1.UserToolSessionApprovalMcp
+	(*UserToolSessionApprovalMemory)(nil),                                         // 405: copilotd.runtime.v1.UserToolSessionApprovalMemory
+	(*UserToolSessionApprovalRead)(nil),                                           // 406: copilotd.runtime.v1.UserToolSessionApprovalRead
+	(*UserToolSessionApprovalWorkflow)(nil),                                       // 407: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	(*UserToolSessionApprovalWrite)(nil),                                          // 408: copilotd.runtime.v1.UserToolSessionApprovalWrite
+	(*WorkflowPermissionPhase)(nil),                                               // 409: copilotd.runtime.v1.WorkflowPermissionPhase
+	nil,                                                                           // 410: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	nil,                                                                           // 411: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	nil,                                                                           // 412: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 413: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	nil,                                                                           // 414: copilotd.runtime.v1.StringMap.ValuesEntry
+	nil,                                                                           // 415: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	(*timestamppb.Timestamp)(nil),                                                 // 416: google.protobuf.Timestamp
 }
 var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
-	394, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	410, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
 	5,   // 1: copilotd.runtime.v1.AssistantMessageToolRequest.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestType
-	132, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	135, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
 	4,   // 3: copilotd.runtime.v1.AssistantMessageToolRequestCaller.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCallerType
-	138, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
-	136, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
-	152, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
-	145, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
-	141, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
-	146, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
-	140, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
-	147, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
-	143, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
-	149, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	151, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
-	142, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
-	148, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
-	135, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
-	137, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
-	67,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	400, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
-	139, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	67,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	197, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	197, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	197, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	144, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	144, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	197, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	141, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
+	139, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
+	155, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
+	148, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
+	144, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
+	149, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
+	143, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
+	150, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
+	146, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
+	152, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	154, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
+	145, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
+	151, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
+	138, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
+	140, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
+	70,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	416, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
+	142, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	70,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	200, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	200, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	200, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	147, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	147, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	200, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
 	10,  // 29: copilotd.runtime.v1.AttachmentGitHubReference.reference_type:type_name -> copilotd.runtime.v1.AttachmentGitHubReferenceType
-	197, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	197, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	197, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	139, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	150, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	150, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	197, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	153, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
-	155, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	154, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	157, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	162, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
-	163, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
-	161, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
-	160, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
+	200, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	200, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	200, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	142, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	153, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	153, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	200, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	156, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
+	158, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	157, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	160, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	165, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
+	166, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
+	164, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
+	163, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
 	17,  // 45: copilotd.runtime.v1.CitationSource.provider:type_name -> copilotd.runtime.v1.CitationProvider
-	164, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
-	165, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
-	166, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
+	167, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
+	168, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
+	169, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
 	3,   // 49: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	223, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	237, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
 	20,  // 51: copilotd.runtime.v1.CompletionReceiptFinalTool.status:type_name -> copilotd.runtime.v1.CompletionReceiptToolStatus
-	332, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
+	348, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
 	2,   // 53: copilotd.runtime.v1.CustomAgentsUpdatedAgent.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
 	25,  // 54: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
 	26,  // 55: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	177, // 56: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	181, // 57: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	332, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
+	180, // 56: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	184, // 57: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	348, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
 	27,  // 59: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	176, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	189, // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	188, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	187, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	180, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	179, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	184, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	182, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	178, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	183, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	186, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	332, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
+	179, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	192, // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	191, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	190, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	183, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	182, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	187, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	185, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	181, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	186, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	189, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	348, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
 	28,  // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	185, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	188, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
 	30,  // 74: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
 	30,  // 75: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
 	33,  // 76: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
 	29,  // 77: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
-	202, // 78: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	204, // 79: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	203, // 80: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	173, // 81: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
+	205, // 78: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	207, // 79: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	206, // 80: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	176, // 81: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
 	24,  // 82: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
 	24,  // 83: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
 	24,  // 84: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
@@ -31138,246 +32629,263 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	41,  // 87: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
 	38,  // 88: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
 	42,  // 89: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
-	212, // 90: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	199, // 91: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
+	215, // 90: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	202, // 91: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
 	53,  // 92: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
 	52,  // 93: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	216, // 94: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
+	219, // 94: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
 	54,  // 95: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
-	222, // 96: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	220, // 97: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	221, // 98: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	332, // 99: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
-	1,   // 100: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
-	66,  // 101: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
-	70,  // 102: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	69,  // 103: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	68,  // 104: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	382, // 105: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	382, // 106: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	224, // 107: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
-	9,   // 108: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
-	8,   // 109: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
-	258, // 110: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
-	245, // 111: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
-	260, // 112: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	232, // 113: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	259, // 114: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	270, // 115: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
-	271, // 116: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	261, // 117: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
-	263, // 118: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	262, // 119: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	264, // 120: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
-	267, // 121: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	269, // 122: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	268, // 123: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	265, // 124: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	266, // 125: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	233, // 126: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	234, // 127: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	242, // 128: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	244, // 129: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	239, // 130: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	240, // 131: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	241, // 132: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	235, // 133: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	237, // 134: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	243, // 135: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	238, // 136: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	236, // 137: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	246, // 138: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	247, // 139: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	255, // 140: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	257, // 141: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	252, // 142: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	253, // 143: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	254, // 144: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	248, // 145: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	250, // 146: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	256, // 147: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	251, // 148: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	249, // 149: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	382, // 150: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	382, // 151: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	309, // 152: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	309, // 153: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	278, // 154: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
-	290, // 155: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
-	287, // 156: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
-	284, // 157: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
-	288, // 158: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
-	285, // 159: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
-	279, // 160: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	286, // 161: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
-	283, // 162: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
-	281, // 163: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	289, // 164: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	282, // 165: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	280, // 166: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	229, // 167: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	310, // 168: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	229, // 169: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	229, // 170: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	229, // 171: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	229, // 172: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	229, // 173: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	75,  // 174: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	229, // 175: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	82,  // 176: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	83,  // 177: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	229, // 178: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	74,  // 179: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	229, // 180: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	229, // 181: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	229, // 182: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	125, // 183: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	393, // 184: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	229, // 185: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	312, // 186: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	229, // 187: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	78,  // 188: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	76,  // 189: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	77,  // 190: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	301, // 191: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
-	307, // 192: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
-	300, // 193: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
-	298, // 194: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
-	305, // 195: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
-	299, // 196: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
-	293, // 197: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
-	297, // 198: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
-	295, // 199: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
-	306, // 200: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
-	296, // 201: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	294, // 202: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	75,  // 203: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	82,  // 204: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	83,  // 205: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	84,  // 206: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
-	229, // 207: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	310, // 208: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	302, // 209: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
-	303, // 210: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	395, // 211: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	304, // 212: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	310, // 213: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	125, // 214: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	393, // 215: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	312, // 216: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	310, // 217: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	225, // 218: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
-	228, // 219: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	227, // 220: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
-	226, // 221: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
-	230, // 222: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
-	274, // 223: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
-	276, // 224: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	275, // 225: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	272, // 226: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	273, // 227: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	85,  // 228: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	311, // 229: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	311, // 230: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	86,  // 231: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
-	67,  // 232: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	88,  // 233: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
-	315, // 234: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
-	91,  // 235: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	92,  // 236: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	90,  // 237: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	317, // 238: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	219, // 239: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	89,  // 240: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	333, // 241: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	94,  // 242: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
-	100, // 243: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	93,  // 244: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
-	223, // 245: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	100, // 246: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	95,  // 247: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
-	97,  // 248: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
-	98,  // 249: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
-	99,  // 250: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
-	96,  // 251: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	319, // 252: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	318, // 253: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
-	104, // 254: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	396, // 255: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	327, // 256: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
-	329, // 257: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
-	397, // 258: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	108, // 259: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	398, // 260: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
-	337, // 261: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
-	338, // 262: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
-	340, // 263: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	341, // 264: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
-	342, // 265: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	339, // 266: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	344, // 267: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	343, // 268: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
-	112, // 269: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	113, // 270: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	345, // 271: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	347, // 272: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	346, // 273: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	357, // 274: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
-	356, // 275: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	355, // 276: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	350, // 277: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	349, // 278: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	353, // 279: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	351, // 280: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	352, // 281: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	354, // 282: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	116, // 283: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	102, // 284: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
-	117, // 285: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	348, // 286: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
-	313, // 287: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
-	365, // 288: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	159, // 289: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
-	363, // 290: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	364, // 291: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	118, // 292: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	366, // 293: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	367, // 294: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	368, // 295: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	369, // 296: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	372, // 297: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	373, // 298: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	119, // 299: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	223, // 300: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	376, // 301: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
-	375, // 302: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	375, // 303: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	133, // 304: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
-	3,   // 305: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	378, // 306: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	380, // 307: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	400, // 308: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
-	399, // 309: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	223, // 310: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	377, // 311: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	383, // 312: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
-	390, // 313: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
-	392, // 314: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
-	388, // 315: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
-	389, // 316: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
-	384, // 317: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	386, // 318: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	391, // 319: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	387, // 320: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	385, // 321: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	326, // 322: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
-	328, // 323: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	379, // 324: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	325, // [325:325] is the sub-list for method output_type
-	325, // [325:325] is the sub-list for method input_type
-	325, // [325:325] is the sub-list for extension type_name
-	325, // [325:325] is the sub-list for extension extendee
-	0,   // [0:325] is the sub-list for field type_name
+	227, // 96: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
+	236, // 97: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
+	222, // 98: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
+	66,  // 99: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
+	67,  // 100: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
+	238, // 101: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
+	235, // 102: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	235, // 103: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	237, // 104: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	224, // 105: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
+	223, // 106: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
+	225, // 107: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	234, // 108: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
+	228, // 109: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
+	229, // 110: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	233, // 111: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	231, // 112: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	232, // 113: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	348, // 114: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
+	1,   // 115: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
+	1,   // 116: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
+	68,  // 117: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
+	69,  // 118: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
+	73,  // 119: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	72,  // 120: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	71,  // 121: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	398, // 122: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	398, // 123: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	240, // 124: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
+	9,   // 125: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
+	8,   // 126: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
+	274, // 127: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
+	261, // 128: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
+	276, // 129: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	248, // 130: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	275, // 131: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	286, // 132: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
+	287, // 133: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	277, // 134: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
+	279, // 135: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	278, // 136: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	280, // 137: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
+	283, // 138: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	285, // 139: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	284, // 140: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	281, // 141: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	282, // 142: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	249, // 143: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	250, // 144: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	258, // 145: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	260, // 146: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	255, // 147: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	256, // 148: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	257, // 149: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	251, // 150: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	253, // 151: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	259, // 152: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	254, // 153: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	252, // 154: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	262, // 155: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	263, // 156: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	271, // 157: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	273, // 158: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	268, // 159: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	269, // 160: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	270, // 161: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	264, // 162: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	266, // 163: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	272, // 164: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	267, // 165: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	265, // 166: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	398, // 167: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	398, // 168: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	325, // 169: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	325, // 170: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	294, // 171: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
+	306, // 172: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
+	303, // 173: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
+	300, // 174: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
+	304, // 175: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
+	301, // 176: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
+	295, // 177: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	302, // 178: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
+	299, // 179: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
+	297, // 180: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	305, // 181: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	298, // 182: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	296, // 183: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	245, // 184: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	326, // 185: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	245, // 186: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	245, // 187: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	245, // 188: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	245, // 189: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	245, // 190: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	78,  // 191: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	245, // 192: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	85,  // 193: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	86,  // 194: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	245, // 195: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	77,  // 196: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	245, // 197: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	245, // 198: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	245, // 199: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	128, // 200: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	409, // 201: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	245, // 202: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	328, // 203: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	245, // 204: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	81,  // 205: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	79,  // 206: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	80,  // 207: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	317, // 208: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
+	323, // 209: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
+	316, // 210: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
+	314, // 211: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
+	321, // 212: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
+	315, // 213: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
+	309, // 214: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
+	313, // 215: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
+	311, // 216: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
+	322, // 217: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
+	312, // 218: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	310, // 219: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	78,  // 220: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	85,  // 221: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	86,  // 222: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	87,  // 223: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
+	245, // 224: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	326, // 225: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	318, // 226: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
+	319, // 227: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	411, // 228: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	320, // 229: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	326, // 230: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	128, // 231: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	409, // 232: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	328, // 233: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	326, // 234: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	241, // 235: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
+	244, // 236: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	243, // 237: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
+	242, // 238: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
+	246, // 239: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
+	290, // 240: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
+	292, // 241: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	291, // 242: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	288, // 243: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	289, // 244: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	88,  // 245: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	327, // 246: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	327, // 247: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	89,  // 248: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
+	70,  // 249: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	91,  // 250: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
+	331, // 251: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
+	94,  // 252: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	95,  // 253: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	93,  // 254: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	333, // 255: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	230, // 256: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	92,  // 257: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	349, // 258: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	97,  // 259: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
+	103, // 260: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	96,  // 261: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
+	237, // 262: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	103, // 263: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	98,  // 264: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
+	100, // 265: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
+	101, // 266: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
+	102, // 267: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
+	99,  // 268: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	335, // 269: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	334, // 270: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
+	107, // 271: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	412, // 272: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	343, // 273: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
+	345, // 274: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
+	413, // 275: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	111, // 276: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
+	414, // 277: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
+	353, // 278: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
+	354, // 279: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
+	356, // 280: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	357, // 281: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
+	358, // 282: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	355, // 283: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	360, // 284: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	359, // 285: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
+	115, // 286: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	116, // 287: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	361, // 288: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	363, // 289: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	362, // 290: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	373, // 291: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
+	372, // 292: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	371, // 293: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	366, // 294: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	365, // 295: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	369, // 296: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	367, // 297: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	368, // 298: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	370, // 299: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	119, // 300: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	105, // 301: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
+	120, // 302: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	364, // 303: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
+	329, // 304: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
+	381, // 305: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	162, // 306: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
+	379, // 307: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	380, // 308: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	121, // 309: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	382, // 310: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	383, // 311: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	384, // 312: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	385, // 313: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	388, // 314: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	389, // 315: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	122, // 316: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	237, // 317: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	392, // 318: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
+	391, // 319: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	391, // 320: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	136, // 321: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
+	3,   // 322: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
+	394, // 323: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	396, // 324: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	416, // 325: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
+	415, // 326: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	237, // 327: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	393, // 328: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	399, // 329: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
+	406, // 330: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
+	408, // 331: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
+	404, // 332: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
+	405, // 333: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
+	400, // 334: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	402, // 335: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	407, // 336: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	403, // 337: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	401, // 338: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	342, // 339: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
+	344, // 340: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	395, // 341: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	342, // [342:342] is the sub-list for method output_type
+	342, // [342:342] is the sub-list for method input_type
+	342, // [342:342] is the sub-list for extension type_name
+	342, // [342:342] is the sub-list for extension extendee
+	0,   // [0:342] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_runtime_v1_types_proto_init() }
@@ -31470,16 +32978,26 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[87].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[88].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[89].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[90].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[91].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[92].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[93].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[95].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[94].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[96].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[97].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[98].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[99].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[100].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[101].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[102].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[102].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[104].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[106].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[107].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[108].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[109].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[110].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[111].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[113].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[114].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[115].OneofWrappers = []any{
 		(*PermissionDecision_ApproveOnce)(nil),
 		(*PermissionDecision_ApproveForSession)(nil),
 		(*PermissionDecision_ApproveReadOnlyForSession)(nil),
@@ -31497,7 +33015,7 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecision_DeniedByContentExclusionPolicy)(nil),
 		(*PermissionDecision_DeniedByPermissionRequestHook)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[104].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[117].OneofWrappers = []any{
 		(*PermissionDecisionApproveForLocationApproval_Commands)(nil),
 		(*PermissionDecisionApproveForLocationApproval_Read)(nil),
 		(*PermissionDecisionApproveForLocationApproval_Write)(nil),
@@ -31510,11 +33028,11 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecisionApproveForLocationApproval_ExtensionPermissionAccess)(nil),
 		(*PermissionDecisionApproveForLocationApproval_ExtensionEnvAccess)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[108].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[110].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[114].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[116].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[117].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[121].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[123].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[127].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[129].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[130].OneofWrappers = []any{
 		(*PermissionDecisionApproveForSessionApproval_Commands)(nil),
 		(*PermissionDecisionApproveForSessionApproval_Read)(nil),
 		(*PermissionDecisionApproveForSessionApproval_Write)(nil),
@@ -31527,17 +33045,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecisionApproveForSessionApproval_ExtensionPermissionAccess)(nil),
 		(*PermissionDecisionApproveForSessionApproval_ExtensionEnvAccess)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[121].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[123].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[127].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[129].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[135].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[137].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[139].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[141].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[144].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[146].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[148].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[134].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[136].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[140].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[142].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[148].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[150].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[152].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[154].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[157].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[159].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[161].OneofWrappers = []any{
 		(*PermissionPromptRequest_Commands)(nil),
 		(*PermissionPromptRequest_Write)(nil),
 		(*PermissionPromptRequest_Read)(nil),
@@ -31553,21 +33071,21 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionPromptRequest_ExtensionEnvAccess)(nil),
 		(*PermissionPromptRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[149].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[150].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[151].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[152].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[153].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[154].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[155].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[156].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[157].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[158].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[159].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[160].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[161].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[162].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[163].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[163].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[164].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[165].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[166].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[167].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[169].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[171].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[172].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[173].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[174].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[175].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[176].OneofWrappers = []any{
 		(*PermissionRequest_Shell)(nil),
 		(*PermissionRequest_Write)(nil),
 		(*PermissionRequest_Read)(nil),
@@ -31582,19 +33100,19 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionRequest_ExtensionEnvAccess)(nil),
 		(*PermissionRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[164].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[165].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[166].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[167].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[169].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[171].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[172].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[176].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[177].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[178].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[179].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[179].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[180].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[181].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[182].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[183].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[184].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[185].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[189].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{
 		(*PermissionResult_Approved)(nil),
 		(*PermissionResult_ApprovedReadOnlyForSession)(nil),
 		(*PermissionResult_ApprovedForSession)(nil),
@@ -31607,26 +33125,26 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionResult_DeniedByPermissionRequestHook)(nil),
 		(*PermissionResult_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[180].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[181].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[184].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[185].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[186].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[187].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[188].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[189].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[193].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[194].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[195].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[197].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[198].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[199].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[200].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[201].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[202].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[205].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[203].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[204].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[206].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[208].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[210].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[211].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[213].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[215].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[218].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[219].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[220].OneofWrappers = []any{
 		(*SystemNotification_AgentCompleted)(nil),
 		(*SystemNotification_AgentIdle)(nil),
 		(*SystemNotification_NewInboxMessage)(nil),
@@ -31637,18 +33155,18 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*SystemNotification_Unclassified)(nil),
 		(*SystemNotification_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[208].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[209].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[210].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[212].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[213].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[215].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[216].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[221].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[222].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[223].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[225].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[226].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[228].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[229].OneofWrappers = []any{
 		(*SystemNotificationWorkflowPauseInfo_User)(nil),
 		(*SystemNotificationWorkflowPauseInfo_Checkpoint)(nil),
 		(*SystemNotificationWorkflowPauseInfo_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[219].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[232].OneofWrappers = []any{
 		(*ToolExecutionCompleteContent_Text)(nil),
 		(*ToolExecutionCompleteContent_Terminal)(nil),
 		(*ToolExecutionCompleteContent_ShellExit)(nil),
@@ -31658,25 +33176,25 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ToolExecutionCompleteContent_Resource)(nil),
 		(*ToolExecutionCompleteContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[223].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[224].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[225].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[226].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[227].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[229].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[231].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[233].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[235].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[236].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[238].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[241].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[239].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[240].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[242].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[244].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[245].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[252].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[253].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[254].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[257].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[258].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[261].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[266].OneofWrappers = []any{
 		(*UserToolSessionApproval_Commands)(nil),
 		(*UserToolSessionApproval_Read)(nil),
 		(*UserToolSessionApproval_Write)(nil),
@@ -31689,17 +33207,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*UserToolSessionApproval_ExtensionEnvAccess)(nil),
 		(*UserToolSessionApproval_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[257].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[259].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[262].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[270].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[272].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[275].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[277].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_runtime_v1_types_proto_rawDesc), len(file_copilotd_runtime_v1_types_proto_rawDesc)),
-			NumEnums:      129,
-			NumMessages:   271,
+			NumEnums:      132,
+			NumMessages:   284,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,57 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+const (
+	selectSession = `SELECT info, session_id, created, updated, model,` + busy +
+		`FROM sessions LEFT JOIN infos ON infos.session = id WHERE tenant = $1 AND deleted = 0 `
+
+	// passesFilter takes $2 to $8 from filterArguments.
+	passesFilter = `AND $2 IN ('', cwd) AND $3 IN ('', git_root) AND $4 IN ('', repository) AND $5 IN ('', branch)
+		AND $6 IN ('', client_name) AND ($7 OR $8 =` + busy + `) `
+)
+
+func filterArguments(tenant string, f *v1.SessionFilter) []any {
+	return []any{
+		tenant, f.GetCwd(), f.GetGitRoot(), f.GetRepository(), f.GetBranch(), f.GetClientName(),
+		f.GetState() == v1.SessionState_SESSION_STATE_UNSPECIFIED, f.GetState() == v1.SessionState_SESSION_STATE_BUSY,
+	}
+}
+
+func (s *sqliteStore) Session(ctx context.Context, key Key) (*v1.Session, error) {
+	return one(ctx, s.read, scanSession, selectSession+`AND session_id = $2`, key.Tenant, key.ID)
+}
+
+func (s *sqliteStore) Sessions(
+	ctx context.Context, tenant string, filter *v1.SessionFilter, afterID string, visit func(*v1.Session) bool,
+) error {
+	return each(ctx, s.read, scanSession, visit, selectSession+passesFilter+`AND session_id > $9 ORDER BY session_id`,
+		append(filterArguments(tenant, filter), afterID)...)
+}
+
+func (s *sqliteStore) LastSession(ctx context.Context, tenant string, filter *v1.SessionFilter) (*v1.Session, error) {
+	return one(ctx, s.read, scanSession, selectSession+passesFilter+`ORDER BY updated DESC, id DESC LIMIT 1`,
+		filterArguments(tenant, filter)...)
+}
+
+// scanSession lays the session's own columns over its info.
+func scanSession(r row) (*v1.Session, error) {
+	var id, model string
+	var created, updated time.Time
+	var busy bool
+	s := &v1.Session{}
+	err := r.Scan(asBlob(&s), &id, micros{&created}, micros{&updated}, &model, &busy)
+	s.SessionId, s.Model, s.State = id, model, v1.SessionState_SESSION_STATE_IDLE
+	s.CreateTime, s.UpdateTime = timestamppb.New(created), timestamppb.New(updated)
+	if busy {
+		s.State = v1.SessionState_SESSION_STATE_BUSY
+	}
+	return s, err
+}
