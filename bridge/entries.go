@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/overflow"
+	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -36,29 +38,37 @@ func (t *Tenant) ListEntries(ctx context.Context, request *v1.ListEntriesRequest
 
 // ReadOverflow returns the whole of a message that was sent with an Overflow, serialized.
 func (t *Tenant) ReadOverflow(ctx context.Context, sessionID, overflowID string) ([]byte, error) {
-	switch id := overflow.ParseID(overflowID); id.Kind {
+	key := t.key(sessionID)
+	whole, err := t.readWhole(ctx, key, overflow.ParseID(overflowID))
+	if err != nil {
+		return nil, t.missing(ctx, key, err, fault.OverflowNotFound.New("session %q holds nothing under overflow_id %q", sessionID, overflowID))
+	}
+	return whole, nil
+}
+
+func (t *Tenant) readWhole(ctx context.Context, key store.Key, id overflow.ID) ([]byte, error) {
+	switch id.Kind {
 	case overflow.KindTurn:
-		turn, err := t.storedTurn(ctx, t.key(sessionID), id.Key)
+		record, err := t.store.Turn(ctx, key, id.Key)
 		if err != nil {
 			return nil, err
 		}
-		return proto.Marshal(turn)
+		return proto.Marshal(record.Turn)
 	case overflow.KindCallback:
-		record, err := t.storedCallback(ctx, t.key(sessionID), id.Key)
+		record, err := t.store.Callback(ctx, key, id.Key)
 		if err != nil {
 			return nil, err
 		}
 		return proto.Marshal(record.Callback)
 	case overflow.KindEntry, overflow.KindEntryJSON:
-		entry, err := t.findEntry(ctx, sessionID, id.Key)
-		if err != nil {
-			return nil, err
+		entry, err := t.findEntry(ctx, key.ID, id.Key)
+		if entry == nil {
+			return nil, cmp.Or(err, store.ErrNotFound)
 		}
-		if entry != nil {
-			return entry.Whole(id.Kind == overflow.KindEntryJSON)
-		}
+		return entry.Whole(id.Kind == overflow.KindEntryJSON)
+	default:
+		return nil, store.ErrNotFound
 	}
-	return nil, fault.OverflowNotFound.New("session %q holds nothing under overflow_id %q", sessionID, overflowID)
 }
 
 func (t *Tenant) findEntry(ctx context.Context, sessionID, key string) (*journal.Entry, error) {

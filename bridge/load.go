@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -67,10 +68,14 @@ func (l *link) resume(load machine.Load, params plan.Params, snapshot *machine.S
 	return err == nil, err
 }
 
+// bookends are no part of the conversation, and are left out of the comparison. The runtime keeps no log for a session
+// that has had no prompt, so each of its loads would otherwise seem to have lost those of the one before.
+var bookends = []string{"session.start", "session.shutdown"}
+
 // inspect reads what recovery compares. The journal stands still meanwhile: the machine holds back events while loading.
 func (l *link) inspect(snapshot *machine.Snapshot) (err error) {
 	t := l.session.tenant
-	if snapshot.Journal, err = t.store.Events(t.alive, l.session.key); err != nil {
+	if snapshot.Journal, err = t.store.Events(t.alive, l.session.key, bookends...); err != nil {
 		return storeError(err)
 	}
 	if snapshot.History, err = l.history(); err != nil {
@@ -87,9 +92,10 @@ func (l *link) history() ([]*event.Event, error) {
 	if err := l.call("session.getMessages", plan.Params{}, &result); err != nil {
 		return nil, err
 	}
+	skip := func(eventType string) bool { return journal.Noise(eventType) || slices.Contains(bookends, eventType) }
 	var history []*event.Event
 	for _, raw := range result.Events {
-		if e, _ := event.Parse(raw, journal.Noise); e != nil && e.ID != "" && !e.Ephemeral {
+		if e, _ := event.Parse(raw, skip); e != nil && e.ID != "" && !e.Ephemeral {
 			history = append(history, e)
 		}
 	}

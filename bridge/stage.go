@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/fault"
@@ -85,6 +86,7 @@ func (s *session) open() {
 func (s *session) opened(state *store.State) {
 	s.stage = live
 	s.machine = machine.Open(s.key, plan.New(state.Config, &s.tenant.settings), state, s.cause, time.Now(), s.poke)
+	s.machine.Adopt(slices.Concat(s.handlers, *s.tenant.serving.Load()))
 	if j := s.journal.Load(); j != nil {
 		j.Restart(state.Header)
 	} else {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -66,16 +67,18 @@ func (s *sqliteStore) Entries(ctx context.Context, key Key, after uint64, visit 
 		FROM entries`+ofSession+`AND sequence > $3 ORDER BY sequence`, key.Tenant, key.ID, after)
 }
 
-func (s *sqliteStore) Events(ctx context.Context, key Key) (map[string]uint64, error) {
+func (s *sqliteStore) Events(ctx context.Context, key Key, except ...string) (map[string]uint64, error) {
 	events := map[string]uint64{}
 	scan := func(r row) (e Entry, err error) {
-		err = r.Scan(&e.EventID, &e.Sequence)
+		err = r.Scan(&e.EventID, &e.EventType, &e.Sequence)
 		return e, err
 	}
 	err := each(ctx, s.read, scan, func(e Entry) bool {
-		events[e.EventID] = e.Sequence
+		if !slices.Contains(except, e.EventType) {
+			events[e.EventID] = e.Sequence
+		}
 		return true
-	}, `SELECT event_id, sequence FROM entries`+ofSession+`AND event_id <> '' AND superseded = 0`, key.Tenant, key.ID)
+	}, `SELECT event_id, event_type, sequence FROM entries`+ofSession+`AND event_id <> '' AND superseded = 0`, key.Tenant, key.ID)
 	return events, err
 }
 

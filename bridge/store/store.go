@@ -43,8 +43,8 @@ type Store interface {
 
 	// Entries visits the entries after a sequence, in order, until visit returns false.
 	Entries(ctx context.Context, key Key, after uint64, visit func(*Entry) bool) error
-	// Events maps the id of each event that is not superseded to its sequence.
-	Events(ctx context.Context, key Key) (map[string]uint64, error)
+	// Events maps the id of each event that is not superseded to its sequence, leaving out some types.
+	Events(ctx context.Context, key Key, except ...string) (map[string]uint64, error)
 
 	// Turn finds a turn by its id. Like the two below, it leaves out the message.
 	Turn(ctx context.Context, key Key, turnID string) (*Turn, error)

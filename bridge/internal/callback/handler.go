@@ -30,6 +30,8 @@ type Handler struct {
 	mu sync.Mutex
 	// held is the work that counts toward max_in_flight, and whether the stream has taken each for sending.
 	held map[Ref]bool
+	// told are the callbacks that have been posted and not closed.
+	told map[Ref]struct{}
 	// starved are the sessions to wake when it has room again.
 	starved []chan<- struct{}
 	// used orders handlers by when they last took work.
@@ -58,7 +60,7 @@ func NewHandler(spec *v1.Handlers) *Handler {
 	if spec.GetClientId() == "" {
 		client = "stream/" + rand.Text()
 	}
-	return &Handler{spec: spec, client: client, ready: make(chan struct{}, 1), held: map[Ref]bool{}}
+	return &Handler{spec: spec, client: client, ready: make(chan struct{}, 1), held: map[Ref]bool{}, told: map[Ref]struct{}{}}
 }
 
 // Client identifies who holds the handler's leases. A nil handler, which stands for a unary call, has none.
@@ -125,7 +127,17 @@ func (h *Handler) TryHold(ref Ref, wake chan<- struct{}) bool {
 func (h *Handler) Hold(ref Ref) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.held[ref] = false
+	if _, held := h.held[ref]; !held {
+		h.held[ref] = false
+	}
+}
+
+// Told reports whether the handler has been posted a callback, and not its close.
+func (h *Handler) Told(ref Ref) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_, told := h.told[ref]
+	return told
 }
 
 // Free gives a place up, and reports whether the client may have got the work through this stream.
@@ -150,7 +162,10 @@ func (h *Handler) Post(notice Notice) {
 	if h.state != Present {
 		return
 	}
-	if closed := notice.Closed; closed != nil {
+	if closed := notice.Closed; closed == nil {
+		h.told[Ref{notice.Callback.GetSessionId(), notice.Callback.GetCallbackId()}] = struct{}{}
+	} else {
+		delete(h.told, Ref{closed.GetSessionId(), closed.GetCallbackId()})
 		before := len(h.outbox)
 		h.outbox = slices.DeleteFunc(h.outbox, func(n Notice) bool {
 			return n.Callback.GetCallbackId() == closed.GetCallbackId() && n.Callback.GetSessionId() == closed.GetSessionId()

@@ -3,6 +3,7 @@ package callback
 import (
 	"cmp"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
@@ -95,32 +96,34 @@ func CheckFits(answer *v1.RespondRequest, contextTokens int) error {
 	return nil
 }
 
-// estimateTokens follows how byte-pair encodings split text: a word after a space is cheap, and short runs of mixed
-// case, digits and punctuation, as in base64 or hex, are dear. It errs on the high side.
+// estimateTokens follows how byte-pair encodings split text: a short word after a space is one token or little more, and
+// long words, other scripts and short runs of mixed case, digits and punctuation, as in base64 or hex, are dear. It errs
+// on the high side for real text.
 func estimateTokens(text string) int {
 	const (
-		whole = 24 // a token, in the units counted below
-		word  = whole / 8
-		dense = whole / 3
+		token     = 24 // in the units counted below
+		shortWord = 5
 	)
-	var cost int
+	var cost, run int
 	var previous rune
 	var afterSpace bool
 	for _, r := range text {
-		switch {
-		case r > unicode.MaxLatin1:
-			cost += whole
-		case unicode.IsLower(r) && unicode.IsLetter(previous) && afterSpace, r == previous && !unicode.IsDigit(r):
-			cost += word
-		case unicode.IsLower(r) && unicode.IsLetter(previous), unicode.IsDigit(r) && unicode.IsDigit(previous):
-			cost += dense
-		case r == ' ' && previous != ' ':
+		inWord := unicode.IsLower(r) && unicode.IsLetter(previous)
+		switch run++; {
+		case r > unicode.MaxASCII:
+			cost += token * (utf8.RuneLen(r) - 1)
+		case r == previous && !unicode.IsDigit(r), inWord && afterSpace && run <= shortWord:
+			cost += token / 8
+		case inWord && run > shortWord:
+			cost += token * 2 / 3
+		case inWord, unicode.IsDigit(r) && unicode.IsDigit(previous):
+			cost += token / 3
+		case r == ' ':
 			// It joins the word that follows.
 		default:
-			cost += whole
-			afterSpace = previous == ' '
+			cost, run, afterSpace = cost+token, 1, previous == ' '
 		}
 		previous = r
 	}
-	return cost / whole
+	return cost / token
 }

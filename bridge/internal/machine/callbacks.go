@@ -169,12 +169,3 @@ func (m *Machine) rejected() bool {
 	}
 	return false
 }
-
-// Discard gives up the places that the machine holds on handlers, before it is thrown away.
-func (m *Machine) Discard() {
-	for _, r := range m.pending {
-		for _, h := range r.offered {
-			h.Free(r.ref())
-		}
-	}
-}

@@ -147,3 +147,28 @@ func (m *Machine) callbackDeadline() (first time.Time) {
 	}
 	return first
 }
+
+// Discard gives up the places held for offers that were never made, before the machine is thrown away.
+func (m *Machine) Discard() {
+	for _, r := range m.pending {
+		for _, h := range r.offered {
+			if !h.Told(r.ref()) {
+				h.Free(r.ref())
+			}
+		}
+	}
+}
+
+// Adopt takes over the offers that a discarded machine made, so that no stream gets a callback twice.
+func (m *Machine) Adopt(handlers []*callback.Handler) {
+	for _, r := range m.pending {
+		for _, h := range handlers {
+			if !h.Told(r.ref()) {
+				continue
+			}
+			if r.offered = append(r.offered, h); r.kind.Work {
+				h.Hold(r.ref())
+			}
+		}
+	}
+}

@@ -132,6 +132,11 @@ func (m *Machine) react(e *event.Event) {
 	switch e.Type {
 	case "user.message":
 		m.save(m.joinRead)
+	case "assistant.message":
+		// The tools that it asks for would run only for the next call to read their results.
+		if t := m.current; t != nil && t.run.begun && !m.mayCallModel(t, 1) && len(e.Facts().ToolRequests) > 0 {
+			m.stopAtModelCallLimit()
+		}
 	case "assistant.turn_start":
 		m.background = m.currentID() == ""
 	case "session.usage_info":
@@ -215,37 +220,5 @@ func (m *Machine) stop(reason *v1.ErrorDetail) {
 	m.withdrawAll()
 	if m.phase == loaded {
 		m.call("session.abort", plan.Params{})
-	}
-}
-
-// working reports whether time counts toward the current turn's limits.
-func (m *Machine) working() bool {
-	return m.phase == loaded && m.current != nil && m.current.Ending == nil && len(m.pending) == 0
-}
-
-func (m *Machine) enforceLimits() {
-	t, limits := m.current, m.plan.Limits
-	switch {
-	case t == nil || m.phase != loaded:
-	case m.passed(t.expectBy):
-		m.unload()
-	case t.silent >= limits.TurnSilence:
-		m.stop(fault.TurnSilenceLimit.New("the turn reached its silence limit: no event came for %v", limits.TurnSilence).Detail())
-	case t.Active >= limits.TurnDuration:
-		m.stop(fault.TurnDurationLimit.New("the turn reached its duration limit of %v", limits.TurnDuration).Detail())
-	case int(t.public().GetUsage().GetModelCalls()) > limits.TurnModelCalls:
-		m.stop(fault.TurnModelCallLimit.New("the turn reached its limit of %d model calls", limits.TurnModelCalls).Detail())
-	}
-}
-
-func (m *Machine) turnDeadline() time.Time {
-	t, limits := m.current, m.plan.Limits
-	switch {
-	case t == nil || m.phase != loaded:
-		return time.Time{}
-	case m.working():
-		return earliest(t.expectBy, m.now.Add(min(limits.TurnSilence-t.silent, limits.TurnDuration-t.Active)))
-	default:
-		return t.expectBy
 	}
 }

@@ -278,11 +278,12 @@ func (x *Tool) GetTimeout() *durationpb.Duration {
 // A limit that is unset, or looser than the daemon's, is the daemon's.
 type TurnLimits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The longest time with no event from the runtime.
+	// The longest time with no event from the runtime. With streaming off there is none while the model writes.
 	Silence *durationpb.Duration `protobuf:"bytes,1,opt,name=silence,proto3" json:"silence,omitempty"`
 	// The longest time in all.
 	Duration *durationpb.Duration `protobuf:"bytes,2,opt,name=duration,proto3" json:"duration,omitempty"`
-	// The most requests to the model.
+	// The most requests to the model. If the last one asks for tools they are not run. A request that follows with no
+	// callback before it may have begun by the time that the turn stops.
 	ModelCalls    uint32 `protobuf:"varint,3,opt,name=model_calls,json=modelCalls,proto3" json:"model_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
