@@ -30,6 +30,7 @@ const (
 // unloads it. It is also the session's runtime.Sink.
 type link struct {
 	session *session
+	secrets []string
 	// stopping ends when the owner wants the session out.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -45,7 +46,7 @@ type link struct {
 }
 
 func startLink(s *session, load machine.Load) *link {
-	l := &link{session: s, ready: make(chan struct{}, 1), lost: make(chan struct{})}
+	l := &link{session: s, secrets: load.Plan.Secrets(), ready: make(chan struct{}, 1), lost: make(chan struct{})}
 	l.stopping, l.stop = context.WithCancel(s.tenant.alive)
 	s.tenant.goroutines.Go(func() {
 		defer l.stop()
@@ -199,6 +200,7 @@ func (l *link) Event(raw []byte) {
 		l.session.log.Warn("dropped an event that cannot be read", "error", err)
 	case e != nil:
 		e.Ephemeral = e.Ephemeral || noise
+		e.Redact(l.secrets)
 		l.input(func(m *machine.Machine) { m.Event(e) })
 	}
 }

@@ -68,9 +68,9 @@ func (l *link) resume(load machine.Load, params plan.Params, snapshot *machine.S
 	return err == nil, err
 }
 
-// bookends are no part of the conversation, and are left out of the comparison. The runtime keeps no log for a session
-// that has had no prompt, so each of its loads would otherwise seem to have lost those of the one before.
-var bookends = []string{"session.start", "session.shutdown"}
+// bookends are no part of the conversation, and are left out of the comparison. The runtime keeps no log of a stay in
+// which nothing else happened, so the next load would otherwise seem to have lost them.
+var bookends = []string{"session.start", "session.resume", "session.shutdown"}
 
 // inspect reads what recovery compares. The journal stands still meanwhile: the machine holds back events while loading.
 func (l *link) inspect(snapshot *machine.Snapshot) (err error) {
@@ -96,6 +96,7 @@ func (l *link) history() ([]*event.Event, error) {
 	var history []*event.Event
 	for _, raw := range result.Events {
 		if e, _ := event.Parse(raw, skip); e != nil && e.ID != "" && !e.Ephemeral {
+			e.Redact(l.secrets)
 			history = append(history, e)
 		}
 	}

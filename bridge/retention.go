@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/fault"
@@ -33,13 +34,13 @@ func (t *Tenant) deleteUnusedSince(cutoff time.Time) error {
 		}
 		for _, id := range ids {
 			// A turn may have been accepted since the query.
-			err := t.deleteIf(t.draining, id, func(s *session) bool { return s.machine.Header().Updated.Before(cutoff) })
-			if err != nil && !fault.SessionNotFound.Is(err) {
-				return err
+			failure := t.deleteIf(t.draining, id, func(s *session) bool { return s.machine.Header().Updated.Before(cutoff) })
+			if !fault.SessionNotFound.Is(failure) {
+				err = cmp.Or(err, failure)
 			}
 		}
-		if len(ids) < retentionBatch {
-			return nil
+		if err != nil || len(ids) < retentionBatch {
+			return err
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge"
@@ -21,6 +22,8 @@ type inbound[R any] struct {
 	// heard is signalled by every message.
 	heard  chan struct{}
 	closed chan struct{}
+	// stalled is set while a command waits to be taken, when heartbeats behind it go unread through no fault of the client.
+	stalled atomic.Bool
 }
 
 // receive starts the loop. Its goroutine is the one that cannot be joined: only the handler's return unblocks Recv.
@@ -38,18 +41,19 @@ func receive[R any](ctx context.Context, fail context.CancelCauseFunc, recv func
 				fail(err)
 				return
 			}
+			if !isHeartbeat(command) {
+				in.stalled.Store(true)
+				select {
+				case in.commands <- command:
+				case <-ctx.Done():
+					return
+				}
+			}
 			select {
 			case in.heard <- struct{}{}:
 			default:
 			}
-			if isHeartbeat(command) {
-				continue
-			}
-			select {
-			case in.commands <- command:
-			case <-ctx.Done():
-				return
-			}
+			in.stalled.Store(false)
 		}
 	}()
 	return in
@@ -76,6 +80,10 @@ func (in *inbound[R]) guard(ctx context.Context, fail context.CancelCauseFunc, h
 		case <-in.heard:
 			timer.Reset(patience)
 		case <-timer.C:
+			if in.stalled.Load() || len(in.heard) > 0 {
+				timer.Reset(interval)
+				continue
+			}
 			handler.Expire()
 			fail(fault.HeartbeatMissed.New("the client sent nothing for %v, and has lost its leases", patience))
 			return

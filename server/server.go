@@ -53,7 +53,8 @@ type edge struct {
 func New(config Config) (*Server, error) {
 	config.Heartbeat = cmp.Or(config.Heartbeat, 15*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	validator, err := protovalidate.New()
+	// Listing every violation of a long list takes a thousand times the memory of the request.
+	validator, err := protovalidate.New(protovalidate.WithFailFast())
 	if err != nil {
 		return nil, fmt.Errorf("prepare request validation: %w", err)
 	}

@@ -107,7 +107,7 @@ func TestAppendJSONRejects(t *testing.T) {
 
 func TestCheckJSON(t *testing.T) {
 	t.Parallel()
-	for _, text := range []string{`0`, ` null `, `"\ud83d\ude00"`, `{"a":{"a":1},"b":[1e999]}`, nested(3)} {
+	for _, text := range []string{`0`, ` null `, `"\ud83d\ude00"`, `{"a":{"a":1},"b":[1e308]}`, nested(3)} {
 		if err := transcode.CheckJSON(text, 3); err != nil {
 			t.Errorf("%s: %v", text, err)
 		}

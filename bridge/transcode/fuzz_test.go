@@ -64,7 +64,7 @@ func FuzzAppendJSON(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if err := transcode.CheckJSON(string(json), 1000); err != nil {
+		if err := new(jsontext.Value(bytes.Clone(json))).Compact(jsontext.AllowDuplicateNames(false), jsontext.AllowInvalidUTF8(false)); err != nil {
 			t.Fatalf("%q became %s: %v", wire, json, err)
 		}
 		// A stock parser also rejects damage in a value that a later one replaces.

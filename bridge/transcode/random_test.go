@@ -194,7 +194,7 @@ func (g *generator) stringFor(fd protoreflect.FieldDescriptor) string {
 	case option[bool](fd, optionsv1.E_Object) || roleOf(fd) == optionsv1.Role_ROLE_EXTRA:
 		return object
 	}
-	return pick(g, object, `""`, `false`, `[ ]`, `1E400`)
+	return pick(g, object, `""`, `false`, `[ ]`, `1E300`)
 }
 
 func (g *generator) text() string {

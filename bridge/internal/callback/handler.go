@@ -25,6 +25,7 @@ type Notice struct {
 type Handler struct {
 	spec   *v1.Handlers
 	client string
+	serial uint64
 	ready  chan struct{}
 
 	mu sync.Mutex
@@ -60,8 +61,11 @@ func NewHandler(spec *v1.Handlers) *Handler {
 	if spec.GetClientId() == "" {
 		client = "stream/" + rand.Text()
 	}
-	return &Handler{spec: spec, client: client, ready: make(chan struct{}, 1), held: map[Ref]bool{}, told: map[Ref]struct{}{}}
+	return &Handler{spec: spec, client: client, serial: clock.Add(1), ready: make(chan struct{}, 1), held: map[Ref]bool{}, told: map[Ref]struct{}{}}
 }
+
+// Serial is greater for a handler that was made later.
+func (h *Handler) Serial() uint64 { return h.serial }
 
 // Client identifies who holds the handler's leases. A nil handler, which stands for a unary call, has none.
 func (h *Handler) Client() string {

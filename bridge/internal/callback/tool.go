@@ -77,23 +77,23 @@ func Idempotent(p *plan.Plan, callback *v1.Callback) bool {
 // defaultContextTokens is what the runtime assumes of a model that it knows nothing about.
 const defaultContextTokens = 128_000
 
-// CheckFits refuses an answer whose text the model could not hold. The runtime would drop it together with its call,
-// and the model would call the tool again.
-func CheckFits(answer *v1.RespondRequest, contextTokens int) error {
+// shortResult is a size in tokens that is always taken, so that a sender who is refused can say why instead.
+const shortResult = 500
+
+// Fit estimates an answer's tokens, and refuses one that the model could not hold beside those already used. The runtime
+// would drop the results together with their calls, and the model would call the tools again.
+func Fit(answer *v1.RespondRequest, contextTokens, used int) (tokens int, err error) {
 	field, text := "tool.text", answer.GetTool().GetText()
 	if IsFailure(answer) {
 		field, text = "error", answer.GetError()
 	}
 	contextTokens = cmp.Or(contextTokens, defaultContextTokens)
-	limit := contextTokens * 3 / 4
-	if len(text) <= limit {
-		return nil
+	room := max(contextTokens*3/4-used, shortResult)
+	if tokens = estimateTokens(text); tokens > room {
+		return 0, fault.TooLarge.New("%s is about %d tokens, and a model with a context of %d has room for %d: send less",
+			field, tokens, contextTokens, room)
 	}
-	if tokens := estimateTokens(text); tokens > limit {
-		return fault.TooLarge.New("%s is about %d tokens, and a model with a context of %d can take %d: send less",
-			field, tokens, contextTokens, limit)
-	}
-	return nil
+	return tokens, nil
 }
 
 // estimateTokens follows how byte-pair encodings split text: a short word after a space is one token or little more, and

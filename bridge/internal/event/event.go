@@ -5,6 +5,7 @@ package event
 import (
 	"bytes"
 	"errors"
+	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json"
@@ -123,6 +124,8 @@ type Facts struct {
 	ChunkIndex   float64    `json:"chunkIndex"`
 	ChunkCount   float64    `json:"chunkCount"`
 
+	Aborted bool `json:"aborted"`
+
 	ErrorType  string  `json:"errorType"`
 	Message    string  `json:"message"`
 	StatusCode float64 `json:"statusCode"`
@@ -138,4 +141,23 @@ type Facts struct {
 func (e *Event) Facts() (facts Facts) {
 	_ = json.Unmarshal(e.Data, &facts, Lenient, jsonv1.ReportErrorsWithLegacySemantics(true))
 	return facts
+}
+
+// minSecret keeps a stand-in key such as "none" from being cut out of ordinary words.
+const minSecret = 8
+
+// Redact blanks secrets out of the events that quote what an endpoint said, which can include the key that it refused.
+func (e *Event) Redact(secrets []string) {
+	if e.Type != "session.error" && e.Type != "session.warning" && e.Type != "session.info" && !strings.HasPrefix(e.Type, "model.") {
+		return
+	}
+	for _, secret := range secrets {
+		quoted, err := jsontext.AppendQuote(nil, secret)
+		if err != nil || len(secret) < minSecret {
+			continue
+		}
+		// Data is part of Raw, so the replacement keeps the length.
+		quoted = quoted[1 : len(quoted)-1]
+		copy(e.Data, bytes.ReplaceAll(e.Data, quoted, bytes.Repeat([]byte("*"), len(quoted))))
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/internal/overflow"
 	"github.com/copilotd/copilotd/bridge/store"
 	"github.com/copilotd/copilotd/bridge/transcode"
+	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -63,6 +64,8 @@ var (
 	}
 )
 
+var ephemeralField = (*runtimev1.SessionEvent)(nil).ProtoReflect().Descriptor().Fields().ByTextName("ephemeral").Number()
+
 func entryField(name string) protowire.Number {
 	return (*v1.Entry)(nil).ProtoReflect().Descriptor().Fields().ByTextName(name).Number()
 }
@@ -77,6 +80,10 @@ func (e *Entry) Whole(withDataJSON bool) (wire []byte, err error) {
 		defer scratch.Put(buffer)
 		if payload, err = transcode.AppendEvent((*buffer)[:0], e.Body, withDataJSON); err != nil {
 			return nil, fmt.Errorf("entry %d: %w", e.Sequence, err)
+		}
+		// The runtime takes some noise for durable, but the daemon never stores it.
+		if e.Ephemeral && Noise(e.EventType) {
+			payload = appendVarint(payload, ephemeralField, 1)
 		}
 		if cap(payload) <= overflow.Budget {
 			*buffer = payload

@@ -26,9 +26,11 @@ func (m *Machine) Respond(request *v1.RespondRequest, via *callback.Handler) err
 	if _, err := r.kind.Encode(answer); err != nil {
 		return err
 	}
-	if err := callback.CheckFits(answer, m.header.ContextTokens); err != nil {
+	tokens, err := callback.Fit(answer, m.header.ContextTokens, m.resultTokens)
+	if err != nil {
 		return err
 	}
+	m.resultTokens += tokens
 	outcome := v1.CallbackOutcome_CALLBACK_OUTCOME_ANSWERED
 	if callback.IsFailure(answer) {
 		outcome = v1.CallbackOutcome_CALLBACK_OUTCOME_HANDLER_FAILED

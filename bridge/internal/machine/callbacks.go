@@ -16,7 +16,10 @@ import (
 type desk struct {
 	requests map[string]*request
 	// pending are those that clients can see and have not closed, oldest first.
-	pending []*request
+	pending       []*request
+	newestHandler uint64
+	// resultTokens estimates the tool results taken since the last model call, which the next must hold together.
+	resultTokens int
 }
 
 // request is a callback from the runtime's side of it.
@@ -29,6 +32,8 @@ type request struct {
 
 	// offered are the handlers that have been told of it and are still there.
 	offered []*callback.Handler
+	// newest is the serial of the newest handler there was when it was last offered.
+	newest uint64
 	// exposed says that the lease's client may have got this attempt.
 	exposed   bool
 	graceEnds time.Time

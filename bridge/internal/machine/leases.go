@@ -24,6 +24,9 @@ func (m *Machine) dispatch(own, shared []*callback.Handler) {
 	if m.stopped {
 		return
 	}
+	if len(m.pending) > 0 {
+		m.newestHandler = max(m.newestHandler, newest(own), newest(shared))
+	}
 	for _, r := range m.pending {
 		silent := r.forgetDeparted()
 		switch {
@@ -31,7 +34,7 @@ func (m *Machine) dispatch(own, shared []*callback.Handler) {
 		case m.passed(r.public().GetDeadline().AsTime()):
 			m.expire(r)
 		case !r.kind.Work:
-			m.offerToAll(r, own, shared)
+			m.offerWhere(r, func(*callback.Handler) bool { return true }, own, shared)
 		default:
 			if r.Client != "" {
 				m.keepLease(r, silent, own, shared)
@@ -41,6 +44,14 @@ func (m *Machine) dispatch(own, shared []*callback.Handler) {
 			}
 		}
 	}
+}
+
+// newest relies on handlers being added at the end.
+func newest(handlers []*callback.Handler) uint64 {
+	if len(handlers) == 0 {
+		return 0
+	}
+	return handlers[len(handlers)-1].Serial()
 }
 
 // forgetDeparted drops the handlers whose streams have ended, and reports whether one of them fell silent.
@@ -64,12 +75,11 @@ func (m *Machine) expire(r *request) {
 	m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_EXPIRED, callback.Failure(text), nil)
 }
 
-// offerToAll offers a callback to each handler that takes it and has not had it: any for a decision, and for work the
-// lease's client. That client's earlier stream may be dead without the daemon knowing yet.
-func (m *Machine) offerToAll(r *request, groups ...[]*callback.Handler) {
+// offerWhere offers a callback to each handler that takes it, has not had it and meets a condition.
+func (m *Machine) offerWhere(r *request, condition func(*callback.Handler) bool, groups ...[]*callback.Handler) {
 	for _, group := range groups {
 		for _, h := range group {
-			if r.kind.Work && h.Client() != r.Client || slices.Contains(r.offered, h) || !h.Takes(r.public()) {
+			if !condition(h) || slices.Contains(r.offered, h) || !h.Takes(r.public()) {
 				continue
 			}
 			if r.kind.Work {
@@ -83,13 +93,17 @@ func (m *Machine) offerToAll(r *request, groups ...[]*callback.Handler) {
 func (m *Machine) offer(r *request, h *callback.Handler) {
 	offer := overflow.Callback(proto.CloneOf(r.public()))
 	offer.LeaseToken = r.Token
-	r.offered = append(r.offered, h)
+	r.offered, r.newest = append(r.offered, h), m.newestHandler
 	m.emit(Notify{To: h, Notice: callback.Notice{Callback: offer}})
 }
 
 // keepLease follows a lease's client from stream to stream, and ends the lease when the client has been away too long.
 func (m *Machine) keepLease(r *request, silent bool, own, shared []*callback.Handler) {
-	if m.offerToAll(r, own, shared); len(r.offered) > 0 {
+	// A newer stream may replace one that is dead without the daemon knowing yet. An older one is only a second stream.
+	successor := func(h *callback.Handler) bool {
+		return h.Client() == r.Client && (len(r.offered) == 0 || h.Serial() > r.newest)
+	}
+	if m.offerWhere(r, successor, own, shared); len(r.offered) > 0 {
 		r.graceEnds = time.Time{}
 		return
 	}
@@ -163,7 +177,7 @@ func (m *Machine) Discard() {
 func (m *Machine) Adopt(handlers []*callback.Handler) {
 	for _, r := range m.pending {
 		for _, h := range handlers {
-			if !h.Told(r.ref()) {
+			if r.newest = max(r.newest, h.Serial()); !h.Told(r.ref()) {
 				continue
 			}
 			if r.offered = append(r.offered, h); r.kind.Work {

@@ -75,3 +75,16 @@ func TestASilentClientLosesIdempotentWorkAtOnce(t *testing.T) {
 	}
 	r.expectCalls("c <nil> success")
 }
+
+func TestAClientsSecondStreamGetsItsWorkOnlyAsASuccessor(t *testing.T) {
+	r := newRig(t)
+	first, second := r.join("one"), r.join("one")
+	r.begin("a")
+	r.callTool("c", "t")
+	if r.offered(first); len(second.Take()) > 0 {
+		t.Fatal("both streams got the call")
+	}
+	r.leave(first, callback.Left)
+	r.offered(second)
+	r.offered(r.join("one"))
+}

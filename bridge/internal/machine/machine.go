@@ -55,6 +55,9 @@ func Open(key store.Key, p *plan.Plan, state *store.State, cause v1.RecoveryCaus
 	switch {
 	case m.current == nil && m.header.Clean:
 		m.cause = v1.RecoveryCause_RECOVERY_CAUSE_RELOADED
+	case m.current == nil && cause == v1.RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED:
+		// Its runtime died, with the daemon or without.
+		m.cause = v1.RecoveryCause_RECOVERY_CAUSE_RUNTIME_LOST
 	case m.current != nil && !m.header.Clean && cause == v1.RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED:
 		m.blame()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -115,7 +116,12 @@ func (m *Machine) call(method string, params plan.Params) {
 
 // save makes the runtime write its log, and then calls then, if that is not nil.
 func (m *Machine) save(then func()) {
-	m.prompt = append(m.prompt, Call{Method: "sessions.save", Params: plan.Params{}, Done: m.unlessFailed(then)})
+	m.prompt = append(m.prompt, Call{Method: "sessions.save", Params: plan.Params{}, Done: func(err error) {
+		if runtime.IsRefusal(err) {
+			m.cannotWrite()
+		}
+		m.unlessFailed(then)(err)
+	}})
 }
 
 func (m *Machine) unlessFailed(then func()) func(error) {

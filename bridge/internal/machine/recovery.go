@@ -28,6 +28,7 @@ type Snapshot struct {
 func (m *Machine) recover(s *Snapshot) {
 	own := m.ownHistory(s.History)
 	m.reconcile(s, own)
+	m.endOrphans(s.History[:len(s.History)-len(own)])
 	stale := len(s.Pending) > 0 && len(own) == 0
 	if m.dropPending = stale; stale {
 		m.unload()
@@ -38,7 +39,7 @@ func (m *Machine) recover(s *Snapshot) {
 		return
 	}
 	t.public().Recoveries++
-	t.run, t.silent, t.expectBy = run{recovered: len(own) > 0}, 0, time.Time{}
+	t.run, t.silent, t.expectBy, t.bystander = run{recovered: len(own) > 0}, 0, time.Time{}, false
 	m.touchTurn(t)
 	for _, queued := range m.queue {
 		queued.steering = notSent

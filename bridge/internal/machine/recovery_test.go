@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -135,4 +136,38 @@ func TestTurnsWaitForARuntimeButNotForOneThatRefusesThem(t *testing.T) {
 	}
 	fail(3, fault.RuntimeError)
 	r.expectEnd("a", v1.ErrorReason_ERROR_REASON_RUNTIME_ERROR)
+}
+
+func TestAnAbortThatArrivesWithTheLoadEndsTheTurn(t *testing.T) {
+	r := newRig(t)
+	r.begin("a")
+	r.callTool("c", "t")
+	r.Lost()
+	r.settle()
+	r.Abort("")
+	r.reload("c")
+	r.expectEnd("a", aborted)
+
+	// The request that it left behind is discarded once, and a later turn's is kept.
+	r.send("b", enqueue)
+	r.Loaded(&machine.Snapshot{})
+	r.settle()
+	r.record("b")
+	r.crash()
+	if last := len(r.loads) - 1; r.loads[last-1].Continue || !r.loads[last].Continue {
+		t.Errorf("the loads are %+v", r.loads)
+	}
+}
+
+func TestASteeringMessageReadByAnAbortedTurnIsNotSentAgain(t *testing.T) {
+	r := newRig(t)
+	r.begin("a")
+	r.send("b", immediate)
+	r.newEvent("user.message", `{"source":"command-b"}`)
+	r.Lost()
+	r.Abort("a")
+	r.settle()
+	r.reload()
+	r.expectCalls()
+	r.expectEnd("b", aborted)
 }

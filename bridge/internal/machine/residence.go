@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/fault"
@@ -29,7 +30,7 @@ const (
 	answerShadow = time.Second
 	// loadAttempts is how often a runtime may refuse to load the session before its next turn fails.
 	loadAttempts = 3
-	loadRetry    = 500 * time.Millisecond
+	loadRetry    = time.Second
 )
 
 // residence is the session's stay in a runtime process.
@@ -49,6 +50,9 @@ type residence struct {
 	evicted, stopped bool
 	// dropPending makes the next load discard the runtime's pending requests, which belong to no turn.
 	dropPending bool
+
+	// writeFailures counts the stays in a row that ended because the runtime could not write the session's log.
+	writeFailures int
 
 	refusals   int
 	retryAt    time.Time
@@ -97,10 +101,12 @@ func (m *Machine) advanceUnloaded() {
 		Plan:      m.plan,
 		Create:    !m.stored,
 		Continue:  m.current != nil && !m.dropPending,
-		Reconcile: m.stored && (m.current != nil || !m.header.Clean),
+		Reconcile: m.stored && (m.current != nil || !m.header.Clean || slices.ContainsFunc(m.queue, (*turn).immediate)),
 		Isolated:  m.isolated,
 	})
-	m.editHeader().Clean = false
+	if m.header.Clean {
+		m.editHeader().Clean = false
+	}
 }
 
 func (m *Machine) advanceLoaded() {
@@ -125,12 +131,26 @@ func (m *Machine) unload() {
 	}
 }
 
+// cannotWrite waits out a full disk away from the runtime, which would never report idle. It is no fault of the turn's.
+func (m *Machine) cannotWrite() {
+	if m.phase != loaded {
+		return
+	}
+	m.unload()
+	m.cause = v1.RecoveryCause_RECOVERY_CAUSE_STORE_FAILED
+	m.retryAt = m.now.Add(loadRetry << min(m.writeFailures, 5))
+	m.writeFailures++
+}
+
 // Loaded is the input that a runtime has taken the session.
 func (m *Machine) Loaded(snapshot *Snapshot) {
 	if m.phase != loading {
 		return
 	}
+	// An abort may have come with no Advance since.
+	m.endWithoutRuntime()
 	m.phase, m.agreed, m.wanted, m.refusals, m.lastEvent = loaded, true, false, 0, m.now
+	m.dropPending = false
 	if !m.stored {
 		m.stored = true
 		m.out.Batch.Origin, m.out.Batch.Config = new(m.origin), m.plan.Config
@@ -160,7 +180,7 @@ func (m *Machine) Lost() {
 		m.refusals++
 		m.wanted = m.refusals < loadAttempts
 	}
-	if m.phase == loading || m.current != nil {
+	if m.phase == loading || m.current != nil && (m.phase == loaded || m.writeFailures == 0) {
 		m.blame()
 	}
 	m.vacate()

@@ -14,11 +14,16 @@ import (
 // stopPatience is how long a runtime has to go idle after an abort.
 const stopPatience = 5 * time.Second
 
+// persistence is the type of error with which a runtime says that it cannot write its log.
+const persistence = "persistence"
+
 // run is what the root agent's events say about a turn. Live events and recovered history go through the same fold.
 type run struct {
 	// begun says that the runtime has recorded the prompt. Earlier events may trail from the turn before.
 	begun bool
 	text  string
+	// chunked says that text is the start of the latest reply, whose further chunks add to it.
+	chunked bool
 	// answered says that the last thing to happen was a message that asks for no tool.
 	answered bool
 	aborted  bool
@@ -94,7 +99,7 @@ func (m *Machine) observe(e *event.Event) {
 		m.noteSteering(source)
 	}
 	// A prompt that the runtime cannot begin on, for want of a model or a tool, is never recorded.
-	if e.Type == "session.error" && (run.begun || !m.background) {
+	if e.Type == "session.error" && (run.begun || !m.background) && e.Facts().ErrorType != persistence {
 		run.begun, run.failure = true, failure(e.Facts()).Detail()
 	}
 	if !run.begun {
@@ -105,7 +110,9 @@ func (m *Machine) observe(e *event.Event) {
 		facts := e.Facts()
 		run.answered = len(facts.ToolRequests) == 0 && facts.ChunkIndex+1 >= facts.ChunkCount
 		run.failure = nil
-		if facts.Content != "" {
+		if facts.ChunkIndex > 0 && run.chunked {
+			run.text += facts.Content
+		} else if run.chunked = facts.Content != ""; run.chunked {
 			run.text = facts.Content
 		}
 	case "abort":
@@ -138,13 +145,17 @@ func (m *Machine) react(e *event.Event) {
 			m.stopAtModelCallLimit()
 		}
 	case "assistant.turn_start":
-		m.background = m.currentID() == ""
+		m.background, m.resultTokens = m.currentID() == "", 0
+	case "session.error":
+		if e.Facts().ErrorType == persistence {
+			m.cannotWrite()
+		}
 	case "session.usage_info":
 		if tokens := int(e.Facts().TokenLimit); tokens != m.header.ContextTokens {
 			m.editHeader().ContextTokens = tokens
 		}
 	case "session.idle":
-		m.idle()
+		m.idle(e.Facts().Aborted)
 	}
 }
 
@@ -177,18 +188,21 @@ func (m *Machine) account(t *turn, e *event.Event) {
 }
 
 // idle needs no save: the runtime writes its log before it reports idle.
-func (m *Machine) idle() {
+func (m *Machine) idle(aborted bool) {
 	t := m.current
 	switch {
 	case t == nil:
 		m.finish(nil, true)
+	case t.bystander && aborted && t.Ending == nil && !m.rejected():
+		m.undoAbort(t)
 	case t.run.begun || t.Ending != nil:
+		t.run.aborted = t.run.aborted || aborted
 		m.joinRead()
 		strays := m.strayMessages()
 		m.finish(m.outcome(t), true)
-		m.promote(strays)
+		m.promote(strays, t.Ending != nil && !t.run.aborted)
 	}
-	m.background = false
+	m.background, m.writeFailures = false, 0
 }
 
 // outcome is why a turn that the runtime has stopped working on did not succeed, or nil.

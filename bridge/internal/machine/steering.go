@@ -1,8 +1,11 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/event"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -24,6 +27,10 @@ const (
 	read
 )
 
+func (t *turn) immediate() bool {
+	return t.Message.GetDelivery() == v1.DeliveryMode_DELIVERY_MODE_IMMEDIATE
+}
+
 // steer hands the runtime the next immediate message, one at a time so that they keep their order.
 func (m *Machine) steer() {
 	running := m.current
@@ -34,7 +41,7 @@ func (m *Machine) steer() {
 		if t.steering == inFlight {
 			return
 		}
-		if t.steering == notSent && t.Message.GetDelivery() == v1.DeliveryMode_DELIVERY_MODE_IMMEDIATE {
+		if t.steering == notSent && t.immediate() {
 			m.sendSteering(t, running)
 			return
 		}
@@ -78,10 +85,8 @@ func (m *Machine) joinRead() {
 // strayMessages are the steering messages that a runtime going idle has not read but may still have. It then runs them
 // by itself.
 func (m *Machine) strayMessages() (strays []*turn) {
-	run := m.current.run
 	for _, t := range m.queue {
-		// The runtime reports some aborts only after going idle, so one that the daemon asked for counts too.
-		if dropped := t.steering == held && (run.aborted || m.current.Ending != nil); t.steering != notSent && !dropped {
+		if dropped := t.steering == held && m.current.run.aborted; t.steering != notSent && !dropped {
 			strays = append(strays, t)
 		}
 	}
@@ -90,14 +95,39 @@ func (m *Machine) strayMessages() (strays []*turn) {
 
 // promote makes the first stray message the current turn without sending it twice. If the runtime does not begin on it
 // soon, a reload settles from its history whether it has it.
-func (m *Machine) promote(strays []*turn) {
+func (m *Machine) promote(strays []*turn, abortUnderWay bool) {
 	if len(strays) == 0 {
 		return
 	}
 	m.current = strays[0]
-	m.current.expectBy = m.now.Add(strayPatience)
+	m.current.expectBy, m.current.bystander = m.now.Add(strayPatience), abortUnderWay
 	m.dequeue(m.current)
 	for _, t := range strays[1:] {
 		t.steering = late
+	}
+}
+
+// undoAbort carries on a turn that was hit by the abort meant for the one before it. If it has not begun, expectBy will.
+func (m *Machine) undoAbort(t *turn) {
+	t.bystander, t.run.aborted = false, false
+	if t.run.begun {
+		m.withdrawAll()
+		m.carryOn(t, nil)
+	}
+}
+
+// endOrphans ends the queued messages that, by the history, were read into a turn which ended before they could join it.
+func (m *Machine) endOrphans(history []*event.Event) {
+	if !slices.ContainsFunc(m.queue, (*turn).immediate) {
+		return
+	}
+	for _, e := range history {
+		if e.Type != "user.message" {
+			continue
+		}
+		source := e.Facts().Source
+		if i := slices.IndexFunc(m.queue, func(t *turn) bool { return t.tag() == source }); i >= 0 {
+			m.end(m.queue[i], fault.TurnAborted.New("the agent read the message in a turn that was then stopped").Detail(), false)
+		}
 	}
 }

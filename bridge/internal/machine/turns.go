@@ -33,6 +33,8 @@ type turn struct {
 	// expectBy is when to stop waiting for the runtime to begin or to stop the turn, and to load afresh instead.
 	expectBy time.Time
 	steering steering
+	// bystander says that an abort meant for the turn before may still reach the runtime.
+	bystander bool
 }
 
 func (t *turn) id() string { return t.Turn.Turn.GetTurnId() }

@@ -114,3 +114,19 @@ func TestNumbersAreReservedBeforeUseAndRepeatsAreDropped(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAbortStopsOnlyItsOwnTurn(t *testing.T) {
+	r := newRig(t)
+	r.begin("a")
+	r.send("b", immediate)
+	r.Abort("a")
+	r.emit("session.idle", `{}`)
+	r.expectCalls("session.send b", "session.abort")
+	r.expectEnd("a", aborted)
+	r.record("b")
+	r.emit("abort", `{}`)
+	r.emit("session.idle", `{"aborted":true}`)
+	r.expectCalls("session.sendMessages")
+	r.emit("session.idle", `{}`)
+	r.expectEnd("b", success)
+}

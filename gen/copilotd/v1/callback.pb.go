@@ -220,7 +220,7 @@ func (CallbackOutcome) EnumDescriptor() ([]byte, []int) {
 //
 // A decision (a permission) is offered to every stream that handles its kind, and the first valid answer wins.
 //
-// Work (a tool call) is leased to one client. When that client connects again with the same Handlers.client_id it is
+// Work (a tool call) is leased to one client. When that client opens another stream with its Handlers.client_id it is
 // offered the same attempt again, so remember which callback ids are running or answered. When it stays away for longer
 // than the grace period, an idempotent tool goes to another client, and any other fails with an unknown outcome.
 type Callback struct {
@@ -1239,10 +1239,10 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\boverflow\x18\f \x01(\v2\x15.copilotd.v1.OverflowR\boverflow\x12-\n" +
 	"\x04kind\x18\r \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kindB\t\n" +
 	"\arequestB\v\n" +
-	"\t_agent_id\"\x86\x02\n" +
+	"\t_agent_id\"\x88\x02\n" +
 	"\bHandlers\x12\x10\n" +
-	"\x03all\x18\x01 \x01(\bR\x03all\x12@\n" +
-	"\x05kinds\x18\x02 \x03(\x0e2\x19.copilotd.v1.CallbackKindB\x0f\xbaH\f\x92\x01\t\"\a\x82\x01\x04\x10\x01 \x00R\x05kinds\x12;\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\x12B\n" +
+	"\x05kinds\x18\x02 \x03(\x0e2\x19.copilotd.v1.CallbackKindB\x11\xbaH\x0e\x92\x01\v\x10@\"\a\x82\x01\x04\x10\x01 \x00R\x05kinds\x12;\n" +
 	"\x05tools\x18\x03 \x03(\tB%\xbaH\"\x92\x01\x1f\x10\x80\b\"\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\x05tools\x12%\n" +
 	"\tclient_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\bclientId\x12\"\n" +
 	"\rmax_in_flight\x18\x05 \x01(\rR\vmaxInFlight\x12\x1e\n" +

@@ -186,7 +186,8 @@ func (x *SessionConfig) GetTurnLimits() *TurnLimits {
 // A tool that the model can call and a client runs.
 type Tool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique within the session: letters, digits, "_" and "-".
+	// Unique within the session: letters, digits, "_" and "-". The runtime ends the turn when a tool named
+	// "task_complete" succeeds.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Tells the model what the tool does and when to use it.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`

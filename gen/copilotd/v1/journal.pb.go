@@ -34,7 +34,7 @@ const (
 	RecoveryCause_RECOVERY_CAUSE_RUNTIME_LOST RecoveryCause = 1
 	// The daemon stopped or died.
 	RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED RecoveryCause = 2
-	// The store could not commit.
+	// The store could not commit, or the runtime could not write its log.
 	RecoveryCause_RECOVERY_CAUSE_STORE_FAILED RecoveryCause = 3
 	// The daemon unloaded it, to free memory, move it to another process or clear a fault.
 	RecoveryCause_RECOVERY_CAUSE_RELOADED RecoveryCause = 4
