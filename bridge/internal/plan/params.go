@@ -68,6 +68,8 @@ func isolated() Params {
 			"mode":     "customize",
 			"sections": Params{"environment_context": Params{"action": "remove"}},
 		},
+		// With a GitHub token the runtime would connect to it on every load, though the filter hides its tools.
+		"disabledMcpServers": []string{"github-mcp-server"},
 		// The runtime would put a large result in a file, which the model has no tool to open.
 		"largeOutput": Params{"enabled": false},
 	}

@@ -404,6 +404,7 @@ type CreateSessionRequest struct {
 	// Unset: the defaults, with no tools.
 	Config *SessionConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	// Makes a retry safe: a repeat returns the first session. The same id with another configuration is refused.
+	// It is scoped to session_id, when that is set.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
