@@ -87,7 +87,7 @@ func (s *session) unlinked(err error) {
 // was lost. In each case no runtime has the session any more.
 func (l *link) run(load machine.Load) error {
 	s := l.session
-	params, err := load.Plan.Open()
+	params, err := load.Plan.Open(l.dir().HasLog())
 	if err != nil {
 		return fault.From(err)
 	}

@@ -23,13 +23,16 @@ func (l *link) load(load machine.Load, params plan.Params) (*machine.Snapshot, e
 	if load.Create && l.dir().HasLog() {
 		return nil, fault.SessionExists.New("the runtime's home already holds a history for session %q", l.session.key.ID)
 	}
+	plan.Identify(params, l.session.key.ID)
 	snapshot := &machine.Snapshot{}
 	resumed, err := l.resume(load, params, snapshot)
 	if err == nil && !resumed {
 		err = l.call("session.create", params, nil)
 	}
-	if err == nil {
-		err = l.call("session.options.update", load.Plan.Options(), nil)
+	for _, call := range load.Plan.FollowUps() {
+		if err == nil {
+			err = l.call(call.Method, call.Params, nil)
+		}
 	}
 	if err == nil && !load.Create && (load.Reconcile || !resumed || snapshot.Repaired) {
 		err = l.inspect(snapshot)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"unicode"
@@ -25,7 +26,7 @@ func (l lock) update(c *catalog, r rules) error {
 	}
 	l.markRemoved(fresh)
 	l.place(added)
-	return l.check()
+	return errors.Join(l.check(), l.mark(r.marks))
 }
 
 func (l lock) merge(d, fresh *decl) {

@@ -61,6 +61,7 @@ type member struct {
 	tolerates  form
 	deprecated bool
 	notes      []string
+	marks      []mark
 }
 
 // form is the part of a field's declaration that can never change.

@@ -59,7 +59,7 @@ func memberOptions(d *decl, m *member) []string {
 		if m.Wire != strings.ToLower(strings.TrimPrefix(m.Name, enumPrefix(d.Name))) {
 			opts = append(opts, option("wire_value", quote(m.Wire)))
 		}
-		return opts
+		return append(opts, markOptions("value_access", m)...)
 	case m.State == retired:
 		return append(opts, roleOption(roleRetired))
 	case m.Arm:
@@ -72,7 +72,7 @@ func memberOptions(d *decl, m *member) []string {
 	} else if m.Type == "string" && strings.HasSuffix(m.Name, jsonSuffix) {
 		opts = append(opts, roleOption(roleString))
 	}
-	return append(opts, flagOptions(m)...)
+	return slices.Concat(opts, flagOptions(m), markOptions("access", m))
 }
 
 func roleOption(r role) string { return option("role", "ROLE_"+strings.ToUpper(string(r))) }

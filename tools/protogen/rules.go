@@ -14,6 +14,8 @@ type rules struct {
 	// renames settles collisions. A key is the name made up for an unnamed type,
 	// or a type's name and the wire name of one of its members, joined by a dot.
 	renames map[string]string
+	// marks gives access classes. A key is a type's name and the proto name of one of its members, joined by a dot.
+	marks map[string][]mark
 }
 
 // A root names either a definition, or an RPC method for its params and result.
@@ -26,7 +28,30 @@ type root struct {
 }
 
 var runtimeRules = rules{
+	marks: accessMarks,
 	roots: []root{
+		// What a session's configuration and its messages are made of.
+		{definition: "Attachment", flow: input},
+		{definition: "AutopilotOptions", flow: input},
+		{definition: "CanvasAction", flow: input},
+		{definition: "CapiSessionOptions", flow: input},
+		{definition: "ContextTier", flow: input},
+		{definition: "DiagnosticsConfiguration", flow: input},
+		{definition: "McpServerConfig", flow: input},
+		{definition: "MemoryConfiguration", flow: input},
+		{definition: "NamedProviderConfig", flow: input},
+		{definition: "OpenCanvasInstance", flow: input},
+		{definition: "PermissionMode", flow: input},
+		{definition: "ProtocolImageGenerationOptions", flow: input},
+		{definition: "ProtocolSystemMessageConfig", flow: input},
+		{definition: "ProviderModelConfig", flow: input},
+		{definition: "ReasoningSummary", flow: input},
+		{definition: "RemoteSessionMode", flow: input},
+		{definition: "SandboxConfig", flow: input},
+		{definition: "SendAgentMode", flow: input},
+		{definition: "SessionLimitsConfig", flow: input},
+		{definition: "SessionManagedSettings", flow: input},
+
 		{definition: "ExternalToolTextResultForLlm", flow: input},
 		{definition: "Model"},
 		{definition: "OpenCanvasInstance"},

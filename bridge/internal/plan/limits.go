@@ -13,10 +13,13 @@ type Limits struct {
 	PromptBytes int
 	JSONDepth   int
 	QueuedTurns int
+	// AttachmentBytes bounds the attachments of one message.
+	AttachmentBytes int
 
-	// DecisionTimeout and ToolTimeout are the default deadlines of callbacks.
+	// DecisionTimeout, ToolTimeout and HookTimeout are the default deadlines of callbacks.
 	DecisionTimeout time.Duration
 	ToolTimeout     time.Duration
+	HookTimeout     time.Duration
 	// LeaseGrace is how long work waits for its client to come back.
 	LeaseGrace time.Duration
 
@@ -35,8 +38,10 @@ func (l Limits) WithDefaults() Limits {
 		PromptBytes:     cmp.Or(l.PromptBytes, 4<<20),
 		JSONDepth:       cmp.Or(l.JSONDepth, 100),
 		QueuedTurns:     cmp.Or(l.QueuedTurns, 100),
+		AttachmentBytes: cmp.Or(l.AttachmentBytes, 8<<20),
 		DecisionTimeout: cmp.Or(l.DecisionTimeout, 24*time.Hour),
 		ToolTimeout:     cmp.Or(l.ToolTimeout, 10*time.Minute),
+		HookTimeout:     cmp.Or(l.HookTimeout, 30*time.Second),
 		LeaseGrace:      cmp.Or(l.LeaseGrace, 10*time.Second),
 		TurnSilence:     cmp.Or(l.TurnSilence, 5*time.Minute),
 		TurnDuration:    cmp.Or(l.TurnDuration, 2*time.Hour),
@@ -50,6 +55,7 @@ func (l Limits) forSession(config *v1.SessionConfig) Limits {
 	timeout, turn := config.GetCallbackTimeout().AsDuration(), config.GetTurnLimits()
 	l.DecisionTimeout = cmp.Or(timeout, l.DecisionTimeout)
 	l.ToolTimeout = cmp.Or(timeout, l.ToolTimeout)
+	l.HookTimeout = cmp.Or(timeout, l.HookTimeout)
 	l.TurnSilence = tighter(l.TurnSilence, turn.GetSilence().AsDuration())
 	l.TurnDuration = tighter(l.TurnDuration, turn.GetDuration().AsDuration())
 	l.TurnModelCalls = tighter(l.TurnModelCalls, int(turn.GetModelCalls()))

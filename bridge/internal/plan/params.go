@@ -1,52 +1,134 @@
 package plan
 
 import (
-	"github.com/go-json-experiment/json/jsontext"
+	"maps"
 
-	"github.com/copilotd/copilotd/bridge/transcode"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// Params are the members of a call to the runtime.
-type Params = map[string]any
+var (
+	// direct are the fields of SessionConfig that are members of session.create as they stand.
+	direct = []protoreflect.Name{"streaming", "working_directory", "name", "client_name", "system_message", "provider"}
+	// topics are those whose own fields are.
+	topics = []protoreflect.Name{
+		"named_providers", "model_options", "github", "tool_options", "mcp", "agents", "skills", "instructions",
+		"workspace", "context", "policy", "ui", "telemetry", "experiments",
+	}
 
-// Open returns the parameters of session.create and session.resume. A resume restores none of them, and without a tool
-// filter it would hand the model a shell, so all of them are sent every time.
-func (p *Plan) Open() (Params, error) {
+	createOnly = []string{"name", "trustWorkingDirectory", "refreshCustomInstructions", "traceparent", "tracestate"}
+	resumeOnly = []string{"openCanvases"}
+	// The runtime takes these only in later calls.
+	laterOnly = []string{"includedBuiltinSkills", "installedPlugins", "permissionMode"}
+	// updated go in session.options.update, some for the second time.
+	updated = []string{
+		"skipCustomInstructions", "customAgentsLocalOnly", "coauthorEnabled", "manageScheduleEnabled",
+		"includedBuiltinSkills", "installedPlugins",
+	}
+)
+
+// Open returns the parameters of session.create or session.resume, for Identify to complete. A resume restores none of
+// them, and without a tool filter it would hand the model a shell, so all of them are sent every time.
+func (p *Plan) Open(resume bool) (Params, error) {
 	if err := p.Check(); err != nil {
 		return nil, err
 	}
-	params := isolated()
-	params["clientName"] = "copilotd"
-	params["streaming"] = p.Config.Streaming == nil || p.Config.GetStreaming()
-	params["requestPermission"] = true
-	params["tools"] = p.toolDefinitions()
-	params["availableTools"], _ = p.availableTools()
-	params["toolFilterPrecedence"] = "excluded"
-	if model := p.model(); model != "" {
-		params["model"] = model
+	params, err := p.settings()
+	if err != nil {
+		return nil, err
 	}
-	if p.tenant.Provider == nil {
-		params["gitHubToken"] = p.tenant.GitHubToken
-		return params, nil
+	unwanted := resumeOnly
+	if resume {
+		unwanted = createOnly
 	}
-	provider, err := transcode.Marshal(p.tenant.Provider)
-	params["provider"] = jsontext.Value(provider)
-	return params, err
+	for _, names := range [][]string{unwanted, laterOnly} {
+		for _, name := range names {
+			delete(params, name)
+		}
+	}
+	return params, nil
 }
 
-// Options returns the parameters of the session.options.update that must follow Open before the session is used.
-func (p *Plan) Options() Params {
-	return Params{
-		"skipCustomInstructions": true,
-		"customAgentsLocalOnly":  true,
-		"coauthorEnabled":        false,
-		"manageScheduleEnabled":  false,
-		"includedBuiltinSkills":  []string{},
-		"installedPlugins":       []string{},
+const tokenRegistration = "gitHubTokenProviderRegistrationId"
+
+// Identify puts the session's id wherever the result of Open needs it.
+func Identify(params Params, sessionID string) {
+	params["sessionId"] = sessionID
+	if _, ok := params[tokenRegistration]; ok {
+		params[tokenRegistration] = sessionID
 	}
 }
 
-// isolated is what the SDKs call empty mode: nothing of the host, and nothing shared with other sessions.
+// Call is a call to the runtime, less the session's id.
+type Call struct {
+	Method string
+	Params Params
+}
+
+// FollowUps returns the calls that must succeed after Open, in order, before the session is used.
+func (p *Plan) FollowUps() []Call {
+	settings, _ := p.settings() // Open has reported any error.
+	options := Params{}
+	for _, name := range updated {
+		if value, ok := settings[name]; ok {
+			options[name] = value
+		}
+	}
+	var calls []Call
+	if len(options) > 0 {
+		calls = append(calls, Call{"session.options.update", options})
+	}
+	if mode, ok := settings["permissionMode"]; ok {
+		calls = append(calls, Call{"session.permissions.setMode", Params{"mode": mode}})
+	}
+	return append(calls, p.interests()...)
+}
+
+// settings holds everything that the runtime is told, whichever call takes it. What the daemon decides beats what the
+// caller says, which beats the defaults.
+func (p *Plan) settings() (Params, error) {
+	params, err := callerSettings(p.completed())
+	if err != nil {
+		return nil, err
+	}
+	p.addOptIns(params)
+	if err := p.addEndpoint(params); err != nil {
+		return nil, err
+	}
+	if err := p.addTools(params); err != nil {
+		return nil, err
+	}
+	fill(params, Params{"clientName": "copilotd", "streaming": true})
+	if len(p.Config.GetUi().GetCanvases()) > 0 {
+		// The runtime would name the provider after its connection, which a reload can change.
+		fill(params, Params{"canvasProvider": Params{"id": "copilotd"}})
+	}
+	if !p.tenant.HostAccess {
+		fill(params, isolated())
+	}
+	return params, nil
+}
+
+func callerSettings(config *v1.SessionConfig) (Params, error) {
+	params, err := members(only(config, direct...))
+	if err != nil {
+		return nil, fault.InvalidRequest.New("config.%v", err)
+	}
+	m := config.ProtoReflect()
+	for _, name := range topics {
+		topic, err := members(m.Get(m.Descriptor().Fields().ByName(name)).Message().Interface())
+		if err != nil {
+			return nil, fault.InvalidRequest.New("config.%s.%v", name, err)
+		}
+		maps.Copy(params, topic)
+	}
+	return params, nil
+}
+
+// isolated is what the SDKs call empty mode: nothing of the host, and nothing shared with other sessions. A caller's
+// value may win, since package access has refused those that reach the host.
 func isolated() Params {
 	return Params{
 		"isExperimentalMode":                 false,
@@ -64,28 +146,7 @@ func isolated() Params {
 		"customAgentsLocalOnly":              true,
 		"coauthorEnabled":                    false,
 		"manageScheduleEnabled":              false,
-		"systemMessage": Params{
-			"mode":     "customize",
-			"sections": Params{"environment_context": Params{"action": "remove"}},
-		},
-		// With a GitHub token the runtime would connect to it on every load, though the filter hides its tools.
-		"disabledMcpServers": []string{"github-mcp-server"},
-		// The runtime would put a large result in a file, which the model has no tool to open.
-		"largeOutput": Params{"enabled": false},
+		"includedBuiltinSkills":              []string{},
+		"installedPlugins":                   []string{},
 	}
-}
-
-func (p *Plan) toolDefinitions() []Params {
-	definitions := []Params{}
-	for _, tool := range p.Config.GetTools() {
-		definitions = append(definitions, Params{
-			"name":           tool.GetName(),
-			"description":    tool.GetDescription(),
-			"parameters":     jsontext.Value(parameters(tool)),
-			"skipPermission": tool.GetSkipPermission(),
-			// A name such as "grep" would fail the first turn, although the built-in tool is filtered out.
-			"overridesBuiltInTool": true,
-		})
-	}
-	return definitions
 }

@@ -2,8 +2,13 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 	"sync"
 
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/fault"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -38,4 +43,40 @@ func (t *Tool) CheckArguments(arguments string) error {
 		return err
 	}
 	return schema.Check(arguments)
+}
+
+// ToolDefinitions returns the session's own tools as session.create and session.tools.set take them. The plan must
+// have passed Check.
+func (p *Plan) ToolDefinitions() []Params {
+	definitions := []Params{}
+	for _, tool := range p.Config.GetTools() {
+		definition, _ := members(only(tool, "title", "skip_permission", "is_terminal", "defer", "metadata_json", "namespace"))
+		definition["name"], definition["description"] = tool.GetName(), tool.GetDescription()
+		definition["parameters"] = jsontext.Value(parameters(tool))
+		// A name such as "grep" would fail the first turn, even where the built-in tool is filtered out.
+		if tool.GetOverridesBuiltInTool() || !p.tenant.HostAccess {
+			definition["overridesBuiltInTool"] = true
+		}
+		definitions = append(definitions, definition)
+	}
+	return definitions
+}
+
+func (p *Plan) checkTools() error {
+	for i, tool := range p.Config.GetTools() {
+		field, name := fmt.Sprintf("config.tools[%d]", i), tool.GetName()
+		if p.tools[name].Tool != tool {
+			return fault.InvalidRequest.New("%s.name: %q names more than one tool", field, name)
+		}
+		if p.tenant.HostAccess && !tool.GetOverridesBuiltInTool() && slices.Contains(builtInTools, name) {
+			return fault.InvalidRequest.New("%s.name: %q is a built-in tool; set overrides_built_in_tool to replace it", field, name)
+		}
+		if _, err := p.tools[name].schema(); err != nil {
+			return fault.InvalidRequest.New("%s.parameters_json: %v", field, err)
+		}
+		if _, err := members(only(tool, "namespace")); err != nil {
+			return fault.InvalidRequest.New("%s.%v", field, err)
+		}
+	}
+	return nil
 }

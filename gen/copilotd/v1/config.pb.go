@@ -8,6 +8,8 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -31,7 +33,8 @@ const (
 	PermissionPolicy_PERMISSION_POLICY_UNSPECIFIED PermissionPolicy = 0
 	// Clients decide, through a permission callback. If none does before the deadline, the request is denied.
 	PermissionPolicy_PERMISSION_POLICY_ASK PermissionPolicy = 1
-	// The daemon approves every request, except one that managed policy reserves for a person.
+	// The daemon approves every request, except one that managed policy reserves for a person. It is refused beside
+	// PolicyOptions.managed_settings or fetch_managed_settings.
 	PermissionPolicy_PERMISSION_POLICY_APPROVE_ALL PermissionPolicy = 2
 	// The daemon denies every request. The model is told, and the turn goes on.
 	PermissionPolicy_PERMISSION_POLICY_DENY_ALL PermissionPolicy = 3
@@ -80,12 +83,18 @@ func (PermissionPolicy) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_v1_config_proto_rawDescGZIP(), []int{0}
 }
 
-// How a session behaves. It is stored with the session and given to the runtime again on every load.
+// How a session behaves. It is stored with the session and given to the runtime again on every load. Every field is
+// optional, and the empty configuration is a chat with the daemon's model.
 //
-// A session can use only the tools that it declares here. It reads no file and runs no command on the daemon's host.
+// The daemon runs in one of two modes. Without host access a session reads no file and runs no command on the daemon's
+// host, and a field that would is refused with ERROR_REASON_HOST_ACCESS_REQUIRED. With host access a session starts
+// with all that the Copilot CLI has: a shell, file tools, and the instructions and hooks of its working directory.
+//
+// A field marked secret is encrypted in the store, and no call returns it.
 type SessionConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The model's name. Empty: the daemon's default.
+	// The model's name, or "PROVIDER/ID" for one of `named_providers`. Empty: the daemon's default, which applies only at
+	// the daemon's own endpoint.
 	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
 	// Whether the model's text also arrives in pieces, as assistant.message_delta events. Unset: it does.
 	Streaming *bool `protobuf:"varint,2,opt,name=streaming,proto3,oneof" json:"streaming,omitempty"`
@@ -93,13 +102,69 @@ type SessionConfig struct {
 	Tools []*Tool `protobuf:"bytes,3,rep,name=tools,proto3" json:"tools,omitempty"`
 	// Who decides whether a tool may run. Unspecified: ask.
 	PermissionPolicy PermissionPolicy `protobuf:"varint,4,opt,name=permission_policy,json=permissionPolicy,proto3,enum=copilotd.v1.PermissionPolicy" json:"permission_policy,omitempty"`
-	// Which of the tools the model is offered: each value is a name from `tools`, "custom:NAME" or "custom:*".
-	// Unset: all of them. Present and empty: none.
+	// The optional kinds of callback that the agent may raise, such as CALLBACK_KIND_USER_INPUT for questions. Tools,
+	// permissions, hooks, commands, canvases and prompt transforms follow from other fields; naming them changes nothing.
+	Callbacks []CallbackKind `protobuf:"varint,5,rep,packed,name=callbacks,proto3,enum=copilotd.v1.CallbackKind" json:"callbacks,omitempty"`
+	// The hooks that clients run. Each arrives as a Callback, and the agent waits for its answer.
+	Hooks []HookType `protobuf:"varint,6,rep,packed,name=hooks,proto3,enum=copilotd.v1.HookType" json:"hooks,omitempty"`
+	// The tools that the model is offered. A value is a name, or "SOURCE:NAME" or "SOURCE:*" where SOURCE is "custom"
+	// (`tools`), "mcp" (named SERVER-TOOL) or "builtin". Present and empty: none.
+	//
+	// Unset, with host access: all. Unset, without: `tools`, those of the MCP servers, and the built-in ones that other
+	// fields call for, such as ask_user for questions and task for custom agents. Without host access a built-in tool
+	// can be named only if it stays inside the session.
 	AvailableTools *StringList `protobuf:"bytes,7,opt,name=available_tools,json=availableTools,proto3" json:"available_tools,omitempty"`
+	// Where the agent works: an absolute path that exists. Its instruction files are read and its hooks run, unless
+	// `instructions` and `workspace` say otherwise. Empty: the runtime's own.
+	WorkingDirectory string `protobuf:"bytes,8,opt,name=working_directory,json=workingDirectory,proto3" json:"working_directory,omitempty"`
 	// Replaces the daemon's default deadline for every kind of callback. A tool's own timeout still wins.
 	CallbackTimeout *durationpb.Duration `protobuf:"bytes,9,opt,name=callback_timeout,json=callbackTimeout,proto3" json:"callback_timeout,omitempty"`
 	// Tightens the daemon's limits for this session's turns.
-	TurnLimits    *TurnLimits `protobuf:"bytes,10,opt,name=turn_limits,json=turnLimits,proto3" json:"turn_limits,omitempty"`
+	TurnLimits *TurnLimits `protobuf:"bytes,10,opt,name=turn_limits,json=turnLimits,proto3" json:"turn_limits,omitempty"`
+	// Tools to take away, written as in `available_tools`. A tool in both lists is not offered.
+	ExcludedTools []string `protobuf:"bytes,11,rep,name=excluded_tools,json=excludedTools,proto3" json:"excluded_tools,omitempty"`
+	// The session's first title: at most 100 UTF-16 units, with no double quote, control character or outer space.
+	Name string `protobuf:"bytes,12,opt,name=name,proto3" json:"name,omitempty"`
+	// The application's name, for the runtime's records. Empty: "copilotd".
+	ClientName string `protobuf:"bytes,13,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
+	// Adds to the runtime's system message (append), takes its place (replace), or edits its sections (customize). The
+	// `mode` field inside an arm may be left unset.
+	//
+	// The sections are preamble, identity, tone, tool_efficiency, environment_context, code_change_rules, guidelines,
+	// safety, tool_instructions, custom_instructions, runtime_instructions and last_instructions. Without host access,
+	// environment_context describes a host that the agent cannot use, and is removed unless it is named here.
+	SystemMessage *v1.ProtocolSystemMessageConfig `protobuf:"bytes,14,opt,name=system_message,json=systemMessage,proto3" json:"system_message,omitempty"`
+	// The session's own endpoint for all model calls, in place of the daemon's, whose key it never gets. It needs `model`,
+	// and excludes `named_providers` and a GitHub token.
+	Provider *v1.ProviderConfig `protobuf:"bytes,15,opt,name=provider,proto3" json:"provider,omitempty"`
+	// Several endpoints, for a session that uses more than one model.
+	NamedProviders *NamedProviders `protobuf:"bytes,16,opt,name=named_providers,json=namedProviders,proto3" json:"named_providers,omitempty"`
+	// How the model is called.
+	ModelOptions *ModelOptions `protobuf:"bytes,17,opt,name=model_options,json=modelOptions,proto3" json:"model_options,omitempty"`
+	// The session's GitHub identity, and the features that need one.
+	Github *GitHubOptions `protobuf:"bytes,18,opt,name=github,proto3" json:"github,omitempty"`
+	// How tools are found, and where their large results go.
+	ToolOptions *ToolOptions `protobuf:"bytes,19,opt,name=tool_options,json=toolOptions,proto3" json:"tool_options,omitempty"`
+	// MCP servers.
+	Mcp *McpOptions `protobuf:"bytes,20,opt,name=mcp,proto3" json:"mcp,omitempty"`
+	// Custom and built-in agents.
+	Agents *AgentOptions `protobuf:"bytes,21,opt,name=agents,proto3" json:"agents,omitempty"`
+	// Skills.
+	Skills *SkillOptions `protobuf:"bytes,22,opt,name=skills,proto3" json:"skills,omitempty"`
+	// Instructions other than the system message.
+	Instructions *InstructionOptions `protobuf:"bytes,23,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	// What the agent may use of the host, beside its working directory.
+	Workspace *WorkspaceOptions `protobuf:"bytes,24,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// Compaction, and what is remembered across sessions.
+	Context *ContextOptions `protobuf:"bytes,25,opt,name=context,proto3" json:"context,omitempty"`
+	// The runtime's own permission rules and limits.
+	Policy *PolicyOptions `protobuf:"bytes,26,opt,name=policy,proto3" json:"policy,omitempty"`
+	// What the client can show, and the slash commands and canvases that it serves.
+	Ui *InterfaceOptions `protobuf:"bytes,27,opt,name=ui,proto3" json:"ui,omitempty"`
+	// Tracing, diagnostics and GitHub's telemetry.
+	Telemetry *TelemetryOptions `protobuf:"bytes,28,opt,name=telemetry,proto3" json:"telemetry,omitempty"`
+	// The runtime's unfinished features.
+	Experiments   *ExperimentOptions `protobuf:"bytes,29,opt,name=experiments,proto3" json:"experiments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -162,11 +227,32 @@ func (x *SessionConfig) GetPermissionPolicy() PermissionPolicy {
 	return PermissionPolicy_PERMISSION_POLICY_UNSPECIFIED
 }
 
+func (x *SessionConfig) GetCallbacks() []CallbackKind {
+	if x != nil {
+		return x.Callbacks
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetHooks() []HookType {
+	if x != nil {
+		return x.Hooks
+	}
+	return nil
+}
+
 func (x *SessionConfig) GetAvailableTools() *StringList {
 	if x != nil {
 		return x.AvailableTools
 	}
 	return nil
+}
+
+func (x *SessionConfig) GetWorkingDirectory() string {
+	if x != nil {
+		return x.WorkingDirectory
+	}
+	return ""
 }
 
 func (x *SessionConfig) GetCallbackTimeout() *durationpb.Duration {
@@ -179,6 +265,139 @@ func (x *SessionConfig) GetCallbackTimeout() *durationpb.Duration {
 func (x *SessionConfig) GetTurnLimits() *TurnLimits {
 	if x != nil {
 		return x.TurnLimits
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetExcludedTools() []string {
+	if x != nil {
+		return x.ExcludedTools
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SessionConfig) GetClientName() string {
+	if x != nil {
+		return x.ClientName
+	}
+	return ""
+}
+
+func (x *SessionConfig) GetSystemMessage() *v1.ProtocolSystemMessageConfig {
+	if x != nil {
+		return x.SystemMessage
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetProvider() *v1.ProviderConfig {
+	if x != nil {
+		return x.Provider
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetNamedProviders() *NamedProviders {
+	if x != nil {
+		return x.NamedProviders
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetModelOptions() *ModelOptions {
+	if x != nil {
+		return x.ModelOptions
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetGithub() *GitHubOptions {
+	if x != nil {
+		return x.Github
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetToolOptions() *ToolOptions {
+	if x != nil {
+		return x.ToolOptions
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetMcp() *McpOptions {
+	if x != nil {
+		return x.Mcp
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetAgents() *AgentOptions {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetSkills() *SkillOptions {
+	if x != nil {
+		return x.Skills
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetInstructions() *InstructionOptions {
+	if x != nil {
+		return x.Instructions
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetWorkspace() *WorkspaceOptions {
+	if x != nil {
+		return x.Workspace
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetContext() *ContextOptions {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetPolicy() *PolicyOptions {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetUi() *InterfaceOptions {
+	if x != nil {
+		return x.Ui
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetTelemetry() *TelemetryOptions {
+	if x != nil {
+		return x.Telemetry
+	}
+	return nil
+}
+
+func (x *SessionConfig) GetExperiments() *ExperimentOptions {
+	if x != nil {
+		return x.Experiments
 	}
 	return nil
 }
@@ -198,7 +417,19 @@ type Tool struct {
 	// Running a call twice does no harm. Only then does a call go to a second client when the first is lost.
 	Idempotent bool `protobuf:"varint,5,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
 	// How long a call may take, unless extended. Unset: the session's callback_timeout, or else the daemon's default.
-	Timeout       *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// A name to show to people.
+	Title string `protobuf:"bytes,7,opt,name=title,proto3" json:"title,omitempty"`
+	// Take the place of the built-in tool of the same name. With host access, such a name is refused without this.
+	OverridesBuiltInTool bool `protobuf:"varint,8,opt,name=overrides_built_in_tool,json=overridesBuiltInTool,proto3" json:"overrides_built_in_tool,omitempty"`
+	// A successful call ends the turn, with no further call of the model.
+	IsTerminal bool `protobuf:"varint,9,opt,name=is_terminal,json=isTerminal,proto3" json:"is_terminal,omitempty"`
+	// Whether the definition may be held back until the model searches for it. See ToolOptions.search.
+	Defer v1.ProtocolExternalToolDefer `protobuf:"varint,10,opt,name=defer,proto3,enum=copilotd.runtime.v1.ProtocolExternalToolDefer" json:"defer,omitempty"`
+	// A JSON object that the runtime keeps with the definition. The model does not see it.
+	MetadataJson string `protobuf:"bytes,11,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	// A group of tools that are searched for together.
+	Namespace     *v1.ProtocolExternalToolNamespace `protobuf:"bytes,12,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -275,6 +506,48 @@ func (x *Tool) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *Tool) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
+func (x *Tool) GetOverridesBuiltInTool() bool {
+	if x != nil {
+		return x.OverridesBuiltInTool
+	}
+	return false
+}
+
+func (x *Tool) GetIsTerminal() bool {
+	if x != nil {
+		return x.IsTerminal
+	}
+	return false
+}
+
+func (x *Tool) GetDefer() v1.ProtocolExternalToolDefer {
+	if x != nil {
+		return x.Defer
+	}
+	return v1.ProtocolExternalToolDefer(0)
+}
+
+func (x *Tool) GetMetadataJson() string {
+	if x != nil {
+		return x.MetadataJson
+	}
+	return ""
+}
+
+func (x *Tool) GetNamespace() *v1.ProtocolExternalToolNamespace {
+	if x != nil {
+		return x.Namespace
+	}
+	return nil
+}
+
 // When a turn is stopped. Time spent waiting for a callback, or for a runtime to restart, does not count.
 // A limit that is unset, or looser than the daemon's, is the daemon's.
 type TurnLimits struct {
@@ -341,91 +614,73 @@ func (x *TurnLimits) GetModelCalls() uint32 {
 	return 0
 }
 
-// A list whose absence means something other than an empty one.
-type StringList struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The list's items.
-	Values        []string `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *StringList) Reset() {
-	*x = StringList{}
-	mi := &file_copilotd_v1_config_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *StringList) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*StringList) ProtoMessage() {}
-
-func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_config_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use StringList.ProtoReflect.Descriptor instead.
-func (*StringList) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_config_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *StringList) GetValues() []string {
-	if x != nil {
-		return x.Values
-	}
-	return nil
-}
-
 var File_copilotd_v1_config_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_config_proto_rawDesc = "" +
 	"\n" +
-	"\x18copilotd/v1/config.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbd\x03\n" +
+	"\x18copilotd/v1/config.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fcopilotd/v1/config_agents.proto\x1a\x1dcopilotd/v1/config_host.proto\x1a\x1ecopilotd/v1/config_model.proto\x1a\x1bcopilotd/v1/config_ui.proto\x1a\x1fcopilotd/v1/config_values.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1egoogle/protobuf/duration.proto\"\xfb\f\n" +
 	"\rSessionConfig\x12\x1e\n" +
 	"\x05model\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x05model\x12!\n" +
 	"\tstreaming\x18\x02 \x01(\bH\x00R\tstreaming\x88\x01\x01\x122\n" +
 	"\x05tools\x18\x03 \x03(\v2\x11.copilotd.v1.ToolB\t\xbaH\x06\x92\x01\x03\x10\x80\bR\x05tools\x12T\n" +
-	"\x11permission_policy\x18\x04 \x01(\x0e2\x1d.copilotd.v1.PermissionPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x10permissionPolicy\x12@\n" +
-	"\x0favailable_tools\x18\a \x01(\v2\x17.copilotd.v1.StringListR\x0eavailableTools\x12U\n" +
+	"\x11permission_policy\x18\x04 \x01(\x0e2\x1d.copilotd.v1.PermissionPolicyB\b\xbaH\x05\x82\x01\x02\x10\x01R\x10permissionPolicy\x127\n" +
+	"\tcallbacks\x18\x05 \x03(\x0e2\x19.copilotd.v1.CallbackKindR\tcallbacks\x12+\n" +
+	"\x05hooks\x18\x06 \x03(\x0e2\x15.copilotd.v1.HookTypeR\x05hooks\x12@\n" +
+	"\x0favailable_tools\x18\a \x01(\v2\x17.copilotd.v1.StringListR\x0eavailableTools\x123\n" +
+	"\x11working_directory\x18\b \x01(\tB\x06\x92\xba\x19\x02\x01\x02R\x10workingDirectory\x12U\n" +
 	"\x10callback_timeout\x18\t \x01(\v2\x19.google.protobuf.DurationB\x0f\xbaH\f\xaa\x01\t\"\x05\b\x80\xe7\x84\x0f*\x00R\x0fcallbackTimeout\x128\n" +
 	"\vturn_limits\x18\n" +
 	" \x01(\v2\x17.copilotd.v1.TurnLimitsR\n" +
-	"turnLimitsB\f\n" +
+	"turnLimits\x12%\n" +
+	"\x0eexcluded_tools\x18\v \x03(\tR\rexcludedTools\x12\x12\n" +
+	"\x04name\x18\f \x01(\tR\x04name\x12)\n" +
+	"\vclient_name\x18\r \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\n" +
+	"clientName\x12W\n" +
+	"\x0esystem_message\x18\x0e \x01(\v20.copilotd.runtime.v1.ProtocolSystemMessageConfigR\rsystemMessage\x12?\n" +
+	"\bprovider\x18\x0f \x01(\v2#.copilotd.runtime.v1.ProviderConfigR\bprovider\x12D\n" +
+	"\x0fnamed_providers\x18\x10 \x01(\v2\x1b.copilotd.v1.NamedProvidersR\x0enamedProviders\x12>\n" +
+	"\rmodel_options\x18\x11 \x01(\v2\x19.copilotd.v1.ModelOptionsR\fmodelOptions\x122\n" +
+	"\x06github\x18\x12 \x01(\v2\x1a.copilotd.v1.GitHubOptionsR\x06github\x12;\n" +
+	"\ftool_options\x18\x13 \x01(\v2\x18.copilotd.v1.ToolOptionsR\vtoolOptions\x12)\n" +
+	"\x03mcp\x18\x14 \x01(\v2\x17.copilotd.v1.McpOptionsR\x03mcp\x121\n" +
+	"\x06agents\x18\x15 \x01(\v2\x19.copilotd.v1.AgentOptionsR\x06agents\x121\n" +
+	"\x06skills\x18\x16 \x01(\v2\x19.copilotd.v1.SkillOptionsR\x06skills\x12C\n" +
+	"\finstructions\x18\x17 \x01(\v2\x1f.copilotd.v1.InstructionOptionsR\finstructions\x12;\n" +
+	"\tworkspace\x18\x18 \x01(\v2\x1d.copilotd.v1.WorkspaceOptionsR\tworkspace\x125\n" +
+	"\acontext\x18\x19 \x01(\v2\x1b.copilotd.v1.ContextOptionsR\acontext\x122\n" +
+	"\x06policy\x18\x1a \x01(\v2\x1a.copilotd.v1.PolicyOptionsR\x06policy\x12-\n" +
+	"\x02ui\x18\x1b \x01(\v2\x1d.copilotd.v1.InterfaceOptionsR\x02ui\x12;\n" +
+	"\ttelemetry\x18\x1c \x01(\v2\x1d.copilotd.v1.TelemetryOptionsR\ttelemetry\x12@\n" +
+	"\vexperiments\x18\x1d \x01(\v2\x1e.copilotd.v1.ExperimentOptionsR\vexperimentsB\f\n" +
 	"\n" +
-	"_streaming\"\x93\x02\n" +
+	"_streaming\"\xd1\x04\n" +
 	"\x04Tool\x121\n" +
 	"\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\x04name\x12 \n" +
-	"\vdescription\x18\x02 \x01(\tR\vdescription\x12'\n" +
-	"\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson\x12'\n" +
-	"\x0fskip_permission\x18\x04 \x01(\bR\x0eskipPermission\x12\x1e\n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12-\n" +
+	"\x0fparameters_json\x18\x03 \x01(\tB\x04\x88\xb9\x19\x01R\x0eparametersJson\x12.\n" +
+	"\x0fskip_permission\x18\x04 \x01(\bB\x05\x92\xba\x19\x01\x05R\x0eskipPermission\x12\x1e\n" +
 	"\n" +
 	"idempotent\x18\x05 \x01(\bR\n" +
 	"idempotent\x12D\n" +
-	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\x0f\xbaH\f\xaa\x01\t\"\x05\b\x80\xe7\x84\x0f*\x00R\atimeout\"\xad\x01\n" +
+	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\x0f\xbaH\f\xaa\x01\t\"\x05\b\x80\xe7\x84\x0f*\x00R\atimeout\x12\x14\n" +
+	"\x05title\x18\a \x01(\tR\x05title\x125\n" +
+	"\x17overrides_built_in_tool\x18\b \x01(\bR\x14overridesBuiltInTool\x12\x1f\n" +
+	"\vis_terminal\x18\t \x01(\bR\n" +
+	"isTerminal\x12D\n" +
+	"\x05defer\x18\n" +
+	" \x01(\x0e2..copilotd.runtime.v1.ProtocolExternalToolDeferR\x05defer\x12)\n" +
+	"\rmetadata_json\x18\v \x01(\tB\x04\x88\xb9\x19\x01R\fmetadataJson\x12P\n" +
+	"\tnamespace\x18\f \x01(\v22.copilotd.runtime.v1.ProtocolExternalToolNamespaceR\tnamespace\"\xad\x01\n" +
 	"\n" +
 	"TurnLimits\x12=\n" +
 	"\asilence\x18\x01 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x02*\x00R\asilence\x12?\n" +
 	"\bduration\x18\x02 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x02*\x00R\bduration\x12\x1f\n" +
 	"\vmodel_calls\x18\x03 \x01(\rR\n" +
-	"modelCalls\"$\n" +
-	"\n" +
-	"StringList\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\tR\x06values*\x93\x01\n" +
+	"modelCalls*\x9a\x01\n" +
 	"\x10PermissionPolicy\x12!\n" +
 	"\x1dPERMISSION_POLICY_UNSPECIFIED\x10\x00\x12\x19\n" +
-	"\x15PERMISSION_POLICY_ASK\x10\x01\x12!\n" +
-	"\x1dPERMISSION_POLICY_APPROVE_ALL\x10\x02\x12\x1e\n" +
+	"\x15PERMISSION_POLICY_ASK\x10\x01\x12(\n" +
+	"\x1dPERMISSION_POLICY_APPROVE_ALL\x10\x02\x1a\x05ʹ\x19\x01\x05\x12\x1e\n" +
 	"\x1aPERMISSION_POLICY_DENY_ALL\x10\x03Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
@@ -442,29 +697,69 @@ func file_copilotd_v1_config_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_v1_config_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_copilotd_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_copilotd_v1_config_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_copilotd_v1_config_proto_goTypes = []any{
-	(PermissionPolicy)(0),       // 0: copilotd.v1.PermissionPolicy
-	(*SessionConfig)(nil),       // 1: copilotd.v1.SessionConfig
-	(*Tool)(nil),                // 2: copilotd.v1.Tool
-	(*TurnLimits)(nil),          // 3: copilotd.v1.TurnLimits
-	(*StringList)(nil),          // 4: copilotd.v1.StringList
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(PermissionPolicy)(0),                    // 0: copilotd.v1.PermissionPolicy
+	(*SessionConfig)(nil),                    // 1: copilotd.v1.SessionConfig
+	(*Tool)(nil),                             // 2: copilotd.v1.Tool
+	(*TurnLimits)(nil),                       // 3: copilotd.v1.TurnLimits
+	(CallbackKind)(0),                        // 4: copilotd.v1.CallbackKind
+	(HookType)(0),                            // 5: copilotd.v1.HookType
+	(*StringList)(nil),                       // 6: copilotd.v1.StringList
+	(*durationpb.Duration)(nil),              // 7: google.protobuf.Duration
+	(*v1.ProtocolSystemMessageConfig)(nil),   // 8: copilotd.runtime.v1.ProtocolSystemMessageConfig
+	(*v1.ProviderConfig)(nil),                // 9: copilotd.runtime.v1.ProviderConfig
+	(*NamedProviders)(nil),                   // 10: copilotd.v1.NamedProviders
+	(*ModelOptions)(nil),                     // 11: copilotd.v1.ModelOptions
+	(*GitHubOptions)(nil),                    // 12: copilotd.v1.GitHubOptions
+	(*ToolOptions)(nil),                      // 13: copilotd.v1.ToolOptions
+	(*McpOptions)(nil),                       // 14: copilotd.v1.McpOptions
+	(*AgentOptions)(nil),                     // 15: copilotd.v1.AgentOptions
+	(*SkillOptions)(nil),                     // 16: copilotd.v1.SkillOptions
+	(*InstructionOptions)(nil),               // 17: copilotd.v1.InstructionOptions
+	(*WorkspaceOptions)(nil),                 // 18: copilotd.v1.WorkspaceOptions
+	(*ContextOptions)(nil),                   // 19: copilotd.v1.ContextOptions
+	(*PolicyOptions)(nil),                    // 20: copilotd.v1.PolicyOptions
+	(*InterfaceOptions)(nil),                 // 21: copilotd.v1.InterfaceOptions
+	(*TelemetryOptions)(nil),                 // 22: copilotd.v1.TelemetryOptions
+	(*ExperimentOptions)(nil),                // 23: copilotd.v1.ExperimentOptions
+	(v1.ProtocolExternalToolDefer)(0),        // 24: copilotd.runtime.v1.ProtocolExternalToolDefer
+	(*v1.ProtocolExternalToolNamespace)(nil), // 25: copilotd.runtime.v1.ProtocolExternalToolNamespace
 }
 var file_copilotd_v1_config_proto_depIdxs = []int32{
-	2, // 0: copilotd.v1.SessionConfig.tools:type_name -> copilotd.v1.Tool
-	0, // 1: copilotd.v1.SessionConfig.permission_policy:type_name -> copilotd.v1.PermissionPolicy
-	4, // 2: copilotd.v1.SessionConfig.available_tools:type_name -> copilotd.v1.StringList
-	5, // 3: copilotd.v1.SessionConfig.callback_timeout:type_name -> google.protobuf.Duration
-	3, // 4: copilotd.v1.SessionConfig.turn_limits:type_name -> copilotd.v1.TurnLimits
-	5, // 5: copilotd.v1.Tool.timeout:type_name -> google.protobuf.Duration
-	5, // 6: copilotd.v1.TurnLimits.silence:type_name -> google.protobuf.Duration
-	5, // 7: copilotd.v1.TurnLimits.duration:type_name -> google.protobuf.Duration
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	2,  // 0: copilotd.v1.SessionConfig.tools:type_name -> copilotd.v1.Tool
+	0,  // 1: copilotd.v1.SessionConfig.permission_policy:type_name -> copilotd.v1.PermissionPolicy
+	4,  // 2: copilotd.v1.SessionConfig.callbacks:type_name -> copilotd.v1.CallbackKind
+	5,  // 3: copilotd.v1.SessionConfig.hooks:type_name -> copilotd.v1.HookType
+	6,  // 4: copilotd.v1.SessionConfig.available_tools:type_name -> copilotd.v1.StringList
+	7,  // 5: copilotd.v1.SessionConfig.callback_timeout:type_name -> google.protobuf.Duration
+	3,  // 6: copilotd.v1.SessionConfig.turn_limits:type_name -> copilotd.v1.TurnLimits
+	8,  // 7: copilotd.v1.SessionConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
+	9,  // 8: copilotd.v1.SessionConfig.provider:type_name -> copilotd.runtime.v1.ProviderConfig
+	10, // 9: copilotd.v1.SessionConfig.named_providers:type_name -> copilotd.v1.NamedProviders
+	11, // 10: copilotd.v1.SessionConfig.model_options:type_name -> copilotd.v1.ModelOptions
+	12, // 11: copilotd.v1.SessionConfig.github:type_name -> copilotd.v1.GitHubOptions
+	13, // 12: copilotd.v1.SessionConfig.tool_options:type_name -> copilotd.v1.ToolOptions
+	14, // 13: copilotd.v1.SessionConfig.mcp:type_name -> copilotd.v1.McpOptions
+	15, // 14: copilotd.v1.SessionConfig.agents:type_name -> copilotd.v1.AgentOptions
+	16, // 15: copilotd.v1.SessionConfig.skills:type_name -> copilotd.v1.SkillOptions
+	17, // 16: copilotd.v1.SessionConfig.instructions:type_name -> copilotd.v1.InstructionOptions
+	18, // 17: copilotd.v1.SessionConfig.workspace:type_name -> copilotd.v1.WorkspaceOptions
+	19, // 18: copilotd.v1.SessionConfig.context:type_name -> copilotd.v1.ContextOptions
+	20, // 19: copilotd.v1.SessionConfig.policy:type_name -> copilotd.v1.PolicyOptions
+	21, // 20: copilotd.v1.SessionConfig.ui:type_name -> copilotd.v1.InterfaceOptions
+	22, // 21: copilotd.v1.SessionConfig.telemetry:type_name -> copilotd.v1.TelemetryOptions
+	23, // 22: copilotd.v1.SessionConfig.experiments:type_name -> copilotd.v1.ExperimentOptions
+	7,  // 23: copilotd.v1.Tool.timeout:type_name -> google.protobuf.Duration
+	24, // 24: copilotd.v1.Tool.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
+	25, // 25: copilotd.v1.Tool.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
+	7,  // 26: copilotd.v1.TurnLimits.silence:type_name -> google.protobuf.Duration
+	7,  // 27: copilotd.v1.TurnLimits.duration:type_name -> google.protobuf.Duration
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_config_proto_init() }
@@ -472,6 +767,12 @@ func file_copilotd_v1_config_proto_init() {
 	if File_copilotd_v1_config_proto != nil {
 		return
 	}
+	file_copilotd_v1_config_agents_proto_init()
+	file_copilotd_v1_config_host_proto_init()
+	file_copilotd_v1_config_model_proto_init()
+	file_copilotd_v1_config_ui_proto_init()
+	file_copilotd_v1_config_values_proto_init()
+	file_copilotd_v1_kinds_proto_init()
 	file_copilotd_v1_config_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -479,7 +780,7 @@ func file_copilotd_v1_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_config_proto_rawDesc), len(file_copilotd_v1_config_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,6 +8,8 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -76,15 +78,33 @@ func (DeliveryMode) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_v1_message_proto_rawDescGZIP(), []int{0}
 }
 
-// What a client says to the agent.
+// What a client says to the agent. Its options hold for its own turn.
 type UserMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The text. At most 4 MiB, unless the daemon is configured otherwise.
 	Prompt string `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	// A JSON Schema object that the final answer must satisfy. Empty: the answer is free text.
+	// A JSON Schema object, with no reference to another document. The model is asked for an answer that satisfies it, and
+	// the turn fails if the answer does not. An immediate message cannot have one. Empty: the answer is free text.
 	ResponseSchemaJson string `protobuf:"bytes,2,opt,name=response_schema_json,json=responseSchemaJson,proto3" json:"response_schema_json,omitempty"`
 	// What to do when a turn is already running. Unspecified: enqueue.
-	Delivery      DeliveryMode `protobuf:"varint,3,opt,name=delivery,proto3,enum=copilotd.v1.DeliveryMode" json:"delivery,omitempty"`
+	Delivery DeliveryMode `protobuf:"varint,3,opt,name=delivery,proto3,enum=copilotd.v1.DeliveryMode" json:"delivery,omitempty"`
+	// What the model gets beside the text, at most 8 MiB in all. A blob carries its own bytes, such as an image. The file,
+	// directory and selection arms name a path on the daemon's host, and need host access.
+	Attachments []*v1.Attachment `protobuf:"bytes,4,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// How the agent goes about it. The shell mode needs host access. Unspecified: the session's current mode.
+	AgentMode v1.SendAgentMode `protobuf:"varint,5,opt,name=agent_mode,json=agentMode,proto3,enum=copilotd.runtime.v1.SendAgentMode" json:"agent_mode,omitempty"`
+	// What the user.message event shows in place of the prompt. The model does not see it.
+	DisplayPrompt string `protobuf:"bytes,6,opt,name=display_prompt,json=displayPrompt,proto3" json:"display_prompt,omitempty"`
+	// The turn fails before the model is called unless the agent has the tool of this name.
+	RequiredTool string `protobuf:"bytes,7,opt,name=required_tool,json=requiredTool,proto3" json:"required_tool,omitempty"`
+	// HTTP headers for this turn's requests to the model.
+	RequestHeaders map[string]string `protobuf:"bytes,8,rep,name=request_headers,json=requestHeaders,proto3" json:"request_headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The W3C trace context that the turn's spans belong to.
+	Traceparent string `protobuf:"bytes,9,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Goes with `traceparent`.
+	Tracestate string `protobuf:"bytes,10,opt,name=tracestate,proto3" json:"tracestate,omitempty"`
+	// False tells GitHub that no person sent the message, for its count of premium requests. Unset: true.
+	Billable      *bool `protobuf:"varint,11,opt,name=billable,proto3,oneof" json:"billable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -140,15 +160,87 @@ func (x *UserMessage) GetDelivery() DeliveryMode {
 	return DeliveryMode_DELIVERY_MODE_UNSPECIFIED
 }
 
+func (x *UserMessage) GetAttachments() []*v1.Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *UserMessage) GetAgentMode() v1.SendAgentMode {
+	if x != nil {
+		return x.AgentMode
+	}
+	return v1.SendAgentMode(0)
+}
+
+func (x *UserMessage) GetDisplayPrompt() string {
+	if x != nil {
+		return x.DisplayPrompt
+	}
+	return ""
+}
+
+func (x *UserMessage) GetRequiredTool() string {
+	if x != nil {
+		return x.RequiredTool
+	}
+	return ""
+}
+
+func (x *UserMessage) GetRequestHeaders() map[string]string {
+	if x != nil {
+		return x.RequestHeaders
+	}
+	return nil
+}
+
+func (x *UserMessage) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *UserMessage) GetTracestate() string {
+	if x != nil {
+		return x.Tracestate
+	}
+	return ""
+}
+
+func (x *UserMessage) GetBillable() bool {
+	if x != nil && x.Billable != nil {
+		return *x.Billable
+	}
+	return false
+}
+
 var File_copilotd_v1_message_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_message_proto_rawDesc = "" +
 	"\n" +
-	"\x19copilotd/v1/message.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\"\xa1\x01\n" +
+	"\x19copilotd/v1/message.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xe2\x05\n" +
 	"\vUserMessage\x12\x1f\n" +
-	"\x06prompt\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x06prompt\x120\n" +
-	"\x14response_schema_json\x18\x02 \x01(\tR\x12responseSchemaJson\x12?\n" +
-	"\bdelivery\x18\x03 \x01(\x0e2\x19.copilotd.v1.DeliveryModeB\b\xbaH\x05\x82\x01\x02\x10\x01R\bdelivery*e\n" +
+	"\x06prompt\x18\x01 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x06prompt\x126\n" +
+	"\x14response_schema_json\x18\x02 \x01(\tB\x04\x88\xb9\x19\x01R\x12responseSchemaJson\x12?\n" +
+	"\bdelivery\x18\x03 \x01(\x0e2\x19.copilotd.v1.DeliveryModeB\b\xbaH\x05\x82\x01\x02\x10\x01R\bdelivery\x12A\n" +
+	"\vattachments\x18\x04 \x03(\v2\x1f.copilotd.runtime.v1.AttachmentR\vattachments\x12A\n" +
+	"\n" +
+	"agent_mode\x18\x05 \x01(\x0e2\".copilotd.runtime.v1.SendAgentModeR\tagentMode\x12%\n" +
+	"\x0edisplay_prompt\x18\x06 \x01(\tR\rdisplayPrompt\x12#\n" +
+	"\rrequired_tool\x18\a \x01(\tR\frequiredTool\x12`\n" +
+	"\x0frequest_headers\x18\b \x03(\v2,.copilotd.v1.UserMessage.RequestHeadersEntryB\t\x92\xba\x19\x01\x03\xa8\xba\x19\x01R\x0erequestHeaders\x12_\n" +
+	"\vtraceparent\x18\t \x01(\tB=\xbaH:r826^([0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2})?$R\vtraceparent\x12(\n" +
+	"\n" +
+	"tracestate\x18\n" +
+	" \x01(\tB\b\xbaH\x05r\x03\x18\x80\x04R\n" +
+	"tracestate\x12*\n" +
+	"\bbillable\x18\v \x01(\bB\t\x92\xba\x19\x01\x05\x98\xba\x19\x01H\x00R\bbillable\x88\x01\x01\x1aA\n" +
+	"\x13RequestHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
+	"\t_billable*e\n" +
 	"\fDeliveryMode\x12\x1d\n" +
 	"\x19DELIVERY_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DELIVERY_MODE_ENQUEUE\x10\x01\x12\x1b\n" +
@@ -168,18 +260,24 @@ func file_copilotd_v1_message_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_v1_message_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_copilotd_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_copilotd_v1_message_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_copilotd_v1_message_proto_goTypes = []any{
-	(DeliveryMode)(0),   // 0: copilotd.v1.DeliveryMode
-	(*UserMessage)(nil), // 1: copilotd.v1.UserMessage
+	(DeliveryMode)(0),     // 0: copilotd.v1.DeliveryMode
+	(*UserMessage)(nil),   // 1: copilotd.v1.UserMessage
+	nil,                   // 2: copilotd.v1.UserMessage.RequestHeadersEntry
+	(*v1.Attachment)(nil), // 3: copilotd.runtime.v1.Attachment
+	(v1.SendAgentMode)(0), // 4: copilotd.runtime.v1.SendAgentMode
 }
 var file_copilotd_v1_message_proto_depIdxs = []int32{
 	0, // 0: copilotd.v1.UserMessage.delivery:type_name -> copilotd.v1.DeliveryMode
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: copilotd.v1.UserMessage.attachments:type_name -> copilotd.runtime.v1.Attachment
+	4, // 2: copilotd.v1.UserMessage.agent_mode:type_name -> copilotd.runtime.v1.SendAgentMode
+	2, // 3: copilotd.v1.UserMessage.request_headers:type_name -> copilotd.v1.UserMessage.RequestHeadersEntry
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_message_proto_init() }
@@ -187,13 +285,14 @@ func file_copilotd_v1_message_proto_init() {
 	if File_copilotd_v1_message_proto != nil {
 		return
 	}
+	file_copilotd_v1_message_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_message_proto_rawDesc), len(file_copilotd_v1_message_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

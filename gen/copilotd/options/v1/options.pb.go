@@ -4,9 +4,10 @@
 // 	protoc        (unknown)
 // source: copilotd/options/v1/options.proto
 
-// Annotations that say how a message is written in the runtime's JSON. Clients can ignore them.
+// Annotations that say how a message is written in the runtime's JSON, and what a field can reach. Clients can
+// ignore them.
 //
-// They mark exceptions. Without any:
+// Those about JSON mark exceptions. Without any:
 //   - a message is a JSON object, and a field is the member with its name in lowerCamelCase;
 //   - a string field named `*_json` is JSON text, the value of the member named without that suffix;
 //   - an enum value is a JSON string, its name in lower case without the enum's prefix;
@@ -161,6 +162,72 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_options_v1_options_proto_rawDescGZIP(), []int{1}
 }
 
+// What a request reaches beyond its own session by using a field. A field is in use when it is true, is not empty, or
+// is a message. Without host access, the daemon refuses the two host classes.
+type Access int32
+
+const (
+	// Not a class.
+	Access_ACCESS_UNSPECIFIED Access = 0
+	// It reads or writes files on the daemon's host. A string of this class is an absolute path.
+	Access_ACCESS_HOST_PATH Access = 1
+	// It runs a command on the daemon's host, or uses the host's environment or credentials.
+	Access_ACCESS_HOST_COMMAND Access = 2
+	// It makes the runtime contact a service other than the tenant's model, or changes what is sent to that.
+	Access_ACCESS_NETWORK Access = 3
+	// It touches state that outlives the session, or that other sessions see.
+	Access_ACCESS_SHARED Access = 4
+	// It skips a decision or loosens a restriction.
+	Access_ACCESS_POLICY Access = 5
+)
+
+// Enum value maps for Access.
+var (
+	Access_name = map[int32]string{
+		0: "ACCESS_UNSPECIFIED",
+		1: "ACCESS_HOST_PATH",
+		2: "ACCESS_HOST_COMMAND",
+		3: "ACCESS_NETWORK",
+		4: "ACCESS_SHARED",
+		5: "ACCESS_POLICY",
+	}
+	Access_value = map[string]int32{
+		"ACCESS_UNSPECIFIED":  0,
+		"ACCESS_HOST_PATH":    1,
+		"ACCESS_HOST_COMMAND": 2,
+		"ACCESS_NETWORK":      3,
+		"ACCESS_SHARED":       4,
+		"ACCESS_POLICY":       5,
+	}
+)
+
+func (x Access) Enum() *Access {
+	p := new(Access)
+	*p = x
+	return p
+}
+
+func (x Access) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Access) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_options_v1_options_proto_enumTypes[2].Descriptor()
+}
+
+func (Access) Type() protoreflect.EnumType {
+	return &file_copilotd_options_v1_options_proto_enumTypes[2]
+}
+
+func (x Access) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Access.Descriptor instead.
+func (Access) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_options_v1_options_proto_rawDescGZIP(), []int{2}
+}
+
 var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MessageOptions)(nil),
@@ -267,11 +334,51 @@ var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 		Filename:      "copilotd/options/v1/options.proto",
 	},
 	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: ([]Access)(nil),
+		Field:         52130,
+		Name:          "copilotd.options.v1.access",
+		Tag:           "varint,52130,rep,packed,name=access,enum=copilotd.options.v1.Access",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         52131,
+		Name:          "copilotd.options.v1.inverted",
+		Tag:           "varint,52131,opt,name=inverted",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         52132,
+		Name:          "copilotd.options.v1.expands",
+		Tag:           "varint,52132,opt,name=expands",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         52133,
+		Name:          "copilotd.options.v1.secret",
+		Tag:           "varint,52133,opt,name=secret",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
 		ExtendedType:  (*descriptorpb.EnumValueOptions)(nil),
 		ExtensionType: (*string)(nil),
 		Field:         52120,
 		Name:          "copilotd.options.v1.wire_value",
 		Tag:           "bytes,52120,opt,name=wire_value",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.EnumValueOptions)(nil),
+		ExtensionType: ([]Access)(nil),
+		Field:         52121,
+		Name:          "copilotd.options.v1.value_access",
+		Tag:           "varint,52121,rep,packed,name=value_access,enum=copilotd.options.v1.Access",
 		Filename:      "copilotd/options/v1/options.proto",
 	},
 }
@@ -334,6 +441,23 @@ var (
 	//
 	// optional bool added_later = 52118;
 	E_AddedLater = &file_copilotd_options_v1_options_proto_extTypes[12]
+	// What using the field reaches.
+	//
+	// repeated copilotd.options.v1.Access access = 52130;
+	E_Access = &file_copilotd_options_v1_options_proto_extTypes[13]
+	// This optional bool is in use when it is false, because it names a restriction.
+	//
+	// optional bool inverted = 52131;
+	E_Inverted = &file_copilotd_options_v1_options_proto_extTypes[14]
+	// The runtime replaces $NAME and ${NAME} from its environment in the strings at or below this field. A string that
+	// has one is of the class ACCESS_HOST_COMMAND.
+	//
+	// optional bool expands = 52132;
+	E_Expands = &file_copilotd_options_v1_options_proto_extTypes[15]
+	// The strings at or below this field, map keys aside, are encrypted when stored and are never returned or logged.
+	//
+	// optional bool secret = 52133;
+	E_Secret = &file_copilotd_options_v1_options_proto_extTypes[16]
 )
 
 // Extension fields to descriptorpb.EnumValueOptions.
@@ -341,7 +465,11 @@ var (
 	// The value's spelling.
 	//
 	// optional string wire_value = 52120;
-	E_WireValue = &file_copilotd_options_v1_options_proto_extTypes[13]
+	E_WireValue = &file_copilotd_options_v1_options_proto_extTypes[17]
+	// What a field reaches by having this value.
+	//
+	// repeated copilotd.options.v1.Access value_access = 52121;
+	E_ValueAccess = &file_copilotd_options_v1_options_proto_extTypes[18]
 )
 
 var File_copilotd_options_v1_options_proto protoreflect.FileDescriptor
@@ -363,7 +491,14 @@ const file_copilotd_options_v1_options_proto_rawDesc = "" +
 	"\x10ROLE_UNKNOWN_ARM\x10\x04\x12\x0e\n" +
 	"\n" +
 	"ROLE_EXTRA\x10\x05\x12\x10\n" +
-	"\fROLE_RETIRED\x10\x06:S\n" +
+	"\fROLE_RETIRED\x10\x06*\x89\x01\n" +
+	"\x06Access\x12\x16\n" +
+	"\x12ACCESS_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10ACCESS_HOST_PATH\x10\x01\x12\x17\n" +
+	"\x13ACCESS_HOST_COMMAND\x10\x02\x12\x12\n" +
+	"\x0eACCESS_NETWORK\x10\x03\x12\x11\n" +
+	"\rACCESS_SHARED\x10\x04\x12\x11\n" +
+	"\rACCESS_POLICY\x10\x05:S\n" +
 	"\x05shape\x12\x1f.google.protobuf.MessageOptions\x18\x84\x97\x03 \x01(\x0e2\x1a.copilotd.options.v1.ShapeR\x05shape:G\n" +
 	"\rdiscriminator\x12\x1f.google.protobuf.MessageOptions\x18\x85\x97\x03 \x01(\tR\rdiscriminator:@\n" +
 	"\n" +
@@ -379,9 +514,14 @@ const file_copilotd_options_v1_options_proto_rawDesc = "" +
 	"\vdefault_arm\x12\x1d.google.protobuf.FieldOptions\x18\x95\x97\x03 \x01(\bR\n" +
 	"defaultArm:@\n" +
 	"\vadded_later\x12\x1d.google.protobuf.FieldOptions\x18\x96\x97\x03 \x01(\bR\n" +
-	"addedLater:B\n" +
+	"addedLater:T\n" +
+	"\x06access\x12\x1d.google.protobuf.FieldOptions\x18\xa2\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\x06access:;\n" +
+	"\binverted\x12\x1d.google.protobuf.FieldOptions\x18\xa3\x97\x03 \x01(\bR\binverted:9\n" +
+	"\aexpands\x12\x1d.google.protobuf.FieldOptions\x18\xa4\x97\x03 \x01(\bR\aexpands:7\n" +
+	"\x06secret\x12\x1d.google.protobuf.FieldOptions\x18\xa5\x97\x03 \x01(\bR\x06secret:B\n" +
 	"\n" +
-	"wire_value\x12!.google.protobuf.EnumValueOptions\x18\x98\x97\x03 \x01(\tR\twireValueB\x86\x01\n" +
+	"wire_value\x12!.google.protobuf.EnumValueOptions\x18\x98\x97\x03 \x01(\tR\twireValue:c\n" +
+	"\fvalue_access\x12!.google.protobuf.EnumValueOptions\x18\x99\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\vvalueAccessB\x86\x01\n" +
 	"\x1ecom.github.copilotd.options.v1B\fOptionsProtoP\x01Z>github.com/copilotd/copilotd/gen/copilotd/options/v1;optionsv1\xaa\x02\x13Copilotd.Options.V1b\x06proto3"
 
 var (
@@ -396,35 +536,43 @@ func file_copilotd_options_v1_options_proto_rawDescGZIP() []byte {
 	return file_copilotd_options_v1_options_proto_rawDescData
 }
 
-var file_copilotd_options_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_copilotd_options_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_copilotd_options_v1_options_proto_goTypes = []any{
 	(Shape)(0),                            // 0: copilotd.options.v1.Shape
 	(Role)(0),                             // 1: copilotd.options.v1.Role
-	(*descriptorpb.MessageOptions)(nil),   // 2: google.protobuf.MessageOptions
-	(*descriptorpb.FieldOptions)(nil),     // 3: google.protobuf.FieldOptions
-	(*descriptorpb.EnumValueOptions)(nil), // 4: google.protobuf.EnumValueOptions
+	(Access)(0),                           // 2: copilotd.options.v1.Access
+	(*descriptorpb.MessageOptions)(nil),   // 3: google.protobuf.MessageOptions
+	(*descriptorpb.FieldOptions)(nil),     // 4: google.protobuf.FieldOptions
+	(*descriptorpb.EnumValueOptions)(nil), // 5: google.protobuf.EnumValueOptions
 }
 var file_copilotd_options_v1_options_proto_depIdxs = []int32{
-	2,  // 0: copilotd.options.v1.shape:extendee -> google.protobuf.MessageOptions
-	2,  // 1: copilotd.options.v1.discriminator:extendee -> google.protobuf.MessageOptions
-	2,  // 2: copilotd.options.v1.fixed_json:extendee -> google.protobuf.MessageOptions
-	2,  // 3: copilotd.options.v1.internal_event:extendee -> google.protobuf.MessageOptions
-	3,  // 4: copilotd.options.v1.wire_name:extendee -> google.protobuf.FieldOptions
-	3,  // 5: copilotd.options.v1.required:extendee -> google.protobuf.FieldOptions
-	3,  // 6: copilotd.options.v1.nullable:extendee -> google.protobuf.FieldOptions
-	3,  // 7: copilotd.options.v1.object:extendee -> google.protobuf.FieldOptions
-	3,  // 8: copilotd.options.v1.role:extendee -> google.protobuf.FieldOptions
-	3,  // 9: copilotd.options.v1.tag:extendee -> google.protobuf.FieldOptions
-	3,  // 10: copilotd.options.v1.bool_tag:extendee -> google.protobuf.FieldOptions
-	3,  // 11: copilotd.options.v1.default_arm:extendee -> google.protobuf.FieldOptions
-	3,  // 12: copilotd.options.v1.added_later:extendee -> google.protobuf.FieldOptions
-	4,  // 13: copilotd.options.v1.wire_value:extendee -> google.protobuf.EnumValueOptions
-	0,  // 14: copilotd.options.v1.shape:type_name -> copilotd.options.v1.Shape
-	1,  // 15: copilotd.options.v1.role:type_name -> copilotd.options.v1.Role
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	14, // [14:16] is the sub-list for extension type_name
-	0,  // [0:14] is the sub-list for extension extendee
+	3,  // 0: copilotd.options.v1.shape:extendee -> google.protobuf.MessageOptions
+	3,  // 1: copilotd.options.v1.discriminator:extendee -> google.protobuf.MessageOptions
+	3,  // 2: copilotd.options.v1.fixed_json:extendee -> google.protobuf.MessageOptions
+	3,  // 3: copilotd.options.v1.internal_event:extendee -> google.protobuf.MessageOptions
+	4,  // 4: copilotd.options.v1.wire_name:extendee -> google.protobuf.FieldOptions
+	4,  // 5: copilotd.options.v1.required:extendee -> google.protobuf.FieldOptions
+	4,  // 6: copilotd.options.v1.nullable:extendee -> google.protobuf.FieldOptions
+	4,  // 7: copilotd.options.v1.object:extendee -> google.protobuf.FieldOptions
+	4,  // 8: copilotd.options.v1.role:extendee -> google.protobuf.FieldOptions
+	4,  // 9: copilotd.options.v1.tag:extendee -> google.protobuf.FieldOptions
+	4,  // 10: copilotd.options.v1.bool_tag:extendee -> google.protobuf.FieldOptions
+	4,  // 11: copilotd.options.v1.default_arm:extendee -> google.protobuf.FieldOptions
+	4,  // 12: copilotd.options.v1.added_later:extendee -> google.protobuf.FieldOptions
+	4,  // 13: copilotd.options.v1.access:extendee -> google.protobuf.FieldOptions
+	4,  // 14: copilotd.options.v1.inverted:extendee -> google.protobuf.FieldOptions
+	4,  // 15: copilotd.options.v1.expands:extendee -> google.protobuf.FieldOptions
+	4,  // 16: copilotd.options.v1.secret:extendee -> google.protobuf.FieldOptions
+	5,  // 17: copilotd.options.v1.wire_value:extendee -> google.protobuf.EnumValueOptions
+	5,  // 18: copilotd.options.v1.value_access:extendee -> google.protobuf.EnumValueOptions
+	0,  // 19: copilotd.options.v1.shape:type_name -> copilotd.options.v1.Shape
+	1,  // 20: copilotd.options.v1.role:type_name -> copilotd.options.v1.Role
+	2,  // 21: copilotd.options.v1.access:type_name -> copilotd.options.v1.Access
+	2,  // 22: copilotd.options.v1.value_access:type_name -> copilotd.options.v1.Access
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	19, // [19:23] is the sub-list for extension type_name
+	0,  // [0:19] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
 }
 
@@ -438,9 +586,9 @@ func file_copilotd_options_v1_options_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_options_v1_options_proto_rawDesc), len(file_copilotd_options_v1_options_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   0,
-			NumExtensions: 14,
+			NumExtensions: 19,
 			NumServices:   0,
 		},
 		GoTypes:           file_copilotd_options_v1_options_proto_goTypes,

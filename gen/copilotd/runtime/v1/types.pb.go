@@ -1135,6 +1135,58 @@ func (CompletionReceiptToolStatus) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{20}
 }
 
+type ContentFilterMode int32
+
+const (
+	ContentFilterMode_CONTENT_FILTER_MODE_UNSPECIFIED       ContentFilterMode = 0
+	ContentFilterMode_CONTENT_FILTER_MODE_NONE              ContentFilterMode = 1
+	ContentFilterMode_CONTENT_FILTER_MODE_MARKDOWN          ContentFilterMode = 2
+	ContentFilterMode_CONTENT_FILTER_MODE_HIDDEN_CHARACTERS ContentFilterMode = 3
+)
+
+// Enum value maps for ContentFilterMode.
+var (
+	ContentFilterMode_name = map[int32]string{
+		0: "CONTENT_FILTER_MODE_UNSPECIFIED",
+		1: "CONTENT_FILTER_MODE_NONE",
+		2: "CONTENT_FILTER_MODE_MARKDOWN",
+		3: "CONTENT_FILTER_MODE_HIDDEN_CHARACTERS",
+	}
+	ContentFilterMode_value = map[string]int32{
+		"CONTENT_FILTER_MODE_UNSPECIFIED":       0,
+		"CONTENT_FILTER_MODE_NONE":              1,
+		"CONTENT_FILTER_MODE_MARKDOWN":          2,
+		"CONTENT_FILTER_MODE_HIDDEN_CHARACTERS": 3,
+	}
+)
+
+func (x ContentFilterMode) Enum() *ContentFilterMode {
+	p := new(ContentFilterMode)
+	*p = x
+	return p
+}
+
+func (x ContentFilterMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ContentFilterMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[21].Descriptor()
+}
+
+func (ContentFilterMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[21]
+}
+
+func (x ContentFilterMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ContentFilterMode.Descriptor instead.
+func (ContentFilterMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{21}
+}
+
 type ContextTier int32
 
 const (
@@ -1168,11 +1220,11 @@ func (x ContextTier) String() string {
 }
 
 func (ContextTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[21].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[22].Descriptor()
 }
 
 func (ContextTier) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[21]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[22]
 }
 
 func (x ContextTier) Number() protoreflect.EnumNumber {
@@ -1181,7 +1233,68 @@ func (x ContextTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ContextTier.Descriptor instead.
 func (ContextTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{21}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{22}
+}
+
+type DiagnosticLogLevel int32
+
+const (
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_UNSPECIFIED DiagnosticLogLevel = 0
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_OFF         DiagnosticLogLevel = 1
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_ERROR       DiagnosticLogLevel = 2
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_WARNING     DiagnosticLogLevel = 3
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_INFO        DiagnosticLogLevel = 4
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_DEBUG       DiagnosticLogLevel = 5
+	DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_TRACE       DiagnosticLogLevel = 6
+)
+
+// Enum value maps for DiagnosticLogLevel.
+var (
+	DiagnosticLogLevel_name = map[int32]string{
+		0: "DIAGNOSTIC_LOG_LEVEL_UNSPECIFIED",
+		1: "DIAGNOSTIC_LOG_LEVEL_OFF",
+		2: "DIAGNOSTIC_LOG_LEVEL_ERROR",
+		3: "DIAGNOSTIC_LOG_LEVEL_WARNING",
+		4: "DIAGNOSTIC_LOG_LEVEL_INFO",
+		5: "DIAGNOSTIC_LOG_LEVEL_DEBUG",
+		6: "DIAGNOSTIC_LOG_LEVEL_TRACE",
+	}
+	DiagnosticLogLevel_value = map[string]int32{
+		"DIAGNOSTIC_LOG_LEVEL_UNSPECIFIED": 0,
+		"DIAGNOSTIC_LOG_LEVEL_OFF":         1,
+		"DIAGNOSTIC_LOG_LEVEL_ERROR":       2,
+		"DIAGNOSTIC_LOG_LEVEL_WARNING":     3,
+		"DIAGNOSTIC_LOG_LEVEL_INFO":        4,
+		"DIAGNOSTIC_LOG_LEVEL_DEBUG":       5,
+		"DIAGNOSTIC_LOG_LEVEL_TRACE":       6,
+	}
+)
+
+func (x DiagnosticLogLevel) Enum() *DiagnosticLogLevel {
+	p := new(DiagnosticLogLevel)
+	*p = x
+	return p
+}
+
+func (x DiagnosticLogLevel) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DiagnosticLogLevel) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[23].Descriptor()
+}
+
+func (DiagnosticLogLevel) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[23]
+}
+
+func (x DiagnosticLogLevel) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DiagnosticLogLevel.Descriptor instead.
+func (DiagnosticLogLevel) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{23}
 }
 
 type ElicitationCompletedAction int32
@@ -1220,11 +1333,11 @@ func (x ElicitationCompletedAction) String() string {
 }
 
 func (ElicitationCompletedAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[22].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[24].Descriptor()
 }
 
 func (ElicitationCompletedAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[22]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[24]
 }
 
 func (x ElicitationCompletedAction) Number() protoreflect.EnumNumber {
@@ -1233,7 +1346,7 @@ func (x ElicitationCompletedAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ElicitationCompletedAction.Descriptor instead.
 func (ElicitationCompletedAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{22}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{24}
 }
 
 type ElicitationRequestedMode int32
@@ -1269,11 +1382,11 @@ func (x ElicitationRequestedMode) String() string {
 }
 
 func (ElicitationRequestedMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[23].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[25].Descriptor()
 }
 
 func (ElicitationRequestedMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[23]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[25]
 }
 
 func (x ElicitationRequestedMode) Number() protoreflect.EnumNumber {
@@ -1282,7 +1395,7 @@ func (x ElicitationRequestedMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ElicitationRequestedMode.Descriptor instead.
 func (ElicitationRequestedMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{23}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{25}
 }
 
 type ExitPlanModeAction int32
@@ -1324,11 +1437,11 @@ func (x ExitPlanModeAction) String() string {
 }
 
 func (ExitPlanModeAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[24].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[26].Descriptor()
 }
 
 func (ExitPlanModeAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[24]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[26]
 }
 
 func (x ExitPlanModeAction) Number() protoreflect.EnumNumber {
@@ -1337,7 +1450,7 @@ func (x ExitPlanModeAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExitPlanModeAction.Descriptor instead.
 func (ExitPlanModeAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{24}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{26}
 }
 
 type ExtensionsLoadedExtensionSource int32
@@ -1379,11 +1492,11 @@ func (x ExtensionsLoadedExtensionSource) String() string {
 }
 
 func (ExtensionsLoadedExtensionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[25].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[27].Descriptor()
 }
 
 func (ExtensionsLoadedExtensionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[25]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[27]
 }
 
 func (x ExtensionsLoadedExtensionSource) Number() protoreflect.EnumNumber {
@@ -1392,7 +1505,7 @@ func (x ExtensionsLoadedExtensionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExtensionsLoadedExtensionSource.Descriptor instead.
 func (ExtensionsLoadedExtensionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{25}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{27}
 }
 
 type ExtensionsLoadedExtensionStatus int32
@@ -1434,11 +1547,11 @@ func (x ExtensionsLoadedExtensionStatus) String() string {
 }
 
 func (ExtensionsLoadedExtensionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[26].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[28].Descriptor()
 }
 
 func (ExtensionsLoadedExtensionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[26]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[28]
 }
 
 func (x ExtensionsLoadedExtensionStatus) Number() protoreflect.EnumNumber {
@@ -1447,7 +1560,7 @@ func (x ExtensionsLoadedExtensionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExtensionsLoadedExtensionStatus.Descriptor instead.
 func (ExtensionsLoadedExtensionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{26}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{28}
 }
 
 type ExternalToolTextResultForLlmBinaryResultsForLlmType int32
@@ -1483,11 +1596,11 @@ func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) String() string {
 }
 
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[27].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[29].Descriptor()
 }
 
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[27]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[29]
 }
 
 func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) Number() protoreflect.EnumNumber {
@@ -1496,7 +1609,7 @@ func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) Number() protorefle
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlmType.Descriptor instead.
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{27}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{29}
 }
 
 type ExternalToolTextResultForLlmContentResourceLinkIconTheme int32
@@ -1532,11 +1645,11 @@ func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) String() strin
 }
 
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[28].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[30].Descriptor()
 }
 
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[28]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[30]
 }
 
 func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -1545,7 +1658,7 @@ func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) Number() proto
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIconTheme.Descriptor instead.
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{28}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{30}
 }
 
 type FusionConversationScope int32
@@ -1581,11 +1694,11 @@ func (x FusionConversationScope) String() string {
 }
 
 func (FusionConversationScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[29].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[31].Descriptor()
 }
 
 func (FusionConversationScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[29]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[31]
 }
 
 func (x FusionConversationScope) Number() protoreflect.EnumNumber {
@@ -1594,7 +1707,7 @@ func (x FusionConversationScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionConversationScope.Descriptor instead.
 func (FusionConversationScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{29}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{31}
 }
 
 type FusionFollowUpAction int32
@@ -1630,11 +1743,11 @@ func (x FusionFollowUpAction) String() string {
 }
 
 func (FusionFollowUpAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[30].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[32].Descriptor()
 }
 
 func (FusionFollowUpAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[30]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[32]
 }
 
 func (x FusionFollowUpAction) Number() protoreflect.EnumNumber {
@@ -1643,7 +1756,7 @@ func (x FusionFollowUpAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionFollowUpAction.Descriptor instead.
 func (FusionFollowUpAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{30}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
 }
 
 type FusionPattern int32
@@ -1682,11 +1795,11 @@ func (x FusionPattern) String() string {
 }
 
 func (FusionPattern) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[31].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[33].Descriptor()
 }
 
 func (FusionPattern) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[31]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[33]
 }
 
 func (x FusionPattern) Number() protoreflect.EnumNumber {
@@ -1695,7 +1808,7 @@ func (x FusionPattern) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPattern.Descriptor instead.
 func (FusionPattern) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{31}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
 }
 
 type FusionPhaseActivityKind int32
@@ -1734,11 +1847,11 @@ func (x FusionPhaseActivityKind) String() string {
 }
 
 func (FusionPhaseActivityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[32].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[34].Descriptor()
 }
 
 func (FusionPhaseActivityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[32]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[34]
 }
 
 func (x FusionPhaseActivityKind) Number() protoreflect.EnumNumber {
@@ -1747,7 +1860,7 @@ func (x FusionPhaseActivityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseActivityKind.Descriptor instead.
 func (FusionPhaseActivityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
 }
 
 type FusionPhaseKind int32
@@ -1798,11 +1911,11 @@ func (x FusionPhaseKind) String() string {
 }
 
 func (FusionPhaseKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[33].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[35].Descriptor()
 }
 
 func (FusionPhaseKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[33]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[35]
 }
 
 func (x FusionPhaseKind) Number() protoreflect.EnumNumber {
@@ -1811,7 +1924,7 @@ func (x FusionPhaseKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseKind.Descriptor instead.
 func (FusionPhaseKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
 }
 
 type FusionPhaseStatus int32
@@ -1850,11 +1963,11 @@ func (x FusionPhaseStatus) String() string {
 }
 
 func (FusionPhaseStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[34].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[36].Descriptor()
 }
 
 func (FusionPhaseStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[34]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[36]
 }
 
 func (x FusionPhaseStatus) Number() protoreflect.EnumNumber {
@@ -1863,7 +1976,7 @@ func (x FusionPhaseStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseStatus.Descriptor instead.
 func (FusionPhaseStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
 }
 
 type FusionTurnKind int32
@@ -1899,11 +2012,11 @@ func (x FusionTurnKind) String() string {
 }
 
 func (FusionTurnKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[35].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[37].Descriptor()
 }
 
 func (FusionTurnKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[35]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[37]
 }
 
 func (x FusionTurnKind) Number() protoreflect.EnumNumber {
@@ -1912,7 +2025,7 @@ func (x FusionTurnKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionTurnKind.Descriptor instead.
 func (FusionTurnKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
 }
 
 type HandoffSourceType int32
@@ -1948,11 +2061,11 @@ func (x HandoffSourceType) String() string {
 }
 
 func (HandoffSourceType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[36].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[38].Descriptor()
 }
 
 func (HandoffSourceType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[36]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[38]
 }
 
 func (x HandoffSourceType) Number() protoreflect.EnumNumber {
@@ -1961,7 +2074,7 @@ func (x HandoffSourceType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HandoffSourceType.Descriptor instead.
 func (HandoffSourceType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
 }
 
 type HumanResponseActor int32
@@ -2000,11 +2113,11 @@ func (x HumanResponseActor) String() string {
 }
 
 func (HumanResponseActor) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[37].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[39].Descriptor()
 }
 
 func (HumanResponseActor) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[37]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[39]
 }
 
 func (x HumanResponseActor) Number() protoreflect.EnumNumber {
@@ -2013,7 +2126,7 @@ func (x HumanResponseActor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HumanResponseActor.Descriptor instead.
 func (HumanResponseActor) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
 }
 
 type IndexedSearchDisabledReason int32
@@ -2070,11 +2183,11 @@ func (x IndexedSearchDisabledReason) String() string {
 }
 
 func (IndexedSearchDisabledReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[38].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[40].Descriptor()
 }
 
 func (IndexedSearchDisabledReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[38]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[40]
 }
 
 func (x IndexedSearchDisabledReason) Number() protoreflect.EnumNumber {
@@ -2083,7 +2196,7 @@ func (x IndexedSearchDisabledReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchDisabledReason.Descriptor instead.
 func (IndexedSearchDisabledReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
 }
 
 type IndexedSearchErrorType int32
@@ -2122,11 +2235,11 @@ func (x IndexedSearchErrorType) String() string {
 }
 
 func (IndexedSearchErrorType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[39].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[41].Descriptor()
 }
 
 func (IndexedSearchErrorType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[39]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[41]
 }
 
 func (x IndexedSearchErrorType) Number() protoreflect.EnumNumber {
@@ -2135,7 +2248,7 @@ func (x IndexedSearchErrorType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchErrorType.Descriptor instead.
 func (IndexedSearchErrorType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
 }
 
 type IndexedSearchIncrementalPhase int32
@@ -2171,11 +2284,11 @@ func (x IndexedSearchIncrementalPhase) String() string {
 }
 
 func (IndexedSearchIncrementalPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[40].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[42].Descriptor()
 }
 
 func (IndexedSearchIncrementalPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[40]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[42]
 }
 
 func (x IndexedSearchIncrementalPhase) Number() protoreflect.EnumNumber {
@@ -2184,7 +2297,7 @@ func (x IndexedSearchIncrementalPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchIncrementalPhase.Descriptor instead.
 func (IndexedSearchIncrementalPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
 }
 
 type IndexedSearchOutcome int32
@@ -2232,11 +2345,11 @@ func (x IndexedSearchOutcome) String() string {
 }
 
 func (IndexedSearchOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[41].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[43].Descriptor()
 }
 
 func (IndexedSearchOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[41]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[43]
 }
 
 func (x IndexedSearchOutcome) Number() protoreflect.EnumNumber {
@@ -2245,7 +2358,7 @@ func (x IndexedSearchOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchOutcome.Descriptor instead.
 func (IndexedSearchOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
 }
 
 type IndexedSearchState int32
@@ -2290,11 +2403,11 @@ func (x IndexedSearchState) String() string {
 }
 
 func (IndexedSearchState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[42].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[44].Descriptor()
 }
 
 func (IndexedSearchState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[42]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[44]
 }
 
 func (x IndexedSearchState) Number() protoreflect.EnumNumber {
@@ -2303,7 +2416,7 @@ func (x IndexedSearchState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchState.Descriptor instead.
 func (IndexedSearchState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
 }
 
 type ManagedPluginProgressPhase int32
@@ -2345,11 +2458,11 @@ func (x ManagedPluginProgressPhase) String() string {
 }
 
 func (ManagedPluginProgressPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[43].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[45].Descriptor()
 }
 
 func (ManagedPluginProgressPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[43]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[45]
 }
 
 func (x ManagedPluginProgressPhase) Number() protoreflect.EnumNumber {
@@ -2358,7 +2471,7 @@ func (x ManagedPluginProgressPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedPluginProgressPhase.Descriptor instead.
 func (ManagedPluginProgressPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
 }
 
 type ManagedSettingsEnforcedAction int32
@@ -2391,11 +2504,11 @@ func (x ManagedSettingsEnforcedAction) String() string {
 }
 
 func (ManagedSettingsEnforcedAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[44].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[46].Descriptor()
 }
 
 func (ManagedSettingsEnforcedAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[44]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[46]
 }
 
 func (x ManagedSettingsEnforcedAction) Number() protoreflect.EnumNumber {
@@ -2404,7 +2517,7 @@ func (x ManagedSettingsEnforcedAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsEnforcedAction.Descriptor instead.
 func (ManagedSettingsEnforcedAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
 }
 
 type ManagedSettingsEnforcedEscalation int32
@@ -2452,11 +2565,11 @@ func (x ManagedSettingsEnforcedEscalation) String() string {
 }
 
 func (ManagedSettingsEnforcedEscalation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[45].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[47].Descriptor()
 }
 
 func (ManagedSettingsEnforcedEscalation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[45]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[47]
 }
 
 func (x ManagedSettingsEnforcedEscalation) Number() protoreflect.EnumNumber {
@@ -2465,7 +2578,7 @@ func (x ManagedSettingsEnforcedEscalation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsEnforcedEscalation.Descriptor instead.
 func (ManagedSettingsEnforcedEscalation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
 }
 
 type ManagedSettingsResolvedSource int32
@@ -2513,11 +2626,11 @@ func (x ManagedSettingsResolvedSource) String() string {
 }
 
 func (ManagedSettingsResolvedSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[46].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[48].Descriptor()
 }
 
 func (ManagedSettingsResolvedSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[46]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[48]
 }
 
 func (x ManagedSettingsResolvedSource) Number() protoreflect.EnumNumber {
@@ -2526,7 +2639,7 @@ func (x ManagedSettingsResolvedSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsResolvedSource.Descriptor instead.
 func (ManagedSettingsResolvedSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
 }
 
 type McpHeadersRefreshCompletedOutcome int32
@@ -2568,11 +2681,11 @@ func (x McpHeadersRefreshCompletedOutcome) String() string {
 }
 
 func (McpHeadersRefreshCompletedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[47].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[49].Descriptor()
 }
 
 func (McpHeadersRefreshCompletedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[47]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[49]
 }
 
 func (x McpHeadersRefreshCompletedOutcome) Number() protoreflect.EnumNumber {
@@ -2581,7 +2694,7 @@ func (x McpHeadersRefreshCompletedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpHeadersRefreshCompletedOutcome.Descriptor instead.
 func (McpHeadersRefreshCompletedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
 }
 
 type McpHeadersRefreshRequiredReason int32
@@ -2620,11 +2733,11 @@ func (x McpHeadersRefreshRequiredReason) String() string {
 }
 
 func (McpHeadersRefreshRequiredReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[48].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[50].Descriptor()
 }
 
 func (McpHeadersRefreshRequiredReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[48]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[50]
 }
 
 func (x McpHeadersRefreshRequiredReason) Number() protoreflect.EnumNumber {
@@ -2633,7 +2746,7 @@ func (x McpHeadersRefreshRequiredReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpHeadersRefreshRequiredReason.Descriptor instead.
 func (McpHeadersRefreshRequiredReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
 }
 
 type McpOauthCompletionOutcome int32
@@ -2669,11 +2782,11 @@ func (x McpOauthCompletionOutcome) String() string {
 }
 
 func (McpOauthCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[49].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[51].Descriptor()
 }
 
 func (McpOauthCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[49]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[51]
 }
 
 func (x McpOauthCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -2682,7 +2795,7 @@ func (x McpOauthCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthCompletionOutcome.Descriptor instead.
 func (McpOauthCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
 }
 
 type McpOauthRecoveryCompletedOutcome int32
@@ -2721,11 +2834,11 @@ func (x McpOauthRecoveryCompletedOutcome) String() string {
 }
 
 func (McpOauthRecoveryCompletedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[50].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[52].Descriptor()
 }
 
 func (McpOauthRecoveryCompletedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[50]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[52]
 }
 
 func (x McpOauthRecoveryCompletedOutcome) Number() protoreflect.EnumNumber {
@@ -2734,7 +2847,7 @@ func (x McpOauthRecoveryCompletedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthRecoveryCompletedOutcome.Descriptor instead.
 func (McpOauthRecoveryCompletedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
 }
 
 type McpOauthRequestReason int32
@@ -2776,11 +2889,11 @@ func (x McpOauthRequestReason) String() string {
 }
 
 func (McpOauthRequestReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[51].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[53].Descriptor()
 }
 
 func (McpOauthRequestReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[51]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[53]
 }
 
 func (x McpOauthRequestReason) Number() protoreflect.EnumNumber {
@@ -2789,7 +2902,203 @@ func (x McpOauthRequestReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthRequestReason.Descriptor instead.
 func (McpOauthRequestReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
+}
+
+type McpServerConfigDeferTools int32
+
+const (
+	McpServerConfigDeferTools_MCP_SERVER_CONFIG_DEFER_TOOLS_UNSPECIFIED McpServerConfigDeferTools = 0
+	McpServerConfigDeferTools_MCP_SERVER_CONFIG_DEFER_TOOLS_AUTO        McpServerConfigDeferTools = 1
+	McpServerConfigDeferTools_MCP_SERVER_CONFIG_DEFER_TOOLS_NEVER       McpServerConfigDeferTools = 2
+)
+
+// Enum value maps for McpServerConfigDeferTools.
+var (
+	McpServerConfigDeferTools_name = map[int32]string{
+		0: "MCP_SERVER_CONFIG_DEFER_TOOLS_UNSPECIFIED",
+		1: "MCP_SERVER_CONFIG_DEFER_TOOLS_AUTO",
+		2: "MCP_SERVER_CONFIG_DEFER_TOOLS_NEVER",
+	}
+	McpServerConfigDeferTools_value = map[string]int32{
+		"MCP_SERVER_CONFIG_DEFER_TOOLS_UNSPECIFIED": 0,
+		"MCP_SERVER_CONFIG_DEFER_TOOLS_AUTO":        1,
+		"MCP_SERVER_CONFIG_DEFER_TOOLS_NEVER":       2,
+	}
+)
+
+func (x McpServerConfigDeferTools) Enum() *McpServerConfigDeferTools {
+	p := new(McpServerConfigDeferTools)
+	*p = x
+	return p
+}
+
+func (x McpServerConfigDeferTools) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (McpServerConfigDeferTools) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[54].Descriptor()
+}
+
+func (McpServerConfigDeferTools) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[54]
+}
+
+func (x McpServerConfigDeferTools) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use McpServerConfigDeferTools.Descriptor instead.
+func (McpServerConfigDeferTools) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
+}
+
+type McpServerConfigHttpOauthGrantType int32
+
+const (
+	McpServerConfigHttpOauthGrantType_MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_UNSPECIFIED        McpServerConfigHttpOauthGrantType = 0
+	McpServerConfigHttpOauthGrantType_MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_AUTHORIZATION_CODE McpServerConfigHttpOauthGrantType = 1
+	McpServerConfigHttpOauthGrantType_MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_CLIENT_CREDENTIALS McpServerConfigHttpOauthGrantType = 2
+)
+
+// Enum value maps for McpServerConfigHttpOauthGrantType.
+var (
+	McpServerConfigHttpOauthGrantType_name = map[int32]string{
+		0: "MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_UNSPECIFIED",
+		1: "MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_AUTHORIZATION_CODE",
+		2: "MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_CLIENT_CREDENTIALS",
+	}
+	McpServerConfigHttpOauthGrantType_value = map[string]int32{
+		"MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_UNSPECIFIED":        0,
+		"MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_AUTHORIZATION_CODE": 1,
+		"MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_CLIENT_CREDENTIALS": 2,
+	}
+)
+
+func (x McpServerConfigHttpOauthGrantType) Enum() *McpServerConfigHttpOauthGrantType {
+	p := new(McpServerConfigHttpOauthGrantType)
+	*p = x
+	return p
+}
+
+func (x McpServerConfigHttpOauthGrantType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (McpServerConfigHttpOauthGrantType) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[55].Descriptor()
+}
+
+func (McpServerConfigHttpOauthGrantType) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[55]
+}
+
+func (x McpServerConfigHttpOauthGrantType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use McpServerConfigHttpOauthGrantType.Descriptor instead.
+func (McpServerConfigHttpOauthGrantType) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
+}
+
+type McpServerConfigHttpType int32
+
+const (
+	McpServerConfigHttpType_MCP_SERVER_CONFIG_HTTP_TYPE_UNSPECIFIED McpServerConfigHttpType = 0
+	McpServerConfigHttpType_MCP_SERVER_CONFIG_HTTP_TYPE_HTTP        McpServerConfigHttpType = 1
+	McpServerConfigHttpType_MCP_SERVER_CONFIG_HTTP_TYPE_SSE         McpServerConfigHttpType = 2
+)
+
+// Enum value maps for McpServerConfigHttpType.
+var (
+	McpServerConfigHttpType_name = map[int32]string{
+		0: "MCP_SERVER_CONFIG_HTTP_TYPE_UNSPECIFIED",
+		1: "MCP_SERVER_CONFIG_HTTP_TYPE_HTTP",
+		2: "MCP_SERVER_CONFIG_HTTP_TYPE_SSE",
+	}
+	McpServerConfigHttpType_value = map[string]int32{
+		"MCP_SERVER_CONFIG_HTTP_TYPE_UNSPECIFIED": 0,
+		"MCP_SERVER_CONFIG_HTTP_TYPE_HTTP":        1,
+		"MCP_SERVER_CONFIG_HTTP_TYPE_SSE":         2,
+	}
+)
+
+func (x McpServerConfigHttpType) Enum() *McpServerConfigHttpType {
+	p := new(McpServerConfigHttpType)
+	*p = x
+	return p
+}
+
+func (x McpServerConfigHttpType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (McpServerConfigHttpType) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[56].Descriptor()
+}
+
+func (McpServerConfigHttpType) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[56]
+}
+
+func (x McpServerConfigHttpType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use McpServerConfigHttpType.Descriptor instead.
+func (McpServerConfigHttpType) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
+}
+
+type McpServerConfigStdioType int32
+
+const (
+	McpServerConfigStdioType_MCP_SERVER_CONFIG_STDIO_TYPE_UNSPECIFIED McpServerConfigStdioType = 0
+	McpServerConfigStdioType_MCP_SERVER_CONFIG_STDIO_TYPE_LOCAL       McpServerConfigStdioType = 1
+	McpServerConfigStdioType_MCP_SERVER_CONFIG_STDIO_TYPE_STDIO       McpServerConfigStdioType = 2
+)
+
+// Enum value maps for McpServerConfigStdioType.
+var (
+	McpServerConfigStdioType_name = map[int32]string{
+		0: "MCP_SERVER_CONFIG_STDIO_TYPE_UNSPECIFIED",
+		1: "MCP_SERVER_CONFIG_STDIO_TYPE_LOCAL",
+		2: "MCP_SERVER_CONFIG_STDIO_TYPE_STDIO",
+	}
+	McpServerConfigStdioType_value = map[string]int32{
+		"MCP_SERVER_CONFIG_STDIO_TYPE_UNSPECIFIED": 0,
+		"MCP_SERVER_CONFIG_STDIO_TYPE_LOCAL":       1,
+		"MCP_SERVER_CONFIG_STDIO_TYPE_STDIO":       2,
+	}
+)
+
+func (x McpServerConfigStdioType) Enum() *McpServerConfigStdioType {
+	p := new(McpServerConfigStdioType)
+	*p = x
+	return p
+}
+
+func (x McpServerConfigStdioType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (McpServerConfigStdioType) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[57].Descriptor()
+}
+
+func (McpServerConfigStdioType) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[57]
+}
+
+func (x McpServerConfigStdioType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use McpServerConfigStdioType.Descriptor instead.
+func (McpServerConfigStdioType) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
 }
 
 type McpServerSource int32
@@ -2837,11 +3146,11 @@ func (x McpServerSource) String() string {
 }
 
 func (McpServerSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[52].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[58].Descriptor()
 }
 
 func (McpServerSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[52]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[58]
 }
 
 func (x McpServerSource) Number() protoreflect.EnumNumber {
@@ -2850,7 +3159,7 @@ func (x McpServerSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerSource.Descriptor instead.
 func (McpServerSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
 }
 
 type McpServerStatus int32
@@ -2901,11 +3210,11 @@ func (x McpServerStatus) String() string {
 }
 
 func (McpServerStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[53].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[59].Descriptor()
 }
 
 func (McpServerStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[53]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[59]
 }
 
 func (x McpServerStatus) Number() protoreflect.EnumNumber {
@@ -2914,7 +3223,7 @@ func (x McpServerStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerStatus.Descriptor instead.
 func (McpServerStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
 }
 
 type McpServerTransport int32
@@ -2956,11 +3265,11 @@ func (x McpServerTransport) String() string {
 }
 
 func (McpServerTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[54].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[60].Descriptor()
 }
 
 func (McpServerTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[54]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[60]
 }
 
 func (x McpServerTransport) Number() protoreflect.EnumNumber {
@@ -2969,7 +3278,56 @@ func (x McpServerTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerTransport.Descriptor instead.
 func (McpServerTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
+}
+
+type MemoryMode int32
+
+const (
+	MemoryMode_MEMORY_MODE_UNSPECIFIED   MemoryMode = 0
+	MemoryMode_MEMORY_MODE_SYSTEM_PROMPT MemoryMode = 1
+	MemoryMode_MEMORY_MODE_USER_PROMPT   MemoryMode = 2
+)
+
+// Enum value maps for MemoryMode.
+var (
+	MemoryMode_name = map[int32]string{
+		0: "MEMORY_MODE_UNSPECIFIED",
+		1: "MEMORY_MODE_SYSTEM_PROMPT",
+		2: "MEMORY_MODE_USER_PROMPT",
+	}
+	MemoryMode_value = map[string]int32{
+		"MEMORY_MODE_UNSPECIFIED":   0,
+		"MEMORY_MODE_SYSTEM_PROMPT": 1,
+		"MEMORY_MODE_USER_PROMPT":   2,
+	}
+)
+
+func (x MemoryMode) Enum() *MemoryMode {
+	p := new(MemoryMode)
+	*p = x
+	return p
+}
+
+func (x MemoryMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MemoryMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[61].Descriptor()
+}
+
+func (MemoryMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[61]
+}
+
+func (x MemoryMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MemoryMode.Descriptor instead.
+func (MemoryMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
 }
 
 type ModelCallFailureBadRequestKind int32
@@ -3005,11 +3363,11 @@ func (x ModelCallFailureBadRequestKind) String() string {
 }
 
 func (ModelCallFailureBadRequestKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[55].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[62].Descriptor()
 }
 
 func (ModelCallFailureBadRequestKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[55]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[62]
 }
 
 func (x ModelCallFailureBadRequestKind) Number() protoreflect.EnumNumber {
@@ -3018,7 +3376,7 @@ func (x ModelCallFailureBadRequestKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureBadRequestKind.Descriptor instead.
 func (ModelCallFailureBadRequestKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
 }
 
 type ModelCallFailureKind int32
@@ -3054,11 +3412,11 @@ func (x ModelCallFailureKind) String() string {
 }
 
 func (ModelCallFailureKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[56].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[63].Descriptor()
 }
 
 func (ModelCallFailureKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[56]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[63]
 }
 
 func (x ModelCallFailureKind) Number() protoreflect.EnumNumber {
@@ -3067,7 +3425,7 @@ func (x ModelCallFailureKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureKind.Descriptor instead.
 func (ModelCallFailureKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
 }
 
 type ModelCallFailureSource int32
@@ -3106,11 +3464,11 @@ func (x ModelCallFailureSource) String() string {
 }
 
 func (ModelCallFailureSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[57].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[64].Descriptor()
 }
 
 func (ModelCallFailureSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[57]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[64]
 }
 
 func (x ModelCallFailureSource) Number() protoreflect.EnumNumber {
@@ -3119,7 +3477,7 @@ func (x ModelCallFailureSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureSource.Descriptor instead.
 func (ModelCallFailureSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
 }
 
 type ModelCallFailureTransport int32
@@ -3155,11 +3513,11 @@ func (x ModelCallFailureTransport) String() string {
 }
 
 func (ModelCallFailureTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[58].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[65].Descriptor()
 }
 
 func (ModelCallFailureTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[58]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[65]
 }
 
 func (x ModelCallFailureTransport) Number() protoreflect.EnumNumber {
@@ -3168,7 +3526,7 @@ func (x ModelCallFailureTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureTransport.Descriptor instead.
 func (ModelCallFailureTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
 }
 
 type ModelCallFinishedOutcome int32
@@ -3210,11 +3568,11 @@ func (x ModelCallFinishedOutcome) String() string {
 }
 
 func (ModelCallFinishedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[59].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
 }
 
 func (ModelCallFinishedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[59]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
 }
 
 func (x ModelCallFinishedOutcome) Number() protoreflect.EnumNumber {
@@ -3223,7 +3581,7 @@ func (x ModelCallFinishedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFinishedOutcome.Descriptor instead.
 func (ModelCallFinishedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
 }
 
 type ModelCallRequestBodyCompressionFallback int32
@@ -3259,11 +3617,11 @@ func (x ModelCallRequestBodyCompressionFallback) String() string {
 }
 
 func (ModelCallRequestBodyCompressionFallback) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[60].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
 }
 
 func (ModelCallRequestBodyCompressionFallback) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[60]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
 }
 
 func (x ModelCallRequestBodyCompressionFallback) Number() protoreflect.EnumNumber {
@@ -3272,7 +3630,7 @@ func (x ModelCallRequestBodyCompressionFallback) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use ModelCallRequestBodyCompressionFallback.Descriptor instead.
 func (ModelCallRequestBodyCompressionFallback) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
 }
 
 type ModelCallRequestBodyEncoding int32
@@ -3311,11 +3669,11 @@ func (x ModelCallRequestBodyEncoding) String() string {
 }
 
 func (ModelCallRequestBodyEncoding) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[61].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
 }
 
 func (ModelCallRequestBodyEncoding) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[61]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
 }
 
 func (x ModelCallRequestBodyEncoding) Number() protoreflect.EnumNumber {
@@ -3324,7 +3682,7 @@ func (x ModelCallRequestBodyEncoding) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallRequestBodyEncoding.Descriptor instead.
 func (ModelCallRequestBodyEncoding) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
 }
 
 type ModelCallWebSocketFallbackErrorKind int32
@@ -3390,11 +3748,11 @@ func (x ModelCallWebSocketFallbackErrorKind) String() string {
 }
 
 func (ModelCallWebSocketFallbackErrorKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[62].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
 }
 
 func (ModelCallWebSocketFallbackErrorKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[62]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
 }
 
 func (x ModelCallWebSocketFallbackErrorKind) Number() protoreflect.EnumNumber {
@@ -3403,7 +3761,7 @@ func (x ModelCallWebSocketFallbackErrorKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallWebSocketFallbackErrorKind.Descriptor instead.
 func (ModelCallWebSocketFallbackErrorKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
 }
 
 type ModelCallWebSocketFallbackReason int32
@@ -3448,11 +3806,11 @@ func (x ModelCallWebSocketFallbackReason) String() string {
 }
 
 func (ModelCallWebSocketFallbackReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[63].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
 }
 
 func (ModelCallWebSocketFallbackReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[63]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
 }
 
 func (x ModelCallWebSocketFallbackReason) Number() protoreflect.EnumNumber {
@@ -3461,7 +3819,7 @@ func (x ModelCallWebSocketFallbackReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallWebSocketFallbackReason.Descriptor instead.
 func (ModelCallWebSocketFallbackReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
 }
 
 type ModelChangeSource int32
@@ -3530,11 +3888,11 @@ func (x ModelChangeSource) String() string {
 }
 
 func (ModelChangeSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[64].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
 }
 
 func (ModelChangeSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[64]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
 }
 
 func (x ModelChangeSource) Number() protoreflect.EnumNumber {
@@ -3543,7 +3901,7 @@ func (x ModelChangeSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelChangeSource.Descriptor instead.
 func (ModelChangeSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
 }
 
 type ModelDeselectedReason int32
@@ -3576,11 +3934,11 @@ func (x ModelDeselectedReason) String() string {
 }
 
 func (ModelDeselectedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[65].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
 }
 
 func (ModelDeselectedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[65]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
 }
 
 func (x ModelDeselectedReason) Number() protoreflect.EnumNumber {
@@ -3589,7 +3947,7 @@ func (x ModelDeselectedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelDeselectedReason.Descriptor instead.
 func (ModelDeselectedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
 }
 
 type ModelPickerCategory int32
@@ -3628,11 +3986,11 @@ func (x ModelPickerCategory) String() string {
 }
 
 func (ModelPickerCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
 }
 
 func (ModelPickerCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
 }
 
 func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
@@ -3641,7 +3999,7 @@ func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPickerCategory.Descriptor instead.
 func (ModelPickerCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 type ModelPickerPriceCategory int32
@@ -3683,11 +4041,11 @@ func (x ModelPickerPriceCategory) String() string {
 }
 
 func (ModelPickerPriceCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
 }
 
 func (ModelPickerPriceCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
 }
 
 func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
@@ -3696,7 +4054,7 @@ func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPickerPriceCategory.Descriptor instead.
 func (ModelPickerPriceCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 type ModelPolicyState int32
@@ -3735,11 +4093,11 @@ func (x ModelPolicyState) String() string {
 }
 
 func (ModelPolicyState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
 }
 
 func (ModelPolicyState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
 }
 
 func (x ModelPolicyState) Number() protoreflect.EnumNumber {
@@ -3748,7 +4106,7 @@ func (x ModelPolicyState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPolicyState.Descriptor instead.
 func (ModelPolicyState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 type ModelProviderKind int32
@@ -3784,11 +4142,11 @@ func (x ModelProviderKind) String() string {
 }
 
 func (ModelProviderKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
 }
 
 func (ModelProviderKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
 }
 
 func (x ModelProviderKind) Number() protoreflect.EnumNumber {
@@ -3797,7 +4155,7 @@ func (x ModelProviderKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderKind.Descriptor instead.
 func (ModelProviderKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 type OmittedBinaryOmittedReason int32
@@ -3833,11 +4191,11 @@ func (x OmittedBinaryOmittedReason) String() string {
 }
 
 func (OmittedBinaryOmittedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
 }
 
 func (OmittedBinaryOmittedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
 }
 
 func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
@@ -3846,7 +4204,7 @@ func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OmittedBinaryOmittedReason.Descriptor instead.
 func (OmittedBinaryOmittedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 type PermissionApprovalEvaluationEvaluationStage int32
@@ -3891,11 +4249,11 @@ func (x PermissionApprovalEvaluationEvaluationStage) String() string {
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
 }
 
 func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumNumber {
@@ -3904,7 +4262,7 @@ func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumN
 
 // Deprecated: Use PermissionApprovalEvaluationEvaluationStage.Descriptor instead.
 func (PermissionApprovalEvaluationEvaluationStage) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 type PermissionApprovalEvaluationJudgeStatus int32
@@ -3952,11 +4310,11 @@ func (x PermissionApprovalEvaluationJudgeStatus) String() string {
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
 }
 
 func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumber {
@@ -3965,7 +4323,7 @@ func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use PermissionApprovalEvaluationJudgeStatus.Descriptor instead.
 func (PermissionApprovalEvaluationJudgeStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 type PermissionApprovalEvaluationReasonCode int32
@@ -4097,11 +4455,11 @@ func (x PermissionApprovalEvaluationReasonCode) String() string {
 }
 
 func (PermissionApprovalEvaluationReasonCode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
 }
 
 func (PermissionApprovalEvaluationReasonCode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
 }
 
 func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber {
@@ -4110,7 +4468,7 @@ func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionApprovalEvaluationReasonCode.Descriptor instead.
 func (PermissionApprovalEvaluationReasonCode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 type PermissionDecisionSource int32
@@ -4155,11 +4513,11 @@ func (x PermissionDecisionSource) String() string {
 }
 
 func (PermissionDecisionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
 }
 
 func (PermissionDecisionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
 }
 
 func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
@@ -4168,7 +4526,7 @@ func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionSource.Descriptor instead.
 func (PermissionDecisionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 type PermissionMessageAuthorizationPolarity int32
@@ -4204,11 +4562,11 @@ func (x PermissionMessageAuthorizationPolarity) String() string {
 }
 
 func (PermissionMessageAuthorizationPolarity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
 }
 
 func (PermissionMessageAuthorizationPolarity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
 }
 
 func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber {
@@ -4217,7 +4575,7 @@ func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionMessageAuthorizationPolarity.Descriptor instead.
 func (PermissionMessageAuthorizationPolarity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 type PermissionMode int32
@@ -4256,11 +4614,11 @@ func (x PermissionMode) String() string {
 }
 
 func (PermissionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
 }
 
 func (PermissionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
 }
 
 func (x PermissionMode) Number() protoreflect.EnumNumber {
@@ -4269,7 +4627,7 @@ func (x PermissionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionMode.Descriptor instead.
 func (PermissionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 type PermissionPromptRequestPathAccessKind int32
@@ -4308,11 +4666,11 @@ func (x PermissionPromptRequestPathAccessKind) String() string {
 }
 
 func (PermissionPromptRequestPathAccessKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
 }
 
 func (PermissionPromptRequestPathAccessKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
 }
 
 func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber {
@@ -4321,7 +4679,7 @@ func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber 
 
 // Deprecated: Use PermissionPromptRequestPathAccessKind.Descriptor instead.
 func (PermissionPromptRequestPathAccessKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 type PermissionRecommendation int32
@@ -4354,11 +4712,11 @@ func (x PermissionRecommendation) String() string {
 }
 
 func (PermissionRecommendation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
 }
 
 func (PermissionRecommendation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
 }
 
 func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
@@ -4367,7 +4725,7 @@ func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecommendation.Descriptor instead.
 func (PermissionRecommendation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 type PermissionRecoveryAttemptDisposition int32
@@ -4415,11 +4773,11 @@ func (x PermissionRecoveryAttemptDisposition) String() string {
 }
 
 func (PermissionRecoveryAttemptDisposition) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
 }
 
 func (PermissionRecoveryAttemptDisposition) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
 }
 
 func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
@@ -4428,7 +4786,7 @@ func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptDisposition.Descriptor instead.
 func (PermissionRecoveryAttemptDisposition) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 type PermissionRecoveryAttemptReason int32
@@ -4479,11 +4837,11 @@ func (x PermissionRecoveryAttemptReason) String() string {
 }
 
 func (PermissionRecoveryAttemptReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
 }
 
 func (PermissionRecoveryAttemptReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
 }
 
 func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
@@ -4492,7 +4850,7 @@ func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptReason.Descriptor instead.
 func (PermissionRecoveryAttemptReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 type PermissionRecoveryAttemptRelation int32
@@ -4531,11 +4889,11 @@ func (x PermissionRecoveryAttemptRelation) String() string {
 }
 
 func (PermissionRecoveryAttemptRelation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
 }
 
 func (PermissionRecoveryAttemptRelation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
 }
 
 func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
@@ -4544,7 +4902,7 @@ func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptRelation.Descriptor instead.
 func (PermissionRecoveryAttemptRelation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 type PermissionRecoveryOnBlocked int32
@@ -4580,11 +4938,11 @@ func (x PermissionRecoveryOnBlocked) String() string {
 }
 
 func (PermissionRecoveryOnBlocked) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
 }
 
 func (PermissionRecoveryOnBlocked) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
 }
 
 func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
@@ -4593,7 +4951,7 @@ func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryOnBlocked.Descriptor instead.
 func (PermissionRecoveryOnBlocked) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 type PermissionRecoveryReason int32
@@ -4644,11 +5002,11 @@ func (x PermissionRecoveryReason) String() string {
 }
 
 func (PermissionRecoveryReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
 }
 
 func (PermissionRecoveryReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
 }
 
 func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
@@ -4657,7 +5015,7 @@ func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryReason.Descriptor instead.
 func (PermissionRecoveryReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 type PermissionRecoveryStatus int32
@@ -4699,11 +5057,11 @@ func (x PermissionRecoveryStatus) String() string {
 }
 
 func (PermissionRecoveryStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
 }
 
 func (PermissionRecoveryStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
 }
 
 func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
@@ -4712,7 +5070,7 @@ func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryStatus.Descriptor instead.
 func (PermissionRecoveryStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 type PermissionRequestMemoryAction int32
@@ -4748,11 +5106,11 @@ func (x PermissionRequestMemoryAction) String() string {
 }
 
 func (PermissionRequestMemoryAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
 }
 
 func (PermissionRequestMemoryAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
 }
 
 func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
@@ -4761,7 +5119,7 @@ func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryAction.Descriptor instead.
 func (PermissionRequestMemoryAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 type PermissionRequestMemoryDirection int32
@@ -4797,11 +5155,11 @@ func (x PermissionRequestMemoryDirection) String() string {
 }
 
 func (PermissionRequestMemoryDirection) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
 }
 
 func (PermissionRequestMemoryDirection) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
 }
 
 func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
@@ -4810,7 +5168,7 @@ func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryDirection.Descriptor instead.
 func (PermissionRequestMemoryDirection) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 type PermissionRequestMemoryScope int32
@@ -4846,11 +5204,11 @@ func (x PermissionRequestMemoryScope) String() string {
 }
 
 func (PermissionRequestMemoryScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
 }
 
 func (PermissionRequestMemoryScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
 }
 
 func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
@@ -4859,7 +5217,7 @@ func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryScope.Descriptor instead.
 func (PermissionRequestMemoryScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 type PermissionSandboxPathGrantAccess int32
@@ -4895,11 +5253,11 @@ func (x PermissionSandboxPathGrantAccess) String() string {
 }
 
 func (PermissionSandboxPathGrantAccess) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
 }
 
 func (PermissionSandboxPathGrantAccess) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
 }
 
 func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
@@ -4908,7 +5266,7 @@ func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionSandboxPathGrantAccess.Descriptor instead.
 func (PermissionSandboxPathGrantAccess) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 type PersistedBinaryResultType int32
@@ -4944,11 +5302,11 @@ func (x PersistedBinaryResultType) String() string {
 }
 
 func (PersistedBinaryResultType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
 }
 
 func (PersistedBinaryResultType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
 }
 
 func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
@@ -4957,7 +5315,7 @@ func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PersistedBinaryResultType.Descriptor instead.
 func (PersistedBinaryResultType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 type PlanChangedOperation int32
@@ -4996,11 +5354,11 @@ func (x PlanChangedOperation) String() string {
 }
 
 func (PlanChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
 }
 
 func (PlanChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
 }
 
 func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
@@ -5009,7 +5367,99 @@ func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PlanChangedOperation.Descriptor instead.
 func (PlanChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+}
+
+type ProtocolAppendMode int32
+
+const (
+	ProtocolAppendMode_PROTOCOL_APPEND_MODE_UNSPECIFIED ProtocolAppendMode = 0
+	ProtocolAppendMode_PROTOCOL_APPEND_MODE_APPEND      ProtocolAppendMode = 1
+)
+
+// Enum value maps for ProtocolAppendMode.
+var (
+	ProtocolAppendMode_name = map[int32]string{
+		0: "PROTOCOL_APPEND_MODE_UNSPECIFIED",
+		1: "PROTOCOL_APPEND_MODE_APPEND",
+	}
+	ProtocolAppendMode_value = map[string]int32{
+		"PROTOCOL_APPEND_MODE_UNSPECIFIED": 0,
+		"PROTOCOL_APPEND_MODE_APPEND":      1,
+	}
+)
+
+func (x ProtocolAppendMode) Enum() *ProtocolAppendMode {
+	p := new(ProtocolAppendMode)
+	*p = x
+	return p
+}
+
+func (x ProtocolAppendMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProtocolAppendMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+}
+
+func (ProtocolAppendMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+}
+
+func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ProtocolAppendMode.Descriptor instead.
+func (ProtocolAppendMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+}
+
+type ProtocolCustomizeMode int32
+
+const (
+	ProtocolCustomizeMode_PROTOCOL_CUSTOMIZE_MODE_UNSPECIFIED ProtocolCustomizeMode = 0
+	ProtocolCustomizeMode_PROTOCOL_CUSTOMIZE_MODE_CUSTOMIZE   ProtocolCustomizeMode = 1
+)
+
+// Enum value maps for ProtocolCustomizeMode.
+var (
+	ProtocolCustomizeMode_name = map[int32]string{
+		0: "PROTOCOL_CUSTOMIZE_MODE_UNSPECIFIED",
+		1: "PROTOCOL_CUSTOMIZE_MODE_CUSTOMIZE",
+	}
+	ProtocolCustomizeMode_value = map[string]int32{
+		"PROTOCOL_CUSTOMIZE_MODE_UNSPECIFIED": 0,
+		"PROTOCOL_CUSTOMIZE_MODE_CUSTOMIZE":   1,
+	}
+)
+
+func (x ProtocolCustomizeMode) Enum() *ProtocolCustomizeMode {
+	p := new(ProtocolCustomizeMode)
+	*p = x
+	return p
+}
+
+func (x ProtocolCustomizeMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProtocolCustomizeMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
+}
+
+func (ProtocolCustomizeMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
+}
+
+func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ProtocolCustomizeMode.Descriptor instead.
+func (ProtocolCustomizeMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 type ProtocolExternalToolDefer int32
@@ -5045,11 +5495,11 @@ func (x ProtocolExternalToolDefer) String() string {
 }
 
 func (ProtocolExternalToolDefer) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
 }
 
 func (ProtocolExternalToolDefer) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
 }
 
 func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
@@ -5058,7 +5508,108 @@ func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolExternalToolDefer.Descriptor instead.
 func (ProtocolExternalToolDefer) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+}
+
+type ProtocolReplaceMode int32
+
+const (
+	ProtocolReplaceMode_PROTOCOL_REPLACE_MODE_UNSPECIFIED ProtocolReplaceMode = 0
+	ProtocolReplaceMode_PROTOCOL_REPLACE_MODE_REPLACE     ProtocolReplaceMode = 1
+)
+
+// Enum value maps for ProtocolReplaceMode.
+var (
+	ProtocolReplaceMode_name = map[int32]string{
+		0: "PROTOCOL_REPLACE_MODE_UNSPECIFIED",
+		1: "PROTOCOL_REPLACE_MODE_REPLACE",
+	}
+	ProtocolReplaceMode_value = map[string]int32{
+		"PROTOCOL_REPLACE_MODE_UNSPECIFIED": 0,
+		"PROTOCOL_REPLACE_MODE_REPLACE":     1,
+	}
+)
+
+func (x ProtocolReplaceMode) Enum() *ProtocolReplaceMode {
+	p := new(ProtocolReplaceMode)
+	*p = x
+	return p
+}
+
+func (x ProtocolReplaceMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProtocolReplaceMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
+}
+
+func (ProtocolReplaceMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
+}
+
+func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ProtocolReplaceMode.Descriptor instead.
+func (ProtocolReplaceMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+}
+
+type ProtocolStaticSectionAction int32
+
+const (
+	ProtocolStaticSectionAction_PROTOCOL_STATIC_SECTION_ACTION_UNSPECIFIED ProtocolStaticSectionAction = 0
+	ProtocolStaticSectionAction_PROTOCOL_STATIC_SECTION_ACTION_REPLACE     ProtocolStaticSectionAction = 1
+	ProtocolStaticSectionAction_PROTOCOL_STATIC_SECTION_ACTION_REMOVE      ProtocolStaticSectionAction = 2
+	ProtocolStaticSectionAction_PROTOCOL_STATIC_SECTION_ACTION_APPEND      ProtocolStaticSectionAction = 3
+	ProtocolStaticSectionAction_PROTOCOL_STATIC_SECTION_ACTION_PREPEND     ProtocolStaticSectionAction = 4
+)
+
+// Enum value maps for ProtocolStaticSectionAction.
+var (
+	ProtocolStaticSectionAction_name = map[int32]string{
+		0: "PROTOCOL_STATIC_SECTION_ACTION_UNSPECIFIED",
+		1: "PROTOCOL_STATIC_SECTION_ACTION_REPLACE",
+		2: "PROTOCOL_STATIC_SECTION_ACTION_REMOVE",
+		3: "PROTOCOL_STATIC_SECTION_ACTION_APPEND",
+		4: "PROTOCOL_STATIC_SECTION_ACTION_PREPEND",
+	}
+	ProtocolStaticSectionAction_value = map[string]int32{
+		"PROTOCOL_STATIC_SECTION_ACTION_UNSPECIFIED": 0,
+		"PROTOCOL_STATIC_SECTION_ACTION_REPLACE":     1,
+		"PROTOCOL_STATIC_SECTION_ACTION_REMOVE":      2,
+		"PROTOCOL_STATIC_SECTION_ACTION_APPEND":      3,
+		"PROTOCOL_STATIC_SECTION_ACTION_PREPEND":     4,
+	}
+)
+
+func (x ProtocolStaticSectionAction) Enum() *ProtocolStaticSectionAction {
+	p := new(ProtocolStaticSectionAction)
+	*p = x
+	return p
+}
+
+func (x ProtocolStaticSectionAction) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProtocolStaticSectionAction) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
+}
+
+func (ProtocolStaticSectionAction) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
+}
+
+func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ProtocolStaticSectionAction.Descriptor instead.
+func (ProtocolStaticSectionAction) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 type ProviderConfigModelProvider int32
@@ -5109,11 +5660,11 @@ func (x ProviderConfigModelProvider) String() string {
 }
 
 func (ProviderConfigModelProvider) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
 }
 
 func (ProviderConfigModelProvider) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
 }
 
 func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
@@ -5122,7 +5673,7 @@ func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigModelProvider.Descriptor instead.
 func (ProviderConfigModelProvider) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type ProviderConfigTransport int32
@@ -5158,11 +5709,11 @@ func (x ProviderConfigTransport) String() string {
 }
 
 func (ProviderConfigTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
 }
 
 func (ProviderConfigTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
 }
 
 func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
@@ -5171,7 +5722,7 @@ func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigTransport.Descriptor instead.
 func (ProviderConfigTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 type ProviderConfigType int32
@@ -5210,11 +5761,11 @@ func (x ProviderConfigType) String() string {
 }
 
 func (ProviderConfigType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
 }
 
 func (ProviderConfigType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
 }
 
 func (x ProviderConfigType) Number() protoreflect.EnumNumber {
@@ -5223,7 +5774,7 @@ func (x ProviderConfigType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigType.Descriptor instead.
 func (ProviderConfigType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 type ProviderConfigWireApi int32
@@ -5259,11 +5810,11 @@ func (x ProviderConfigWireApi) String() string {
 }
 
 func (ProviderConfigWireApi) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
 }
 
 func (ProviderConfigWireApi) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
 }
 
 func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
@@ -5272,7 +5823,7 @@ func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigWireApi.Descriptor instead.
 func (ProviderConfigWireApi) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 type ProviderMonthlyUsageScope int32
@@ -5308,11 +5859,11 @@ func (x ProviderMonthlyUsageScope) String() string {
 }
 
 func (ProviderMonthlyUsageScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
 }
 
 func (ProviderMonthlyUsageScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
 }
 
 func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
@@ -5321,7 +5872,7 @@ func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageScope.Descriptor instead.
 func (ProviderMonthlyUsageScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 type ProviderMonthlyUsageState int32
@@ -5363,11 +5914,11 @@ func (x ProviderMonthlyUsageState) String() string {
 }
 
 func (ProviderMonthlyUsageState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
 }
 
 func (ProviderMonthlyUsageState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
 }
 
 func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
@@ -5376,7 +5927,7 @@ func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageState.Descriptor instead.
 func (ProviderMonthlyUsageState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 type ProviderQuotaAccessState int32
@@ -5421,11 +5972,11 @@ func (x ProviderQuotaAccessState) String() string {
 }
 
 func (ProviderQuotaAccessState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
 }
 
 func (ProviderQuotaAccessState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
 }
 
 func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
@@ -5434,7 +5985,7 @@ func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAccessState.Descriptor instead.
 func (ProviderQuotaAccessState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 type ProviderQuotaAcquisitionStatus int32
@@ -5473,11 +6024,11 @@ func (x ProviderQuotaAcquisitionStatus) String() string {
 }
 
 func (ProviderQuotaAcquisitionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
 }
 
 func (ProviderQuotaAcquisitionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
 }
 
 func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
@@ -5486,7 +6037,7 @@ func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAcquisitionStatus.Descriptor instead.
 func (ProviderQuotaAcquisitionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 type ProviderQuotaCapacityState int32
@@ -5537,11 +6088,11 @@ func (x ProviderQuotaCapacityState) String() string {
 }
 
 func (ProviderQuotaCapacityState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
 }
 
 func (ProviderQuotaCapacityState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
 }
 
 func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
@@ -5550,7 +6101,7 @@ func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaCapacityState.Descriptor instead.
 func (ProviderQuotaCapacityState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 type ProviderQuotaObservationKind int32
@@ -5586,11 +6137,11 @@ func (x ProviderQuotaObservationKind) String() string {
 }
 
 func (ProviderQuotaObservationKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
 }
 
 func (ProviderQuotaObservationKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
 }
 
 func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
@@ -5599,7 +6150,7 @@ func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaObservationKind.Descriptor instead.
 func (ProviderQuotaObservationKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 type ProviderQuotaQuantityKind int32
@@ -5638,11 +6189,11 @@ func (x ProviderQuotaQuantityKind) String() string {
 }
 
 func (ProviderQuotaQuantityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
 }
 
 func (ProviderQuotaQuantityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
 }
 
 func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
@@ -5651,7 +6202,7 @@ func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaQuantityKind.Descriptor instead.
 func (ProviderQuotaQuantityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 type ProviderQuotaUnit int32
@@ -5693,11 +6244,11 @@ func (x ProviderQuotaUnit) String() string {
 }
 
 func (ProviderQuotaUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
 }
 
 func (ProviderQuotaUnit) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
 }
 
 func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
@@ -5706,7 +6257,7 @@ func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaUnit.Descriptor instead.
 func (ProviderQuotaUnit) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 type ReasoningSummary int32
@@ -5745,11 +6296,11 @@ func (x ReasoningSummary) String() string {
 }
 
 func (ReasoningSummary) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
 }
 
 func (ReasoningSummary) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
 }
 
 func (x ReasoningSummary) Number() protoreflect.EnumNumber {
@@ -5758,7 +6309,7 @@ func (x ReasoningSummary) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ReasoningSummary.Descriptor instead.
 func (ReasoningSummary) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 type RemediationAction int32
@@ -5806,11 +6357,11 @@ func (x RemediationAction) String() string {
 }
 
 func (RemediationAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
 }
 
 func (RemediationAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
 }
 
 func (x RemediationAction) Number() protoreflect.EnumNumber {
@@ -5819,7 +6370,59 @@ func (x RemediationAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemediationAction.Descriptor instead.
 func (RemediationAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+}
+
+type RemoteSessionMode int32
+
+const (
+	RemoteSessionMode_REMOTE_SESSION_MODE_UNSPECIFIED RemoteSessionMode = 0
+	RemoteSessionMode_REMOTE_SESSION_MODE_OFF         RemoteSessionMode = 1
+	RemoteSessionMode_REMOTE_SESSION_MODE_EXPORT      RemoteSessionMode = 2
+	RemoteSessionMode_REMOTE_SESSION_MODE_ON          RemoteSessionMode = 3
+)
+
+// Enum value maps for RemoteSessionMode.
+var (
+	RemoteSessionMode_name = map[int32]string{
+		0: "REMOTE_SESSION_MODE_UNSPECIFIED",
+		1: "REMOTE_SESSION_MODE_OFF",
+		2: "REMOTE_SESSION_MODE_EXPORT",
+		3: "REMOTE_SESSION_MODE_ON",
+	}
+	RemoteSessionMode_value = map[string]int32{
+		"REMOTE_SESSION_MODE_UNSPECIFIED": 0,
+		"REMOTE_SESSION_MODE_OFF":         1,
+		"REMOTE_SESSION_MODE_EXPORT":      2,
+		"REMOTE_SESSION_MODE_ON":          3,
+	}
+)
+
+func (x RemoteSessionMode) Enum() *RemoteSessionMode {
+	p := new(RemoteSessionMode)
+	*p = x
+	return p
+}
+
+func (x RemoteSessionMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RemoteSessionMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
+}
+
+func (RemoteSessionMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
+}
+
+func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RemoteSessionMode.Descriptor instead.
+func (RemoteSessionMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 type ScheduleOrigin int32
@@ -5855,11 +6458,11 @@ func (x ScheduleOrigin) String() string {
 }
 
 func (ScheduleOrigin) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
 }
 
 func (ScheduleOrigin) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
 }
 
 func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
@@ -5868,7 +6471,62 @@ func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ScheduleOrigin.Descriptor instead.
 func (ScheduleOrigin) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+}
+
+type SendAgentMode int32
+
+const (
+	SendAgentMode_SEND_AGENT_MODE_UNSPECIFIED SendAgentMode = 0
+	SendAgentMode_SEND_AGENT_MODE_INTERACTIVE SendAgentMode = 1
+	SendAgentMode_SEND_AGENT_MODE_PLAN        SendAgentMode = 2
+	SendAgentMode_SEND_AGENT_MODE_AUTOPILOT   SendAgentMode = 3
+	SendAgentMode_SEND_AGENT_MODE_SHELL       SendAgentMode = 4
+)
+
+// Enum value maps for SendAgentMode.
+var (
+	SendAgentMode_name = map[int32]string{
+		0: "SEND_AGENT_MODE_UNSPECIFIED",
+		1: "SEND_AGENT_MODE_INTERACTIVE",
+		2: "SEND_AGENT_MODE_PLAN",
+		3: "SEND_AGENT_MODE_AUTOPILOT",
+		4: "SEND_AGENT_MODE_SHELL",
+	}
+	SendAgentMode_value = map[string]int32{
+		"SEND_AGENT_MODE_UNSPECIFIED": 0,
+		"SEND_AGENT_MODE_INTERACTIVE": 1,
+		"SEND_AGENT_MODE_PLAN":        2,
+		"SEND_AGENT_MODE_AUTOPILOT":   3,
+		"SEND_AGENT_MODE_SHELL":       4,
+	}
+)
+
+func (x SendAgentMode) Enum() *SendAgentMode {
+	p := new(SendAgentMode)
+	*p = x
+	return p
+}
+
+func (x SendAgentMode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SendAgentMode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
+}
+
+func (SendAgentMode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
+}
+
+func (x SendAgentMode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SendAgentMode.Descriptor instead.
+func (SendAgentMode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 type SessionLimitsExhaustedResponseAction int32
@@ -5910,11 +6568,11 @@ func (x SessionLimitsExhaustedResponseAction) String() string {
 }
 
 func (SessionLimitsExhaustedResponseAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
 }
 
 func (SessionLimitsExhaustedResponseAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
 }
 
 func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
@@ -5923,7 +6581,7 @@ func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitsExhaustedResponseAction.Descriptor instead.
 func (SessionLimitsExhaustedResponseAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 type SessionMode int32
@@ -5962,11 +6620,11 @@ func (x SessionMode) String() string {
 }
 
 func (SessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
 }
 
 func (SessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
 }
 
 func (x SessionMode) Number() protoreflect.EnumNumber {
@@ -5975,7 +6633,7 @@ func (x SessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionMode.Descriptor instead.
 func (SessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 type ShutdownType int32
@@ -6011,11 +6669,11 @@ func (x ShutdownType) String() string {
 }
 
 func (ShutdownType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
 }
 
 func (ShutdownType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
 }
 
 func (x ShutdownType) Number() protoreflect.EnumNumber {
@@ -6024,7 +6682,7 @@ func (x ShutdownType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShutdownType.Descriptor instead.
 func (ShutdownType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 type SkillInvokedTrigger int32
@@ -6063,11 +6721,11 @@ func (x SkillInvokedTrigger) String() string {
 }
 
 func (SkillInvokedTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
 }
 
 func (SkillInvokedTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
 }
 
 func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
@@ -6076,7 +6734,7 @@ func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInvokedTrigger.Descriptor instead.
 func (SkillInvokedTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 type SkillSource int32
@@ -6130,11 +6788,11 @@ func (x SkillSource) String() string {
 }
 
 func (SkillSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
 }
 
 func (SkillSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
 }
 
 func (x SkillSource) Number() protoreflect.EnumNumber {
@@ -6143,7 +6801,7 @@ func (x SkillSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillSource.Descriptor instead.
 func (SkillSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 type SubagentModelSelectionSource int32
@@ -6194,11 +6852,11 @@ func (x SubagentModelSelectionSource) String() string {
 }
 
 func (SubagentModelSelectionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
 }
 
 func (SubagentModelSelectionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
 }
 
 func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
@@ -6207,7 +6865,7 @@ func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentModelSelectionSource.Descriptor instead.
 func (SubagentModelSelectionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type SubagentTaskModelSource int32
@@ -6249,11 +6907,11 @@ func (x SubagentTaskModelSource) String() string {
 }
 
 func (SubagentTaskModelSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
 }
 
 func (SubagentTaskModelSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
 }
 
 func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
@@ -6262,7 +6920,7 @@ func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentTaskModelSource.Descriptor instead.
 func (SubagentTaskModelSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type SystemMessageRole int32
@@ -6298,11 +6956,11 @@ func (x SystemMessageRole) String() string {
 }
 
 func (SystemMessageRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
 }
 
 func (SystemMessageRole) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
 }
 
 func (x SystemMessageRole) Number() protoreflect.EnumNumber {
@@ -6311,7 +6969,7 @@ func (x SystemMessageRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SystemMessageRole.Descriptor instead.
 func (SystemMessageRole) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 type SystemNotificationAgentCompletedStatus int32
@@ -6347,11 +7005,11 @@ func (x SystemNotificationAgentCompletedStatus) String() string {
 }
 
 func (SystemNotificationAgentCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
 }
 
 func (SystemNotificationAgentCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
 }
 
 func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber {
@@ -6360,7 +7018,7 @@ func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber
 
 // Deprecated: Use SystemNotificationAgentCompletedStatus.Descriptor instead.
 func (SystemNotificationAgentCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type SystemNotificationWorkflowCompletedStatus int32
@@ -6405,11 +7063,11 @@ func (x SystemNotificationWorkflowCompletedStatus) String() string {
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
 }
 
 func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNumber {
@@ -6418,7 +7076,7 @@ func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNum
 
 // Deprecated: Use SystemNotificationWorkflowCompletedStatus.Descriptor instead.
 func (SystemNotificationWorkflowCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 type TaskBlockerKind int32
@@ -6451,11 +7109,11 @@ func (x TaskBlockerKind) String() string {
 }
 
 func (TaskBlockerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
 }
 
 func (TaskBlockerKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
 }
 
 func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
@@ -6464,7 +7122,7 @@ func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskBlockerKind.Descriptor instead.
 func (TaskBlockerKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type TaskCompletionOutcome int32
@@ -6503,11 +7161,11 @@ func (x TaskCompletionOutcome) String() string {
 }
 
 func (TaskCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
 }
 
 func (TaskCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
 }
 
 func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -6516,7 +7174,7 @@ func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskCompletionOutcome.Descriptor instead.
 func (TaskCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 type ToolExecutionCompleteContentResourceLinkIconTheme int32
@@ -6552,11 +7210,11 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) String() string {
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
 }
 
 func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -6565,7 +7223,7 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIconTheme.Descriptor instead.
 func (ToolExecutionCompleteContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 type ToolExecutionCompleteFileEditKind int32
@@ -6604,11 +7262,11 @@ func (x ToolExecutionCompleteFileEditKind) String() string {
 }
 
 func (ToolExecutionCompleteFileEditKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
 }
 
 func (ToolExecutionCompleteFileEditKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
 }
 
 func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
@@ -6617,7 +7275,7 @@ func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolExecutionCompleteFileEditKind.Descriptor instead.
 func (ToolExecutionCompleteFileEditKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 type ToolExecutionCompleteToolDescriptionMetaUIVisibility int32
@@ -6653,11 +7311,11 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
 }
 
 func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -6666,7 +7324,7 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protorefl
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 type ToolExecutionStartToolDescriptionMetaUIVisibility int32
@@ -6702,11 +7360,11 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
 }
 
 func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -6715,7 +7373,7 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 type ToolShellOutputStream int32
@@ -6754,11 +7412,11 @@ func (x ToolShellOutputStream) String() string {
 }
 
 func (ToolShellOutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
 }
 
 func (ToolShellOutputStream) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
 }
 
 func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
@@ -6767,7 +7425,7 @@ func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolShellOutputStream.Descriptor instead.
 func (ToolShellOutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 type UIEphemeralQueryPhase int32
@@ -6812,11 +7470,11 @@ func (x UIEphemeralQueryPhase) String() string {
 }
 
 func (UIEphemeralQueryPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
 }
 
 func (UIEphemeralQueryPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
 }
 
 func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
@@ -6825,7 +7483,7 @@ func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UIEphemeralQueryPhase.Descriptor instead.
 func (UIEphemeralQueryPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 type UserMessageAgentMode int32
@@ -6867,11 +7525,11 @@ func (x UserMessageAgentMode) String() string {
 }
 
 func (UserMessageAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
 }
 
 func (UserMessageAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
 }
 
 func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
@@ -6880,7 +7538,7 @@ func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageAgentMode.Descriptor instead.
 func (UserMessageAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type UserMessageDelivery int32
@@ -6919,11 +7577,11 @@ func (x UserMessageDelivery) String() string {
 }
 
 func (UserMessageDelivery) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
 }
 
 func (UserMessageDelivery) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
 }
 
 func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
@@ -6932,7 +7590,7 @@ func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageDelivery.Descriptor instead.
 func (UserMessageDelivery) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type Verbosity int32
@@ -6971,11 +7629,11 @@ func (x Verbosity) String() string {
 }
 
 func (Verbosity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
 }
 
 func (Verbosity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
 }
 
 func (x Verbosity) Number() protoreflect.EnumNumber {
@@ -6984,7 +7642,7 @@ func (x Verbosity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verbosity.Descriptor instead.
 func (Verbosity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 type WorkflowPermissionOperation int32
@@ -7020,11 +7678,11 @@ func (x WorkflowPermissionOperation) String() string {
 }
 
 func (WorkflowPermissionOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
 }
 
 func (WorkflowPermissionOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
 }
 
 func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
@@ -7033,7 +7691,7 @@ func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowPermissionOperation.Descriptor instead.
 func (WorkflowPermissionOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type WorkflowRunSettledStatus int32
@@ -7078,11 +7736,11 @@ func (x WorkflowRunSettledStatus) String() string {
 }
 
 func (WorkflowRunSettledStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
 }
 
 func (WorkflowRunSettledStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
 }
 
 func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
@@ -7091,7 +7749,7 @@ func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunSettledStatus.Descriptor instead.
 func (WorkflowRunSettledStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 type WorkingDirectoryContextHostType int32
@@ -7127,11 +7785,11 @@ func (x WorkingDirectoryContextHostType) String() string {
 }
 
 func (WorkingDirectoryContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
 }
 
 func (WorkingDirectoryContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
 }
 
 func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
@@ -7140,7 +7798,7 @@ func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkingDirectoryContextHostType.Descriptor instead.
 func (WorkingDirectoryContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 type WorkspaceFileChangedOperation int32
@@ -7176,11 +7834,11 @@ func (x WorkspaceFileChangedOperation) String() string {
 }
 
 func (WorkspaceFileChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
 }
 
 func (WorkspaceFileChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
 }
 
 func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
@@ -7189,7 +7847,7 @@ func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceFileChangedOperation.Descriptor instead.
 func (WorkspaceFileChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 type AssistantMessageReasoningBlocks struct {
@@ -9381,6 +10039,123 @@ func (x *AttachmentSelectionDetailsStart) GetCharacter() int64 {
 	return 0
 }
 
+type AutopilotOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `continuationEnabled`.
+	ContinuationEnabled *bool `protobuf:"varint,1,opt,name=continuation_enabled,json=continuationEnabled,proto3,oneof" json:"continuation_enabled,omitempty"`
+	// `maxContinues`. Range: at least 0.
+	MaxContinues  *int64 `protobuf:"varint,2,opt,name=max_continues,json=maxContinues,proto3,oneof" json:"max_continues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AutopilotOptions) Reset() {
+	*x = AutopilotOptions{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AutopilotOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AutopilotOptions) ProtoMessage() {}
+
+func (x *AutopilotOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AutopilotOptions.ProtoReflect.Descriptor instead.
+func (*AutopilotOptions) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *AutopilotOptions) GetContinuationEnabled() bool {
+	if x != nil && x.ContinuationEnabled != nil {
+		return *x.ContinuationEnabled
+	}
+	return false
+}
+
+func (x *AutopilotOptions) GetMaxContinues() int64 {
+	if x != nil && x.MaxContinues != nil {
+		return *x.MaxContinues
+	}
+	return 0
+}
+
+type CanvasAction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `name`. Required.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// `description`.
+	Description *string `protobuf:"bytes,2,opt,name=description,proto3,oneof" json:"description,omitempty"`
+	// `inputSchema`, as JSON text.
+	InputSchemaJson string `protobuf:"bytes,3,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *CanvasAction) Reset() {
+	*x = CanvasAction{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CanvasAction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CanvasAction) ProtoMessage() {}
+
+func (x *CanvasAction) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CanvasAction.ProtoReflect.Descriptor instead.
+func (*CanvasAction) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *CanvasAction) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CanvasAction) GetDescription() string {
+	if x != nil && x.Description != nil {
+		return *x.Description
+	}
+	return ""
+}
+
+func (x *CanvasAction) GetInputSchemaJson() string {
+	if x != nil {
+		return x.InputSchemaJson
+	}
+	return ""
+}
+
 type CanvasRegistryChangedCanvas struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `extensionId`. Required.
@@ -9405,7 +10180,7 @@ type CanvasRegistryChangedCanvas struct {
 
 func (x *CanvasRegistryChangedCanvas) Reset() {
 	*x = CanvasRegistryChangedCanvas{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[27]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9417,7 +10192,7 @@ func (x *CanvasRegistryChangedCanvas) String() string {
 func (*CanvasRegistryChangedCanvas) ProtoMessage() {}
 
 func (x *CanvasRegistryChangedCanvas) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[27]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9430,7 +10205,7 @@ func (x *CanvasRegistryChangedCanvas) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanvasRegistryChangedCanvas.ProtoReflect.Descriptor instead.
 func (*CanvasRegistryChangedCanvas) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{27}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CanvasRegistryChangedCanvas) GetExtensionId() string {
@@ -9503,7 +10278,7 @@ type CanvasRegistryChangedCanvasAction struct {
 
 func (x *CanvasRegistryChangedCanvasAction) Reset() {
 	*x = CanvasRegistryChangedCanvasAction{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[28]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9515,7 +10290,7 @@ func (x *CanvasRegistryChangedCanvasAction) String() string {
 func (*CanvasRegistryChangedCanvasAction) ProtoMessage() {}
 
 func (x *CanvasRegistryChangedCanvasAction) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[28]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9528,7 +10303,7 @@ func (x *CanvasRegistryChangedCanvasAction) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use CanvasRegistryChangedCanvasAction.ProtoReflect.Descriptor instead.
 func (*CanvasRegistryChangedCanvasAction) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{28}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CanvasRegistryChangedCanvasAction) GetName() string {
@@ -9566,7 +10341,7 @@ type CapabilitiesChangedUI struct {
 
 func (x *CapabilitiesChangedUI) Reset() {
 	*x = CapabilitiesChangedUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[29]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9578,7 +10353,7 @@ func (x *CapabilitiesChangedUI) String() string {
 func (*CapabilitiesChangedUI) ProtoMessage() {}
 
 func (x *CapabilitiesChangedUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[29]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9591,7 +10366,7 @@ func (x *CapabilitiesChangedUI) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CapabilitiesChangedUI.ProtoReflect.Descriptor instead.
 func (*CapabilitiesChangedUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{29}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CapabilitiesChangedUI) GetElicitation() bool {
@@ -9615,6 +10390,60 @@ func (x *CapabilitiesChangedUI) GetCanvases() bool {
 	return false
 }
 
+type CapiSessionOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `autoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	AutoTier *string `protobuf:"bytes,1,opt,name=auto_tier,json=autoTier,proto3,oneof" json:"auto_tier,omitempty"`
+	// `enableWebSocketResponses`.
+	EnableWebSocketResponses *bool `protobuf:"varint,2,opt,name=enable_web_socket_responses,json=enableWebSocketResponses,proto3,oneof" json:"enable_web_socket_responses,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
+}
+
+func (x *CapiSessionOptions) Reset() {
+	*x = CapiSessionOptions{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CapiSessionOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CapiSessionOptions) ProtoMessage() {}
+
+func (x *CapiSessionOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CapiSessionOptions.ProtoReflect.Descriptor instead.
+func (*CapiSessionOptions) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *CapiSessionOptions) GetAutoTier() string {
+	if x != nil && x.AutoTier != nil {
+		return *x.AutoTier
+	}
+	return ""
+}
+
+func (x *CapiSessionOptions) GetEnableWebSocketResponses() bool {
+	if x != nil && x.EnableWebSocketResponses != nil {
+		return *x.EnableWebSocketResponses
+	}
+	return false
+}
+
 type CitableSource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `id`. Required.
@@ -9633,7 +10462,7 @@ type CitableSource struct {
 
 func (x *CitableSource) Reset() {
 	*x = CitableSource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[30]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9645,7 +10474,7 @@ func (x *CitableSource) String() string {
 func (*CitableSource) ProtoMessage() {}
 
 func (x *CitableSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[30]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9658,7 +10487,7 @@ func (x *CitableSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitableSource.ProtoReflect.Descriptor instead.
 func (*CitableSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{30}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CitableSource) GetId() string {
@@ -9712,7 +10541,7 @@ type CitationLocation struct {
 
 func (x *CitationLocation) Reset() {
 	*x = CitationLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[31]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9724,7 +10553,7 @@ func (x *CitationLocation) String() string {
 func (*CitationLocation) ProtoMessage() {}
 
 func (x *CitationLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[31]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9737,7 +10566,7 @@ func (x *CitationLocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationLocation.ProtoReflect.Descriptor instead.
 func (*CitationLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{31}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CitationLocation) GetType() isCitationLocation_Type {
@@ -9824,7 +10653,7 @@ type CitationLocationBlock struct {
 
 func (x *CitationLocationBlock) Reset() {
 	*x = CitationLocationBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[32]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9836,7 +10665,7 @@ func (x *CitationLocationBlock) String() string {
 func (*CitationLocationBlock) ProtoMessage() {}
 
 func (x *CitationLocationBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[32]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9849,7 +10678,7 @@ func (x *CitationLocationBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationLocationBlock.ProtoReflect.Descriptor instead.
 func (*CitationLocationBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CitationLocationBlock) GetStartBlock() int64 {
@@ -9878,7 +10707,7 @@ type CitationLocationChar struct {
 
 func (x *CitationLocationChar) Reset() {
 	*x = CitationLocationChar{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[33]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9890,7 +10719,7 @@ func (x *CitationLocationChar) String() string {
 func (*CitationLocationChar) ProtoMessage() {}
 
 func (x *CitationLocationChar) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[33]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9903,7 +10732,7 @@ func (x *CitationLocationChar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationLocationChar.ProtoReflect.Descriptor instead.
 func (*CitationLocationChar) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CitationLocationChar) GetStartIndex() int64 {
@@ -9932,7 +10761,7 @@ type CitationLocationPage struct {
 
 func (x *CitationLocationPage) Reset() {
 	*x = CitationLocationPage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[34]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9944,7 +10773,7 @@ func (x *CitationLocationPage) String() string {
 func (*CitationLocationPage) ProtoMessage() {}
 
 func (x *CitationLocationPage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[34]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9957,7 +10786,7 @@ func (x *CitationLocationPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationLocationPage.ProtoReflect.Descriptor instead.
 func (*CitationLocationPage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CitationLocationPage) GetStartPage() int64 {
@@ -9990,7 +10819,7 @@ type CitationReference struct {
 
 func (x *CitationReference) Reset() {
 	*x = CitationReference{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[35]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10002,7 +10831,7 @@ func (x *CitationReference) String() string {
 func (*CitationReference) ProtoMessage() {}
 
 func (x *CitationReference) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[35]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10015,7 +10844,7 @@ func (x *CitationReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationReference.ProtoReflect.Descriptor instead.
 func (*CitationReference) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CitationReference) GetSourceId() string {
@@ -10066,7 +10895,7 @@ type CitationSource struct {
 
 func (x *CitationSource) Reset() {
 	*x = CitationSource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[36]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10078,7 +10907,7 @@ func (x *CitationSource) String() string {
 func (*CitationSource) ProtoMessage() {}
 
 func (x *CitationSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[36]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10091,7 +10920,7 @@ func (x *CitationSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationSource.ProtoReflect.Descriptor instead.
 func (*CitationSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CitationSource) GetId() string {
@@ -10150,7 +10979,7 @@ type CitationSpan struct {
 
 func (x *CitationSpan) Reset() {
 	*x = CitationSpan{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[37]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10162,7 +10991,7 @@ func (x *CitationSpan) String() string {
 func (*CitationSpan) ProtoMessage() {}
 
 func (x *CitationSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[37]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10175,7 +11004,7 @@ func (x *CitationSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CitationSpan.ProtoReflect.Descriptor instead.
 func (*CitationSpan) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CitationSpan) GetStartIndex() int64 {
@@ -10211,7 +11040,7 @@ type Citations struct {
 
 func (x *Citations) Reset() {
 	*x = Citations{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[38]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10223,7 +11052,7 @@ func (x *Citations) String() string {
 func (*Citations) ProtoMessage() {}
 
 func (x *Citations) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[38]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10236,7 +11065,7 @@ func (x *Citations) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Citations.ProtoReflect.Descriptor instead.
 func (*Citations) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Citations) GetSources() []*CitationSource {
@@ -10265,7 +11094,7 @@ type CommandsChangedCommand struct {
 
 func (x *CommandsChangedCommand) Reset() {
 	*x = CommandsChangedCommand{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[39]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10277,7 +11106,7 @@ func (x *CommandsChangedCommand) String() string {
 func (*CommandsChangedCommand) ProtoMessage() {}
 
 func (x *CommandsChangedCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[39]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10290,7 +11119,7 @@ func (x *CommandsChangedCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandsChangedCommand.ProtoReflect.Descriptor instead.
 func (*CommandsChangedCommand) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CommandsChangedCommand) GetName() string {
@@ -10337,7 +11166,7 @@ type CompactionCompleteCompactionTokensUsed struct {
 
 func (x *CompactionCompleteCompactionTokensUsed) Reset() {
 	*x = CompactionCompleteCompactionTokensUsed{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[40]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10349,7 +11178,7 @@ func (x *CompactionCompleteCompactionTokensUsed) String() string {
 func (*CompactionCompleteCompactionTokensUsed) ProtoMessage() {}
 
 func (x *CompactionCompleteCompactionTokensUsed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[40]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10362,7 +11191,7 @@ func (x *CompactionCompleteCompactionTokensUsed) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use CompactionCompleteCompactionTokensUsed.ProtoReflect.Descriptor instead.
 func (*CompactionCompleteCompactionTokensUsed) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CompactionCompleteCompactionTokensUsed) GetRequestCount() int64 {
@@ -10454,7 +11283,7 @@ type CompletionReceiptEventRange struct {
 
 func (x *CompletionReceiptEventRange) Reset() {
 	*x = CompletionReceiptEventRange{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[41]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10466,7 +11295,7 @@ func (x *CompletionReceiptEventRange) String() string {
 func (*CompletionReceiptEventRange) ProtoMessage() {}
 
 func (x *CompletionReceiptEventRange) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[41]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10479,7 +11308,7 @@ func (x *CompletionReceiptEventRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompletionReceiptEventRange.ProtoReflect.Descriptor instead.
 func (*CompletionReceiptEventRange) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CompletionReceiptEventRange) GetStartEventId() string {
@@ -10514,7 +11343,7 @@ type CompletionReceiptFinalTool struct {
 
 func (x *CompletionReceiptFinalTool) Reset() {
 	*x = CompletionReceiptFinalTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[42]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10526,7 +11355,7 @@ func (x *CompletionReceiptFinalTool) String() string {
 func (*CompletionReceiptFinalTool) ProtoMessage() {}
 
 func (x *CompletionReceiptFinalTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[42]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10539,7 +11368,7 @@ func (x *CompletionReceiptFinalTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompletionReceiptFinalTool.ProtoReflect.Descriptor instead.
 func (*CompletionReceiptFinalTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CompletionReceiptFinalTool) GetToolCallId() string {
@@ -10609,7 +11438,7 @@ type CustomAgentsUpdatedAgent struct {
 
 func (x *CustomAgentsUpdatedAgent) Reset() {
 	*x = CustomAgentsUpdatedAgent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[43]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10621,7 +11450,7 @@ func (x *CustomAgentsUpdatedAgent) String() string {
 func (*CustomAgentsUpdatedAgent) ProtoMessage() {}
 
 func (x *CustomAgentsUpdatedAgent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[43]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10634,7 +11463,7 @@ func (x *CustomAgentsUpdatedAgent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CustomAgentsUpdatedAgent.ProtoReflect.Descriptor instead.
 func (*CustomAgentsUpdatedAgent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CustomAgentsUpdatedAgent) GetId() string {
@@ -10721,6 +11550,96 @@ func (x *CustomAgentsUpdatedAgent) GetModelPolicyRaw() string {
 	return ""
 }
 
+type DiagnosticSourcesConfiguration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `mcp`.
+	Mcp           *McpDiagnosticSourceConfiguration `protobuf:"bytes,1,opt,name=mcp,proto3" json:"mcp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiagnosticSourcesConfiguration) Reset() {
+	*x = DiagnosticSourcesConfiguration{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiagnosticSourcesConfiguration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiagnosticSourcesConfiguration) ProtoMessage() {}
+
+func (x *DiagnosticSourcesConfiguration) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiagnosticSourcesConfiguration.ProtoReflect.Descriptor instead.
+func (*DiagnosticSourcesConfiguration) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *DiagnosticSourcesConfiguration) GetMcp() *McpDiagnosticSourceConfiguration {
+	if x != nil {
+		return x.Mcp
+	}
+	return nil
+}
+
+type DiagnosticsConfiguration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sources`. Required.
+	Sources       *DiagnosticSourcesConfiguration `protobuf:"bytes,1,opt,name=sources,proto3" json:"sources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiagnosticsConfiguration) Reset() {
+	*x = DiagnosticsConfiguration{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiagnosticsConfiguration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiagnosticsConfiguration) ProtoMessage() {}
+
+func (x *DiagnosticsConfiguration) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiagnosticsConfiguration.ProtoReflect.Descriptor instead.
+func (*DiagnosticsConfiguration) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *DiagnosticsConfiguration) GetSources() *DiagnosticSourcesConfiguration {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
 type ElicitationRequestedSchema struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `properties`, as the text of a JSON object. Required.
@@ -10733,7 +11652,7 @@ type ElicitationRequestedSchema struct {
 
 func (x *ElicitationRequestedSchema) Reset() {
 	*x = ElicitationRequestedSchema{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[44]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10745,7 +11664,7 @@ func (x *ElicitationRequestedSchema) String() string {
 func (*ElicitationRequestedSchema) ProtoMessage() {}
 
 func (x *ElicitationRequestedSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[44]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10758,7 +11677,7 @@ func (x *ElicitationRequestedSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ElicitationRequestedSchema.ProtoReflect.Descriptor instead.
 func (*ElicitationRequestedSchema) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ElicitationRequestedSchema) GetPropertiesJson() string {
@@ -10795,7 +11714,7 @@ type ExtensionsLoadedExtension struct {
 
 func (x *ExtensionsLoadedExtension) Reset() {
 	*x = ExtensionsLoadedExtension{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[45]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10807,7 +11726,7 @@ func (x *ExtensionsLoadedExtension) String() string {
 func (*ExtensionsLoadedExtension) ProtoMessage() {}
 
 func (x *ExtensionsLoadedExtension) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[45]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10820,7 +11739,7 @@ func (x *ExtensionsLoadedExtension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtensionsLoadedExtension.ProtoReflect.Descriptor instead.
 func (*ExtensionsLoadedExtension) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ExtensionsLoadedExtension) GetId() string {
@@ -10889,7 +11808,7 @@ type ExternalToolTextResultForLlm struct {
 
 func (x *ExternalToolTextResultForLlm) Reset() {
 	*x = ExternalToolTextResultForLlm{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[46]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -10901,7 +11820,7 @@ func (x *ExternalToolTextResultForLlm) String() string {
 func (*ExternalToolTextResultForLlm) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlm) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[46]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -10914,7 +11833,7 @@ func (x *ExternalToolTextResultForLlm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExternalToolTextResultForLlm.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlm) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ExternalToolTextResultForLlm) GetTextResultForLlm() string {
@@ -10993,7 +11912,7 @@ type ExternalToolTextResultForLlmBinaryResultsForLlm struct {
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) Reset() {
 	*x = ExternalToolTextResultForLlmBinaryResultsForLlm{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[47]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11005,7 +11924,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) String() string {
 func (*ExternalToolTextResultForLlmBinaryResultsForLlm) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[47]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11018,7 +11937,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) ProtoReflect() protore
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlm.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmBinaryResultsForLlm) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) GetType() ExternalToolTextResultForLlmBinaryResultsForLlmType {
@@ -11073,7 +11992,7 @@ type ExternalToolTextResultForLlmBinaryResultsForLlmList struct {
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) Reset() {
 	*x = ExternalToolTextResultForLlmBinaryResultsForLlmList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[48]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11085,7 +12004,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) String() string {
 func (*ExternalToolTextResultForLlmBinaryResultsForLlmList) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[48]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11098,7 +12017,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) ProtoReflect() pro
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlmList.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmBinaryResultsForLlmList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) GetValues() []*ExternalToolTextResultForLlmBinaryResultsForLlm {
@@ -11128,7 +12047,7 @@ type ExternalToolTextResultForLlmContent struct {
 
 func (x *ExternalToolTextResultForLlmContent) Reset() {
 	*x = ExternalToolTextResultForLlmContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[49]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11140,7 +12059,7 @@ func (x *ExternalToolTextResultForLlmContent) String() string {
 func (*ExternalToolTextResultForLlmContent) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[49]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11153,7 +12072,7 @@ func (x *ExternalToolTextResultForLlmContent) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ExternalToolTextResultForLlmContent.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ExternalToolTextResultForLlmContent) GetType() isExternalToolTextResultForLlmContent_Type {
@@ -11302,7 +12221,7 @@ type ExternalToolTextResultForLlmContentAudio struct {
 
 func (x *ExternalToolTextResultForLlmContentAudio) Reset() {
 	*x = ExternalToolTextResultForLlmContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[50]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11314,7 +12233,7 @@ func (x *ExternalToolTextResultForLlmContentAudio) String() string {
 func (*ExternalToolTextResultForLlmContentAudio) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[50]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11327,7 +12246,7 @@ func (x *ExternalToolTextResultForLlmContentAudio) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ExternalToolTextResultForLlmContentAudio.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ExternalToolTextResultForLlmContentAudio) GetData() []byte {
@@ -11356,7 +12275,7 @@ type ExternalToolTextResultForLlmContentImage struct {
 
 func (x *ExternalToolTextResultForLlmContentImage) Reset() {
 	*x = ExternalToolTextResultForLlmContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[51]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11368,7 +12287,7 @@ func (x *ExternalToolTextResultForLlmContentImage) String() string {
 func (*ExternalToolTextResultForLlmContentImage) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[51]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11381,7 +12300,7 @@ func (x *ExternalToolTextResultForLlmContentImage) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ExternalToolTextResultForLlmContentImage.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ExternalToolTextResultForLlmContentImage) GetData() []byte {
@@ -11408,7 +12327,7 @@ type ExternalToolTextResultForLlmContentList struct {
 
 func (x *ExternalToolTextResultForLlmContentList) Reset() {
 	*x = ExternalToolTextResultForLlmContentList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[52]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11420,7 +12339,7 @@ func (x *ExternalToolTextResultForLlmContentList) String() string {
 func (*ExternalToolTextResultForLlmContentList) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[52]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11433,7 +12352,7 @@ func (x *ExternalToolTextResultForLlmContentList) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ExternalToolTextResultForLlmContentList.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ExternalToolTextResultForLlmContentList) GetValues() []*ExternalToolTextResultForLlmContent {
@@ -11453,7 +12372,7 @@ type ExternalToolTextResultForLlmContentResource struct {
 
 func (x *ExternalToolTextResultForLlmContentResource) Reset() {
 	*x = ExternalToolTextResultForLlmContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[53]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11465,7 +12384,7 @@ func (x *ExternalToolTextResultForLlmContentResource) String() string {
 func (*ExternalToolTextResultForLlmContentResource) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[53]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11478,7 +12397,7 @@ func (x *ExternalToolTextResultForLlmContentResource) ProtoReflect() protoreflec
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResource.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ExternalToolTextResultForLlmContentResource) GetResource() *ExternalToolTextResultForLlmContentResourceDetails {
@@ -11504,7 +12423,7 @@ type ExternalToolTextResultForLlmContentResourceDetails struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceDetails) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[54]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11516,7 +12435,7 @@ func (x *ExternalToolTextResultForLlmContentResourceDetails) String() string {
 func (*ExternalToolTextResultForLlmContentResourceDetails) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[54]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11529,7 +12448,7 @@ func (x *ExternalToolTextResultForLlmContentResourceDetails) ProtoReflect() prot
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceDetails) GetUri() string {
@@ -11582,7 +12501,7 @@ type ExternalToolTextResultForLlmContentResourceLink struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceLink) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[55]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11594,7 +12513,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLink) String() string {
 func (*ExternalToolTextResultForLlmContentResourceLink) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[55]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11607,7 +12526,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLink) ProtoReflect() protore
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceLink) GetIcons() *ExternalToolTextResultForLlmContentResourceLinkIconList {
@@ -11677,7 +12596,7 @@ type ExternalToolTextResultForLlmContentResourceLinkIcon struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[56]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11689,7 +12608,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) String() string {
 func (*ExternalToolTextResultForLlmContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[56]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11702,7 +12621,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) ProtoReflect() pro
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) GetSrc() string {
@@ -11750,7 +12669,7 @@ type ExternalToolTextResultForLlmContentResourceLinkIconList struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceLinkIconList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[57]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11762,7 +12681,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) String() strin
 func (*ExternalToolTextResultForLlmContentResourceLinkIconList) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[57]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11775,7 +12694,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) ProtoReflect()
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIconList.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceLinkIconList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) GetValues() []*ExternalToolTextResultForLlmContentResourceLinkIcon {
@@ -11805,7 +12724,7 @@ type ExternalToolTextResultForLlmContentShellExit struct {
 
 func (x *ExternalToolTextResultForLlmContentShellExit) Reset() {
 	*x = ExternalToolTextResultForLlmContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[58]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11817,7 +12736,7 @@ func (x *ExternalToolTextResultForLlmContentShellExit) String() string {
 func (*ExternalToolTextResultForLlmContentShellExit) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[58]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11830,7 +12749,7 @@ func (x *ExternalToolTextResultForLlmContentShellExit) ProtoReflect() protorefle
 
 // Deprecated: Use ExternalToolTextResultForLlmContentShellExit.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ExternalToolTextResultForLlmContentShellExit) GetShellId() string {
@@ -11889,7 +12808,7 @@ type ExternalToolTextResultForLlmContentTerminal struct {
 
 func (x *ExternalToolTextResultForLlmContentTerminal) Reset() {
 	*x = ExternalToolTextResultForLlmContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[59]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11901,7 +12820,7 @@ func (x *ExternalToolTextResultForLlmContentTerminal) String() string {
 func (*ExternalToolTextResultForLlmContentTerminal) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[59]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11914,7 +12833,7 @@ func (x *ExternalToolTextResultForLlmContentTerminal) ProtoReflect() protoreflec
 
 // Deprecated: Use ExternalToolTextResultForLlmContentTerminal.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ExternalToolTextResultForLlmContentTerminal) GetText() string {
@@ -11948,7 +12867,7 @@ type ExternalToolTextResultForLlmContentText struct {
 
 func (x *ExternalToolTextResultForLlmContentText) Reset() {
 	*x = ExternalToolTextResultForLlmContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[60]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -11960,7 +12879,7 @@ func (x *ExternalToolTextResultForLlmContentText) String() string {
 func (*ExternalToolTextResultForLlmContentText) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[60]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -11973,7 +12892,7 @@ func (x *ExternalToolTextResultForLlmContentText) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ExternalToolTextResultForLlmContentText.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ExternalToolTextResultForLlmContentText) GetText() string {
@@ -11982,6 +12901,106 @@ func (x *ExternalToolTextResultForLlmContentText) GetText() string {
 	}
 	return ""
 }
+
+// One of several kinds of JSON value.
+type FilterMapping struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Value:
+	//
+	//	*FilterMapping_ObjectValue
+	//	*FilterMapping_StringValue
+	//	*FilterMapping_UnknownJson
+	Value         isFilterMapping_Value `protobuf_oneof:"value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilterMapping) Reset() {
+	*x = FilterMapping{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilterMapping) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilterMapping) ProtoMessage() {}
+
+func (x *FilterMapping) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilterMapping.ProtoReflect.Descriptor instead.
+func (*FilterMapping) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+}
+
+func (x *FilterMapping) GetValue() isFilterMapping_Value {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *FilterMapping) GetObjectValue() *StringMap {
+	if x != nil {
+		if x, ok := x.Value.(*FilterMapping_ObjectValue); ok {
+			return x.ObjectValue
+		}
+	}
+	return nil
+}
+
+func (x *FilterMapping) GetStringValue() ContentFilterMode {
+	if x != nil {
+		if x, ok := x.Value.(*FilterMapping_StringValue); ok {
+			return x.StringValue
+		}
+	}
+	return ContentFilterMode_CONTENT_FILTER_MODE_UNSPECIFIED
+}
+
+func (x *FilterMapping) GetUnknownJson() string {
+	if x != nil {
+		if x, ok := x.Value.(*FilterMapping_UnknownJson); ok {
+			return x.UnknownJson
+		}
+	}
+	return ""
+}
+
+type isFilterMapping_Value interface {
+	isFilterMapping_Value()
+}
+
+type FilterMapping_ObjectValue struct {
+	ObjectValue *StringMap `protobuf:"bytes,1,opt,name=object_value,json=objectValue,proto3,oneof"`
+}
+
+type FilterMapping_StringValue struct {
+	StringValue ContentFilterMode `protobuf:"varint,2,opt,name=string_value,json=stringValue,proto3,enum=copilotd.runtime.v1.ContentFilterMode,oneof"`
+}
+
+type FilterMapping_UnknownJson struct {
+	// The whole value as JSON text, when no other arm matches.
+	UnknownJson string `protobuf:"bytes,3,opt,name=unknown_json,json=unknownJson,proto3,oneof"`
+}
+
+func (*FilterMapping_ObjectValue) isFilterMapping_Value() {}
+
+func (*FilterMapping_StringValue) isFilterMapping_Value() {}
+
+func (*FilterMapping_UnknownJson) isFilterMapping_Value() {}
 
 type FusionAttribution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -12015,7 +13034,7 @@ type FusionAttribution struct {
 
 func (x *FusionAttribution) Reset() {
 	*x = FusionAttribution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[61]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12027,7 +13046,7 @@ func (x *FusionAttribution) String() string {
 func (*FusionAttribution) ProtoMessage() {}
 
 func (x *FusionAttribution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[61]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12040,7 +13059,7 @@ func (x *FusionAttribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionAttribution.ProtoReflect.Descriptor instead.
 func (*FusionAttribution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *FusionAttribution) GetHasUserSteering() bool {
@@ -12141,7 +13160,7 @@ type FusionCritic struct {
 
 func (x *FusionCritic) Reset() {
 	*x = FusionCritic{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[62]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12153,7 +13172,7 @@ func (x *FusionCritic) String() string {
 func (*FusionCritic) ProtoMessage() {}
 
 func (x *FusionCritic) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[62]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12166,7 +13185,7 @@ func (x *FusionCritic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionCritic.ProtoReflect.Descriptor instead.
 func (*FusionCritic) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *FusionCritic) GetPhaseId() string {
@@ -12206,7 +13225,7 @@ type FusionFollowUpRecommendation struct {
 
 func (x *FusionFollowUpRecommendation) Reset() {
 	*x = FusionFollowUpRecommendation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[63]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12218,7 +13237,7 @@ func (x *FusionFollowUpRecommendation) String() string {
 func (*FusionFollowUpRecommendation) ProtoMessage() {}
 
 func (x *FusionFollowUpRecommendation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[63]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12231,7 +13250,7 @@ func (x *FusionFollowUpRecommendation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionFollowUpRecommendation.ProtoReflect.Descriptor instead.
 func (*FusionFollowUpRecommendation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *FusionFollowUpRecommendation) GetUserTurn() FusionFollowUpAction {
@@ -12282,7 +13301,7 @@ type FusionPhasePlanStep struct {
 
 func (x *FusionPhasePlanStep) Reset() {
 	*x = FusionPhasePlanStep{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[64]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12294,7 +13313,7 @@ func (x *FusionPhasePlanStep) String() string {
 func (*FusionPhasePlanStep) ProtoMessage() {}
 
 func (x *FusionPhasePlanStep) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[64]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12307,7 +13326,7 @@ func (x *FusionPhasePlanStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionPhasePlanStep.ProtoReflect.Descriptor instead.
 func (*FusionPhasePlanStep) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *FusionPhasePlanStep) GetKind() FusionPhaseKind {
@@ -12372,7 +13391,7 @@ type FusionPhaseUsage struct {
 
 func (x *FusionPhaseUsage) Reset() {
 	*x = FusionPhaseUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[65]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12384,7 +13403,7 @@ func (x *FusionPhaseUsage) String() string {
 func (*FusionPhaseUsage) ProtoMessage() {}
 
 func (x *FusionPhaseUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[65]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12397,7 +13416,7 @@ func (x *FusionPhaseUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionPhaseUsage.ProtoReflect.Descriptor instead.
 func (*FusionPhaseUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *FusionPhaseUsage) GetRequestCount() int64 {
@@ -12458,7 +13477,7 @@ type FusionScores struct {
 
 func (x *FusionScores) Reset() {
 	*x = FusionScores{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[66]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12470,7 +13489,7 @@ func (x *FusionScores) String() string {
 func (*FusionScores) ProtoMessage() {}
 
 func (x *FusionScores) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[66]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12483,7 +13502,7 @@ func (x *FusionScores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionScores.ProtoReflect.Descriptor instead.
 func (*FusionScores) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *FusionScores) GetReasoning() float64 {
@@ -12530,7 +13549,7 @@ type GitHubMcpToolConfig struct {
 
 func (x *GitHubMcpToolConfig) Reset() {
 	*x = GitHubMcpToolConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[67]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12542,7 +13561,7 @@ func (x *GitHubMcpToolConfig) String() string {
 func (*GitHubMcpToolConfig) ProtoMessage() {}
 
 func (x *GitHubMcpToolConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[67]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12555,7 +13574,7 @@ func (x *GitHubMcpToolConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubMcpToolConfig.ProtoReflect.Descriptor instead.
 func (*GitHubMcpToolConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *GitHubMcpToolConfig) GetEnableAllTools() bool {
@@ -12600,7 +13619,7 @@ type GitHubRepoRef struct {
 
 func (x *GitHubRepoRef) Reset() {
 	*x = GitHubRepoRef{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[68]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12612,7 +13631,7 @@ func (x *GitHubRepoRef) String() string {
 func (*GitHubRepoRef) ProtoMessage() {}
 
 func (x *GitHubRepoRef) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[68]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12625,7 +13644,7 @@ func (x *GitHubRepoRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubRepoRef.ProtoReflect.Descriptor instead.
 func (*GitHubRepoRef) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *GitHubRepoRef) GetId() int64 {
@@ -12663,7 +13682,7 @@ type HandoffRepository struct {
 
 func (x *HandoffRepository) Reset() {
 	*x = HandoffRepository{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[69]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12675,7 +13694,7 @@ func (x *HandoffRepository) String() string {
 func (*HandoffRepository) ProtoMessage() {}
 
 func (x *HandoffRepository) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[69]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12688,7 +13707,7 @@ func (x *HandoffRepository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoffRepository.ProtoReflect.Descriptor instead.
 func (*HandoffRepository) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *HandoffRepository) GetOwner() string {
@@ -12724,7 +13743,7 @@ type HeaderEntry struct {
 
 func (x *HeaderEntry) Reset() {
 	*x = HeaderEntry{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12736,7 +13755,7 @@ func (x *HeaderEntry) String() string {
 func (*HeaderEntry) ProtoMessage() {}
 
 func (x *HeaderEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12749,7 +13768,7 @@ func (x *HeaderEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeaderEntry.ProtoReflect.Descriptor instead.
 func (*HeaderEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *HeaderEntry) GetName() string {
@@ -12780,7 +13799,7 @@ type HookEndError struct {
 
 func (x *HookEndError) Reset() {
 	*x = HookEndError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12792,7 +13811,7 @@ func (x *HookEndError) String() string {
 func (*HookEndError) ProtoMessage() {}
 
 func (x *HookEndError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12805,7 +13824,7 @@ func (x *HookEndError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HookEndError.ProtoReflect.Descriptor instead.
 func (*HookEndError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *HookEndError) GetMessage() string {
@@ -12845,7 +13864,7 @@ type HumanResponseRecordedResponse struct {
 
 func (x *HumanResponseRecordedResponse) Reset() {
 	*x = HumanResponseRecordedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12857,7 +13876,7 @@ func (x *HumanResponseRecordedResponse) String() string {
 func (*HumanResponseRecordedResponse) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12870,7 +13889,7 @@ func (x *HumanResponseRecordedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanResponseRecordedResponse.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *HumanResponseRecordedResponse) GetResponseKind() isHumanResponseRecordedResponse_ResponseKind {
@@ -12959,7 +13978,7 @@ type HumanResponseRecordedResponseAskUser struct {
 
 func (x *HumanResponseRecordedResponseAskUser) Reset() {
 	*x = HumanResponseRecordedResponseAskUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -12971,7 +13990,7 @@ func (x *HumanResponseRecordedResponseAskUser) String() string {
 func (*HumanResponseRecordedResponseAskUser) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponseAskUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -12984,7 +14003,7 @@ func (x *HumanResponseRecordedResponseAskUser) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use HumanResponseRecordedResponseAskUser.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponseAskUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *HumanResponseRecordedResponseAskUser) GetContentJson() string {
@@ -13038,7 +14057,7 @@ type HumanResponseRecordedResponseExitPlanMode struct {
 
 func (x *HumanResponseRecordedResponseExitPlanMode) Reset() {
 	*x = HumanResponseRecordedResponseExitPlanMode{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13050,7 +14069,7 @@ func (x *HumanResponseRecordedResponseExitPlanMode) String() string {
 func (*HumanResponseRecordedResponseExitPlanMode) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponseExitPlanMode) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13063,7 +14082,7 @@ func (x *HumanResponseRecordedResponseExitPlanMode) ProtoReflect() protoreflect.
 
 // Deprecated: Use HumanResponseRecordedResponseExitPlanMode.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponseExitPlanMode) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *HumanResponseRecordedResponseExitPlanMode) GetSummary() string {
@@ -13161,7 +14180,7 @@ type HumanResponseRecordedResponseUserInput struct {
 
 func (x *HumanResponseRecordedResponseUserInput) Reset() {
 	*x = HumanResponseRecordedResponseUserInput{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13173,7 +14192,7 @@ func (x *HumanResponseRecordedResponseUserInput) String() string {
 func (*HumanResponseRecordedResponseUserInput) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponseUserInput) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13186,7 +14205,7 @@ func (x *HumanResponseRecordedResponseUserInput) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use HumanResponseRecordedResponseUserInput.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponseUserInput) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *HumanResponseRecordedResponseUserInput) GetQuestion() string {
@@ -13250,7 +14269,7 @@ type IndexedSearchDataIncremental struct {
 
 func (x *IndexedSearchDataIncremental) Reset() {
 	*x = IndexedSearchDataIncremental{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13262,7 +14281,7 @@ func (x *IndexedSearchDataIncremental) String() string {
 func (*IndexedSearchDataIncremental) ProtoMessage() {}
 
 func (x *IndexedSearchDataIncremental) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13275,7 +14294,7 @@ func (x *IndexedSearchDataIncremental) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataIncremental.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataIncremental) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *IndexedSearchDataIncremental) GetPhase() IndexedSearchIncrementalPhase {
@@ -13357,7 +14376,7 @@ type IndexedSearchDataServerError struct {
 
 func (x *IndexedSearchDataServerError) Reset() {
 	*x = IndexedSearchDataServerError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13369,7 +14388,7 @@ func (x *IndexedSearchDataServerError) String() string {
 func (*IndexedSearchDataServerError) ProtoMessage() {}
 
 func (x *IndexedSearchDataServerError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13382,7 +14401,7 @@ func (x *IndexedSearchDataServerError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataServerError.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataServerError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *IndexedSearchDataServerError) GetErrorType() IndexedSearchErrorType {
@@ -13441,7 +14460,7 @@ type IndexedSearchDataStartup struct {
 
 func (x *IndexedSearchDataStartup) Reset() {
 	*x = IndexedSearchDataStartup{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13453,7 +14472,7 @@ func (x *IndexedSearchDataStartup) String() string {
 func (*IndexedSearchDataStartup) ProtoMessage() {}
 
 func (x *IndexedSearchDataStartup) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13466,7 +14485,7 @@ func (x *IndexedSearchDataStartup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataStartup.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataStartup) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *IndexedSearchDataStartup) GetOutcome() IndexedSearchOutcome {
@@ -13551,7 +14570,7 @@ type IndexedSearchDataStatus struct {
 
 func (x *IndexedSearchDataStatus) Reset() {
 	*x = IndexedSearchDataStatus{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13563,7 +14582,7 @@ func (x *IndexedSearchDataStatus) String() string {
 func (*IndexedSearchDataStatus) ProtoMessage() {}
 
 func (x *IndexedSearchDataStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13576,7 +14595,7 @@ func (x *IndexedSearchDataStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataStatus.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataStatus) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *IndexedSearchDataStatus) GetState() IndexedSearchState {
@@ -13605,7 +14624,7 @@ type ManagedPermissionsContext struct {
 
 func (x *ManagedPermissionsContext) Reset() {
 	*x = ManagedPermissionsContext{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13617,7 +14636,7 @@ func (x *ManagedPermissionsContext) String() string {
 func (*ManagedPermissionsContext) ProtoMessage() {}
 
 func (x *ManagedPermissionsContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13630,7 +14649,7 @@ func (x *ManagedPermissionsContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedPermissionsContext.ProtoReflect.Descriptor instead.
 func (*ManagedPermissionsContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ManagedPermissionsContext) GetPermissionsJson() string {
@@ -13657,7 +14676,7 @@ type McpAppToolCallCompleteError struct {
 
 func (x *McpAppToolCallCompleteError) Reset() {
 	*x = McpAppToolCallCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13669,7 +14688,7 @@ func (x *McpAppToolCallCompleteError) String() string {
 func (*McpAppToolCallCompleteError) ProtoMessage() {}
 
 func (x *McpAppToolCallCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13682,7 +14701,7 @@ func (x *McpAppToolCallCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppToolCallCompleteError.ProtoReflect.Descriptor instead.
 func (*McpAppToolCallCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *McpAppToolCallCompleteError) GetMessage() string {
@@ -13702,7 +14721,7 @@ type McpAppToolCallCompleteToolMeta struct {
 
 func (x *McpAppToolCallCompleteToolMeta) Reset() {
 	*x = McpAppToolCallCompleteToolMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13714,7 +14733,7 @@ func (x *McpAppToolCallCompleteToolMeta) String() string {
 func (*McpAppToolCallCompleteToolMeta) ProtoMessage() {}
 
 func (x *McpAppToolCallCompleteToolMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13727,7 +14746,7 @@ func (x *McpAppToolCallCompleteToolMeta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppToolCallCompleteToolMeta.ProtoReflect.Descriptor instead.
 func (*McpAppToolCallCompleteToolMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *McpAppToolCallCompleteToolMeta) GetUi() *McpAppToolCallCompleteToolMetaUI {
@@ -13749,7 +14768,7 @@ type McpAppToolCallCompleteToolMetaUI struct {
 
 func (x *McpAppToolCallCompleteToolMetaUI) Reset() {
 	*x = McpAppToolCallCompleteToolMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13761,7 +14780,7 @@ func (x *McpAppToolCallCompleteToolMetaUI) String() string {
 func (*McpAppToolCallCompleteToolMetaUI) ProtoMessage() {}
 
 func (x *McpAppToolCallCompleteToolMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13774,7 +14793,7 @@ func (x *McpAppToolCallCompleteToolMetaUI) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppToolCallCompleteToolMetaUI.ProtoReflect.Descriptor instead.
 func (*McpAppToolCallCompleteToolMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *McpAppToolCallCompleteToolMetaUI) GetResourceUri() string {
@@ -13791,6 +14810,60 @@ func (x *McpAppToolCallCompleteToolMetaUI) GetVisibility() []string {
 	return nil
 }
 
+type McpDiagnosticSourceConfiguration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `level`. Required.
+	Level DiagnosticLogLevel `protobuf:"varint,1,opt,name=level,proto3,enum=copilotd.runtime.v1.DiagnosticLogLevel" json:"level,omitempty"`
+	// What the runtime sent for `level` that the enum lacks.
+	LevelRaw      string `protobuf:"bytes,2,opt,name=level_raw,json=levelRaw,proto3" json:"level_raw,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpDiagnosticSourceConfiguration) Reset() {
+	*x = McpDiagnosticSourceConfiguration{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpDiagnosticSourceConfiguration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpDiagnosticSourceConfiguration) ProtoMessage() {}
+
+func (x *McpDiagnosticSourceConfiguration) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpDiagnosticSourceConfiguration.ProtoReflect.Descriptor instead.
+func (*McpDiagnosticSourceConfiguration) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+}
+
+func (x *McpDiagnosticSourceConfiguration) GetLevel() DiagnosticLogLevel {
+	if x != nil {
+		return x.Level
+	}
+	return DiagnosticLogLevel_DIAGNOSTIC_LOG_LEVEL_UNSPECIFIED
+}
+
+func (x *McpDiagnosticSourceConfiguration) GetLevelRaw() string {
+	if x != nil {
+		return x.LevelRaw
+	}
+	return ""
+}
+
 type McpOauthHttpResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `statusCode`. Required. Range: 100 to 999.
@@ -13805,7 +14878,7 @@ type McpOauthHttpResponse struct {
 
 func (x *McpOauthHttpResponse) Reset() {
 	*x = McpOauthHttpResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13817,7 +14890,7 @@ func (x *McpOauthHttpResponse) String() string {
 func (*McpOauthHttpResponse) ProtoMessage() {}
 
 func (x *McpOauthHttpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13830,7 +14903,7 @@ func (x *McpOauthHttpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthHttpResponse.ProtoReflect.Descriptor instead.
 func (*McpOauthHttpResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *McpOauthHttpResponse) GetStatusCode() int64 {
@@ -13872,7 +14945,7 @@ type McpOauthRequiredStaticClientConfig struct {
 
 func (x *McpOauthRequiredStaticClientConfig) Reset() {
 	*x = McpOauthRequiredStaticClientConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13884,7 +14957,7 @@ func (x *McpOauthRequiredStaticClientConfig) String() string {
 func (*McpOauthRequiredStaticClientConfig) ProtoMessage() {}
 
 func (x *McpOauthRequiredStaticClientConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13897,7 +14970,7 @@ func (x *McpOauthRequiredStaticClientConfig) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use McpOauthRequiredStaticClientConfig.ProtoReflect.Descriptor instead.
 func (*McpOauthRequiredStaticClientConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *McpOauthRequiredStaticClientConfig) GetClientId() string {
@@ -13949,7 +15022,7 @@ type McpOauthWWWAuthenticateParams struct {
 
 func (x *McpOauthWWWAuthenticateParams) Reset() {
 	*x = McpOauthWWWAuthenticateParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -13961,7 +15034,7 @@ func (x *McpOauthWWWAuthenticateParams) String() string {
 func (*McpOauthWWWAuthenticateParams) ProtoMessage() {}
 
 func (x *McpOauthWWWAuthenticateParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -13974,7 +15047,7 @@ func (x *McpOauthWWWAuthenticateParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthWWWAuthenticateParams.ProtoReflect.Descriptor instead.
 func (*McpOauthWWWAuthenticateParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *McpOauthWWWAuthenticateParams) GetResourceMetadataUrl() string {
@@ -13998,6 +15071,1018 @@ func (x *McpOauthWWWAuthenticateParams) GetError() string {
 	return ""
 }
 
+// One of several kinds of JSON value.
+type McpSafeForTelemetry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Value:
+	//
+	//	*McpSafeForTelemetry_BooleanValue
+	//	*McpSafeForTelemetry_ObjectValue
+	//	*McpSafeForTelemetry_UnknownJson
+	Value         isMcpSafeForTelemetry_Value `protobuf_oneof:"value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpSafeForTelemetry) Reset() {
+	*x = McpSafeForTelemetry{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpSafeForTelemetry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpSafeForTelemetry) ProtoMessage() {}
+
+func (x *McpSafeForTelemetry) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpSafeForTelemetry.ProtoReflect.Descriptor instead.
+func (*McpSafeForTelemetry) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+}
+
+func (x *McpSafeForTelemetry) GetValue() isMcpSafeForTelemetry_Value {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *McpSafeForTelemetry) GetBooleanValue() bool {
+	if x != nil {
+		if x, ok := x.Value.(*McpSafeForTelemetry_BooleanValue); ok {
+			return x.BooleanValue
+		}
+	}
+	return false
+}
+
+func (x *McpSafeForTelemetry) GetObjectValue() *McpSafeForTelemetryFields {
+	if x != nil {
+		if x, ok := x.Value.(*McpSafeForTelemetry_ObjectValue); ok {
+			return x.ObjectValue
+		}
+	}
+	return nil
+}
+
+func (x *McpSafeForTelemetry) GetUnknownJson() string {
+	if x != nil {
+		if x, ok := x.Value.(*McpSafeForTelemetry_UnknownJson); ok {
+			return x.UnknownJson
+		}
+	}
+	return ""
+}
+
+type isMcpSafeForTelemetry_Value interface {
+	isMcpSafeForTelemetry_Value()
+}
+
+type McpSafeForTelemetry_BooleanValue struct {
+	BooleanValue bool `protobuf:"varint,1,opt,name=boolean_value,json=booleanValue,proto3,oneof"`
+}
+
+type McpSafeForTelemetry_ObjectValue struct {
+	ObjectValue *McpSafeForTelemetryFields `protobuf:"bytes,2,opt,name=object_value,json=objectValue,proto3,oneof"`
+}
+
+type McpSafeForTelemetry_UnknownJson struct {
+	// The whole value as JSON text, when no other arm matches.
+	UnknownJson string `protobuf:"bytes,3,opt,name=unknown_json,json=unknownJson,proto3,oneof"`
+}
+
+func (*McpSafeForTelemetry_BooleanValue) isMcpSafeForTelemetry_Value() {}
+
+func (*McpSafeForTelemetry_ObjectValue) isMcpSafeForTelemetry_Value() {}
+
+func (*McpSafeForTelemetry_UnknownJson) isMcpSafeForTelemetry_Value() {}
+
+type McpSafeForTelemetryFields struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `name`. Required.
+	Name bool `protobuf:"varint,1,opt,name=name,proto3" json:"name,omitempty"`
+	// `inputsNames`. Required.
+	InputsNames   bool `protobuf:"varint,2,opt,name=inputs_names,json=inputsNames,proto3" json:"inputs_names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpSafeForTelemetryFields) Reset() {
+	*x = McpSafeForTelemetryFields{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpSafeForTelemetryFields) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpSafeForTelemetryFields) ProtoMessage() {}
+
+func (x *McpSafeForTelemetryFields) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpSafeForTelemetryFields.ProtoReflect.Descriptor instead.
+func (*McpSafeForTelemetryFields) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+}
+
+func (x *McpSafeForTelemetryFields) GetName() bool {
+	if x != nil {
+		return x.Name
+	}
+	return false
+}
+
+func (x *McpSafeForTelemetryFields) GetInputsNames() bool {
+	if x != nil {
+		return x.InputsNames
+	}
+	return false
+}
+
+// One of several kinds of JSON value.
+type McpServerAuthConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Value:
+	//
+	//	*McpServerAuthConfig_BooleanValue
+	//	*McpServerAuthConfig_ObjectValue
+	//	*McpServerAuthConfig_UnknownJson
+	Value         isMcpServerAuthConfig_Value `protobuf_oneof:"value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpServerAuthConfig) Reset() {
+	*x = McpServerAuthConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServerAuthConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServerAuthConfig) ProtoMessage() {}
+
+func (x *McpServerAuthConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServerAuthConfig.ProtoReflect.Descriptor instead.
+func (*McpServerAuthConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+}
+
+func (x *McpServerAuthConfig) GetValue() isMcpServerAuthConfig_Value {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *McpServerAuthConfig) GetBooleanValue() bool {
+	if x != nil {
+		if x, ok := x.Value.(*McpServerAuthConfig_BooleanValue); ok {
+			return x.BooleanValue
+		}
+	}
+	return false
+}
+
+func (x *McpServerAuthConfig) GetObjectValue() *McpServerAuthConfigRedirectPort {
+	if x != nil {
+		if x, ok := x.Value.(*McpServerAuthConfig_ObjectValue); ok {
+			return x.ObjectValue
+		}
+	}
+	return nil
+}
+
+func (x *McpServerAuthConfig) GetUnknownJson() string {
+	if x != nil {
+		if x, ok := x.Value.(*McpServerAuthConfig_UnknownJson); ok {
+			return x.UnknownJson
+		}
+	}
+	return ""
+}
+
+type isMcpServerAuthConfig_Value interface {
+	isMcpServerAuthConfig_Value()
+}
+
+type McpServerAuthConfig_BooleanValue struct {
+	BooleanValue bool `protobuf:"varint,1,opt,name=boolean_value,json=booleanValue,proto3,oneof"`
+}
+
+type McpServerAuthConfig_ObjectValue struct {
+	ObjectValue *McpServerAuthConfigRedirectPort `protobuf:"bytes,2,opt,name=object_value,json=objectValue,proto3,oneof"`
+}
+
+type McpServerAuthConfig_UnknownJson struct {
+	// The whole value as JSON text, when no other arm matches.
+	UnknownJson string `protobuf:"bytes,3,opt,name=unknown_json,json=unknownJson,proto3,oneof"`
+}
+
+func (*McpServerAuthConfig_BooleanValue) isMcpServerAuthConfig_Value() {}
+
+func (*McpServerAuthConfig_ObjectValue) isMcpServerAuthConfig_Value() {}
+
+func (*McpServerAuthConfig_UnknownJson) isMcpServerAuthConfig_Value() {}
+
+type McpServerAuthConfigRedirectPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `redirectPort`. Range: 1 to 65535.
+	RedirectPort  *int64 `protobuf:"varint,1,opt,name=redirect_port,json=redirectPort,proto3,oneof" json:"redirect_port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpServerAuthConfigRedirectPort) Reset() {
+	*x = McpServerAuthConfigRedirectPort{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServerAuthConfigRedirectPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServerAuthConfigRedirectPort) ProtoMessage() {}
+
+func (x *McpServerAuthConfigRedirectPort) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServerAuthConfigRedirectPort.ProtoReflect.Descriptor instead.
+func (*McpServerAuthConfigRedirectPort) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+}
+
+func (x *McpServerAuthConfigRedirectPort) GetRedirectPort() int64 {
+	if x != nil && x.RedirectPort != nil {
+		return *x.RedirectPort
+	}
+	return 0
+}
+
+// One of several shapes, told apart in JSON by `type`.
+type McpServerConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Type:
+	//
+	//	*McpServerConfig_Stdio
+	//	*McpServerConfig_Http
+	Type          isMcpServerConfig_Type `protobuf_oneof:"type"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpServerConfig) Reset() {
+	*x = McpServerConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServerConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServerConfig) ProtoMessage() {}
+
+func (x *McpServerConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServerConfig.ProtoReflect.Descriptor instead.
+func (*McpServerConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+}
+
+func (x *McpServerConfig) GetType() isMcpServerConfig_Type {
+	if x != nil {
+		return x.Type
+	}
+	return nil
+}
+
+func (x *McpServerConfig) GetStdio() *McpServerConfigStdio {
+	if x != nil {
+		if x, ok := x.Type.(*McpServerConfig_Stdio); ok {
+			return x.Stdio
+		}
+	}
+	return nil
+}
+
+func (x *McpServerConfig) GetHttp() *McpServerConfigHttp {
+	if x != nil {
+		if x, ok := x.Type.(*McpServerConfig_Http); ok {
+			return x.Http
+		}
+	}
+	return nil
+}
+
+type isMcpServerConfig_Type interface {
+	isMcpServerConfig_Type()
+}
+
+type McpServerConfig_Stdio struct {
+	Stdio *McpServerConfigStdio `protobuf:"bytes,1,opt,name=stdio,proto3,oneof"`
+}
+
+type McpServerConfig_Http struct {
+	Http *McpServerConfigHttp `protobuf:"bytes,2,opt,name=http,proto3,oneof"`
+}
+
+func (*McpServerConfig_Stdio) isMcpServerConfig_Type() {}
+
+func (*McpServerConfig_Http) isMcpServerConfig_Type() {}
+
+type McpServerConfigHttp struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `displayName`.
+	DisplayName *string `protobuf:"bytes,1,opt,name=display_name,json=displayName,proto3,oneof" json:"display_name,omitempty"`
+	// `safeForTelemetry`.
+	SafeForTelemetry *McpSafeForTelemetry `protobuf:"bytes,2,opt,name=safe_for_telemetry,json=safeForTelemetry,proto3" json:"safe_for_telemetry,omitempty"`
+	// `tools`.
+	Tools *StringList `protobuf:"bytes,3,opt,name=tools,proto3" json:"tools,omitempty"`
+	// `type`. Default: "http".
+	Type McpServerConfigHttpType `protobuf:"varint,4,opt,name=type,proto3,enum=copilotd.runtime.v1.McpServerConfigHttpType" json:"type,omitempty"`
+	// What the runtime sent for `type` that the enum lacks.
+	TypeRaw string `protobuf:"bytes,5,opt,name=type_raw,json=typeRaw,proto3" json:"type_raw,omitempty"`
+	// `isDefaultServer`.
+	IsDefaultServer *bool `protobuf:"varint,6,opt,name=is_default_server,json=isDefaultServer,proto3,oneof" json:"is_default_server,omitempty"`
+	// `filterMapping`.
+	FilterMapping *FilterMapping `protobuf:"bytes,7,opt,name=filter_mapping,json=filterMapping,proto3" json:"filter_mapping,omitempty"`
+	// `timeout`. Above 0.
+	Timeout *int64 `protobuf:"varint,8,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	// `slowConnectionThresholdMs`. Above 0. Range: at most 2147483647.
+	SlowConnectionThresholdMs *int64 `protobuf:"varint,9,opt,name=slow_connection_threshold_ms,json=slowConnectionThresholdMs,proto3,oneof" json:"slow_connection_threshold_ms,omitempty"`
+	// `oidc`.
+	Oidc *McpServerAuthConfig `protobuf:"bytes,10,opt,name=oidc,proto3" json:"oidc,omitempty"`
+	// `auth`.
+	Auth *McpServerAuthConfig `protobuf:"bytes,11,opt,name=auth,proto3" json:"auth,omitempty"`
+	// `deferTools`.
+	DeferTools McpServerConfigDeferTools `protobuf:"varint,12,opt,name=defer_tools,json=deferTools,proto3,enum=copilotd.runtime.v1.McpServerConfigDeferTools" json:"defer_tools,omitempty"`
+	// What the runtime sent for `deferTools` that the enum lacks.
+	DeferToolsRaw string `protobuf:"bytes,13,opt,name=defer_tools_raw,json=deferToolsRaw,proto3" json:"defer_tools_raw,omitempty"`
+	// `disableToolCache`.
+	DisableToolCache *bool `protobuf:"varint,14,opt,name=disable_tool_cache,json=disableToolCache,proto3,oneof" json:"disable_tool_cache,omitempty"`
+	// `disableSecretMasking`.
+	DisableSecretMasking *bool `protobuf:"varint,15,opt,name=disable_secret_masking,json=disableSecretMasking,proto3,oneof" json:"disable_secret_masking,omitempty"`
+	// `excludeTools`.
+	ExcludeTools *StringList `protobuf:"bytes,16,opt,name=exclude_tools,json=excludeTools,proto3" json:"exclude_tools,omitempty"`
+	// `events`.
+	Events *StringList `protobuf:"bytes,17,opt,name=events,proto3" json:"events,omitempty"`
+	// `notifications`.
+	Notifications *StringList `protobuf:"bytes,18,opt,name=notifications,proto3" json:"notifications,omitempty"`
+	// `source`.
+	Source McpServerSource `protobuf:"varint,19,opt,name=source,proto3,enum=copilotd.runtime.v1.McpServerSource" json:"source,omitempty"`
+	// What the runtime sent for `source` that the enum lacks.
+	SourceRaw string `protobuf:"bytes,20,opt,name=source_raw,json=sourceRaw,proto3" json:"source_raw,omitempty"`
+	// `sourcePlugin`.
+	SourcePlugin *string `protobuf:"bytes,21,opt,name=source_plugin,json=sourcePlugin,proto3,oneof" json:"source_plugin,omitempty"`
+	// `sourcePluginVersion`.
+	SourcePluginVersion *string `protobuf:"bytes,22,opt,name=source_plugin_version,json=sourcePluginVersion,proto3,oneof" json:"source_plugin_version,omitempty"`
+	// `sourcePluginSpec`.
+	SourcePluginSpec *bool `protobuf:"varint,23,opt,name=source_plugin_spec,json=sourcePluginSpec,proto3,oneof" json:"source_plugin_spec,omitempty"`
+	// `sourcePath`.
+	SourcePath *string `protobuf:"bytes,24,opt,name=source_path,json=sourcePath,proto3,oneof" json:"source_path,omitempty"`
+	// `configWarnings`.
+	ConfigWarnings *StringList `protobuf:"bytes,25,opt,name=config_warnings,json=configWarnings,proto3" json:"config_warnings,omitempty"`
+	// `url`. Required.
+	Url string `protobuf:"bytes,26,opt,name=url,proto3" json:"url,omitempty"`
+	// `headers`.
+	Headers *StringMap `protobuf:"bytes,27,opt,name=headers,proto3" json:"headers,omitempty"`
+	// `headersRefreshTtlMs`.
+	HeadersRefreshTtlMs *int64 `protobuf:"varint,28,opt,name=headers_refresh_ttl_ms,json=headersRefreshTtlMs,proto3,oneof" json:"headers_refresh_ttl_ms,omitempty"`
+	// `oauthClientId`.
+	OauthClientId *string `protobuf:"bytes,29,opt,name=oauth_client_id,json=oauthClientId,proto3,oneof" json:"oauth_client_id,omitempty"`
+	// `oauthScopes`.
+	OauthScopes *StringList `protobuf:"bytes,30,opt,name=oauth_scopes,json=oauthScopes,proto3" json:"oauth_scopes,omitempty"`
+	// `oauthPublicClient`.
+	OauthPublicClient *bool `protobuf:"varint,31,opt,name=oauth_public_client,json=oauthPublicClient,proto3,oneof" json:"oauth_public_client,omitempty"`
+	// `oauthGrantType`.
+	OauthGrantType McpServerConfigHttpOauthGrantType `protobuf:"varint,32,opt,name=oauth_grant_type,json=oauthGrantType,proto3,enum=copilotd.runtime.v1.McpServerConfigHttpOauthGrantType" json:"oauth_grant_type,omitempty"`
+	// What the runtime sent for `oauthGrantType` that the enum lacks.
+	OauthGrantTypeRaw string `protobuf:"bytes,33,opt,name=oauth_grant_type_raw,json=oauthGrantTypeRaw,proto3" json:"oauth_grant_type_raw,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *McpServerConfigHttp) Reset() {
+	*x = McpServerConfigHttp{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServerConfigHttp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServerConfigHttp) ProtoMessage() {}
+
+func (x *McpServerConfigHttp) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServerConfigHttp.ProtoReflect.Descriptor instead.
+func (*McpServerConfigHttp) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+}
+
+func (x *McpServerConfigHttp) GetDisplayName() string {
+	if x != nil && x.DisplayName != nil {
+		return *x.DisplayName
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetSafeForTelemetry() *McpSafeForTelemetry {
+	if x != nil {
+		return x.SafeForTelemetry
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetTools() *StringList {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetType() McpServerConfigHttpType {
+	if x != nil {
+		return x.Type
+	}
+	return McpServerConfigHttpType_MCP_SERVER_CONFIG_HTTP_TYPE_UNSPECIFIED
+}
+
+func (x *McpServerConfigHttp) GetTypeRaw() string {
+	if x != nil {
+		return x.TypeRaw
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetIsDefaultServer() bool {
+	if x != nil && x.IsDefaultServer != nil {
+		return *x.IsDefaultServer
+	}
+	return false
+}
+
+func (x *McpServerConfigHttp) GetFilterMapping() *FilterMapping {
+	if x != nil {
+		return x.FilterMapping
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetTimeout() int64 {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return 0
+}
+
+func (x *McpServerConfigHttp) GetSlowConnectionThresholdMs() int64 {
+	if x != nil && x.SlowConnectionThresholdMs != nil {
+		return *x.SlowConnectionThresholdMs
+	}
+	return 0
+}
+
+func (x *McpServerConfigHttp) GetOidc() *McpServerAuthConfig {
+	if x != nil {
+		return x.Oidc
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetAuth() *McpServerAuthConfig {
+	if x != nil {
+		return x.Auth
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetDeferTools() McpServerConfigDeferTools {
+	if x != nil {
+		return x.DeferTools
+	}
+	return McpServerConfigDeferTools_MCP_SERVER_CONFIG_DEFER_TOOLS_UNSPECIFIED
+}
+
+func (x *McpServerConfigHttp) GetDeferToolsRaw() string {
+	if x != nil {
+		return x.DeferToolsRaw
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetDisableToolCache() bool {
+	if x != nil && x.DisableToolCache != nil {
+		return *x.DisableToolCache
+	}
+	return false
+}
+
+func (x *McpServerConfigHttp) GetDisableSecretMasking() bool {
+	if x != nil && x.DisableSecretMasking != nil {
+		return *x.DisableSecretMasking
+	}
+	return false
+}
+
+func (x *McpServerConfigHttp) GetExcludeTools() *StringList {
+	if x != nil {
+		return x.ExcludeTools
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetEvents() *StringList {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetNotifications() *StringList {
+	if x != nil {
+		return x.Notifications
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetSource() McpServerSource {
+	if x != nil {
+		return x.Source
+	}
+	return McpServerSource_MCP_SERVER_SOURCE_UNSPECIFIED
+}
+
+func (x *McpServerConfigHttp) GetSourceRaw() string {
+	if x != nil {
+		return x.SourceRaw
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetSourcePlugin() string {
+	if x != nil && x.SourcePlugin != nil {
+		return *x.SourcePlugin
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetSourcePluginVersion() string {
+	if x != nil && x.SourcePluginVersion != nil {
+		return *x.SourcePluginVersion
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetSourcePluginSpec() bool {
+	if x != nil && x.SourcePluginSpec != nil {
+		return *x.SourcePluginSpec
+	}
+	return false
+}
+
+func (x *McpServerConfigHttp) GetSourcePath() string {
+	if x != nil && x.SourcePath != nil {
+		return *x.SourcePath
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetConfigWarnings() *StringList {
+	if x != nil {
+		return x.ConfigWarnings
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetHeaders() *StringMap {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetHeadersRefreshTtlMs() int64 {
+	if x != nil && x.HeadersRefreshTtlMs != nil {
+		return *x.HeadersRefreshTtlMs
+	}
+	return 0
+}
+
+func (x *McpServerConfigHttp) GetOauthClientId() string {
+	if x != nil && x.OauthClientId != nil {
+		return *x.OauthClientId
+	}
+	return ""
+}
+
+func (x *McpServerConfigHttp) GetOauthScopes() *StringList {
+	if x != nil {
+		return x.OauthScopes
+	}
+	return nil
+}
+
+func (x *McpServerConfigHttp) GetOauthPublicClient() bool {
+	if x != nil && x.OauthPublicClient != nil {
+		return *x.OauthPublicClient
+	}
+	return false
+}
+
+func (x *McpServerConfigHttp) GetOauthGrantType() McpServerConfigHttpOauthGrantType {
+	if x != nil {
+		return x.OauthGrantType
+	}
+	return McpServerConfigHttpOauthGrantType_MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_UNSPECIFIED
+}
+
+func (x *McpServerConfigHttp) GetOauthGrantTypeRaw() string {
+	if x != nil {
+		return x.OauthGrantTypeRaw
+	}
+	return ""
+}
+
+type McpServerConfigStdio struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `displayName`.
+	DisplayName *string `protobuf:"bytes,1,opt,name=display_name,json=displayName,proto3,oneof" json:"display_name,omitempty"`
+	// `safeForTelemetry`.
+	SafeForTelemetry *McpSafeForTelemetry `protobuf:"bytes,2,opt,name=safe_for_telemetry,json=safeForTelemetry,proto3" json:"safe_for_telemetry,omitempty"`
+	// `tools`.
+	Tools *StringList `protobuf:"bytes,3,opt,name=tools,proto3" json:"tools,omitempty"`
+	// `isDefaultServer`.
+	IsDefaultServer *bool `protobuf:"varint,4,opt,name=is_default_server,json=isDefaultServer,proto3,oneof" json:"is_default_server,omitempty"`
+	// `filterMapping`.
+	FilterMapping *FilterMapping `protobuf:"bytes,5,opt,name=filter_mapping,json=filterMapping,proto3" json:"filter_mapping,omitempty"`
+	// `timeout`. Above 0.
+	Timeout *int64 `protobuf:"varint,6,opt,name=timeout,proto3,oneof" json:"timeout,omitempty"`
+	// `slowConnectionThresholdMs`. Above 0. Range: at most 2147483647.
+	SlowConnectionThresholdMs *int64 `protobuf:"varint,7,opt,name=slow_connection_threshold_ms,json=slowConnectionThresholdMs,proto3,oneof" json:"slow_connection_threshold_ms,omitempty"`
+	// `oidc`.
+	Oidc *McpServerAuthConfig `protobuf:"bytes,8,opt,name=oidc,proto3" json:"oidc,omitempty"`
+	// `auth`.
+	Auth *McpServerAuthConfig `protobuf:"bytes,9,opt,name=auth,proto3" json:"auth,omitempty"`
+	// `deferTools`.
+	DeferTools McpServerConfigDeferTools `protobuf:"varint,10,opt,name=defer_tools,json=deferTools,proto3,enum=copilotd.runtime.v1.McpServerConfigDeferTools" json:"defer_tools,omitempty"`
+	// What the runtime sent for `deferTools` that the enum lacks.
+	DeferToolsRaw string `protobuf:"bytes,11,opt,name=defer_tools_raw,json=deferToolsRaw,proto3" json:"defer_tools_raw,omitempty"`
+	// `disableToolCache`.
+	DisableToolCache *bool `protobuf:"varint,12,opt,name=disable_tool_cache,json=disableToolCache,proto3,oneof" json:"disable_tool_cache,omitempty"`
+	// `disableSecretMasking`.
+	DisableSecretMasking *bool `protobuf:"varint,13,opt,name=disable_secret_masking,json=disableSecretMasking,proto3,oneof" json:"disable_secret_masking,omitempty"`
+	// `excludeTools`.
+	ExcludeTools *StringList `protobuf:"bytes,14,opt,name=exclude_tools,json=excludeTools,proto3" json:"exclude_tools,omitempty"`
+	// `events`.
+	Events *StringList `protobuf:"bytes,15,opt,name=events,proto3" json:"events,omitempty"`
+	// `notifications`.
+	Notifications *StringList `protobuf:"bytes,16,opt,name=notifications,proto3" json:"notifications,omitempty"`
+	// `source`.
+	Source McpServerSource `protobuf:"varint,17,opt,name=source,proto3,enum=copilotd.runtime.v1.McpServerSource" json:"source,omitempty"`
+	// What the runtime sent for `source` that the enum lacks.
+	SourceRaw string `protobuf:"bytes,18,opt,name=source_raw,json=sourceRaw,proto3" json:"source_raw,omitempty"`
+	// `sourcePlugin`.
+	SourcePlugin *string `protobuf:"bytes,19,opt,name=source_plugin,json=sourcePlugin,proto3,oneof" json:"source_plugin,omitempty"`
+	// `sourcePluginVersion`.
+	SourcePluginVersion *string `protobuf:"bytes,20,opt,name=source_plugin_version,json=sourcePluginVersion,proto3,oneof" json:"source_plugin_version,omitempty"`
+	// `sourcePluginSpec`.
+	SourcePluginSpec *bool `protobuf:"varint,21,opt,name=source_plugin_spec,json=sourcePluginSpec,proto3,oneof" json:"source_plugin_spec,omitempty"`
+	// `sourcePath`.
+	SourcePath *string `protobuf:"bytes,22,opt,name=source_path,json=sourcePath,proto3,oneof" json:"source_path,omitempty"`
+	// `configWarnings`.
+	ConfigWarnings *StringList `protobuf:"bytes,23,opt,name=config_warnings,json=configWarnings,proto3" json:"config_warnings,omitempty"`
+	// `command`. Required.
+	Command string `protobuf:"bytes,24,opt,name=command,proto3" json:"command,omitempty"`
+	// `args`. Default: [].
+	Args *StringList `protobuf:"bytes,25,opt,name=args,proto3" json:"args,omitempty"`
+	// `cwd`.
+	Cwd *string `protobuf:"bytes,26,opt,name=cwd,proto3,oneof" json:"cwd,omitempty"`
+	// `env`.
+	Env *StringMap `protobuf:"bytes,27,opt,name=env,proto3" json:"env,omitempty"`
+	// `type`.
+	Type McpServerConfigStdioType `protobuf:"varint,28,opt,name=type,proto3,enum=copilotd.runtime.v1.McpServerConfigStdioType" json:"type,omitempty"`
+	// What the runtime sent for `type` that the enum lacks.
+	TypeRaw       string `protobuf:"bytes,29,opt,name=type_raw,json=typeRaw,proto3" json:"type_raw,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpServerConfigStdio) Reset() {
+	*x = McpServerConfigStdio{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServerConfigStdio) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServerConfigStdio) ProtoMessage() {}
+
+func (x *McpServerConfigStdio) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServerConfigStdio.ProtoReflect.Descriptor instead.
+func (*McpServerConfigStdio) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+}
+
+func (x *McpServerConfigStdio) GetDisplayName() string {
+	if x != nil && x.DisplayName != nil {
+		return *x.DisplayName
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetSafeForTelemetry() *McpSafeForTelemetry {
+	if x != nil {
+		return x.SafeForTelemetry
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetTools() *StringList {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetIsDefaultServer() bool {
+	if x != nil && x.IsDefaultServer != nil {
+		return *x.IsDefaultServer
+	}
+	return false
+}
+
+func (x *McpServerConfigStdio) GetFilterMapping() *FilterMapping {
+	if x != nil {
+		return x.FilterMapping
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetTimeout() int64 {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return 0
+}
+
+func (x *McpServerConfigStdio) GetSlowConnectionThresholdMs() int64 {
+	if x != nil && x.SlowConnectionThresholdMs != nil {
+		return *x.SlowConnectionThresholdMs
+	}
+	return 0
+}
+
+func (x *McpServerConfigStdio) GetOidc() *McpServerAuthConfig {
+	if x != nil {
+		return x.Oidc
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetAuth() *McpServerAuthConfig {
+	if x != nil {
+		return x.Auth
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetDeferTools() McpServerConfigDeferTools {
+	if x != nil {
+		return x.DeferTools
+	}
+	return McpServerConfigDeferTools_MCP_SERVER_CONFIG_DEFER_TOOLS_UNSPECIFIED
+}
+
+func (x *McpServerConfigStdio) GetDeferToolsRaw() string {
+	if x != nil {
+		return x.DeferToolsRaw
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetDisableToolCache() bool {
+	if x != nil && x.DisableToolCache != nil {
+		return *x.DisableToolCache
+	}
+	return false
+}
+
+func (x *McpServerConfigStdio) GetDisableSecretMasking() bool {
+	if x != nil && x.DisableSecretMasking != nil {
+		return *x.DisableSecretMasking
+	}
+	return false
+}
+
+func (x *McpServerConfigStdio) GetExcludeTools() *StringList {
+	if x != nil {
+		return x.ExcludeTools
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetEvents() *StringList {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetNotifications() *StringList {
+	if x != nil {
+		return x.Notifications
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetSource() McpServerSource {
+	if x != nil {
+		return x.Source
+	}
+	return McpServerSource_MCP_SERVER_SOURCE_UNSPECIFIED
+}
+
+func (x *McpServerConfigStdio) GetSourceRaw() string {
+	if x != nil {
+		return x.SourceRaw
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetSourcePlugin() string {
+	if x != nil && x.SourcePlugin != nil {
+		return *x.SourcePlugin
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetSourcePluginVersion() string {
+	if x != nil && x.SourcePluginVersion != nil {
+		return *x.SourcePluginVersion
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetSourcePluginSpec() bool {
+	if x != nil && x.SourcePluginSpec != nil {
+		return *x.SourcePluginSpec
+	}
+	return false
+}
+
+func (x *McpServerConfigStdio) GetSourcePath() string {
+	if x != nil && x.SourcePath != nil {
+		return *x.SourcePath
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetConfigWarnings() *StringList {
+	if x != nil {
+		return x.ConfigWarnings
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetArgs() *StringList {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetCwd() string {
+	if x != nil && x.Cwd != nil {
+		return *x.Cwd
+	}
+	return ""
+}
+
+func (x *McpServerConfigStdio) GetEnv() *StringMap {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *McpServerConfigStdio) GetType() McpServerConfigStdioType {
+	if x != nil {
+		return x.Type
+	}
+	return McpServerConfigStdioType_MCP_SERVER_CONFIG_STDIO_TYPE_UNSPECIFIED
+}
+
+func (x *McpServerConfigStdio) GetTypeRaw() string {
+	if x != nil {
+		return x.TypeRaw
+	}
+	return ""
+}
+
 type McpServerMetadata struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `instructions`. Unset stands for null.
@@ -14008,7 +16093,7 @@ type McpServerMetadata struct {
 
 func (x *McpServerMetadata) Reset() {
 	*x = McpServerMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14020,7 +16105,7 @@ func (x *McpServerMetadata) String() string {
 func (*McpServerMetadata) ProtoMessage() {}
 
 func (x *McpServerMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14033,7 +16118,7 @@ func (x *McpServerMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerMetadata.ProtoReflect.Descriptor instead.
 func (*McpServerMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *McpServerMetadata) GetInstructions() string {
@@ -14075,7 +16160,7 @@ type McpServersLoadedServer struct {
 
 func (x *McpServersLoadedServer) Reset() {
 	*x = McpServersLoadedServer{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14087,7 +16172,7 @@ func (x *McpServersLoadedServer) String() string {
 func (*McpServersLoadedServer) ProtoMessage() {}
 
 func (x *McpServersLoadedServer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14100,7 +16185,7 @@ func (x *McpServersLoadedServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServersLoadedServer.ProtoReflect.Descriptor instead.
 func (*McpServersLoadedServer) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *McpServersLoadedServer) GetName() string {
@@ -14187,6 +16272,60 @@ func (x *McpServersLoadedServer) GetPluginVersion() string {
 	return ""
 }
 
+type MemoryConfiguration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `enabled`. Required.
+	Enabled bool `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	// `mode`.
+	Mode          MemoryMode `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.runtime.v1.MemoryMode" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoryConfiguration) Reset() {
+	*x = MemoryConfiguration{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryConfiguration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryConfiguration) ProtoMessage() {}
+
+func (x *MemoryConfiguration) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryConfiguration.ProtoReflect.Descriptor instead.
+func (*MemoryConfiguration) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+}
+
+func (x *MemoryConfiguration) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *MemoryConfiguration) GetMode() MemoryMode {
+	if x != nil {
+		return x.Mode
+	}
+	return MemoryMode_MEMORY_MODE_UNSPECIFIED
+}
+
 type Model struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `id`. Required.
@@ -14231,7 +16370,7 @@ type Model struct {
 
 func (x *Model) Reset() {
 	*x = Model{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14243,7 +16382,7 @@ func (x *Model) String() string {
 func (*Model) ProtoMessage() {}
 
 func (x *Model) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14256,7 +16395,7 @@ func (x *Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Model.ProtoReflect.Descriptor instead.
 func (*Model) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *Model) GetId() string {
@@ -14401,7 +16540,7 @@ type ModelBilling struct {
 
 func (x *ModelBilling) Reset() {
 	*x = ModelBilling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14413,7 +16552,7 @@ func (x *ModelBilling) String() string {
 func (*ModelBilling) ProtoMessage() {}
 
 func (x *ModelBilling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14426,7 +16565,7 @@ func (x *ModelBilling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelBilling.ProtoReflect.Descriptor instead.
 func (*ModelBilling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *ModelBilling) GetMultiplier() float64 {
@@ -14475,7 +16614,7 @@ type ModelBillingPromo struct {
 
 func (x *ModelBillingPromo) Reset() {
 	*x = ModelBillingPromo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14487,7 +16626,7 @@ func (x *ModelBillingPromo) String() string {
 func (*ModelBillingPromo) ProtoMessage() {}
 
 func (x *ModelBillingPromo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14500,7 +16639,7 @@ func (x *ModelBillingPromo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelBillingPromo.ProtoReflect.Descriptor instead.
 func (*ModelBillingPromo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *ModelBillingPromo) GetId() string {
@@ -14570,7 +16709,7 @@ type ModelBillingTokenPrices struct {
 
 func (x *ModelBillingTokenPrices) Reset() {
 	*x = ModelBillingTokenPrices{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14582,7 +16721,7 @@ func (x *ModelBillingTokenPrices) String() string {
 func (*ModelBillingTokenPrices) ProtoMessage() {}
 
 func (x *ModelBillingTokenPrices) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14595,7 +16734,7 @@ func (x *ModelBillingTokenPrices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelBillingTokenPrices.ProtoReflect.Descriptor instead.
 func (*ModelBillingTokenPrices) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *ModelBillingTokenPrices) GetInputPrice() float64 {
@@ -14698,7 +16837,7 @@ type ModelBillingTokenPricesLongContext struct {
 
 func (x *ModelBillingTokenPricesLongContext) Reset() {
 	*x = ModelBillingTokenPricesLongContext{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14710,7 +16849,7 @@ func (x *ModelBillingTokenPricesLongContext) String() string {
 func (*ModelBillingTokenPricesLongContext) ProtoMessage() {}
 
 func (x *ModelBillingTokenPricesLongContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14723,7 +16862,7 @@ func (x *ModelBillingTokenPricesLongContext) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ModelBillingTokenPricesLongContext.ProtoReflect.Descriptor instead.
 func (*ModelBillingTokenPricesLongContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *ModelBillingTokenPricesLongContext) GetInputPrice() float64 {
@@ -14818,7 +16957,7 @@ type ModelCallFailureRequestFingerprint struct {
 
 func (x *ModelCallFailureRequestFingerprint) Reset() {
 	*x = ModelCallFailureRequestFingerprint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14830,7 +16969,7 @@ func (x *ModelCallFailureRequestFingerprint) String() string {
 func (*ModelCallFailureRequestFingerprint) ProtoMessage() {}
 
 func (x *ModelCallFailureRequestFingerprint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14843,7 +16982,7 @@ func (x *ModelCallFailureRequestFingerprint) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ModelCallFailureRequestFingerprint.ProtoReflect.Descriptor instead.
 func (*ModelCallFailureRequestFingerprint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 func (x *ModelCallFailureRequestFingerprint) GetMessageCount() int64 {
@@ -14949,7 +17088,7 @@ type ModelCapabilities struct {
 
 func (x *ModelCapabilities) Reset() {
 	*x = ModelCapabilities{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14961,7 +17100,7 @@ func (x *ModelCapabilities) String() string {
 func (*ModelCapabilities) ProtoMessage() {}
 
 func (x *ModelCapabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14974,7 +17113,7 @@ func (x *ModelCapabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilities.ProtoReflect.Descriptor instead.
 func (*ModelCapabilities) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *ModelCapabilities) GetSupports() *ModelCapabilitiesSupports {
@@ -15007,7 +17146,7 @@ type ModelCapabilitiesLimits struct {
 
 func (x *ModelCapabilitiesLimits) Reset() {
 	*x = ModelCapabilitiesLimits{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15019,7 +17158,7 @@ func (x *ModelCapabilitiesLimits) String() string {
 func (*ModelCapabilitiesLimits) ProtoMessage() {}
 
 func (x *ModelCapabilitiesLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15032,7 +17171,7 @@ func (x *ModelCapabilitiesLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesLimits.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *ModelCapabilitiesLimits) GetMaxPromptTokens() int64 {
@@ -15077,7 +17216,7 @@ type ModelCapabilitiesLimitsVision struct {
 
 func (x *ModelCapabilitiesLimitsVision) Reset() {
 	*x = ModelCapabilitiesLimitsVision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15089,7 +17228,7 @@ func (x *ModelCapabilitiesLimitsVision) String() string {
 func (*ModelCapabilitiesLimitsVision) ProtoMessage() {}
 
 func (x *ModelCapabilitiesLimitsVision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15102,7 +17241,7 @@ func (x *ModelCapabilitiesLimitsVision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesLimitsVision.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesLimitsVision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *ModelCapabilitiesLimitsVision) GetSupportedMediaTypes() []string {
@@ -15138,7 +17277,7 @@ type ModelCapabilitiesOverride struct {
 
 func (x *ModelCapabilitiesOverride) Reset() {
 	*x = ModelCapabilitiesOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15150,7 +17289,7 @@ func (x *ModelCapabilitiesOverride) String() string {
 func (*ModelCapabilitiesOverride) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15163,7 +17302,7 @@ func (x *ModelCapabilitiesOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesOverride.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *ModelCapabilitiesOverride) GetSupports() *ModelCapabilitiesOverrideSupports {
@@ -15196,7 +17335,7 @@ type ModelCapabilitiesOverrideLimits struct {
 
 func (x *ModelCapabilitiesOverrideLimits) Reset() {
 	*x = ModelCapabilitiesOverrideLimits{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15208,7 +17347,7 @@ func (x *ModelCapabilitiesOverrideLimits) String() string {
 func (*ModelCapabilitiesOverrideLimits) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15221,7 +17360,7 @@ func (x *ModelCapabilitiesOverrideLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesOverrideLimits.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *ModelCapabilitiesOverrideLimits) GetMaxPromptTokens() int64 {
@@ -15266,7 +17405,7 @@ type ModelCapabilitiesOverrideLimitsVision struct {
 
 func (x *ModelCapabilitiesOverrideLimitsVision) Reset() {
 	*x = ModelCapabilitiesOverrideLimitsVision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15278,7 +17417,7 @@ func (x *ModelCapabilitiesOverrideLimitsVision) String() string {
 func (*ModelCapabilitiesOverrideLimitsVision) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideLimitsVision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15291,7 +17430,7 @@ func (x *ModelCapabilitiesOverrideLimitsVision) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ModelCapabilitiesOverrideLimitsVision.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideLimitsVision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *ModelCapabilitiesOverrideLimitsVision) GetSupportedMediaTypes() *StringList {
@@ -15333,7 +17472,7 @@ type ModelCapabilitiesOverrideSupports struct {
 
 func (x *ModelCapabilitiesOverrideSupports) Reset() {
 	*x = ModelCapabilitiesOverrideSupports{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15345,7 +17484,7 @@ func (x *ModelCapabilitiesOverrideSupports) String() string {
 func (*ModelCapabilitiesOverrideSupports) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideSupports) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15358,7 +17497,7 @@ func (x *ModelCapabilitiesOverrideSupports) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ModelCapabilitiesOverrideSupports.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideSupports) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *ModelCapabilitiesOverrideSupports) GetVision() bool {
@@ -15416,7 +17555,7 @@ type ModelCapabilitiesSupports struct {
 
 func (x *ModelCapabilitiesSupports) Reset() {
 	*x = ModelCapabilitiesSupports{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15428,7 +17567,7 @@ func (x *ModelCapabilitiesSupports) String() string {
 func (*ModelCapabilitiesSupports) ProtoMessage() {}
 
 func (x *ModelCapabilitiesSupports) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15441,7 +17580,7 @@ func (x *ModelCapabilitiesSupports) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesSupports.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesSupports) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *ModelCapabilitiesSupports) GetThinking() bool {
@@ -15498,7 +17637,7 @@ type ModelMessage struct {
 
 func (x *ModelMessage) Reset() {
 	*x = ModelMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15510,7 +17649,7 @@ func (x *ModelMessage) String() string {
 func (*ModelMessage) ProtoMessage() {}
 
 func (x *ModelMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15523,7 +17662,7 @@ func (x *ModelMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelMessage.ProtoReflect.Descriptor instead.
 func (*ModelMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *ModelMessage) GetCode() string {
@@ -15554,7 +17693,7 @@ type ModelPolicy struct {
 
 func (x *ModelPolicy) Reset() {
 	*x = ModelPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15566,7 +17705,7 @@ func (x *ModelPolicy) String() string {
 func (*ModelPolicy) ProtoMessage() {}
 
 func (x *ModelPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15579,7 +17718,7 @@ func (x *ModelPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelPolicy.ProtoReflect.Descriptor instead.
 func (*ModelPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *ModelPolicy) GetState() ModelPolicyState {
@@ -15619,7 +17758,7 @@ type ModelProviderRef struct {
 
 func (x *ModelProviderRef) Reset() {
 	*x = ModelProviderRef{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15631,7 +17770,7 @@ func (x *ModelProviderRef) String() string {
 func (*ModelProviderRef) ProtoMessage() {}
 
 func (x *ModelProviderRef) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15644,7 +17783,7 @@ func (x *ModelProviderRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderRef.ProtoReflect.Descriptor instead.
 func (*ModelProviderRef) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *ModelProviderRef) GetId() string {
@@ -15685,7 +17824,7 @@ type ModelWarningText struct {
 
 func (x *ModelWarningText) Reset() {
 	*x = ModelWarningText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15697,7 +17836,7 @@ func (x *ModelWarningText) String() string {
 func (*ModelWarningText) ProtoMessage() {}
 
 func (x *ModelWarningText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15710,7 +17849,7 @@ func (x *ModelWarningText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWarningText.ProtoReflect.Descriptor instead.
 func (*ModelWarningText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *ModelWarningText) GetDataRetention() string {
@@ -15718,6 +17857,177 @@ func (x *ModelWarningText) GetDataRetention() string {
 		return *x.DataRetention
 	}
 	return ""
+}
+
+type NamedProviderConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `name`. Required.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// `type`.
+	Type ProviderConfigType `protobuf:"varint,2,opt,name=type,proto3,enum=copilotd.runtime.v1.ProviderConfigType" json:"type,omitempty"`
+	// What the runtime sent for `type` that the enum lacks.
+	TypeRaw string `protobuf:"bytes,3,opt,name=type_raw,json=typeRaw,proto3" json:"type_raw,omitempty"`
+	// `wireApi`.
+	WireApi ProviderConfigWireApi `protobuf:"varint,4,opt,name=wire_api,json=wireApi,proto3,enum=copilotd.runtime.v1.ProviderConfigWireApi" json:"wire_api,omitempty"`
+	// What the runtime sent for `wireApi` that the enum lacks.
+	WireApiRaw string `protobuf:"bytes,5,opt,name=wire_api_raw,json=wireApiRaw,proto3" json:"wire_api_raw,omitempty"`
+	// `transport`.
+	Transport ProviderConfigTransport `protobuf:"varint,6,opt,name=transport,proto3,enum=copilotd.runtime.v1.ProviderConfigTransport" json:"transport,omitempty"`
+	// What the runtime sent for `transport` that the enum lacks.
+	TransportRaw string `protobuf:"bytes,7,opt,name=transport_raw,json=transportRaw,proto3" json:"transport_raw,omitempty"`
+	// `baseUrl`. Required.
+	BaseUrl string `protobuf:"bytes,8,opt,name=base_url,json=baseUrl,proto3" json:"base_url,omitempty"`
+	// `apiKey`.
+	ApiKey *string `protobuf:"bytes,9,opt,name=api_key,json=apiKey,proto3,oneof" json:"api_key,omitempty"`
+	// `bearerToken`.
+	BearerToken *string `protobuf:"bytes,10,opt,name=bearer_token,json=bearerToken,proto3,oneof" json:"bearer_token,omitempty"`
+	// `azure`.
+	Azure *ProviderConfigAzure `protobuf:"bytes,11,opt,name=azure,proto3" json:"azure,omitempty"`
+	// `headers`.
+	Headers *StringMap `protobuf:"bytes,12,opt,name=headers,proto3" json:"headers,omitempty"`
+	// `modelProvider`.
+	ModelProvider ProviderConfigModelProvider `protobuf:"varint,13,opt,name=model_provider,json=modelProvider,proto3,enum=copilotd.runtime.v1.ProviderConfigModelProvider" json:"model_provider,omitempty"`
+	// What the runtime sent for `modelProvider` that the enum lacks.
+	ModelProviderRaw string `protobuf:"bytes,14,opt,name=model_provider_raw,json=modelProviderRaw,proto3" json:"model_provider_raw,omitempty"`
+	// `hasBearerTokenProvider`.
+	HasBearerTokenProvider *bool `protobuf:"varint,15,opt,name=has_bearer_token_provider,json=hasBearerTokenProvider,proto3,oneof" json:"has_bearer_token_provider,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
+}
+
+func (x *NamedProviderConfig) Reset() {
+	*x = NamedProviderConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamedProviderConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamedProviderConfig) ProtoMessage() {}
+
+func (x *NamedProviderConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamedProviderConfig.ProtoReflect.Descriptor instead.
+func (*NamedProviderConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+}
+
+func (x *NamedProviderConfig) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetType() ProviderConfigType {
+	if x != nil {
+		return x.Type
+	}
+	return ProviderConfigType_PROVIDER_CONFIG_TYPE_UNSPECIFIED
+}
+
+func (x *NamedProviderConfig) GetTypeRaw() string {
+	if x != nil {
+		return x.TypeRaw
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetWireApi() ProviderConfigWireApi {
+	if x != nil {
+		return x.WireApi
+	}
+	return ProviderConfigWireApi_PROVIDER_CONFIG_WIRE_API_UNSPECIFIED
+}
+
+func (x *NamedProviderConfig) GetWireApiRaw() string {
+	if x != nil {
+		return x.WireApiRaw
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetTransport() ProviderConfigTransport {
+	if x != nil {
+		return x.Transport
+	}
+	return ProviderConfigTransport_PROVIDER_CONFIG_TRANSPORT_UNSPECIFIED
+}
+
+func (x *NamedProviderConfig) GetTransportRaw() string {
+	if x != nil {
+		return x.TransportRaw
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetBaseUrl() string {
+	if x != nil {
+		return x.BaseUrl
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetApiKey() string {
+	if x != nil && x.ApiKey != nil {
+		return *x.ApiKey
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetBearerToken() string {
+	if x != nil && x.BearerToken != nil {
+		return *x.BearerToken
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetAzure() *ProviderConfigAzure {
+	if x != nil {
+		return x.Azure
+	}
+	return nil
+}
+
+func (x *NamedProviderConfig) GetHeaders() *StringMap {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *NamedProviderConfig) GetModelProvider() ProviderConfigModelProvider {
+	if x != nil {
+		return x.ModelProvider
+	}
+	return ProviderConfigModelProvider_PROVIDER_CONFIG_MODEL_PROVIDER_UNSPECIFIED
+}
+
+func (x *NamedProviderConfig) GetModelProviderRaw() string {
+	if x != nil {
+		return x.ModelProviderRaw
+	}
+	return ""
+}
+
+func (x *NamedProviderConfig) GetHasBearerTokenProvider() bool {
+	if x != nil && x.HasBearerTokenProvider != nil {
+		return *x.HasBearerTokenProvider
+	}
+	return false
 }
 
 type OpenCanvasInstance struct {
@@ -15746,7 +18056,7 @@ type OpenCanvasInstance struct {
 
 func (x *OpenCanvasInstance) Reset() {
 	*x = OpenCanvasInstance{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15758,7 +18068,7 @@ func (x *OpenCanvasInstance) String() string {
 func (*OpenCanvasInstance) ProtoMessage() {}
 
 func (x *OpenCanvasInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15771,7 +18081,7 @@ func (x *OpenCanvasInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenCanvasInstance.ProtoReflect.Descriptor instead.
 func (*OpenCanvasInstance) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 func (x *OpenCanvasInstance) GetInstanceId() string {
@@ -15859,7 +18169,7 @@ type PermissionApprovalEvaluation struct {
 
 func (x *PermissionApprovalEvaluation) Reset() {
 	*x = PermissionApprovalEvaluation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15871,7 +18181,7 @@ func (x *PermissionApprovalEvaluation) String() string {
 func (*PermissionApprovalEvaluation) ProtoMessage() {}
 
 func (x *PermissionApprovalEvaluation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15884,7 +18194,7 @@ func (x *PermissionApprovalEvaluation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovalEvaluation.ProtoReflect.Descriptor instead.
 func (*PermissionApprovalEvaluation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 func (x *PermissionApprovalEvaluation) GetReasonCode() PermissionApprovalEvaluationReasonCode {
@@ -15946,7 +18256,7 @@ type PermissionApproved struct {
 
 func (x *PermissionApproved) Reset() {
 	*x = PermissionApproved{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15958,7 +18268,7 @@ func (x *PermissionApproved) String() string {
 func (*PermissionApproved) ProtoMessage() {}
 
 func (x *PermissionApproved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15971,7 +18281,7 @@ func (x *PermissionApproved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApproved.ProtoReflect.Descriptor instead.
 func (*PermissionApproved) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 func (x *PermissionApproved) GetManagedApprovalHandled() bool {
@@ -15995,7 +18305,7 @@ type PermissionApprovedForLocation struct {
 
 func (x *PermissionApprovedForLocation) Reset() {
 	*x = PermissionApprovedForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16007,7 +18317,7 @@ func (x *PermissionApprovedForLocation) String() string {
 func (*PermissionApprovedForLocation) ProtoMessage() {}
 
 func (x *PermissionApprovedForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16020,7 +18330,7 @@ func (x *PermissionApprovedForLocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovedForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 func (x *PermissionApprovedForLocation) GetApproval() *UserToolSessionApproval {
@@ -16056,7 +18366,7 @@ type PermissionApprovedForSession struct {
 
 func (x *PermissionApprovedForSession) Reset() {
 	*x = PermissionApprovedForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16068,7 +18378,7 @@ func (x *PermissionApprovedForSession) String() string {
 func (*PermissionApprovedForSession) ProtoMessage() {}
 
 func (x *PermissionApprovedForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16081,7 +18391,7 @@ func (x *PermissionApprovedForSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovedForSession.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 func (x *PermissionApprovedForSession) GetApproval() *UserToolSessionApproval {
@@ -16108,7 +18418,7 @@ type PermissionApprovedReadOnlyForSession struct {
 
 func (x *PermissionApprovedReadOnlyForSession) Reset() {
 	*x = PermissionApprovedReadOnlyForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16120,7 +18430,7 @@ func (x *PermissionApprovedReadOnlyForSession) String() string {
 func (*PermissionApprovedReadOnlyForSession) ProtoMessage() {}
 
 func (x *PermissionApprovedReadOnlyForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16133,7 +18443,7 @@ func (x *PermissionApprovedReadOnlyForSession) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionApprovedReadOnlyForSession.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedReadOnlyForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 func (x *PermissionApprovedReadOnlyForSession) GetDirectories() []string {
@@ -16167,7 +18477,7 @@ type PermissionAssistedApproval struct {
 
 func (x *PermissionAssistedApproval) Reset() {
 	*x = PermissionAssistedApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16179,7 +18489,7 @@ func (x *PermissionAssistedApproval) String() string {
 func (*PermissionAssistedApproval) ProtoMessage() {}
 
 func (x *PermissionAssistedApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16192,7 +18502,7 @@ func (x *PermissionAssistedApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionAssistedApproval.ProtoReflect.Descriptor instead.
 func (*PermissionAssistedApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *PermissionAssistedApproval) GetEvaluationId() string {
@@ -16261,7 +18571,7 @@ type PermissionCancelled struct {
 
 func (x *PermissionCancelled) Reset() {
 	*x = PermissionCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16273,7 +18583,7 @@ func (x *PermissionCancelled) String() string {
 func (*PermissionCancelled) ProtoMessage() {}
 
 func (x *PermissionCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16286,7 +18596,7 @@ func (x *PermissionCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionCancelled.ProtoReflect.Descriptor instead.
 func (*PermissionCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 func (x *PermissionCancelled) GetReason() string {
@@ -16324,7 +18634,7 @@ type PermissionDecision struct {
 
 func (x *PermissionDecision) Reset() {
 	*x = PermissionDecision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16336,7 +18646,7 @@ func (x *PermissionDecision) String() string {
 func (*PermissionDecision) ProtoMessage() {}
 
 func (x *PermissionDecision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16349,7 +18659,7 @@ func (x *PermissionDecision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecision.ProtoReflect.Descriptor instead.
 func (*PermissionDecision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *PermissionDecision) GetKind() isPermissionDecision_Kind {
@@ -16616,7 +18926,7 @@ type PermissionDecisionApproveForLocation struct {
 
 func (x *PermissionDecisionApproveForLocation) Reset() {
 	*x = PermissionDecisionApproveForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16628,7 +18938,7 @@ func (x *PermissionDecisionApproveForLocation) String() string {
 func (*PermissionDecisionApproveForLocation) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16641,7 +18951,7 @@ func (x *PermissionDecisionApproveForLocation) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApproveForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 func (x *PermissionDecisionApproveForLocation) GetApproval() *PermissionDecisionApproveForLocationApproval {
@@ -16681,7 +18991,7 @@ type PermissionDecisionApproveForLocationApproval struct {
 
 func (x *PermissionDecisionApproveForLocationApproval) Reset() {
 	*x = PermissionDecisionApproveForLocationApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16693,7 +19003,7 @@ func (x *PermissionDecisionApproveForLocationApproval) String() string {
 func (*PermissionDecisionApproveForLocationApproval) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16706,7 +19016,7 @@ func (x *PermissionDecisionApproveForLocationApproval) ProtoReflect() protorefle
 
 // Deprecated: Use PermissionDecisionApproveForLocationApproval.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *PermissionDecisionApproveForLocationApproval) GetKind() isPermissionDecisionApproveForLocationApproval_Kind {
@@ -16906,7 +19216,7 @@ type PermissionDecisionApproveForLocationApprovalCommands struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16918,7 +19228,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCommands) String() string {
 func (*PermissionDecisionApproveForLocationApprovalCommands) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16931,7 +19241,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCommands) ProtoReflect() pr
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalCommands.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) GetCommandIdentifiers() []string {
@@ -16951,7 +19261,7 @@ type PermissionDecisionApproveForLocationApprovalCustomTool struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16963,7 +19273,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCustomTool) String() string
 func (*PermissionDecisionApproveForLocationApprovalCustomTool) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16976,7 +19286,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCustomTool) ProtoReflect() 
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) GetToolName() string {
@@ -16998,7 +19308,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionEnvAccess struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17010,7 +19320,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) String(
 func (*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17023,7 +19333,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoRe
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -17050,7 +19360,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionManagement struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17062,7 +19372,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) String
 func (*PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17075,7 +19385,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoR
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) GetOperation() string {
@@ -17095,7 +19405,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess struc
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17107,7 +19417,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) 
 func (*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17120,7 +19430,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) 
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -17142,7 +19452,7 @@ type PermissionDecisionApproveForLocationApprovalMcp struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17154,7 +19464,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcp) String() string {
 func (*PermissionDecisionApproveForLocationApprovalMcp) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17167,7 +19477,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcp) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMcp.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) GetServerName() string {
@@ -17194,7 +19504,7 @@ type PermissionDecisionApproveForLocationApprovalMcpSampling struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMcpSampling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17206,7 +19516,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) String() strin
 func (*PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17219,7 +19529,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoReflect()
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) GetServerName() string {
@@ -17237,7 +19547,7 @@ type PermissionDecisionApproveForLocationApprovalMemory struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMemory) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17249,7 +19559,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMemory) String() string {
 func (*PermissionDecisionApproveForLocationApprovalMemory) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17262,7 +19572,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMemory) ProtoReflect() prot
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMemory.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type PermissionDecisionApproveForLocationApprovalRead struct {
@@ -17273,7 +19583,7 @@ type PermissionDecisionApproveForLocationApprovalRead struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalRead) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17285,7 +19595,7 @@ func (x *PermissionDecisionApproveForLocationApprovalRead) String() string {
 func (*PermissionDecisionApproveForLocationApprovalRead) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17298,7 +19608,7 @@ func (x *PermissionDecisionApproveForLocationApprovalRead) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalRead.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 type PermissionDecisionApproveForLocationApprovalWorkflow struct {
@@ -17311,7 +19621,7 @@ type PermissionDecisionApproveForLocationApprovalWorkflow struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17323,7 +19633,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWorkflow) String() string {
 func (*PermissionDecisionApproveForLocationApprovalWorkflow) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17336,7 +19646,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWorkflow) ProtoReflect() pr
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) GetApprovalKey() string {
@@ -17354,7 +19664,7 @@ type PermissionDecisionApproveForLocationApprovalWrite struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalWrite) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17366,7 +19676,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWrite) String() string {
 func (*PermissionDecisionApproveForLocationApprovalWrite) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17379,7 +19689,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWrite) ProtoReflect() proto
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalWrite.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 type PermissionDecisionApproveForSession struct {
@@ -17394,7 +19704,7 @@ type PermissionDecisionApproveForSession struct {
 
 func (x *PermissionDecisionApproveForSession) Reset() {
 	*x = PermissionDecisionApproveForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17406,7 +19716,7 @@ func (x *PermissionDecisionApproveForSession) String() string {
 func (*PermissionDecisionApproveForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17419,7 +19729,7 @@ func (x *PermissionDecisionApproveForSession) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDecisionApproveForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 func (x *PermissionDecisionApproveForSession) GetApproval() *PermissionDecisionApproveForSessionApproval {
@@ -17459,7 +19769,7 @@ type PermissionDecisionApproveForSessionApproval struct {
 
 func (x *PermissionDecisionApproveForSessionApproval) Reset() {
 	*x = PermissionDecisionApproveForSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17471,7 +19781,7 @@ func (x *PermissionDecisionApproveForSessionApproval) String() string {
 func (*PermissionDecisionApproveForSessionApproval) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17484,7 +19794,7 @@ func (x *PermissionDecisionApproveForSessionApproval) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionApproveForSessionApproval.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *PermissionDecisionApproveForSessionApproval) GetKind() isPermissionDecisionApproveForSessionApproval_Kind {
@@ -17684,7 +19994,7 @@ type PermissionDecisionApproveForSessionApprovalCommands struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17696,7 +20006,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCommands) String() string {
 func (*PermissionDecisionApproveForSessionApprovalCommands) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17709,7 +20019,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCommands) ProtoReflect() pro
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -17729,7 +20039,7 @@ type PermissionDecisionApproveForSessionApprovalCustomTool struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17741,7 +20051,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCustomTool) String() string 
 func (*PermissionDecisionApproveForSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17754,7 +20064,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCustomTool) ProtoReflect() p
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) GetToolName() string {
@@ -17776,7 +20086,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionEnvAccess struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17788,7 +20098,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) String()
 func (*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17801,7 +20111,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoRef
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -17828,7 +20138,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionManagement struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17840,7 +20150,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) String(
 func (*PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17853,7 +20163,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoRe
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) GetOperation() string {
@@ -17873,7 +20183,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess struct
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17885,7 +20195,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) S
 func (*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17898,7 +20208,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) P
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -17920,7 +20230,7 @@ type PermissionDecisionApproveForSessionApprovalMcp struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17932,7 +20242,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcp) String() string {
 func (*PermissionDecisionApproveForSessionApprovalMcp) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17945,7 +20255,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcp) ProtoReflect() protoref
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) GetServerName() string {
@@ -17972,7 +20282,7 @@ type PermissionDecisionApproveForSessionApprovalMcpSampling struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMcpSampling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17984,7 +20294,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) String() string
 func (*PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17997,7 +20307,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoReflect() 
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) GetServerName() string {
@@ -18015,7 +20325,7 @@ type PermissionDecisionApproveForSessionApprovalMemory struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMemory) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18027,7 +20337,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMemory) String() string {
 func (*PermissionDecisionApproveForSessionApprovalMemory) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18040,7 +20350,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMemory) ProtoReflect() proto
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
 }
 
 type PermissionDecisionApproveForSessionApprovalRead struct {
@@ -18051,7 +20361,7 @@ type PermissionDecisionApproveForSessionApprovalRead struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalRead) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18063,7 +20373,7 @@ func (x *PermissionDecisionApproveForSessionApprovalRead) String() string {
 func (*PermissionDecisionApproveForSessionApprovalRead) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18076,7 +20386,7 @@ func (x *PermissionDecisionApproveForSessionApprovalRead) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
 }
 
 type PermissionDecisionApproveForSessionApprovalWorkflow struct {
@@ -18089,7 +20399,7 @@ type PermissionDecisionApproveForSessionApprovalWorkflow struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18101,7 +20411,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWorkflow) String() string {
 func (*PermissionDecisionApproveForSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18114,7 +20424,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWorkflow) ProtoReflect() pro
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) GetApprovalKey() string {
@@ -18132,7 +20442,7 @@ type PermissionDecisionApproveForSessionApprovalWrite struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalWrite) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18144,7 +20454,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWrite) String() string {
 func (*PermissionDecisionApproveForSessionApprovalWrite) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18157,7 +20467,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWrite) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
 }
 
 type PermissionDecisionApproveOnce struct {
@@ -18170,7 +20480,7 @@ type PermissionDecisionApproveOnce struct {
 
 func (x *PermissionDecisionApproveOnce) Reset() {
 	*x = PermissionDecisionApproveOnce{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18182,7 +20492,7 @@ func (x *PermissionDecisionApproveOnce) String() string {
 func (*PermissionDecisionApproveOnce) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveOnce) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18195,7 +20505,7 @@ func (x *PermissionDecisionApproveOnce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionApproveOnce.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveOnce) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
 }
 
 func (x *PermissionDecisionApproveOnce) GetApprovedInteractively() bool {
@@ -18215,7 +20525,7 @@ type PermissionDecisionApprovePermanently struct {
 
 func (x *PermissionDecisionApprovePermanently) Reset() {
 	*x = PermissionDecisionApprovePermanently{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18227,7 +20537,7 @@ func (x *PermissionDecisionApprovePermanently) String() string {
 func (*PermissionDecisionApprovePermanently) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovePermanently) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18240,7 +20550,7 @@ func (x *PermissionDecisionApprovePermanently) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApprovePermanently.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovePermanently) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
 }
 
 func (x *PermissionDecisionApprovePermanently) GetDomain() string {
@@ -18260,7 +20570,7 @@ type PermissionDecisionApproveReadOnlyForSession struct {
 
 func (x *PermissionDecisionApproveReadOnlyForSession) Reset() {
 	*x = PermissionDecisionApproveReadOnlyForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18272,7 +20582,7 @@ func (x *PermissionDecisionApproveReadOnlyForSession) String() string {
 func (*PermissionDecisionApproveReadOnlyForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveReadOnlyForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18285,7 +20595,7 @@ func (x *PermissionDecisionApproveReadOnlyForSession) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionApproveReadOnlyForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveReadOnlyForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
 }
 
 func (x *PermissionDecisionApproveReadOnlyForSession) GetDirectories() []string {
@@ -18303,7 +20613,7 @@ type PermissionDecisionApproved struct {
 
 func (x *PermissionDecisionApproved) Reset() {
 	*x = PermissionDecisionApproved{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18315,7 +20625,7 @@ func (x *PermissionDecisionApproved) String() string {
 func (*PermissionDecisionApproved) ProtoMessage() {}
 
 func (x *PermissionDecisionApproved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18328,7 +20638,7 @@ func (x *PermissionDecisionApproved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionApproved.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproved) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
 }
 
 type PermissionDecisionApprovedForLocation struct {
@@ -18343,7 +20653,7 @@ type PermissionDecisionApprovedForLocation struct {
 
 func (x *PermissionDecisionApprovedForLocation) Reset() {
 	*x = PermissionDecisionApprovedForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18355,7 +20665,7 @@ func (x *PermissionDecisionApprovedForLocation) String() string {
 func (*PermissionDecisionApprovedForLocation) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovedForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18368,7 +20678,7 @@ func (x *PermissionDecisionApprovedForLocation) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use PermissionDecisionApprovedForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovedForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
 }
 
 func (x *PermissionDecisionApprovedForLocation) GetApproval() *UserToolSessionApproval {
@@ -18395,7 +20705,7 @@ type PermissionDecisionApprovedForSession struct {
 
 func (x *PermissionDecisionApprovedForSession) Reset() {
 	*x = PermissionDecisionApprovedForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18407,7 +20717,7 @@ func (x *PermissionDecisionApprovedForSession) String() string {
 func (*PermissionDecisionApprovedForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovedForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18420,7 +20730,7 @@ func (x *PermissionDecisionApprovedForSession) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApprovedForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovedForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
 }
 
 func (x *PermissionDecisionApprovedForSession) GetApproval() *UserToolSessionApproval {
@@ -18440,7 +20750,7 @@ type PermissionDecisionCancelled struct {
 
 func (x *PermissionDecisionCancelled) Reset() {
 	*x = PermissionDecisionCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18452,7 +20762,7 @@ func (x *PermissionDecisionCancelled) String() string {
 func (*PermissionDecisionCancelled) ProtoMessage() {}
 
 func (x *PermissionDecisionCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18465,7 +20775,7 @@ func (x *PermissionDecisionCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionCancelled.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
 }
 
 func (x *PermissionDecisionCancelled) GetReason() string {
@@ -18487,7 +20797,7 @@ type PermissionDecisionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDecisionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18499,7 +20809,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDecisionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18512,7 +20822,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
 }
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) GetPath() string {
@@ -18541,7 +20851,7 @@ type PermissionDecisionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDecisionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18553,7 +20863,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDecisionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18566,7 +20876,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
 }
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) GetMessage() string {
@@ -18593,7 +20903,7 @@ type PermissionDecisionDeniedByRules struct {
 
 func (x *PermissionDecisionDeniedByRules) Reset() {
 	*x = PermissionDecisionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18605,7 +20915,7 @@ func (x *PermissionDecisionDeniedByRules) String() string {
 func (*PermissionDecisionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18618,7 +20928,7 @@ func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
 }
 
 func (x *PermissionDecisionDeniedByRules) GetRules() []*PermissionRule {
@@ -18640,7 +20950,7 @@ type PermissionDecisionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDecisionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18652,7 +20962,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) String() string {
 func (*PermissionDecisionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18665,7 +20975,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
 }
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) GetFeedback() string {
@@ -18690,7 +21000,7 @@ type PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18702,7 +21012,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Strin
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18715,7 +21025,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Proto
 
 // Deprecated: Use PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
 }
 
 type PermissionDecisionReject struct {
@@ -18728,7 +21038,7 @@ type PermissionDecisionReject struct {
 
 func (x *PermissionDecisionReject) Reset() {
 	*x = PermissionDecisionReject{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18740,7 +21050,7 @@ func (x *PermissionDecisionReject) String() string {
 func (*PermissionDecisionReject) ProtoMessage() {}
 
 func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18753,7 +21063,7 @@ func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionReject.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionReject) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
 }
 
 func (x *PermissionDecisionReject) GetFeedback() string {
@@ -18771,7 +21081,7 @@ type PermissionDecisionUserNotAvailable struct {
 
 func (x *PermissionDecisionUserNotAvailable) Reset() {
 	*x = PermissionDecisionUserNotAvailable{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18783,7 +21093,7 @@ func (x *PermissionDecisionUserNotAvailable) String() string {
 func (*PermissionDecisionUserNotAvailable) ProtoMessage() {}
 
 func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18796,7 +21106,7 @@ func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PermissionDecisionUserNotAvailable.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionUserNotAvailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
 }
 
 type PermissionDeniedByContentExclusionPolicy struct {
@@ -18811,7 +21121,7 @@ type PermissionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18823,7 +21133,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18836,7 +21146,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.M
 
 // Deprecated: Use PermissionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
 }
 
 func (x *PermissionDeniedByContentExclusionPolicy) GetPath() string {
@@ -18865,7 +21175,7 @@ type PermissionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18877,7 +21187,7 @@ func (x *PermissionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18890,7 +21200,7 @@ func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use PermissionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
 }
 
 func (x *PermissionDeniedByPermissionRequestHook) GetMessage() string {
@@ -18917,7 +21227,7 @@ type PermissionDeniedByRules struct {
 
 func (x *PermissionDeniedByRules) Reset() {
 	*x = PermissionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18929,7 +21239,7 @@ func (x *PermissionDeniedByRules) String() string {
 func (*PermissionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18942,7 +21252,7 @@ func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
 }
 
 func (x *PermissionDeniedByRules) GetRules() []*PermissionRule {
@@ -18964,7 +21274,7 @@ type PermissionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18976,7 +21286,7 @@ func (x *PermissionDeniedInteractivelyByUser) String() string {
 func (*PermissionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18989,7 +21299,7 @@ func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
 }
 
 func (x *PermissionDeniedInteractivelyByUser) GetFeedback() string {
@@ -19014,7 +21324,7 @@ type PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19026,7 +21336,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) String() stri
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19039,7 +21349,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect(
 
 // Deprecated: Use PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
 }
 
 // One of several shapes, told apart in JSON by `kind`.
@@ -19068,7 +21378,7 @@ type PermissionPromptRequest struct {
 
 func (x *PermissionPromptRequest) Reset() {
 	*x = PermissionPromptRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19080,7 +21390,7 @@ func (x *PermissionPromptRequest) String() string {
 func (*PermissionPromptRequest) ProtoMessage() {}
 
 func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19093,7 +21403,7 @@ func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequest.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
 }
 
 func (x *PermissionPromptRequest) GetKind() isPermissionPromptRequest_Kind {
@@ -19350,7 +21660,7 @@ type PermissionPromptRequestCommands struct {
 
 func (x *PermissionPromptRequestCommands) Reset() {
 	*x = PermissionPromptRequestCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19362,7 +21672,7 @@ func (x *PermissionPromptRequestCommands) String() string {
 func (*PermissionPromptRequestCommands) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19375,7 +21685,7 @@ func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestCommands.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
 }
 
 func (x *PermissionPromptRequestCommands) GetToolCallId() string {
@@ -19480,7 +21790,7 @@ type PermissionPromptRequestCustomTool struct {
 
 func (x *PermissionPromptRequestCustomTool) Reset() {
 	*x = PermissionPromptRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19492,7 +21802,7 @@ func (x *PermissionPromptRequestCustomTool) String() string {
 func (*PermissionPromptRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19505,7 +21815,7 @@ func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionPromptRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
 }
 
 func (x *PermissionPromptRequestCustomTool) GetToolCallId() string {
@@ -19559,7 +21869,7 @@ type PermissionPromptRequestExtensionEnvAccess struct {
 
 func (x *PermissionPromptRequestExtensionEnvAccess) Reset() {
 	*x = PermissionPromptRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19571,7 +21881,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) String() string {
 func (*PermissionPromptRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19584,7 +21894,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use PermissionPromptRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
 }
 
 func (x *PermissionPromptRequestExtensionEnvAccess) GetToolCallId() string {
@@ -19631,7 +21941,7 @@ type PermissionPromptRequestExtensionManagement struct {
 
 func (x *PermissionPromptRequestExtensionManagement) Reset() {
 	*x = PermissionPromptRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19643,7 +21953,7 @@ func (x *PermissionPromptRequestExtensionManagement) String() string {
 func (*PermissionPromptRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19656,7 +21966,7 @@ func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionPromptRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
 }
 
 func (x *PermissionPromptRequestExtensionManagement) GetToolCallId() string {
@@ -19703,7 +22013,7 @@ type PermissionPromptRequestExtensionPermissionAccess struct {
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionPromptRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19715,7 +22025,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) String() string {
 func (*PermissionPromptRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19728,7 +22038,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use PermissionPromptRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
 }
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -19777,7 +22087,7 @@ type PermissionPromptRequestHook struct {
 
 func (x *PermissionPromptRequestHook) Reset() {
 	*x = PermissionPromptRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19789,7 +22099,7 @@ func (x *PermissionPromptRequestHook) String() string {
 func (*PermissionPromptRequestHook) ProtoMessage() {}
 
 func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19802,7 +22112,7 @@ func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
 }
 
 func (x *PermissionPromptRequestHook) GetToolCallId() string {
@@ -19866,7 +22176,7 @@ type PermissionPromptRequestMcp struct {
 
 func (x *PermissionPromptRequestMcp) Reset() {
 	*x = PermissionPromptRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19878,7 +22188,7 @@ func (x *PermissionPromptRequestMcp) String() string {
 func (*PermissionPromptRequestMcp) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19891,7 +22201,7 @@ func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
 }
 
 func (x *PermissionPromptRequestMcp) GetToolCallId() string {
@@ -19985,7 +22295,7 @@ type PermissionPromptRequestMemory struct {
 
 func (x *PermissionPromptRequestMemory) Reset() {
 	*x = PermissionPromptRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19997,7 +22307,7 @@ func (x *PermissionPromptRequestMemory) String() string {
 func (*PermissionPromptRequestMemory) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20010,7 +22320,7 @@ func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
 }
 
 func (x *PermissionPromptRequestMemory) GetToolCallId() string {
@@ -20103,7 +22413,7 @@ type PermissionPromptRequestPath struct {
 
 func (x *PermissionPromptRequestPath) Reset() {
 	*x = PermissionPromptRequestPath{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20115,7 +22425,7 @@ func (x *PermissionPromptRequestPath) String() string {
 func (*PermissionPromptRequestPath) ProtoMessage() {}
 
 func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20128,7 +22438,7 @@ func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestPath.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestPath) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
 }
 
 func (x *PermissionPromptRequestPath) GetToolCallId() string {
@@ -20193,7 +22503,7 @@ type PermissionPromptRequestRead struct {
 
 func (x *PermissionPromptRequestRead) Reset() {
 	*x = PermissionPromptRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20205,7 +22515,7 @@ func (x *PermissionPromptRequestRead) String() string {
 func (*PermissionPromptRequestRead) ProtoMessage() {}
 
 func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20218,7 +22528,7 @@ func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
 }
 
 func (x *PermissionPromptRequestRead) GetToolCallId() string {
@@ -20287,7 +22597,7 @@ type PermissionPromptRequestUrl struct {
 
 func (x *PermissionPromptRequestUrl) Reset() {
 	*x = PermissionPromptRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20299,7 +22609,7 @@ func (x *PermissionPromptRequestUrl) String() string {
 func (*PermissionPromptRequestUrl) ProtoMessage() {}
 
 func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20312,7 +22622,7 @@ func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
 }
 
 func (x *PermissionPromptRequestUrl) GetToolCallId() string {
@@ -20415,7 +22725,7 @@ type PermissionPromptRequestWorkflow struct {
 
 func (x *PermissionPromptRequestWorkflow) Reset() {
 	*x = PermissionPromptRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20427,7 +22737,7 @@ func (x *PermissionPromptRequestWorkflow) String() string {
 func (*PermissionPromptRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20440,7 +22750,7 @@ func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
 }
 
 func (x *PermissionPromptRequestWorkflow) GetToolCallId() string {
@@ -20597,7 +22907,7 @@ type PermissionPromptRequestWrite struct {
 
 func (x *PermissionPromptRequestWrite) Reset() {
 	*x = PermissionPromptRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20609,7 +22919,7 @@ func (x *PermissionPromptRequestWrite) String() string {
 func (*PermissionPromptRequestWrite) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20622,7 +22932,7 @@ func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
 }
 
 func (x *PermissionPromptRequestWrite) GetToolCallId() string {
@@ -20725,7 +23035,7 @@ type PermissionRecoveryAttempt struct {
 
 func (x *PermissionRecoveryAttempt) Reset() {
 	*x = PermissionRecoveryAttempt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20737,7 +23047,7 @@ func (x *PermissionRecoveryAttempt) String() string {
 func (*PermissionRecoveryAttempt) ProtoMessage() {}
 
 func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20750,7 +23060,7 @@ func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRecoveryAttempt.ProtoReflect.Descriptor instead.
 func (*PermissionRecoveryAttempt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
 }
 
 func (x *PermissionRecoveryAttempt) GetAttemptId() string {
@@ -20855,7 +23165,7 @@ type PermissionRequest struct {
 
 func (x *PermissionRequest) Reset() {
 	*x = PermissionRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20867,7 +23177,7 @@ func (x *PermissionRequest) String() string {
 func (*PermissionRequest) ProtoMessage() {}
 
 func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20880,7 +23190,7 @@ func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequest.ProtoReflect.Descriptor instead.
 func (*PermissionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
 }
 
 func (x *PermissionRequest) GetKind() isPermissionRequest_Kind {
@@ -21108,7 +23418,7 @@ type PermissionRequestCustomTool struct {
 
 func (x *PermissionRequestCustomTool) Reset() {
 	*x = PermissionRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21120,7 +23430,7 @@ func (x *PermissionRequestCustomTool) String() string {
 func (*PermissionRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21133,7 +23443,7 @@ func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
 }
 
 func (x *PermissionRequestCustomTool) GetToolCallId() string {
@@ -21185,7 +23495,7 @@ type PermissionRequestExtensionEnvAccess struct {
 
 func (x *PermissionRequestExtensionEnvAccess) Reset() {
 	*x = PermissionRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21197,7 +23507,7 @@ func (x *PermissionRequestExtensionEnvAccess) String() string {
 func (*PermissionRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21210,7 +23520,7 @@ func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
 }
 
 func (x *PermissionRequestExtensionEnvAccess) GetToolCallId() string {
@@ -21248,7 +23558,7 @@ type PermissionRequestExtensionManagement struct {
 
 func (x *PermissionRequestExtensionManagement) Reset() {
 	*x = PermissionRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21260,7 +23570,7 @@ func (x *PermissionRequestExtensionManagement) String() string {
 func (*PermissionRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21273,7 +23583,7 @@ func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
 }
 
 func (x *PermissionRequestExtensionManagement) GetToolCallId() string {
@@ -21311,7 +23621,7 @@ type PermissionRequestExtensionPermissionAccess struct {
 
 func (x *PermissionRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21323,7 +23633,7 @@ func (x *PermissionRequestExtensionPermissionAccess) String() string {
 func (*PermissionRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21336,7 +23646,7 @@ func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
 }
 
 func (x *PermissionRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -21376,7 +23686,7 @@ type PermissionRequestHook struct {
 
 func (x *PermissionRequestHook) Reset() {
 	*x = PermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21388,7 +23698,7 @@ func (x *PermissionRequestHook) String() string {
 func (*PermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21401,7 +23711,7 @@ func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
 }
 
 func (x *PermissionRequestHook) GetToolCallId() string {
@@ -21456,7 +23766,7 @@ type PermissionRequestMcp struct {
 
 func (x *PermissionRequestMcp) Reset() {
 	*x = PermissionRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21468,7 +23778,7 @@ func (x *PermissionRequestMcp) String() string {
 func (*PermissionRequestMcp) ProtoMessage() {}
 
 func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21481,7 +23791,7 @@ func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
 }
 
 func (x *PermissionRequestMcp) GetToolCallId() string {
@@ -21574,7 +23884,7 @@ type PermissionRequestMemory struct {
 
 func (x *PermissionRequestMemory) Reset() {
 	*x = PermissionRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21586,7 +23896,7 @@ func (x *PermissionRequestMemory) String() string {
 func (*PermissionRequestMemory) ProtoMessage() {}
 
 func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21599,7 +23909,7 @@ func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
 }
 
 func (x *PermissionRequestMemory) GetToolCallId() string {
@@ -21717,7 +24027,7 @@ type PermissionRequestRead struct {
 
 func (x *PermissionRequestRead) Reset() {
 	*x = PermissionRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21729,7 +24039,7 @@ func (x *PermissionRequestRead) String() string {
 func (*PermissionRequestRead) ProtoMessage() {}
 
 func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21742,7 +24052,7 @@ func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
 }
 
 func (x *PermissionRequestRead) GetToolCallId() string {
@@ -21843,7 +24153,7 @@ type PermissionRequestShell struct {
 
 func (x *PermissionRequestShell) Reset() {
 	*x = PermissionRequestShell{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21855,7 +24165,7 @@ func (x *PermissionRequestShell) String() string {
 func (*PermissionRequestShell) ProtoMessage() {}
 
 func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21868,7 +24178,7 @@ func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShell.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShell) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
 }
 
 func (x *PermissionRequestShell) GetToolCallId() string {
@@ -22002,7 +24312,7 @@ type PermissionRequestShellCommand struct {
 
 func (x *PermissionRequestShellCommand) Reset() {
 	*x = PermissionRequestShellCommand{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22014,7 +24324,7 @@ func (x *PermissionRequestShellCommand) String() string {
 func (*PermissionRequestShellCommand) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22027,7 +24337,7 @@ func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShellCommand.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommand) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
 }
 
 func (x *PermissionRequestShellCommand) GetIdentifier() string {
@@ -22056,7 +24366,7 @@ type PermissionRequestShellCommandSegment struct {
 
 func (x *PermissionRequestShellCommandSegment) Reset() {
 	*x = PermissionRequestShellCommandSegment{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22068,7 +24378,7 @@ func (x *PermissionRequestShellCommandSegment) String() string {
 func (*PermissionRequestShellCommandSegment) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22081,7 +24391,7 @@ func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestShellCommandSegment.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommandSegment) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
 }
 
 func (x *PermissionRequestShellCommandSegment) GetIdentifier() string {
@@ -22108,7 +24418,7 @@ type PermissionRequestShellPossibleUrl struct {
 
 func (x *PermissionRequestShellPossibleUrl) Reset() {
 	*x = PermissionRequestShellPossibleUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22120,7 +24430,7 @@ func (x *PermissionRequestShellPossibleUrl) String() string {
 func (*PermissionRequestShellPossibleUrl) ProtoMessage() {}
 
 func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22133,7 +24443,7 @@ func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionRequestShellPossibleUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellPossibleUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
 }
 
 func (x *PermissionRequestShellPossibleUrl) GetUrl() string {
@@ -22165,7 +24475,7 @@ type PermissionRequestUrl struct {
 
 func (x *PermissionRequestUrl) Reset() {
 	*x = PermissionRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22177,7 +24487,7 @@ func (x *PermissionRequestUrl) String() string {
 func (*PermissionRequestUrl) ProtoMessage() {}
 
 func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22190,7 +24500,7 @@ func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
 }
 
 func (x *PermissionRequestUrl) GetToolCallId() string {
@@ -22284,7 +24594,7 @@ type PermissionRequestWorkflow struct {
 
 func (x *PermissionRequestWorkflow) Reset() {
 	*x = PermissionRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22296,7 +24606,7 @@ func (x *PermissionRequestWorkflow) String() string {
 func (*PermissionRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22309,7 +24619,7 @@ func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
 }
 
 func (x *PermissionRequestWorkflow) GetToolCallId() string {
@@ -22463,7 +24773,7 @@ type PermissionRequestWrite struct {
 
 func (x *PermissionRequestWrite) Reset() {
 	*x = PermissionRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22475,7 +24785,7 @@ func (x *PermissionRequestWrite) String() string {
 func (*PermissionRequestWrite) ProtoMessage() {}
 
 func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22488,7 +24798,7 @@ func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
 }
 
 func (x *PermissionRequestWrite) GetToolCallId() string {
@@ -22598,7 +24908,7 @@ type PermissionResult struct {
 
 func (x *PermissionResult) Reset() {
 	*x = PermissionResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22610,7 +24920,7 @@ func (x *PermissionResult) String() string {
 func (*PermissionResult) ProtoMessage() {}
 
 func (x *PermissionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22623,7 +24933,7 @@ func (x *PermissionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionResult.ProtoReflect.Descriptor instead.
 func (*PermissionResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
 }
 
 func (x *PermissionResult) GetKind() isPermissionResult_Kind {
@@ -22815,7 +25125,7 @@ type PermissionRule struct {
 
 func (x *PermissionRule) Reset() {
 	*x = PermissionRule{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22827,7 +25137,7 @@ func (x *PermissionRule) String() string {
 func (*PermissionRule) ProtoMessage() {}
 
 func (x *PermissionRule) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22840,7 +25150,7 @@ func (x *PermissionRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRule.ProtoReflect.Descriptor instead.
 func (*PermissionRule) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
 }
 
 func (x *PermissionRule) GetKind() string {
@@ -22875,7 +25185,7 @@ type PermissionSandboxPathGrant struct {
 
 func (x *PermissionSandboxPathGrant) Reset() {
 	*x = PermissionSandboxPathGrant{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22887,7 +25197,7 @@ func (x *PermissionSandboxPathGrant) String() string {
 func (*PermissionSandboxPathGrant) ProtoMessage() {}
 
 func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22900,7 +25210,7 @@ func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionSandboxPathGrant.ProtoReflect.Descriptor instead.
 func (*PermissionSandboxPathGrant) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
 }
 
 func (x *PermissionSandboxPathGrant) GetPath() string {
@@ -22950,7 +25260,7 @@ type PermissionWriteFileContent struct {
 
 func (x *PermissionWriteFileContent) Reset() {
 	*x = PermissionWriteFileContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22962,7 +25272,7 @@ func (x *PermissionWriteFileContent) String() string {
 func (*PermissionWriteFileContent) ProtoMessage() {}
 
 func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22975,7 +25285,7 @@ func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileContent.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
 }
 
 func (x *PermissionWriteFileContent) GetPath() string {
@@ -23004,7 +25314,7 @@ type PermissionWriteFileEdit struct {
 
 func (x *PermissionWriteFileEdit) Reset() {
 	*x = PermissionWriteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23016,7 +25326,7 @@ func (x *PermissionWriteFileEdit) String() string {
 func (*PermissionWriteFileEdit) ProtoMessage() {}
 
 func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23029,7 +25339,7 @@ func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileEdit.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
 }
 
 func (x *PermissionWriteFileEdit) GetBefore() *PermissionWriteFileContent {
@@ -23074,7 +25384,7 @@ type PersistedBinaryResult struct {
 
 func (x *PersistedBinaryResult) Reset() {
 	*x = PersistedBinaryResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23086,7 +25396,7 @@ func (x *PersistedBinaryResult) String() string {
 func (*PersistedBinaryResult) ProtoMessage() {}
 
 func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23099,7 +25409,7 @@ func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistedBinaryResult.ProtoReflect.Descriptor instead.
 func (*PersistedBinaryResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
 }
 
 func (x *PersistedBinaryResult) GetType() PersistedBinaryResultType {
@@ -23200,7 +25510,7 @@ type ProtocolExternalToolDefinition struct {
 
 func (x *ProtocolExternalToolDefinition) Reset() {
 	*x = ProtocolExternalToolDefinition{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23212,7 +25522,7 @@ func (x *ProtocolExternalToolDefinition) String() string {
 func (*ProtocolExternalToolDefinition) ProtoMessage() {}
 
 func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23225,7 +25535,7 @@ func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolDefinition.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolDefinition) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
 }
 
 func (x *ProtocolExternalToolDefinition) GetName() string {
@@ -23310,7 +25620,7 @@ type ProtocolExternalToolNamespace struct {
 
 func (x *ProtocolExternalToolNamespace) Reset() {
 	*x = ProtocolExternalToolNamespace{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23322,7 +25632,7 @@ func (x *ProtocolExternalToolNamespace) String() string {
 func (*ProtocolExternalToolNamespace) ProtoMessage() {}
 
 func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23335,7 +25645,7 @@ func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolNamespace.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolNamespace) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
 }
 
 func (x *ProtocolExternalToolNamespace) GetName() string {
@@ -23350,6 +25660,679 @@ func (x *ProtocolExternalToolNamespace) GetDescription() string {
 		return *x.Description
 	}
 	return ""
+}
+
+type ProtocolImageGenerationOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `enabled`.
+	Enabled *bool `protobuf:"varint,1,opt,name=enabled,proto3,oneof" json:"enabled,omitempty"`
+	// `watermark`.
+	Watermark     *bool `protobuf:"varint,2,opt,name=watermark,proto3,oneof" json:"watermark,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolImageGenerationOptions) Reset() {
+	*x = ProtocolImageGenerationOptions{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolImageGenerationOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolImageGenerationOptions) ProtoMessage() {}
+
+func (x *ProtocolImageGenerationOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolImageGenerationOptions.ProtoReflect.Descriptor instead.
+func (*ProtocolImageGenerationOptions) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
+}
+
+func (x *ProtocolImageGenerationOptions) GetEnabled() bool {
+	if x != nil && x.Enabled != nil {
+		return *x.Enabled
+	}
+	return false
+}
+
+func (x *ProtocolImageGenerationOptions) GetWatermark() bool {
+	if x != nil && x.Watermark != nil {
+		return *x.Watermark
+	}
+	return false
+}
+
+// One of several shapes, told apart in JSON by `action`.
+type ProtocolSectionOverride struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Action:
+	//
+	//	*ProtocolSectionOverride_ProtocolStaticSectionOverride
+	//	*ProtocolSectionOverride_Transform
+	//	*ProtocolSectionOverride_Preserve
+	//	*ProtocolSectionOverride_UnknownJson
+	Action        isProtocolSectionOverride_Action `protobuf_oneof:"action"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSectionOverride) Reset() {
+	*x = ProtocolSectionOverride{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSectionOverride) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSectionOverride) ProtoMessage() {}
+
+func (x *ProtocolSectionOverride) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSectionOverride.ProtoReflect.Descriptor instead.
+func (*ProtocolSectionOverride) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
+}
+
+func (x *ProtocolSectionOverride) GetAction() isProtocolSectionOverride_Action {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
+func (x *ProtocolSectionOverride) GetProtocolStaticSectionOverride() *ProtocolStaticSectionOverride {
+	if x != nil {
+		if x, ok := x.Action.(*ProtocolSectionOverride_ProtocolStaticSectionOverride); ok {
+			return x.ProtocolStaticSectionOverride
+		}
+	}
+	return nil
+}
+
+func (x *ProtocolSectionOverride) GetTransform() *ProtocolSectionOverrideTransform {
+	if x != nil {
+		if x, ok := x.Action.(*ProtocolSectionOverride_Transform); ok {
+			return x.Transform
+		}
+	}
+	return nil
+}
+
+func (x *ProtocolSectionOverride) GetPreserve() *ProtocolSectionOverridePreserve {
+	if x != nil {
+		if x, ok := x.Action.(*ProtocolSectionOverride_Preserve); ok {
+			return x.Preserve
+		}
+	}
+	return nil
+}
+
+func (x *ProtocolSectionOverride) GetUnknownJson() string {
+	if x != nil {
+		if x, ok := x.Action.(*ProtocolSectionOverride_UnknownJson); ok {
+			return x.UnknownJson
+		}
+	}
+	return ""
+}
+
+type isProtocolSectionOverride_Action interface {
+	isProtocolSectionOverride_Action()
+}
+
+type ProtocolSectionOverride_ProtocolStaticSectionOverride struct {
+	ProtocolStaticSectionOverride *ProtocolStaticSectionOverride `protobuf:"bytes,1,opt,name=protocol_static_section_override,json=protocolStaticSectionOverride,proto3,oneof"`
+}
+
+type ProtocolSectionOverride_Transform struct {
+	Transform *ProtocolSectionOverrideTransform `protobuf:"bytes,2,opt,name=transform,proto3,oneof"`
+}
+
+type ProtocolSectionOverride_Preserve struct {
+	Preserve *ProtocolSectionOverridePreserve `protobuf:"bytes,3,opt,name=preserve,proto3,oneof"`
+}
+
+type ProtocolSectionOverride_UnknownJson struct {
+	// The whole value as JSON text, when no other arm matches.
+	UnknownJson string `protobuf:"bytes,4,opt,name=unknown_json,json=unknownJson,proto3,oneof"`
+}
+
+func (*ProtocolSectionOverride_ProtocolStaticSectionOverride) isProtocolSectionOverride_Action() {}
+
+func (*ProtocolSectionOverride_Transform) isProtocolSectionOverride_Action() {}
+
+func (*ProtocolSectionOverride_Preserve) isProtocolSectionOverride_Action() {}
+
+func (*ProtocolSectionOverride_UnknownJson) isProtocolSectionOverride_Action() {}
+
+// Stands for the bare JSON value of its field.
+type ProtocolSectionOverrideMap struct {
+	state         protoimpl.MessageState              `protogen:"open.v1"`
+	Values        map[string]*ProtocolSectionOverride `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSectionOverrideMap) Reset() {
+	*x = ProtocolSectionOverrideMap{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSectionOverrideMap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSectionOverrideMap) ProtoMessage() {}
+
+func (x *ProtocolSectionOverrideMap) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSectionOverrideMap.ProtoReflect.Descriptor instead.
+func (*ProtocolSectionOverrideMap) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
+}
+
+func (x *ProtocolSectionOverrideMap) GetValues() map[string]*ProtocolSectionOverride {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+type ProtocolSectionOverridePreserve struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSectionOverridePreserve) Reset() {
+	*x = ProtocolSectionOverridePreserve{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSectionOverridePreserve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSectionOverridePreserve) ProtoMessage() {}
+
+func (x *ProtocolSectionOverridePreserve) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSectionOverridePreserve.ProtoReflect.Descriptor instead.
+func (*ProtocolSectionOverridePreserve) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
+}
+
+type ProtocolSectionOverrideTransform struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSectionOverrideTransform) Reset() {
+	*x = ProtocolSectionOverrideTransform{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSectionOverrideTransform) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSectionOverrideTransform) ProtoMessage() {}
+
+func (x *ProtocolSectionOverrideTransform) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSectionOverrideTransform.ProtoReflect.Descriptor instead.
+func (*ProtocolSectionOverrideTransform) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
+}
+
+type ProtocolStaticSectionOverride struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `action`. Required.
+	Action ProtocolStaticSectionAction `protobuf:"varint,1,opt,name=action,proto3,enum=copilotd.runtime.v1.ProtocolStaticSectionAction" json:"action,omitempty"`
+	// What the runtime sent for `action` that the enum lacks.
+	ActionRaw string `protobuf:"bytes,2,opt,name=action_raw,json=actionRaw,proto3" json:"action_raw,omitempty"`
+	// `content`.
+	Content       *string `protobuf:"bytes,3,opt,name=content,proto3,oneof" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolStaticSectionOverride) Reset() {
+	*x = ProtocolStaticSectionOverride{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolStaticSectionOverride) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolStaticSectionOverride) ProtoMessage() {}
+
+func (x *ProtocolStaticSectionOverride) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolStaticSectionOverride.ProtoReflect.Descriptor instead.
+func (*ProtocolStaticSectionOverride) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
+}
+
+func (x *ProtocolStaticSectionOverride) GetAction() ProtocolStaticSectionAction {
+	if x != nil {
+		return x.Action
+	}
+	return ProtocolStaticSectionAction_PROTOCOL_STATIC_SECTION_ACTION_UNSPECIFIED
+}
+
+func (x *ProtocolStaticSectionOverride) GetActionRaw() string {
+	if x != nil {
+		return x.ActionRaw
+	}
+	return ""
+}
+
+func (x *ProtocolStaticSectionOverride) GetContent() string {
+	if x != nil && x.Content != nil {
+		return *x.Content
+	}
+	return ""
+}
+
+type ProtocolSystemMessageAppendConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `mode`.
+	Mode ProtocolAppendMode `protobuf:"varint,1,opt,name=mode,proto3,enum=copilotd.runtime.v1.ProtocolAppendMode" json:"mode,omitempty"`
+	// What the runtime sent for `mode` that the enum lacks.
+	ModeRaw string `protobuf:"bytes,2,opt,name=mode_raw,json=modeRaw,proto3" json:"mode_raw,omitempty"`
+	// `content`.
+	Content       *string `protobuf:"bytes,3,opt,name=content,proto3,oneof" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSystemMessageAppendConfig) Reset() {
+	*x = ProtocolSystemMessageAppendConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSystemMessageAppendConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSystemMessageAppendConfig) ProtoMessage() {}
+
+func (x *ProtocolSystemMessageAppendConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSystemMessageAppendConfig.ProtoReflect.Descriptor instead.
+func (*ProtocolSystemMessageAppendConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
+}
+
+func (x *ProtocolSystemMessageAppendConfig) GetMode() ProtocolAppendMode {
+	if x != nil {
+		return x.Mode
+	}
+	return ProtocolAppendMode_PROTOCOL_APPEND_MODE_UNSPECIFIED
+}
+
+func (x *ProtocolSystemMessageAppendConfig) GetModeRaw() string {
+	if x != nil {
+		return x.ModeRaw
+	}
+	return ""
+}
+
+func (x *ProtocolSystemMessageAppendConfig) GetContent() string {
+	if x != nil && x.Content != nil {
+		return *x.Content
+	}
+	return ""
+}
+
+// One of several shapes, told apart in JSON by `mode`.
+type ProtocolSystemMessageConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Mode:
+	//
+	//	*ProtocolSystemMessageConfig_Append
+	//	*ProtocolSystemMessageConfig_Replace
+	//	*ProtocolSystemMessageConfig_Customize
+	//	*ProtocolSystemMessageConfig_UnknownJson
+	Mode          isProtocolSystemMessageConfig_Mode `protobuf_oneof:"mode"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSystemMessageConfig) Reset() {
+	*x = ProtocolSystemMessageConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSystemMessageConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSystemMessageConfig) ProtoMessage() {}
+
+func (x *ProtocolSystemMessageConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSystemMessageConfig.ProtoReflect.Descriptor instead.
+func (*ProtocolSystemMessageConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
+}
+
+func (x *ProtocolSystemMessageConfig) GetMode() isProtocolSystemMessageConfig_Mode {
+	if x != nil {
+		return x.Mode
+	}
+	return nil
+}
+
+func (x *ProtocolSystemMessageConfig) GetAppend() *ProtocolSystemMessageAppendConfig {
+	if x != nil {
+		if x, ok := x.Mode.(*ProtocolSystemMessageConfig_Append); ok {
+			return x.Append
+		}
+	}
+	return nil
+}
+
+func (x *ProtocolSystemMessageConfig) GetReplace() *ProtocolSystemMessageReplaceConfig {
+	if x != nil {
+		if x, ok := x.Mode.(*ProtocolSystemMessageConfig_Replace); ok {
+			return x.Replace
+		}
+	}
+	return nil
+}
+
+func (x *ProtocolSystemMessageConfig) GetCustomize() *ProtocolSystemMessageCustomizeConfig {
+	if x != nil {
+		if x, ok := x.Mode.(*ProtocolSystemMessageConfig_Customize); ok {
+			return x.Customize
+		}
+	}
+	return nil
+}
+
+func (x *ProtocolSystemMessageConfig) GetUnknownJson() string {
+	if x != nil {
+		if x, ok := x.Mode.(*ProtocolSystemMessageConfig_UnknownJson); ok {
+			return x.UnknownJson
+		}
+	}
+	return ""
+}
+
+type isProtocolSystemMessageConfig_Mode interface {
+	isProtocolSystemMessageConfig_Mode()
+}
+
+type ProtocolSystemMessageConfig_Append struct {
+	Append *ProtocolSystemMessageAppendConfig `protobuf:"bytes,1,opt,name=append,proto3,oneof"`
+}
+
+type ProtocolSystemMessageConfig_Replace struct {
+	Replace *ProtocolSystemMessageReplaceConfig `protobuf:"bytes,2,opt,name=replace,proto3,oneof"`
+}
+
+type ProtocolSystemMessageConfig_Customize struct {
+	Customize *ProtocolSystemMessageCustomizeConfig `protobuf:"bytes,3,opt,name=customize,proto3,oneof"`
+}
+
+type ProtocolSystemMessageConfig_UnknownJson struct {
+	// The whole value as JSON text, when no other arm matches.
+	UnknownJson string `protobuf:"bytes,4,opt,name=unknown_json,json=unknownJson,proto3,oneof"`
+}
+
+func (*ProtocolSystemMessageConfig_Append) isProtocolSystemMessageConfig_Mode() {}
+
+func (*ProtocolSystemMessageConfig_Replace) isProtocolSystemMessageConfig_Mode() {}
+
+func (*ProtocolSystemMessageConfig_Customize) isProtocolSystemMessageConfig_Mode() {}
+
+func (*ProtocolSystemMessageConfig_UnknownJson) isProtocolSystemMessageConfig_Mode() {}
+
+type ProtocolSystemMessageCustomizeConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `mode`. Required.
+	Mode ProtocolCustomizeMode `protobuf:"varint,1,opt,name=mode,proto3,enum=copilotd.runtime.v1.ProtocolCustomizeMode" json:"mode,omitempty"`
+	// What the runtime sent for `mode` that the enum lacks.
+	ModeRaw string `protobuf:"bytes,2,opt,name=mode_raw,json=modeRaw,proto3" json:"mode_raw,omitempty"`
+	// `sections`.
+	Sections *ProtocolSectionOverrideMap `protobuf:"bytes,3,opt,name=sections,proto3" json:"sections,omitempty"`
+	// `content`.
+	Content       *string `protobuf:"bytes,4,opt,name=content,proto3,oneof" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSystemMessageCustomizeConfig) Reset() {
+	*x = ProtocolSystemMessageCustomizeConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSystemMessageCustomizeConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSystemMessageCustomizeConfig) ProtoMessage() {}
+
+func (x *ProtocolSystemMessageCustomizeConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSystemMessageCustomizeConfig.ProtoReflect.Descriptor instead.
+func (*ProtocolSystemMessageCustomizeConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
+}
+
+func (x *ProtocolSystemMessageCustomizeConfig) GetMode() ProtocolCustomizeMode {
+	if x != nil {
+		return x.Mode
+	}
+	return ProtocolCustomizeMode_PROTOCOL_CUSTOMIZE_MODE_UNSPECIFIED
+}
+
+func (x *ProtocolSystemMessageCustomizeConfig) GetModeRaw() string {
+	if x != nil {
+		return x.ModeRaw
+	}
+	return ""
+}
+
+func (x *ProtocolSystemMessageCustomizeConfig) GetSections() *ProtocolSectionOverrideMap {
+	if x != nil {
+		return x.Sections
+	}
+	return nil
+}
+
+func (x *ProtocolSystemMessageCustomizeConfig) GetContent() string {
+	if x != nil && x.Content != nil {
+		return *x.Content
+	}
+	return ""
+}
+
+type ProtocolSystemMessageReplaceConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `mode`. Required.
+	Mode ProtocolReplaceMode `protobuf:"varint,1,opt,name=mode,proto3,enum=copilotd.runtime.v1.ProtocolReplaceMode" json:"mode,omitempty"`
+	// What the runtime sent for `mode` that the enum lacks.
+	ModeRaw string `protobuf:"bytes,2,opt,name=mode_raw,json=modeRaw,proto3" json:"mode_raw,omitempty"`
+	// `content`. Required.
+	Content string `protobuf:"bytes,3,opt,name=content,proto3" json:"content,omitempty"`
+	// `contentBlocks`.
+	ContentBlocks *SystemMessageBlockList `protobuf:"bytes,4,opt,name=content_blocks,json=contentBlocks,proto3" json:"content_blocks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProtocolSystemMessageReplaceConfig) Reset() {
+	*x = ProtocolSystemMessageReplaceConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProtocolSystemMessageReplaceConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProtocolSystemMessageReplaceConfig) ProtoMessage() {}
+
+func (x *ProtocolSystemMessageReplaceConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProtocolSystemMessageReplaceConfig.ProtoReflect.Descriptor instead.
+func (*ProtocolSystemMessageReplaceConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
+}
+
+func (x *ProtocolSystemMessageReplaceConfig) GetMode() ProtocolReplaceMode {
+	if x != nil {
+		return x.Mode
+	}
+	return ProtocolReplaceMode_PROTOCOL_REPLACE_MODE_UNSPECIFIED
+}
+
+func (x *ProtocolSystemMessageReplaceConfig) GetModeRaw() string {
+	if x != nil {
+		return x.ModeRaw
+	}
+	return ""
+}
+
+func (x *ProtocolSystemMessageReplaceConfig) GetContent() string {
+	if x != nil {
+		return x.Content
+	}
+	return ""
+}
+
+func (x *ProtocolSystemMessageReplaceConfig) GetContentBlocks() *SystemMessageBlockList {
+	if x != nil {
+		return x.ContentBlocks
+	}
+	return nil
 }
 
 type ProviderConfig struct {
@@ -23396,7 +26379,7 @@ type ProviderConfig struct {
 
 func (x *ProviderConfig) Reset() {
 	*x = ProviderConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23408,7 +26391,7 @@ func (x *ProviderConfig) String() string {
 func (*ProviderConfig) ProtoMessage() {}
 
 func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23421,7 +26404,7 @@ func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfig.ProtoReflect.Descriptor instead.
 func (*ProviderConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
 }
 
 func (x *ProviderConfig) GetType() ProviderConfigType {
@@ -23560,7 +26543,7 @@ type ProviderConfigAzure struct {
 
 func (x *ProviderConfigAzure) Reset() {
 	*x = ProviderConfigAzure{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23572,7 +26555,7 @@ func (x *ProviderConfigAzure) String() string {
 func (*ProviderConfigAzure) ProtoMessage() {}
 
 func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23585,12 +26568,147 @@ func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfigAzure.ProtoReflect.Descriptor instead.
 func (*ProviderConfigAzure) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
 }
 
 func (x *ProviderConfigAzure) GetApiVersion() string {
 	if x != nil && x.ApiVersion != nil {
 		return *x.ApiVersion
+	}
+	return ""
+}
+
+type ProviderModelConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `id`. Required.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// `provider`. Required.
+	Provider string `protobuf:"bytes,2,opt,name=provider,proto3" json:"provider,omitempty"`
+	// `wireModel`.
+	WireModel *string `protobuf:"bytes,3,opt,name=wire_model,json=wireModel,proto3,oneof" json:"wire_model,omitempty"`
+	// `modelId`.
+	ModelId *string `protobuf:"bytes,4,opt,name=model_id,json=modelId,proto3,oneof" json:"model_id,omitempty"`
+	// `name`.
+	Name *string `protobuf:"bytes,5,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	// `maxPromptTokens`.
+	MaxPromptTokens *float64 `protobuf:"fixed64,6,opt,name=max_prompt_tokens,json=maxPromptTokens,proto3,oneof" json:"max_prompt_tokens,omitempty"`
+	// `maxContextWindowTokens`.
+	MaxContextWindowTokens *float64 `protobuf:"fixed64,7,opt,name=max_context_window_tokens,json=maxContextWindowTokens,proto3,oneof" json:"max_context_window_tokens,omitempty"`
+	// `maxOutputTokens`.
+	MaxOutputTokens *float64 `protobuf:"fixed64,8,opt,name=max_output_tokens,json=maxOutputTokens,proto3,oneof" json:"max_output_tokens,omitempty"`
+	// `capabilities`.
+	Capabilities *ModelCapabilitiesOverride `protobuf:"bytes,9,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// `systemMessage`.
+	SystemMessage *ProtocolSystemMessageConfig `protobuf:"bytes,10,opt,name=system_message,json=systemMessage,proto3" json:"system_message,omitempty"`
+	// `metadata`, as the text of a JSON object.
+	MetadataJson  string `protobuf:"bytes,11,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProviderModelConfig) Reset() {
+	*x = ProviderModelConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProviderModelConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProviderModelConfig) ProtoMessage() {}
+
+func (x *ProviderModelConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProviderModelConfig.ProtoReflect.Descriptor instead.
+func (*ProviderModelConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
+}
+
+func (x *ProviderModelConfig) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ProviderModelConfig) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *ProviderModelConfig) GetWireModel() string {
+	if x != nil && x.WireModel != nil {
+		return *x.WireModel
+	}
+	return ""
+}
+
+func (x *ProviderModelConfig) GetModelId() string {
+	if x != nil && x.ModelId != nil {
+		return *x.ModelId
+	}
+	return ""
+}
+
+func (x *ProviderModelConfig) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *ProviderModelConfig) GetMaxPromptTokens() float64 {
+	if x != nil && x.MaxPromptTokens != nil {
+		return *x.MaxPromptTokens
+	}
+	return 0
+}
+
+func (x *ProviderModelConfig) GetMaxContextWindowTokens() float64 {
+	if x != nil && x.MaxContextWindowTokens != nil {
+		return *x.MaxContextWindowTokens
+	}
+	return 0
+}
+
+func (x *ProviderModelConfig) GetMaxOutputTokens() float64 {
+	if x != nil && x.MaxOutputTokens != nil {
+		return *x.MaxOutputTokens
+	}
+	return 0
+}
+
+func (x *ProviderModelConfig) GetCapabilities() *ModelCapabilitiesOverride {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
+func (x *ProviderModelConfig) GetSystemMessage() *ProtocolSystemMessageConfig {
+	if x != nil {
+		return x.SystemMessage
+	}
+	return nil
+}
+
+func (x *ProviderModelConfig) GetMetadataJson() string {
+	if x != nil {
+		return x.MetadataJson
 	}
 	return ""
 }
@@ -23623,7 +26741,7 @@ type ProviderMonthlyUsage struct {
 
 func (x *ProviderMonthlyUsage) Reset() {
 	*x = ProviderMonthlyUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23635,7 +26753,7 @@ func (x *ProviderMonthlyUsage) String() string {
 func (*ProviderMonthlyUsage) ProtoMessage() {}
 
 func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23648,7 +26766,7 @@ func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderMonthlyUsage.ProtoReflect.Descriptor instead.
 func (*ProviderMonthlyUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
 }
 
 func (x *ProviderMonthlyUsage) GetState() ProviderMonthlyUsageState {
@@ -23751,7 +26869,7 @@ type ProviderQuotaBudgetMetadata struct {
 
 func (x *ProviderQuotaBudgetMetadata) Reset() {
 	*x = ProviderQuotaBudgetMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23763,7 +26881,7 @@ func (x *ProviderQuotaBudgetMetadata) String() string {
 func (*ProviderQuotaBudgetMetadata) ProtoMessage() {}
 
 func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23776,7 +26894,7 @@ func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaBudgetMetadata.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaBudgetMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
 }
 
 func (x *ProviderQuotaBudgetMetadata) GetUnlimited() bool {
@@ -23916,7 +27034,7 @@ type ProviderQuotaState struct {
 
 func (x *ProviderQuotaState) Reset() {
 	*x = ProviderQuotaState{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23928,7 +27046,7 @@ func (x *ProviderQuotaState) String() string {
 func (*ProviderQuotaState) ProtoMessage() {}
 
 func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23941,7 +27059,7 @@ func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaState.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaState) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
 }
 
 func (x *ProviderQuotaState) GetProvider() *ModelProviderRef {
@@ -24140,7 +27258,7 @@ type ResponsesReasoning struct {
 
 func (x *ResponsesReasoning) Reset() {
 	*x = ResponsesReasoning{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24152,7 +27270,7 @@ func (x *ResponsesReasoning) String() string {
 func (*ResponsesReasoning) ProtoMessage() {}
 
 func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24165,7 +27283,7 @@ func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResponsesReasoning.ProtoReflect.Descriptor instead.
 func (*ResponsesReasoning) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
 }
 
 func (x *ResponsesReasoning) GetModel() string {
@@ -24189,6 +27307,690 @@ func (x *ResponsesReasoning) GetEffort() string {
 	return ""
 }
 
+type SandboxConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `enabled`. Required.
+	Enabled bool `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	// `userPolicy`.
+	UserPolicy *SandboxConfigUserPolicy `protobuf:"bytes,2,opt,name=user_policy,json=userPolicy,proto3" json:"user_policy,omitempty"`
+	// `addCurrentWorkingDirectory`.
+	AddCurrentWorkingDirectory *bool `protobuf:"varint,3,opt,name=add_current_working_directory,json=addCurrentWorkingDirectory,proto3,oneof" json:"add_current_working_directory,omitempty"`
+	// `sandboxMcpServers`.
+	SandboxMcpServers *bool `protobuf:"varint,4,opt,name=sandbox_mcp_servers,json=sandboxMcpServers,proto3,oneof" json:"sandbox_mcp_servers,omitempty"`
+	// `sandboxLspServers`.
+	SandboxLspServers *bool `protobuf:"varint,5,opt,name=sandbox_lsp_servers,json=sandboxLspServers,proto3,oneof" json:"sandbox_lsp_servers,omitempty"`
+	// `allowBypass`.
+	AllowBypass *bool `protobuf:"varint,6,opt,name=allow_bypass,json=allowBypass,proto3,oneof" json:"allow_bypass,omitempty"`
+	// `auth`.
+	Auth *SandboxConfigAuth `protobuf:"bytes,7,opt,name=auth,proto3" json:"auth,omitempty"`
+	// `credentials`.
+	Credentials *SandboxCredentialsConfig `protobuf:"bytes,8,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	// `allowDevToolAccess`.
+	AllowDevToolAccess *bool `protobuf:"varint,9,opt,name=allow_dev_tool_access,json=allowDevToolAccess,proto3,oneof" json:"allow_dev_tool_access,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *SandboxConfig) Reset() {
+	*x = SandboxConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfig) ProtoMessage() {}
+
+func (x *SandboxConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfig.ProtoReflect.Descriptor instead.
+func (*SandboxConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
+}
+
+func (x *SandboxConfig) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *SandboxConfig) GetUserPolicy() *SandboxConfigUserPolicy {
+	if x != nil {
+		return x.UserPolicy
+	}
+	return nil
+}
+
+func (x *SandboxConfig) GetAddCurrentWorkingDirectory() bool {
+	if x != nil && x.AddCurrentWorkingDirectory != nil {
+		return *x.AddCurrentWorkingDirectory
+	}
+	return false
+}
+
+func (x *SandboxConfig) GetSandboxMcpServers() bool {
+	if x != nil && x.SandboxMcpServers != nil {
+		return *x.SandboxMcpServers
+	}
+	return false
+}
+
+func (x *SandboxConfig) GetSandboxLspServers() bool {
+	if x != nil && x.SandboxLspServers != nil {
+		return *x.SandboxLspServers
+	}
+	return false
+}
+
+func (x *SandboxConfig) GetAllowBypass() bool {
+	if x != nil && x.AllowBypass != nil {
+		return *x.AllowBypass
+	}
+	return false
+}
+
+func (x *SandboxConfig) GetAuth() *SandboxConfigAuth {
+	if x != nil {
+		return x.Auth
+	}
+	return nil
+}
+
+func (x *SandboxConfig) GetCredentials() *SandboxCredentialsConfig {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
+func (x *SandboxConfig) GetAllowDevToolAccess() bool {
+	if x != nil && x.AllowDevToolAccess != nil {
+		return *x.AllowDevToolAccess
+	}
+	return false
+}
+
+type SandboxConfigAuth struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `git`.
+	Git *bool `protobuf:"varint,1,opt,name=git,proto3,oneof" json:"git,omitempty"`
+	// `gh`.
+	Gh            *bool `protobuf:"varint,2,opt,name=gh,proto3,oneof" json:"gh,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxConfigAuth) Reset() {
+	*x = SandboxConfigAuth{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigAuth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigAuth) ProtoMessage() {}
+
+func (x *SandboxConfigAuth) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigAuth.ProtoReflect.Descriptor instead.
+func (*SandboxConfigAuth) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
+}
+
+func (x *SandboxConfigAuth) GetGit() bool {
+	if x != nil && x.Git != nil {
+		return *x.Git
+	}
+	return false
+}
+
+func (x *SandboxConfigAuth) GetGh() bool {
+	if x != nil && x.Gh != nil {
+		return *x.Gh
+	}
+	return false
+}
+
+type SandboxConfigUserPolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `filesystem`.
+	Filesystem *SandboxConfigUserPolicyFilesystem `protobuf:"bytes,1,opt,name=filesystem,proto3" json:"filesystem,omitempty"`
+	// `network`.
+	Network *SandboxConfigUserPolicyNetwork `protobuf:"bytes,2,opt,name=network,proto3" json:"network,omitempty"`
+	// `seatbelt`.
+	Seatbelt *SandboxConfigUserPolicySeatbelt `protobuf:"bytes,3,opt,name=seatbelt,proto3" json:"seatbelt,omitempty"`
+	// `experimental`.
+	Experimental  *SandboxConfigUserPolicyExperimental `protobuf:"bytes,4,opt,name=experimental,proto3" json:"experimental,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicy) Reset() {
+	*x = SandboxConfigUserPolicy{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicy) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicy.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicy) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
+}
+
+func (x *SandboxConfigUserPolicy) GetFilesystem() *SandboxConfigUserPolicyFilesystem {
+	if x != nil {
+		return x.Filesystem
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicy) GetNetwork() *SandboxConfigUserPolicyNetwork {
+	if x != nil {
+		return x.Network
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicy) GetSeatbelt() *SandboxConfigUserPolicySeatbelt {
+	if x != nil {
+		return x.Seatbelt
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicy) GetExperimental() *SandboxConfigUserPolicyExperimental {
+	if x != nil {
+		return x.Experimental
+	}
+	return nil
+}
+
+type SandboxConfigUserPolicyExperimental struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `seatbelt`.
+	Seatbelt      *SandboxConfigUserPolicyExperimentalSeatbelt `protobuf:"bytes,1,opt,name=seatbelt,proto3" json:"seatbelt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicyExperimental) Reset() {
+	*x = SandboxConfigUserPolicyExperimental{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicyExperimental) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicyExperimental) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicyExperimental) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicyExperimental.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicyExperimental) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
+}
+
+func (x *SandboxConfigUserPolicyExperimental) GetSeatbelt() *SandboxConfigUserPolicyExperimentalSeatbelt {
+	if x != nil {
+		return x.Seatbelt
+	}
+	return nil
+}
+
+type SandboxConfigUserPolicyExperimentalSeatbelt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `keychainAccess`.
+	KeychainAccess *bool `protobuf:"varint,1,opt,name=keychain_access,json=keychainAccess,proto3,oneof" json:"keychain_access,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicyExperimentalSeatbelt) Reset() {
+	*x = SandboxConfigUserPolicyExperimentalSeatbelt{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicyExperimentalSeatbelt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicyExperimentalSeatbelt) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicyExperimentalSeatbelt) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicyExperimentalSeatbelt.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicyExperimentalSeatbelt) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
+}
+
+func (x *SandboxConfigUserPolicyExperimentalSeatbelt) GetKeychainAccess() bool {
+	if x != nil && x.KeychainAccess != nil {
+		return *x.KeychainAccess
+	}
+	return false
+}
+
+type SandboxConfigUserPolicyFilesystem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `readwritePaths`.
+	ReadwritePaths *StringList `protobuf:"bytes,1,opt,name=readwrite_paths,json=readwritePaths,proto3" json:"readwrite_paths,omitempty"`
+	// `readonlyPaths`.
+	ReadonlyPaths *StringList `protobuf:"bytes,2,opt,name=readonly_paths,json=readonlyPaths,proto3" json:"readonly_paths,omitempty"`
+	// `deniedPaths`.
+	DeniedPaths *StringList `protobuf:"bytes,3,opt,name=denied_paths,json=deniedPaths,proto3" json:"denied_paths,omitempty"`
+	// `clearPolicyOnExit`.
+	ClearPolicyOnExit *bool `protobuf:"varint,4,opt,name=clear_policy_on_exit,json=clearPolicyOnExit,proto3,oneof" json:"clear_policy_on_exit,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicyFilesystem) Reset() {
+	*x = SandboxConfigUserPolicyFilesystem{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicyFilesystem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicyFilesystem) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicyFilesystem) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicyFilesystem.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicyFilesystem) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
+}
+
+func (x *SandboxConfigUserPolicyFilesystem) GetReadwritePaths() *StringList {
+	if x != nil {
+		return x.ReadwritePaths
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicyFilesystem) GetReadonlyPaths() *StringList {
+	if x != nil {
+		return x.ReadonlyPaths
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicyFilesystem) GetDeniedPaths() *StringList {
+	if x != nil {
+		return x.DeniedPaths
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicyFilesystem) GetClearPolicyOnExit() bool {
+	if x != nil && x.ClearPolicyOnExit != nil {
+		return *x.ClearPolicyOnExit
+	}
+	return false
+}
+
+type SandboxConfigUserPolicyNetwork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `allowedHosts`.
+	AllowedHosts *StringList `protobuf:"bytes,1,opt,name=allowed_hosts,json=allowedHosts,proto3" json:"allowed_hosts,omitempty"`
+	// `blockedHosts`.
+	BlockedHosts *StringList `protobuf:"bytes,2,opt,name=blocked_hosts,json=blockedHosts,proto3" json:"blocked_hosts,omitempty"`
+	// `allowOutbound`.
+	AllowOutbound *bool `protobuf:"varint,3,opt,name=allow_outbound,json=allowOutbound,proto3,oneof" json:"allow_outbound,omitempty"`
+	// `allowLocalNetwork`.
+	AllowLocalNetwork *bool `protobuf:"varint,4,opt,name=allow_local_network,json=allowLocalNetwork,proto3,oneof" json:"allow_local_network,omitempty"`
+	// `proxy`.
+	Proxy         *SandboxConfigUserPolicyNetworkProxy `protobuf:"bytes,5,opt,name=proxy,proto3" json:"proxy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicyNetwork) Reset() {
+	*x = SandboxConfigUserPolicyNetwork{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicyNetwork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicyNetwork) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicyNetwork) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicyNetwork.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicyNetwork) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
+}
+
+func (x *SandboxConfigUserPolicyNetwork) GetAllowedHosts() *StringList {
+	if x != nil {
+		return x.AllowedHosts
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicyNetwork) GetBlockedHosts() *StringList {
+	if x != nil {
+		return x.BlockedHosts
+	}
+	return nil
+}
+
+func (x *SandboxConfigUserPolicyNetwork) GetAllowOutbound() bool {
+	if x != nil && x.AllowOutbound != nil {
+		return *x.AllowOutbound
+	}
+	return false
+}
+
+func (x *SandboxConfigUserPolicyNetwork) GetAllowLocalNetwork() bool {
+	if x != nil && x.AllowLocalNetwork != nil {
+		return *x.AllowLocalNetwork
+	}
+	return false
+}
+
+func (x *SandboxConfigUserPolicyNetwork) GetProxy() *SandboxConfigUserPolicyNetworkProxy {
+	if x != nil {
+		return x.Proxy
+	}
+	return nil
+}
+
+type SandboxConfigUserPolicyNetworkProxy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `url`. Required.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// `username`.
+	Username *string `protobuf:"bytes,2,opt,name=username,proto3,oneof" json:"username,omitempty"`
+	// `password`.
+	Password      *string `protobuf:"bytes,3,opt,name=password,proto3,oneof" json:"password,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicyNetworkProxy) Reset() {
+	*x = SandboxConfigUserPolicyNetworkProxy{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicyNetworkProxy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicyNetworkProxy) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicyNetworkProxy) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicyNetworkProxy.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicyNetworkProxy) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
+}
+
+func (x *SandboxConfigUserPolicyNetworkProxy) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *SandboxConfigUserPolicyNetworkProxy) GetUsername() string {
+	if x != nil && x.Username != nil {
+		return *x.Username
+	}
+	return ""
+}
+
+func (x *SandboxConfigUserPolicyNetworkProxy) GetPassword() string {
+	if x != nil && x.Password != nil {
+		return *x.Password
+	}
+	return ""
+}
+
+type SandboxConfigUserPolicySeatbelt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `keychainAccess`.
+	KeychainAccess *bool `protobuf:"varint,1,opt,name=keychain_access,json=keychainAccess,proto3,oneof" json:"keychain_access,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *SandboxConfigUserPolicySeatbelt) Reset() {
+	*x = SandboxConfigUserPolicySeatbelt{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxConfigUserPolicySeatbelt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxConfigUserPolicySeatbelt) ProtoMessage() {}
+
+func (x *SandboxConfigUserPolicySeatbelt) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxConfigUserPolicySeatbelt.ProtoReflect.Descriptor instead.
+func (*SandboxConfigUserPolicySeatbelt) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
+}
+
+func (x *SandboxConfigUserPolicySeatbelt) GetKeychainAccess() bool {
+	if x != nil && x.KeychainAccess != nil {
+		return *x.KeychainAccess
+	}
+	return false
+}
+
+type SandboxCredentialsConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `envVars`. Required.
+	EnvVars       map[string]*SandboxMaskedEnvVar `protobuf:"bytes,1,rep,name=env_vars,json=envVars,proto3" json:"env_vars,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxCredentialsConfig) Reset() {
+	*x = SandboxCredentialsConfig{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxCredentialsConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxCredentialsConfig) ProtoMessage() {}
+
+func (x *SandboxCredentialsConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxCredentialsConfig.ProtoReflect.Descriptor instead.
+func (*SandboxCredentialsConfig) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
+}
+
+func (x *SandboxCredentialsConfig) GetEnvVars() map[string]*SandboxMaskedEnvVar {
+	if x != nil {
+		return x.EnvVars
+	}
+	return nil
+}
+
+type SandboxMaskedEnvVar struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `injectHosts`. Required.
+	InjectHosts   []string `protobuf:"bytes,1,rep,name=inject_hosts,json=injectHosts,proto3" json:"inject_hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SandboxMaskedEnvVar) Reset() {
+	*x = SandboxMaskedEnvVar{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SandboxMaskedEnvVar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SandboxMaskedEnvVar) ProtoMessage() {}
+
+func (x *SandboxMaskedEnvVar) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SandboxMaskedEnvVar.ProtoReflect.Descriptor instead.
+func (*SandboxMaskedEnvVar) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
+}
+
+func (x *SandboxMaskedEnvVar) GetInjectHosts() []string {
+	if x != nil {
+		return x.InjectHosts
+	}
+	return nil
+}
+
 type SessionLimitsConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `maxAiCredits`. Above 0.
@@ -24199,7 +28001,7 @@ type SessionLimitsConfig struct {
 
 func (x *SessionLimitsConfig) Reset() {
 	*x = SessionLimitsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24211,7 +28013,7 @@ func (x *SessionLimitsConfig) String() string {
 func (*SessionLimitsConfig) ProtoMessage() {}
 
 func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24224,7 +28026,7 @@ func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsConfig.ProtoReflect.Descriptor instead.
 func (*SessionLimitsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
 }
 
 func (x *SessionLimitsConfig) GetMaxAiCredits() float64 {
@@ -24250,7 +28052,7 @@ type SessionLimitsExhaustedResponse struct {
 
 func (x *SessionLimitsExhaustedResponse) Reset() {
 	*x = SessionLimitsExhaustedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24262,7 +28064,7 @@ func (x *SessionLimitsExhaustedResponse) String() string {
 func (*SessionLimitsExhaustedResponse) ProtoMessage() {}
 
 func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24275,7 +28077,7 @@ func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsExhaustedResponse.ProtoReflect.Descriptor instead.
 func (*SessionLimitsExhaustedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
 }
 
 func (x *SessionLimitsExhaustedResponse) GetAction() SessionLimitsExhaustedResponseAction {
@@ -24306,6 +28108,141 @@ func (x *SessionLimitsExhaustedResponse) GetMaxAiCredits() float64 {
 	return 0
 }
 
+type SessionManagedPermissions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `disableBypassPermissionsMode`.
+	DisableBypassPermissionsMode *string `protobuf:"bytes,1,opt,name=disable_bypass_permissions_mode,json=disableBypassPermissionsMode,proto3,oneof" json:"disable_bypass_permissions_mode,omitempty"`
+	// `disableAssistedPermissionsMode`.
+	DisableAssistedPermissionsMode *bool `protobuf:"varint,2,opt,name=disable_assisted_permissions_mode,json=disableAssistedPermissionsMode,proto3,oneof" json:"disable_assisted_permissions_mode,omitempty"`
+	// `deny`.
+	Deny *StringList `protobuf:"bytes,3,opt,name=deny,proto3" json:"deny,omitempty"`
+	// `ask`.
+	Ask *StringList `protobuf:"bytes,4,opt,name=ask,proto3" json:"ask,omitempty"`
+	// `allow`.
+	Allow *StringList `protobuf:"bytes,5,opt,name=allow,proto3" json:"allow,omitempty"`
+	// `limitTo`.
+	LimitTo       *StringList `protobuf:"bytes,6,opt,name=limit_to,json=limitTo,proto3" json:"limit_to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionManagedPermissions) Reset() {
+	*x = SessionManagedPermissions{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionManagedPermissions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionManagedPermissions) ProtoMessage() {}
+
+func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionManagedPermissions.ProtoReflect.Descriptor instead.
+func (*SessionManagedPermissions) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
+}
+
+func (x *SessionManagedPermissions) GetDisableBypassPermissionsMode() string {
+	if x != nil && x.DisableBypassPermissionsMode != nil {
+		return *x.DisableBypassPermissionsMode
+	}
+	return ""
+}
+
+func (x *SessionManagedPermissions) GetDisableAssistedPermissionsMode() bool {
+	if x != nil && x.DisableAssistedPermissionsMode != nil {
+		return *x.DisableAssistedPermissionsMode
+	}
+	return false
+}
+
+func (x *SessionManagedPermissions) GetDeny() *StringList {
+	if x != nil {
+		return x.Deny
+	}
+	return nil
+}
+
+func (x *SessionManagedPermissions) GetAsk() *StringList {
+	if x != nil {
+		return x.Ask
+	}
+	return nil
+}
+
+func (x *SessionManagedPermissions) GetAllow() *StringList {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *SessionManagedPermissions) GetLimitTo() *StringList {
+	if x != nil {
+		return x.LimitTo
+	}
+	return nil
+}
+
+type SessionManagedSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `permissions`.
+	Permissions   *SessionManagedPermissions `protobuf:"bytes,1,opt,name=permissions,proto3" json:"permissions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionManagedSettings) Reset() {
+	*x = SessionManagedSettings{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionManagedSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionManagedSettings) ProtoMessage() {}
+
+func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionManagedSettings.ProtoReflect.Descriptor instead.
+func (*SessionManagedSettings) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
+}
+
+func (x *SessionManagedSettings) GetPermissions() *SessionManagedPermissions {
+	if x != nil {
+		return x.Permissions
+	}
+	return nil
+}
+
 type ShutdownAgentMetric struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `agentName`.
@@ -24324,7 +28261,7 @@ type ShutdownAgentMetric struct {
 
 func (x *ShutdownAgentMetric) Reset() {
 	*x = ShutdownAgentMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24336,7 +28273,7 @@ func (x *ShutdownAgentMetric) String() string {
 func (*ShutdownAgentMetric) ProtoMessage() {}
 
 func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24349,7 +28286,7 @@ func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownAgentMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownAgentMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
 }
 
 func (x *ShutdownAgentMetric) GetAgentName() string {
@@ -24401,7 +28338,7 @@ type ShutdownCodeChanges struct {
 
 func (x *ShutdownCodeChanges) Reset() {
 	*x = ShutdownCodeChanges{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24413,7 +28350,7 @@ func (x *ShutdownCodeChanges) String() string {
 func (*ShutdownCodeChanges) ProtoMessage() {}
 
 func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24426,7 +28363,7 @@ func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownCodeChanges.ProtoReflect.Descriptor instead.
 func (*ShutdownCodeChanges) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
 }
 
 func (x *ShutdownCodeChanges) GetLinesAdded() int64 {
@@ -24466,7 +28403,7 @@ type ShutdownModelMetric struct {
 
 func (x *ShutdownModelMetric) Reset() {
 	*x = ShutdownModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24478,7 +28415,7 @@ func (x *ShutdownModelMetric) String() string {
 func (*ShutdownModelMetric) ProtoMessage() {}
 
 func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24491,7 +28428,7 @@ func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
 }
 
 func (x *ShutdownModelMetric) GetRequests() *ShutdownModelMetricRequests {
@@ -24534,7 +28471,7 @@ type ShutdownModelMetricRequests struct {
 
 func (x *ShutdownModelMetricRequests) Reset() {
 	*x = ShutdownModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24546,7 +28483,7 @@ func (x *ShutdownModelMetricRequests) String() string {
 func (*ShutdownModelMetricRequests) ProtoMessage() {}
 
 func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24559,7 +28496,7 @@ func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
 }
 
 func (x *ShutdownModelMetricRequests) GetCount() int64 {
@@ -24586,7 +28523,7 @@ type ShutdownModelMetricTokenDetail struct {
 
 func (x *ShutdownModelMetricTokenDetail) Reset() {
 	*x = ShutdownModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24598,7 +28535,7 @@ func (x *ShutdownModelMetricTokenDetail) String() string {
 func (*ShutdownModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24611,7 +28548,7 @@ func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
 }
 
 func (x *ShutdownModelMetricTokenDetail) GetTokenCount() int64 {
@@ -24639,7 +28576,7 @@ type ShutdownModelMetricUsage struct {
 
 func (x *ShutdownModelMetricUsage) Reset() {
 	*x = ShutdownModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24651,7 +28588,7 @@ func (x *ShutdownModelMetricUsage) String() string {
 func (*ShutdownModelMetricUsage) ProtoMessage() {}
 
 func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24664,7 +28601,7 @@ func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
 }
 
 func (x *ShutdownModelMetricUsage) GetInputTokens() int64 {
@@ -24712,7 +28649,7 @@ type ShutdownTokenDetail struct {
 
 func (x *ShutdownTokenDetail) Reset() {
 	*x = ShutdownTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24724,7 +28661,7 @@ func (x *ShutdownTokenDetail) String() string {
 func (*ShutdownTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24737,7 +28674,7 @@ func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
 }
 
 func (x *ShutdownTokenDetail) GetTokenCount() int64 {
@@ -24773,7 +28710,7 @@ type SkillsLoadedSkill struct {
 
 func (x *SkillsLoadedSkill) Reset() {
 	*x = SkillsLoadedSkill{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24785,7 +28722,7 @@ func (x *SkillsLoadedSkill) String() string {
 func (*SkillsLoadedSkill) ProtoMessage() {}
 
 func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24798,7 +28735,7 @@ func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillsLoadedSkill.ProtoReflect.Descriptor instead.
 func (*SkillsLoadedSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
 }
 
 func (x *SkillsLoadedSkill) GetName() string {
@@ -24874,7 +28811,7 @@ type StringList struct {
 
 func (x *StringList) Reset() {
 	*x = StringList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24886,7 +28823,7 @@ func (x *StringList) String() string {
 func (*StringList) ProtoMessage() {}
 
 func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24899,7 +28836,7 @@ func (x *StringList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringList.ProtoReflect.Descriptor instead.
 func (*StringList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
 }
 
 func (x *StringList) GetValues() []string {
@@ -24919,7 +28856,7 @@ type StringMap struct {
 
 func (x *StringMap) Reset() {
 	*x = StringMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24931,7 +28868,7 @@ func (x *StringMap) String() string {
 func (*StringMap) ProtoMessage() {}
 
 func (x *StringMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24944,10 +28881,118 @@ func (x *StringMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringMap.ProtoReflect.Descriptor instead.
 func (*StringMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
 }
 
 func (x *StringMap) GetValues() map[string]string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+type SystemMessageBlock struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `content`. Required.
+	Content string `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
+	// `isStatic`.
+	IsStatic *bool `protobuf:"varint,2,opt,name=is_static,json=isStatic,proto3,oneof" json:"is_static,omitempty"`
+	// `cacheBreakpoint`.
+	CacheBreakpoint *bool `protobuf:"varint,3,opt,name=cache_breakpoint,json=cacheBreakpoint,proto3,oneof" json:"cache_breakpoint,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *SystemMessageBlock) Reset() {
+	*x = SystemMessageBlock{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SystemMessageBlock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SystemMessageBlock) ProtoMessage() {}
+
+func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SystemMessageBlock.ProtoReflect.Descriptor instead.
+func (*SystemMessageBlock) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
+}
+
+func (x *SystemMessageBlock) GetContent() string {
+	if x != nil {
+		return x.Content
+	}
+	return ""
+}
+
+func (x *SystemMessageBlock) GetIsStatic() bool {
+	if x != nil && x.IsStatic != nil {
+		return *x.IsStatic
+	}
+	return false
+}
+
+func (x *SystemMessageBlock) GetCacheBreakpoint() bool {
+	if x != nil && x.CacheBreakpoint != nil {
+		return *x.CacheBreakpoint
+	}
+	return false
+}
+
+// Stands for the bare JSON value of its field.
+type SystemMessageBlockList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []*SystemMessageBlock  `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SystemMessageBlockList) Reset() {
+	*x = SystemMessageBlockList{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SystemMessageBlockList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SystemMessageBlockList) ProtoMessage() {}
+
+func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SystemMessageBlockList.ProtoReflect.Descriptor instead.
+func (*SystemMessageBlockList) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
+}
+
+func (x *SystemMessageBlockList) GetValues() []*SystemMessageBlock {
 	if x != nil {
 		return x.Values
 	}
@@ -24968,7 +29013,7 @@ type SystemMessageContentBlock struct {
 
 func (x *SystemMessageContentBlock) Reset() {
 	*x = SystemMessageContentBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24980,7 +29025,7 @@ func (x *SystemMessageContentBlock) String() string {
 func (*SystemMessageContentBlock) ProtoMessage() {}
 
 func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24993,7 +29038,7 @@ func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageContentBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageContentBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
 }
 
 func (x *SystemMessageContentBlock) GetContent() string {
@@ -25029,7 +29074,7 @@ type SystemMessageMetadata struct {
 
 func (x *SystemMessageMetadata) Reset() {
 	*x = SystemMessageMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25041,7 +29086,7 @@ func (x *SystemMessageMetadata) String() string {
 func (*SystemMessageMetadata) ProtoMessage() {}
 
 func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25054,7 +29099,7 @@ func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageMetadata.ProtoReflect.Descriptor instead.
 func (*SystemMessageMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
 }
 
 func (x *SystemMessageMetadata) GetPromptVersion() string {
@@ -25092,7 +29137,7 @@ type SystemNotification struct {
 
 func (x *SystemNotification) Reset() {
 	*x = SystemNotification{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25104,7 +29149,7 @@ func (x *SystemNotification) String() string {
 func (*SystemNotification) ProtoMessage() {}
 
 func (x *SystemNotification) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25117,7 +29162,7 @@ func (x *SystemNotification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotification.ProtoReflect.Descriptor instead.
 func (*SystemNotification) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
 }
 
 func (x *SystemNotification) GetType() isSystemNotification_Type {
@@ -25289,7 +29334,7 @@ type SystemNotificationAgentCompleted struct {
 
 func (x *SystemNotificationAgentCompleted) Reset() {
 	*x = SystemNotificationAgentCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25301,7 +29346,7 @@ func (x *SystemNotificationAgentCompleted) String() string {
 func (*SystemNotificationAgentCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25314,7 +29359,7 @@ func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
 }
 
 func (x *SystemNotificationAgentCompleted) GetAgentId() string {
@@ -25382,7 +29427,7 @@ type SystemNotificationAgentIdle struct {
 
 func (x *SystemNotificationAgentIdle) Reset() {
 	*x = SystemNotificationAgentIdle{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25394,7 +29439,7 @@ func (x *SystemNotificationAgentIdle) String() string {
 func (*SystemNotificationAgentIdle) ProtoMessage() {}
 
 func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25407,7 +29452,7 @@ func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentIdle.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentIdle) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
 }
 
 func (x *SystemNotificationAgentIdle) GetAgentId() string {
@@ -25454,7 +29499,7 @@ type SystemNotificationInstructionDiscovered struct {
 
 func (x *SystemNotificationInstructionDiscovered) Reset() {
 	*x = SystemNotificationInstructionDiscovered{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25466,7 +29511,7 @@ func (x *SystemNotificationInstructionDiscovered) String() string {
 func (*SystemNotificationInstructionDiscovered) ProtoMessage() {}
 
 func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25479,7 +29524,7 @@ func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationInstructionDiscovered.ProtoReflect.Descriptor instead.
 func (*SystemNotificationInstructionDiscovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
 }
 
 func (x *SystemNotificationInstructionDiscovered) GetSourcePath() string {
@@ -25526,7 +29571,7 @@ type SystemNotificationNewInboxMessage struct {
 
 func (x *SystemNotificationNewInboxMessage) Reset() {
 	*x = SystemNotificationNewInboxMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25538,7 +29583,7 @@ func (x *SystemNotificationNewInboxMessage) String() string {
 func (*SystemNotificationNewInboxMessage) ProtoMessage() {}
 
 func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25551,7 +29596,7 @@ func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SystemNotificationNewInboxMessage.ProtoReflect.Descriptor instead.
 func (*SystemNotificationNewInboxMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
 }
 
 func (x *SystemNotificationNewInboxMessage) GetEntryId() string {
@@ -25596,7 +29641,7 @@ type SystemNotificationShellCompleted struct {
 
 func (x *SystemNotificationShellCompleted) Reset() {
 	*x = SystemNotificationShellCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25608,7 +29653,7 @@ func (x *SystemNotificationShellCompleted) String() string {
 func (*SystemNotificationShellCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25621,7 +29666,7 @@ func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationShellCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
 }
 
 func (x *SystemNotificationShellCompleted) GetShellId() string {
@@ -25657,7 +29702,7 @@ type SystemNotificationShellDetachedCompleted struct {
 
 func (x *SystemNotificationShellDetachedCompleted) Reset() {
 	*x = SystemNotificationShellDetachedCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25669,7 +29714,7 @@ func (x *SystemNotificationShellDetachedCompleted) String() string {
 func (*SystemNotificationShellDetachedCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25682,7 +29727,7 @@ func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SystemNotificationShellDetachedCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellDetachedCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
 }
 
 func (x *SystemNotificationShellDetachedCompleted) GetShellId() string {
@@ -25709,7 +29754,7 @@ type SystemNotificationUnclassified struct {
 
 func (x *SystemNotificationUnclassified) Reset() {
 	*x = SystemNotificationUnclassified{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25721,7 +29766,7 @@ func (x *SystemNotificationUnclassified) String() string {
 func (*SystemNotificationUnclassified) ProtoMessage() {}
 
 func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25734,7 +29779,7 @@ func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationUnclassified.ProtoReflect.Descriptor instead.
 func (*SystemNotificationUnclassified) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
 }
 
 func (x *SystemNotificationUnclassified) GetMetadataJson() string {
@@ -25776,7 +29821,7 @@ type SystemNotificationWorkflowCompleted struct {
 
 func (x *SystemNotificationWorkflowCompleted) Reset() {
 	*x = SystemNotificationWorkflowCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25788,7 +29833,7 @@ func (x *SystemNotificationWorkflowCompleted) String() string {
 func (*SystemNotificationWorkflowCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25801,7 +29846,7 @@ func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
 }
 
 func (x *SystemNotificationWorkflowCompleted) GetRunId() string {
@@ -25903,7 +29948,7 @@ type SystemNotificationWorkflowPauseInfo struct {
 
 func (x *SystemNotificationWorkflowPauseInfo) Reset() {
 	*x = SystemNotificationWorkflowPauseInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25915,7 +29960,7 @@ func (x *SystemNotificationWorkflowPauseInfo) String() string {
 func (*SystemNotificationWorkflowPauseInfo) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25928,7 +29973,7 @@ func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfo.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
 }
 
 func (x *SystemNotificationWorkflowPauseInfo) GetType() isSystemNotificationWorkflowPauseInfo_Type {
@@ -25999,7 +30044,7 @@ type SystemNotificationWorkflowPauseInfoCheckpoint struct {
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoCheckpoint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26011,7 +30056,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) String() string {
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26024,7 +30069,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protorefl
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoCheckpoint.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
 }
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) GetKey() string {
@@ -26042,7 +30087,7 @@ type SystemNotificationWorkflowPauseInfoUser struct {
 
 func (x *SystemNotificationWorkflowPauseInfoUser) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26054,7 +30099,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) String() string {
 func (*SystemNotificationWorkflowPauseInfoUser) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26067,7 +30112,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoUser.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
 }
 
 // One of several shapes, told apart in JSON by `type`.
@@ -26090,7 +30135,7 @@ type ToolExecutionCompleteContent struct {
 
 func (x *ToolExecutionCompleteContent) Reset() {
 	*x = ToolExecutionCompleteContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26102,7 +30147,7 @@ func (x *ToolExecutionCompleteContent) String() string {
 func (*ToolExecutionCompleteContent) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26115,7 +30160,7 @@ func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContent.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
 }
 
 func (x *ToolExecutionCompleteContent) GetType() isToolExecutionCompleteContent_Type {
@@ -26264,7 +30309,7 @@ type ToolExecutionCompleteContentAudio struct {
 
 func (x *ToolExecutionCompleteContentAudio) Reset() {
 	*x = ToolExecutionCompleteContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26276,7 +30321,7 @@ func (x *ToolExecutionCompleteContentAudio) String() string {
 func (*ToolExecutionCompleteContentAudio) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26289,7 +30334,7 @@ func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentAudio.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
 }
 
 func (x *ToolExecutionCompleteContentAudio) GetData() []byte {
@@ -26318,7 +30363,7 @@ type ToolExecutionCompleteContentImage struct {
 
 func (x *ToolExecutionCompleteContentImage) Reset() {
 	*x = ToolExecutionCompleteContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26330,7 +30375,7 @@ func (x *ToolExecutionCompleteContentImage) String() string {
 func (*ToolExecutionCompleteContentImage) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26343,7 +30388,7 @@ func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentImage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
 }
 
 func (x *ToolExecutionCompleteContentImage) GetData() []byte {
@@ -26370,7 +30415,7 @@ type ToolExecutionCompleteContentResource struct {
 
 func (x *ToolExecutionCompleteContentResource) Reset() {
 	*x = ToolExecutionCompleteContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26382,7 +30427,7 @@ func (x *ToolExecutionCompleteContentResource) String() string {
 func (*ToolExecutionCompleteContentResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26395,7 +30440,7 @@ func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
 }
 
 func (x *ToolExecutionCompleteContentResource) GetResource() *ToolExecutionCompleteContentResourceDetails {
@@ -26421,7 +30466,7 @@ type ToolExecutionCompleteContentResourceDetails struct {
 
 func (x *ToolExecutionCompleteContentResourceDetails) Reset() {
 	*x = ToolExecutionCompleteContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26433,7 +30478,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) String() string {
 func (*ToolExecutionCompleteContentResourceDetails) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26446,7 +30491,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflec
 
 // Deprecated: Use ToolExecutionCompleteContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
 }
 
 func (x *ToolExecutionCompleteContentResourceDetails) GetUri() string {
@@ -26499,7 +30544,7 @@ type ToolExecutionCompleteContentResourceLink struct {
 
 func (x *ToolExecutionCompleteContentResourceLink) Reset() {
 	*x = ToolExecutionCompleteContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26511,7 +30556,7 @@ func (x *ToolExecutionCompleteContentResourceLink) String() string {
 func (*ToolExecutionCompleteContentResourceLink) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26524,7 +30569,7 @@ func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
 }
 
 func (x *ToolExecutionCompleteContentResourceLink) GetIcons() []*ToolExecutionCompleteContentResourceLinkIcon {
@@ -26594,7 +30639,7 @@ type ToolExecutionCompleteContentResourceLinkIcon struct {
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) Reset() {
 	*x = ToolExecutionCompleteContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26606,7 +30651,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) String() string {
 func (*ToolExecutionCompleteContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26619,7 +30664,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protorefle
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
 }
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) GetSrc() string {
@@ -26677,7 +30722,7 @@ type ToolExecutionCompleteContentShellExit struct {
 
 func (x *ToolExecutionCompleteContentShellExit) Reset() {
 	*x = ToolExecutionCompleteContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26689,7 +30734,7 @@ func (x *ToolExecutionCompleteContentShellExit) String() string {
 func (*ToolExecutionCompleteContentShellExit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26702,7 +30747,7 @@ func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteContentShellExit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
 }
 
 func (x *ToolExecutionCompleteContentShellExit) GetShellId() string {
@@ -26761,7 +30806,7 @@ type ToolExecutionCompleteContentTerminal struct {
 
 func (x *ToolExecutionCompleteContentTerminal) Reset() {
 	*x = ToolExecutionCompleteContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26773,7 +30818,7 @@ func (x *ToolExecutionCompleteContentTerminal) String() string {
 func (*ToolExecutionCompleteContentTerminal) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26786,7 +30831,7 @@ func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentTerminal.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
 }
 
 func (x *ToolExecutionCompleteContentTerminal) GetText() string {
@@ -26820,7 +30865,7 @@ type ToolExecutionCompleteContentText struct {
 
 func (x *ToolExecutionCompleteContentText) Reset() {
 	*x = ToolExecutionCompleteContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26832,7 +30877,7 @@ func (x *ToolExecutionCompleteContentText) String() string {
 func (*ToolExecutionCompleteContentText) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26845,7 +30890,7 @@ func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContentText.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
 }
 
 func (x *ToolExecutionCompleteContentText) GetText() string {
@@ -26871,7 +30916,7 @@ type ToolExecutionCompleteError struct {
 
 func (x *ToolExecutionCompleteError) Reset() {
 	*x = ToolExecutionCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26883,7 +30928,7 @@ func (x *ToolExecutionCompleteError) String() string {
 func (*ToolExecutionCompleteError) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26896,7 +30941,7 @@ func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteError.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
 }
 
 func (x *ToolExecutionCompleteError) GetMessage() string {
@@ -26941,7 +30986,7 @@ type ToolExecutionCompleteFileEdit struct {
 
 func (x *ToolExecutionCompleteFileEdit) Reset() {
 	*x = ToolExecutionCompleteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26953,7 +30998,7 @@ func (x *ToolExecutionCompleteFileEdit) String() string {
 func (*ToolExecutionCompleteFileEdit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26966,7 +31011,7 @@ func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteFileEdit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
 }
 
 func (x *ToolExecutionCompleteFileEdit) GetPath() string {
@@ -27014,7 +31059,7 @@ type ToolExecutionCompleteResult struct {
 
 func (x *ToolExecutionCompleteResult) Reset() {
 	*x = ToolExecutionCompleteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27026,7 +31071,7 @@ func (x *ToolExecutionCompleteResult) String() string {
 func (*ToolExecutionCompleteResult) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27039,7 +31084,7 @@ func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteResult.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
 }
 
 func (x *ToolExecutionCompleteResult) GetContent() string {
@@ -27108,7 +31153,7 @@ type ToolExecutionCompleteShellExecution struct {
 
 func (x *ToolExecutionCompleteShellExecution) Reset() {
 	*x = ToolExecutionCompleteShellExecution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27120,7 +31165,7 @@ func (x *ToolExecutionCompleteShellExecution) String() string {
 func (*ToolExecutionCompleteShellExecution) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27133,7 +31178,7 @@ func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteShellExecution.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteShellExecution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
 }
 
 func (x *ToolExecutionCompleteShellExecution) GetExitCode() int64 {
@@ -27157,7 +31202,7 @@ type ToolExecutionCompleteToolDescription struct {
 
 func (x *ToolExecutionCompleteToolDescription) Reset() {
 	*x = ToolExecutionCompleteToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27169,7 +31214,7 @@ func (x *ToolExecutionCompleteToolDescription) String() string {
 func (*ToolExecutionCompleteToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27182,7 +31227,7 @@ func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
 }
 
 func (x *ToolExecutionCompleteToolDescription) GetName() string {
@@ -27216,7 +31261,7 @@ type ToolExecutionCompleteToolDescriptionMeta struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27228,7 +31273,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) String() string {
 func (*ToolExecutionCompleteToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27241,7 +31286,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) GetUi() *ToolExecutionCompleteToolDescriptionMetaUI {
@@ -27265,7 +31310,7 @@ type ToolExecutionCompleteToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27277,7 +31322,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) String() string {
 func (*ToolExecutionCompleteToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27290,7 +31335,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) GetResourceUri() string {
@@ -27332,7 +31377,7 @@ type ToolExecutionCompleteUIResource struct {
 
 func (x *ToolExecutionCompleteUIResource) Reset() {
 	*x = ToolExecutionCompleteUIResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27344,7 +31389,7 @@ func (x *ToolExecutionCompleteUIResource) String() string {
 func (*ToolExecutionCompleteUIResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27357,7 +31402,7 @@ func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteUIResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
 }
 
 func (x *ToolExecutionCompleteUIResource) GetUri() string {
@@ -27405,7 +31450,7 @@ type ToolExecutionCompleteUIResourceMeta struct {
 
 func (x *ToolExecutionCompleteUIResourceMeta) Reset() {
 	*x = ToolExecutionCompleteUIResourceMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27417,7 +31462,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) String() string {
 func (*ToolExecutionCompleteUIResourceMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27430,7 +31475,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
 }
 
 func (x *ToolExecutionCompleteUIResourceMeta) GetUi() *ToolExecutionCompleteUIResourceMetaUI {
@@ -27456,7 +31501,7 @@ type ToolExecutionCompleteUIResourceMetaUI struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27468,7 +31513,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27481,7 +31526,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) GetCsp() *ToolExecutionCompleteUIResourceMetaUICsp {
@@ -27528,7 +31573,7 @@ type ToolExecutionCompleteUIResourceMetaUICsp struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUICsp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27540,7 +31585,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUICsp) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27553,7 +31598,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUICsp.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUICsp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) GetConnectDomains() []string {
@@ -27600,7 +31645,7 @@ type ToolExecutionCompleteUIResourceMetaUIPermissions struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUIPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27612,7 +31657,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27625,7 +31670,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protor
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUIPermissions.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) GetCameraJson() string {
@@ -27670,7 +31715,7 @@ type ToolExecutionStartShellToolInfo struct {
 
 func (x *ToolExecutionStartShellToolInfo) Reset() {
 	*x = ToolExecutionStartShellToolInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27682,7 +31727,7 @@ func (x *ToolExecutionStartShellToolInfo) String() string {
 func (*ToolExecutionStartShellToolInfo) ProtoMessage() {}
 
 func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27695,7 +31740,7 @@ func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionStartShellToolInfo.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartShellToolInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
 }
 
 func (x *ToolExecutionStartShellToolInfo) GetPossiblePaths() []string {
@@ -27733,7 +31778,7 @@ type ToolExecutionStartToolDescription struct {
 
 func (x *ToolExecutionStartToolDescription) Reset() {
 	*x = ToolExecutionStartToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27745,7 +31790,7 @@ func (x *ToolExecutionStartToolDescription) String() string {
 func (*ToolExecutionStartToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27758,7 +31803,7 @@ func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionStartToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
 }
 
 func (x *ToolExecutionStartToolDescription) GetName() string {
@@ -27792,7 +31837,7 @@ type ToolExecutionStartToolDescriptionMeta struct {
 
 func (x *ToolExecutionStartToolDescriptionMeta) Reset() {
 	*x = ToolExecutionStartToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27804,7 +31849,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) String() string {
 func (*ToolExecutionStartToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27817,7 +31862,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
 }
 
 func (x *ToolExecutionStartToolDescriptionMeta) GetUi() *ToolExecutionStartToolDescriptionMetaUI {
@@ -27841,7 +31886,7 @@ type ToolExecutionStartToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionStartToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27853,7 +31898,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) String() string {
 func (*ToolExecutionStartToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27866,7 +31911,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
 }
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) GetResourceUri() string {
@@ -27918,7 +31963,7 @@ type ToolExecutionUsage struct {
 
 func (x *ToolExecutionUsage) Reset() {
 	*x = ToolExecutionUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27930,7 +31975,7 @@ func (x *ToolExecutionUsage) String() string {
 func (*ToolExecutionUsage) ProtoMessage() {}
 
 func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27943,7 +31988,7 @@ func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
 }
 
 func (x *ToolExecutionUsage) GetRequestId() string {
@@ -28028,7 +32073,7 @@ type ToolExecutionUsageTokenDetails struct {
 
 func (x *ToolExecutionUsageTokenDetails) Reset() {
 	*x = ToolExecutionUsageTokenDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28040,7 +32085,7 @@ func (x *ToolExecutionUsageTokenDetails) String() string {
 func (*ToolExecutionUsageTokenDetails) ProtoMessage() {}
 
 func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28053,7 +32098,7 @@ func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsageTokenDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsageTokenDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
 }
 
 func (x *ToolExecutionUsageTokenDetails) GetImageTokens() int64 {
@@ -28084,7 +32129,7 @@ type UsageAccountingIdentity struct {
 
 func (x *UsageAccountingIdentity) Reset() {
 	*x = UsageAccountingIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28096,7 +32141,7 @@ func (x *UsageAccountingIdentity) String() string {
 func (*UsageAccountingIdentity) ProtoMessage() {}
 
 func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28109,7 +32154,7 @@ func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageAccountingIdentity.ProtoReflect.Descriptor instead.
 func (*UsageAccountingIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
 }
 
 func (x *UsageAccountingIdentity) GetSourceSessionId() string {
@@ -28155,7 +32200,7 @@ type UsageMetricsModelMetric struct {
 
 func (x *UsageMetricsModelMetric) Reset() {
 	*x = UsageMetricsModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28167,7 +32212,7 @@ func (x *UsageMetricsModelMetric) String() string {
 func (*UsageMetricsModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28180,7 +32225,7 @@ func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
 }
 
 func (x *UsageMetricsModelMetric) GetAiCreditsStatus() AiCreditsStatus {
@@ -28244,7 +32289,7 @@ type UsageMetricsModelMetricRequests struct {
 
 func (x *UsageMetricsModelMetricRequests) Reset() {
 	*x = UsageMetricsModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28256,7 +32301,7 @@ func (x *UsageMetricsModelMetricRequests) String() string {
 func (*UsageMetricsModelMetricRequests) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28269,7 +32314,7 @@ func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
 }
 
 func (x *UsageMetricsModelMetricRequests) GetCount() int64 {
@@ -28296,7 +32341,7 @@ type UsageMetricsModelMetricTokenDetail struct {
 
 func (x *UsageMetricsModelMetricTokenDetail) Reset() {
 	*x = UsageMetricsModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28308,7 +32353,7 @@ func (x *UsageMetricsModelMetricTokenDetail) String() string {
 func (*UsageMetricsModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28321,7 +32366,7 @@ func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UsageMetricsModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
 }
 
 func (x *UsageMetricsModelMetricTokenDetail) GetTokenCount() int64 {
@@ -28349,7 +32394,7 @@ type UsageMetricsModelMetricUsage struct {
 
 func (x *UsageMetricsModelMetricUsage) Reset() {
 	*x = UsageMetricsModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28361,7 +32406,7 @@ func (x *UsageMetricsModelMetricUsage) String() string {
 func (*UsageMetricsModelMetricUsage) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28374,7 +32419,7 @@ func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
 }
 
 func (x *UsageMetricsModelMetricUsage) GetInputTokens() int64 {
@@ -28428,7 +32473,7 @@ type UsageMetricsProviderModelMetric struct {
 
 func (x *UsageMetricsProviderModelMetric) Reset() {
 	*x = UsageMetricsProviderModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28440,7 +32485,7 @@ func (x *UsageMetricsProviderModelMetric) String() string {
 func (*UsageMetricsProviderModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28453,7 +32498,7 @@ func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsProviderModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsProviderModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
 }
 
 func (x *UsageMetricsProviderModelMetric) GetProvider() *ModelProviderRef {
@@ -28507,7 +32552,7 @@ type UserToolSessionApproval struct {
 
 func (x *UserToolSessionApproval) Reset() {
 	*x = UserToolSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28519,7 +32564,7 @@ func (x *UserToolSessionApproval) String() string {
 func (*UserToolSessionApproval) ProtoMessage() {}
 
 func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28532,7 +32577,7 @@ func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApproval.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
 }
 
 func (x *UserToolSessionApproval) GetKind() isUserToolSessionApproval_Kind {
@@ -28722,7 +32767,7 @@ type UserToolSessionApprovalCommands struct {
 
 func (x *UserToolSessionApprovalCommands) Reset() {
 	*x = UserToolSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28734,7 +32779,7 @@ func (x *UserToolSessionApprovalCommands) String() string {
 func (*UserToolSessionApprovalCommands) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28747,7 +32792,7 @@ func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
 }
 
 func (x *UserToolSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -28767,7 +32812,7 @@ type UserToolSessionApprovalCustomTool struct {
 
 func (x *UserToolSessionApprovalCustomTool) Reset() {
 	*x = UserToolSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28779,7 +32824,7 @@ func (x *UserToolSessionApprovalCustomTool) String() string {
 func (*UserToolSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28792,7 +32837,7 @@ func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use UserToolSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
 }
 
 func (x *UserToolSessionApprovalCustomTool) GetToolName() string {
@@ -28814,7 +32859,7 @@ type UserToolSessionApprovalExtensionEnvAccess struct {
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28826,7 +32871,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) String() string {
 func (*UserToolSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28839,7 +32884,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use UserToolSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
 }
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -28866,7 +32911,7 @@ type UserToolSessionApprovalExtensionManagement struct {
 
 func (x *UserToolSessionApprovalExtensionManagement) Reset() {
 	*x = UserToolSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28878,7 +32923,7 @@ func (x *UserToolSessionApprovalExtensionManagement) String() string {
 func (*UserToolSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28891,7 +32936,7 @@ func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use UserToolSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
 }
 
 func (x *UserToolSessionApprovalExtensionManagement) GetOperation() string {
@@ -28911,7 +32956,7 @@ type UserToolSessionApprovalExtensionPermissionAccess struct {
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28923,7 +32968,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) String() string {
 func (*UserToolSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28936,7 +32981,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use UserToolSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
 }
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -28958,7 +33003,7 @@ type UserToolSessionApprovalMcp struct {
 
 func (x *UserToolSessionApprovalMcp) Reset() {
 	*x = UserToolSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28970,7 +33015,7 @@ func (x *UserToolSessionApprovalMcp) String() string {
 func (*UserToolSessionApprovalMcp) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28983,7 +33028,7 @@ func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
 }
 
 func (x *UserToolSessionApprovalMcp) GetServerName() string {
@@ -29008,7 +33053,7 @@ type UserToolSessionApprovalMemory struct {
 
 func (x *UserToolSessionApprovalMemory) Reset() {
 	*x = UserToolSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29020,7 +33065,7 @@ func (x *UserToolSessionApprovalMemory) String() string {
 func (*UserToolSessionApprovalMemory) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29033,7 +33078,7 @@ func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
 }
 
 type UserToolSessionApprovalRead struct {
@@ -29044,7 +33089,7 @@ type UserToolSessionApprovalRead struct {
 
 func (x *UserToolSessionApprovalRead) Reset() {
 	*x = UserToolSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29056,7 +33101,7 @@ func (x *UserToolSessionApprovalRead) String() string {
 func (*UserToolSessionApprovalRead) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29069,7 +33114,7 @@ func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
 }
 
 type UserToolSessionApprovalWorkflow struct {
@@ -29082,7 +33127,7 @@ type UserToolSessionApprovalWorkflow struct {
 
 func (x *UserToolSessionApprovalWorkflow) Reset() {
 	*x = UserToolSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29094,7 +33139,7 @@ func (x *UserToolSessionApprovalWorkflow) String() string {
 func (*UserToolSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29107,7 +33152,7 @@ func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
 }
 
 func (x *UserToolSessionApprovalWorkflow) GetApprovalKey() string {
@@ -29125,7 +33170,7 @@ type UserToolSessionApprovalWrite struct {
 
 func (x *UserToolSessionApprovalWrite) Reset() {
 	*x = UserToolSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29137,7 +33182,7 @@ func (x *UserToolSessionApprovalWrite) String() string {
 func (*UserToolSessionApprovalWrite) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29150,7 +33195,7 @@ func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
 }
 
 type WorkflowPermissionPhase struct {
@@ -29165,7 +33210,7 @@ type WorkflowPermissionPhase struct {
 
 func (x *WorkflowPermissionPhase) Reset() {
 	*x = WorkflowPermissionPhase{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29177,7 +33222,7 @@ func (x *WorkflowPermissionPhase) String() string {
 func (*WorkflowPermissionPhase) ProtoMessage() {}
 
 func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29190,7 +33235,7 @@ func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPermissionPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowPermissionPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
 }
 
 func (x *WorkflowPermissionPhase) GetTitle() string {
@@ -29253,13 +33298,13 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1aAssistantUsageCopilotUsage\x12\x19\n" +
 	"\x05model\x18\x01 \x01(\tH\x00R\x05model\x88\x01\x01\x12*\n" +
 	"\x0etotal_nano_aiu\x18\x02 \x01(\x01B\x04\xf8\xb8\x19\x01R\ftotalNanoAiuB\b\n" +
-	"\x06_model\"\xb8\n" +
+	"\x06_model\"\xcd\n" +
 	"\n" +
 	"\n" +
-	"Attachment\x129\n" +
-	"\x04file\x18\x01 \x01(\v2#.copilotd.runtime.v1.AttachmentFileH\x00R\x04file\x12H\n" +
-	"\tdirectory\x18\x02 \x01(\v2(.copilotd.runtime.v1.AttachmentDirectoryH\x00R\tdirectory\x12H\n" +
-	"\tselection\x18\x03 \x01(\v2(.copilotd.runtime.v1.AttachmentSelectionH\x00R\tselection\x12[\n" +
+	"Attachment\x12@\n" +
+	"\x04file\x18\x01 \x01(\v2#.copilotd.runtime.v1.AttachmentFileB\x05\x92\xba\x19\x01\x01H\x00R\x04file\x12O\n" +
+	"\tdirectory\x18\x02 \x01(\v2(.copilotd.runtime.v1.AttachmentDirectoryB\x05\x92\xba\x19\x01\x01H\x00R\tdirectory\x12O\n" +
+	"\tselection\x18\x03 \x01(\v2(.copilotd.runtime.v1.AttachmentSelectionB\x05\x92\xba\x19\x01\x01H\x00R\tselection\x12[\n" +
 	"\x10github_reference\x18\x04 \x01(\v2..copilotd.runtime.v1.AttachmentGitHubReferenceH\x00R\x0fgithubReference\x12R\n" +
 	"\rgithub_commit\x18\x05 \x01(\v2+.copilotd.runtime.v1.AttachmentGitHubCommitH\x00R\fgithubCommit\x12U\n" +
 	"\x0egithub_release\x18\x06 \x01(\v2,.copilotd.runtime.v1.AttachmentGitHubReleaseH\x00R\rgithubRelease\x12_\n" +
@@ -29276,12 +33321,12 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x04blob\x18\x0e \x01(\v2#.copilotd.runtime.v1.AttachmentBlobH\x00R\x04blob\x12^\n" +
 	"\x11extension_context\x18\x0f \x01(\v2/.copilotd.runtime.v1.AttachmentExtensionContextH\x00R\x10extensionContext\x12)\n" +
 	"\funknown_json\x18\x10 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\f\xa0\xb8\x19\x03\xaa\xb8\x19\x04typeB\x06\n" +
-	"\x04type\"\xa3\x03\n" +
+	"\x04type\"\xaa\x03\n" +
 	"\x0eAttachmentBlob\x12\x17\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x88\x01\x01\x12!\n" +
 	"\tmime_type\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\bmimeType\x12&\n" +
-	"\fdisplay_name\x18\x03 \x01(\tH\x01R\vdisplayName\x88\x01\x01\x12\x1e\n" +
-	"\basset_id\x18\x04 \x01(\tH\x02R\aassetId\x88\x01\x01\x12$\n" +
+	"\fdisplay_name\x18\x03 \x01(\tH\x01R\vdisplayName\x88\x01\x01\x12%\n" +
+	"\basset_id\x18\x04 \x01(\tB\x05\x92\xba\x19\x01\x01H\x02R\aassetId\x88\x01\x01\x12$\n" +
 	"\vbyte_length\x18\x05 \x01(\x03H\x03R\n" +
 	"byteLength\x88\x01\x01\x12V\n" +
 	"\x0eomitted_reason\x18\x06 \x01(\x0e2/.copilotd.runtime.v1.OmittedBinaryOmittedReasonR\romittedReason\x12C\n" +
@@ -29289,9 +33334,9 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x05_dataB\x0f\n" +
 	"\r_display_nameB\v\n" +
 	"\t_asset_idB\x0e\n" +
-	"\f_byte_length\"\xbc\x01\n" +
-	"\x13AttachmentDirectory\x12\x18\n" +
-	"\x04path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12'\n" +
+	"\f_byte_length\"\xc1\x01\n" +
+	"\x13AttachmentDirectory\x12\x1d\n" +
+	"\x04path\x18\x01 \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x01R\x04path\x12'\n" +
 	"\fdisplay_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vdisplayName\x121\n" +
 	"\x12tagged_files_entry\x18\x03 \x01(\tH\x00R\x10taggedFilesEntry\x88\x01\x01:\x18\xb2\xb8\x19\x14{\"type\":\"directory\"}B\x15\n" +
 	"\x13_tagged_files_entry\"\xcf\x02\n" +
@@ -29306,9 +33351,9 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"capturedAt: \xb2\xb8\x19\x1c{\"type\":\"extension_context\"}B\f\n" +
 	"\n" +
 	"_canvas_idB\x0e\n" +
-	"\f_instance_id\"\xaf\x04\n" +
-	"\x0eAttachmentFile\x12\x18\n" +
-	"\x04path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12'\n" +
+	"\f_instance_id\"\xb4\x04\n" +
+	"\x0eAttachmentFile\x12\x1d\n" +
+	"\x04path\x18\x01 \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x01R\x04path\x12'\n" +
 	"\fdisplay_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vdisplayName\x12K\n" +
 	"\n" +
 	"line_range\x18\x03 \x01(\v2,.copilotd.runtime.v1.AttachmentFileLineRangeR\tlineRange\x12 \n" +
@@ -29389,9 +33434,9 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x04repo\x18\x01 \x01(\v2\".copilotd.runtime.v1.GitHubRepoRefB\x04\xf8\xb8\x19\x01R\x04repo\x12 \n" +
 	"\brevision\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\brevision\"H\n" +
 	"\x13AttachmentGitHubUrl\x12\x16\n" +
-	"\x03url\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x03url:\x19\xb2\xb8\x19\x15{\"type\":\"github_url\"}\"\xea\x01\n" +
-	"\x13AttachmentSelection\x12!\n" +
-	"\tfile_path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\bfilePath\x12'\n" +
+	"\x03url\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x03url:\x19\xb2\xb8\x19\x15{\"type\":\"github_url\"}\"\xef\x01\n" +
+	"\x13AttachmentSelection\x12&\n" +
+	"\tfile_path\x18\x01 \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x01R\bfilePath\x12'\n" +
 	"\fdisplay_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vdisplayName\x12\x18\n" +
 	"\x04text\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04text\x12S\n" +
 	"\tselection\x18\x04 \x01(\v2/.copilotd.runtime.v1.AttachmentSelectionDetailsB\x04\xf8\xb8\x19\x01R\tselection:\x18\xb2\xb8\x19\x14{\"type\":\"selection\"}\"\xba\x01\n" +
@@ -29403,7 +33448,17 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\tcharacter\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\tcharacter\"_\n" +
 	"\x1fAttachmentSelectionDetailsStart\x12\x18\n" +
 	"\x04line\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\x04line\x12\"\n" +
-	"\tcharacter\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\tcharacter\"\x99\x03\n" +
+	"\tcharacter\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\tcharacter\"\x9f\x01\n" +
+	"\x10AutopilotOptions\x126\n" +
+	"\x14continuation_enabled\x18\x01 \x01(\bH\x00R\x13continuationEnabled\x88\x01\x01\x12(\n" +
+	"\rmax_continues\x18\x02 \x01(\x03H\x01R\fmaxContinues\x88\x01\x01B\x17\n" +
+	"\x15_continuation_enabledB\x10\n" +
+	"\x0e_max_continues\"\x8b\x01\n" +
+	"\fCanvasAction\x12\x18\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12%\n" +
+	"\vdescription\x18\x02 \x01(\tH\x00R\vdescription\x88\x01\x01\x12*\n" +
+	"\x11input_schema_json\x18\x03 \x01(\tR\x0finputSchemaJsonB\x0e\n" +
+	"\f_description\"\x99\x03\n" +
 	"\x1bCanvasRegistryChangedCanvas\x12'\n" +
 	"\fextension_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vextensionId\x12*\n" +
 	"\x0eextension_name\x18\x02 \x01(\tH\x00R\rextensionName\x88\x01\x01\x12!\n" +
@@ -29426,7 +33481,13 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\bcanvases\x18\x03 \x01(\bH\x02R\bcanvases\x88\x01\x01B\x0e\n" +
 	"\f_elicitationB\v\n" +
 	"\t_mcp_appsB\v\n" +
-	"\t_canvases\"\xab\x01\n" +
+	"\t_canvases\"\xa8\x01\n" +
+	"\x12CapiSessionOptions\x12 \n" +
+	"\tauto_tier\x18\x01 \x01(\tH\x00R\bautoTier\x88\x01\x01\x12B\n" +
+	"\x1benable_web_socket_responses\x18\x02 \x01(\bH\x01R\x18enableWebSocketResponses\x88\x01\x01B\f\n" +
+	"\n" +
+	"_auto_tierB\x1e\n" +
+	"\x1c_enable_web_socket_responses\"\xab\x01\n" +
 	"\rCitableSource\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x19\n" +
 	"\x05title\x18\x02 \x01(\tH\x00R\x05title\x88\x01\x01\x12\x1e\n" +
@@ -29537,7 +33598,11 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\fmodel_policy\x18\v \x01(\x0e2%.copilotd.runtime.v1.AgentModelPolicyR\vmodelPolicy\x12=\n" +
 	"\x10model_policy_raw\x18\f \x01(\tB\x13\xf2\xb8\x19\vmodelPolicy\x90\xb9\x19\x03R\x0emodelPolicyRawB\x1b\n" +
 	"\x19_disable_model_invocationB\b\n" +
-	"\x06_model\"\x82\x01\n" +
+	"\x06_model\"i\n" +
+	"\x1eDiagnosticSourcesConfiguration\x12G\n" +
+	"\x03mcp\x18\x01 \x01(\v25.copilotd.runtime.v1.McpDiagnosticSourceConfigurationR\x03mcp\"o\n" +
+	"\x18DiagnosticsConfiguration\x12S\n" +
+	"\asources\x18\x01 \x01(\v23.copilotd.runtime.v1.DiagnosticSourcesConfigurationB\x04\xf8\xb8\x19\x01R\asources\"\x82\x01\n" +
 	"\x1aElicitationRequestedSchema\x121\n" +
 	"\x0fproperties_json\x18\x01 \x01(\tB\b\xf8\xb8\x19\x01\x88\xb9\x19\x01R\x0epropertiesJson\x12\x1a\n" +
 	"\brequired\x18\x02 \x03(\tR\brequired:\x15\xb2\xb8\x19\x11{\"type\":\"object\"}\"\xd1\x02\n" +
@@ -29626,14 +33691,14 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"_mime_type\"\xa1\x01\n" +
 	"7ExternalToolTextResultForLlmContentResourceLinkIconList\x12`\n" +
-	"\x06values\x18\x01 \x03(\v2H.copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconR\x06values:\x04\xa0\xb8\x19\x02\"\xf4\x02\n" +
+	"\x06values\x18\x01 \x03(\v2H.copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconR\x06values:\x04\xa0\xb8\x19\x02\"\xfb\x02\n" +
 	",ExternalToolTextResultForLlmContentShellExit\x12\x1f\n" +
 	"\bshell_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\ashellId\x12!\n" +
 	"\texit_code\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\bexitCode\x12\x15\n" +
 	"\x03cwd\x18\x03 \x01(\tH\x00R\x03cwd\x88\x01\x01\x12*\n" +
 	"\x0eoutput_preview\x18\x04 \x01(\tH\x01R\routputPreview\x88\x01\x01\x12.\n" +
-	"\x10output_truncated\x18\x05 \x01(\bH\x02R\x0foutputTruncated\x88\x01\x01\x12-\n" +
-	"\x10output_file_path\x18\x06 \x01(\tH\x03R\x0eoutputFilePath\x88\x01\x01:\x19\xb2\xb8\x19\x15{\"type\":\"shell_exit\"}B\x06\n" +
+	"\x10output_truncated\x18\x05 \x01(\bH\x02R\x0foutputTruncated\x88\x01\x01\x124\n" +
+	"\x10output_file_path\x18\x06 \x01(\tB\x05\x92\xba\x19\x01\x01H\x03R\x0eoutputFilePath\x88\x01\x01:\x19\xb2\xb8\x19\x15{\"type\":\"shell_exit\"}B\x06\n" +
 	"\x04_cwdB\x11\n" +
 	"\x0f_output_previewB\x13\n" +
 	"\x11_output_truncatedB\x13\n" +
@@ -29646,7 +33711,12 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"_exit_codeB\x06\n" +
 	"\x04_cwd\"X\n" +
 	"'ExternalToolTextResultForLlmContentText\x12\x18\n" +
-	"\x04text\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04text:\x13\xb2\xb8\x19\x0f{\"type\":\"text\"}\"\xe1\x04\n" +
+	"\x04text\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04text:\x13\xb2\xb8\x19\x0f{\"type\":\"text\"}\"\xdb\x01\n" +
+	"\rFilterMapping\x12C\n" +
+	"\fobject_value\x18\x01 \x01(\v2\x1e.copilotd.runtime.v1.StringMapH\x00R\vobjectValue\x12K\n" +
+	"\fstring_value\x18\x02 \x01(\x0e2&.copilotd.runtime.v1.ContentFilterModeH\x00R\vstringValue\x12)\n" +
+	"\funknown_json\x18\x03 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\x04\xa0\xb8\x19\x03B\a\n" +
+	"\x05value\"\xe1\x04\n" +
 	"\x11FusionAttribution\x12/\n" +
 	"\x11has_user_steering\x18\x01 \x01(\bH\x00R\x0fhasUserSteering\x88\x01\x01\x12!\n" +
 	"\tfusion_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\bfusionId\x12 \n" +
@@ -29821,7 +33891,10 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"visibility\x18\x02 \x03(\tR\n" +
 	"visibilityB\x0f\n" +
-	"\r_resource_uri\"\xa1\x01\n" +
+	"\r_resource_uri\"\x93\x01\n" +
+	" McpDiagnosticSourceConfiguration\x12C\n" +
+	"\x05level\x18\x01 \x01(\x0e2'.copilotd.runtime.v1.DiagnosticLogLevelB\x04\xf8\xb8\x19\x01R\x05level\x12*\n" +
+	"\tlevel_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05level\x90\xb9\x19\x03R\blevelRaw\"\xa1\x01\n" +
 	"\x14McpOauthHttpResponse\x12%\n" +
 	"\vstatus_code\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
 	"statusCode\x12@\n" +
@@ -29845,7 +33918,129 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\tH\x02R\x05error\x88\x01\x01B\x18\n" +
 	"\x16_resource_metadata_urlB\b\n" +
 	"\x06_scopeB\b\n" +
-	"\x06_error\"W\n" +
+	"\x06_error\"\xcb\x01\n" +
+	"\x13McpSafeForTelemetry\x12%\n" +
+	"\rboolean_value\x18\x01 \x01(\bH\x00R\fbooleanValue\x12S\n" +
+	"\fobject_value\x18\x02 \x01(\v2..copilotd.runtime.v1.McpSafeForTelemetryFieldsH\x00R\vobjectValue\x12)\n" +
+	"\funknown_json\x18\x03 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\x04\xa0\xb8\x19\x03B\a\n" +
+	"\x05value\"^\n" +
+	"\x19McpSafeForTelemetryFields\x12\x18\n" +
+	"\x04name\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x04name\x12'\n" +
+	"\finputs_names\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\vinputsNames\"\xd1\x01\n" +
+	"\x13McpServerAuthConfig\x12%\n" +
+	"\rboolean_value\x18\x01 \x01(\bH\x00R\fbooleanValue\x12Y\n" +
+	"\fobject_value\x18\x02 \x01(\v24.copilotd.runtime.v1.McpServerAuthConfigRedirectPortH\x00R\vobjectValue\x12)\n" +
+	"\funknown_json\x18\x03 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\x04\xa0\xb8\x19\x03B\a\n" +
+	"\x05value\"]\n" +
+	"\x1fMcpServerAuthConfigRedirectPort\x12(\n" +
+	"\rredirect_port\x18\x01 \x01(\x03H\x00R\fredirectPort\x88\x01\x01B\x10\n" +
+	"\x0e_redirect_port\"\xe1\x01\n" +
+	"\x0fMcpServerConfig\x12^\n" +
+	"\x05stdio\x18\x01 \x01(\v2).copilotd.runtime.v1.McpServerConfigStdioB\x1b\x9a\xb9\x19\x05local\x9a\xb9\x19\x05stdio\xa8\xb9\x19\x01\x92\xba\x19\x01\x02H\x00R\x05stdio\x12X\n" +
+	"\x04http\x18\x02 \x01(\v2(.copilotd.runtime.v1.McpServerConfigHttpB\x18\x9a\xb9\x19\x04http\x9a\xb9\x19\x03sse\x92\xba\x19\x01\x03\xa0\xba\x19\x01H\x00R\x04http:\f\xa0\xb8\x19\x03\xaa\xb8\x19\x04typeB\x06\n" +
+	"\x04type\"\xf8\x11\n" +
+	"\x13McpServerConfigHttp\x12&\n" +
+	"\fdisplay_name\x18\x01 \x01(\tH\x00R\vdisplayName\x88\x01\x01\x12V\n" +
+	"\x12safe_for_telemetry\x18\x02 \x01(\v2(.copilotd.runtime.v1.McpSafeForTelemetryR\x10safeForTelemetry\x125\n" +
+	"\x05tools\x18\x03 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x05tools\x12@\n" +
+	"\x04type\x18\x04 \x01(\x0e2,.copilotd.runtime.v1.McpServerConfigHttpTypeR\x04type\x12'\n" +
+	"\btype_raw\x18\x05 \x01(\tB\f\xf2\xb8\x19\x04type\x90\xb9\x19\x03R\atypeRaw\x127\n" +
+	"\x11is_default_server\x18\x06 \x01(\bB\x06\x92\xba\x19\x02\x02\x05H\x01R\x0fisDefaultServer\x88\x01\x01\x12I\n" +
+	"\x0efilter_mapping\x18\a \x01(\v2\".copilotd.runtime.v1.FilterMappingR\rfilterMapping\x12\x1d\n" +
+	"\atimeout\x18\b \x01(\x03H\x02R\atimeout\x88\x01\x01\x12D\n" +
+	"\x1cslow_connection_threshold_ms\x18\t \x01(\x03H\x03R\x19slowConnectionThresholdMs\x88\x01\x01\x12C\n" +
+	"\x04oidc\x18\n" +
+	" \x01(\v2(.copilotd.runtime.v1.McpServerAuthConfigB\x05\x92\xba\x19\x01\x02R\x04oidc\x12<\n" +
+	"\x04auth\x18\v \x01(\v2(.copilotd.runtime.v1.McpServerAuthConfigR\x04auth\x12O\n" +
+	"\vdefer_tools\x18\f \x01(\x0e2..copilotd.runtime.v1.McpServerConfigDeferToolsR\n" +
+	"deferTools\x12:\n" +
+	"\x0fdefer_tools_raw\x18\r \x01(\tB\x12\xf2\xb8\x19\n" +
+	"deferTools\x90\xb9\x19\x03R\rdeferToolsRaw\x121\n" +
+	"\x12disable_tool_cache\x18\x0e \x01(\bH\x04R\x10disableToolCache\x88\x01\x01\x12@\n" +
+	"\x16disable_secret_masking\x18\x0f \x01(\bB\x05\x92\xba\x19\x01\x05H\x05R\x14disableSecretMasking\x88\x01\x01\x12D\n" +
+	"\rexclude_tools\x18\x10 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fexcludeTools\x127\n" +
+	"\x06events\x18\x11 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x06events\x12E\n" +
+	"\rnotifications\x18\x12 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\rnotifications\x12D\n" +
+	"\x06source\x18\x13 \x01(\x0e2$.copilotd.runtime.v1.McpServerSourceB\x06\x92\xba\x19\x02\x02\x05R\x06source\x12-\n" +
+	"\n" +
+	"source_raw\x18\x14 \x01(\tB\x0e\xf2\xb8\x19\x06source\x90\xb9\x19\x03R\tsourceRaw\x120\n" +
+	"\rsource_plugin\x18\x15 \x01(\tB\x06\x92\xba\x19\x02\x02\x05H\x06R\fsourcePlugin\x88\x01\x01\x127\n" +
+	"\x15source_plugin_version\x18\x16 \x01(\tH\aR\x13sourcePluginVersion\x88\x01\x01\x121\n" +
+	"\x12source_plugin_spec\x18\x17 \x01(\bH\bR\x10sourcePluginSpec\x88\x01\x01\x12+\n" +
+	"\vsource_path\x18\x18 \x01(\tB\x05\x92\xba\x19\x01\x01H\tR\n" +
+	"sourcePath\x88\x01\x01\x12H\n" +
+	"\x0fconfig_warnings\x18\x19 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x0econfigWarnings\x12\x16\n" +
+	"\x03url\x18\x1a \x01(\tB\x04\xf8\xb8\x19\x01R\x03url\x12>\n" +
+	"\aheaders\x18\x1b \x01(\v2\x1e.copilotd.runtime.v1.StringMapB\x04\xa8\xba\x19\x01R\aheaders\x128\n" +
+	"\x16headers_refresh_ttl_ms\x18\x1c \x01(\x03H\n" +
+	"R\x13headersRefreshTtlMs\x88\x01\x01\x12+\n" +
+	"\x0foauth_client_id\x18\x1d \x01(\tH\vR\roauthClientId\x88\x01\x01\x12B\n" +
+	"\foauth_scopes\x18\x1e \x01(\v2\x1f.copilotd.runtime.v1.StringListR\voauthScopes\x123\n" +
+	"\x13oauth_public_client\x18\x1f \x01(\bH\fR\x11oauthPublicClient\x88\x01\x01\x12`\n" +
+	"\x10oauth_grant_type\x18  \x01(\x0e26.copilotd.runtime.v1.McpServerConfigHttpOauthGrantTypeR\x0eoauthGrantType\x12G\n" +
+	"\x14oauth_grant_type_raw\x18! \x01(\tB\x16\xf2\xb8\x19\x0eoauthGrantType\x90\xb9\x19\x03R\x11oauthGrantTypeRawB\x0f\n" +
+	"\r_display_nameB\x14\n" +
+	"\x12_is_default_serverB\n" +
+	"\n" +
+	"\b_timeoutB\x1f\n" +
+	"\x1d_slow_connection_threshold_msB\x15\n" +
+	"\x13_disable_tool_cacheB\x19\n" +
+	"\x17_disable_secret_maskingB\x10\n" +
+	"\x0e_source_pluginB\x18\n" +
+	"\x16_source_plugin_versionB\x15\n" +
+	"\x13_source_plugin_specB\x0e\n" +
+	"\f_source_pathB\x19\n" +
+	"\x17_headers_refresh_ttl_msB\x12\n" +
+	"\x10_oauth_client_idB\x16\n" +
+	"\x14_oauth_public_client\"\xe4\x0e\n" +
+	"\x14McpServerConfigStdio\x12&\n" +
+	"\fdisplay_name\x18\x01 \x01(\tH\x00R\vdisplayName\x88\x01\x01\x12V\n" +
+	"\x12safe_for_telemetry\x18\x02 \x01(\v2(.copilotd.runtime.v1.McpSafeForTelemetryR\x10safeForTelemetry\x125\n" +
+	"\x05tools\x18\x03 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x05tools\x12/\n" +
+	"\x11is_default_server\x18\x04 \x01(\bH\x01R\x0fisDefaultServer\x88\x01\x01\x12I\n" +
+	"\x0efilter_mapping\x18\x05 \x01(\v2\".copilotd.runtime.v1.FilterMappingR\rfilterMapping\x12\x1d\n" +
+	"\atimeout\x18\x06 \x01(\x03H\x02R\atimeout\x88\x01\x01\x12D\n" +
+	"\x1cslow_connection_threshold_ms\x18\a \x01(\x03H\x03R\x19slowConnectionThresholdMs\x88\x01\x01\x12<\n" +
+	"\x04oidc\x18\b \x01(\v2(.copilotd.runtime.v1.McpServerAuthConfigR\x04oidc\x12<\n" +
+	"\x04auth\x18\t \x01(\v2(.copilotd.runtime.v1.McpServerAuthConfigR\x04auth\x12O\n" +
+	"\vdefer_tools\x18\n" +
+	" \x01(\x0e2..copilotd.runtime.v1.McpServerConfigDeferToolsR\n" +
+	"deferTools\x12:\n" +
+	"\x0fdefer_tools_raw\x18\v \x01(\tB\x12\xf2\xb8\x19\n" +
+	"deferTools\x90\xb9\x19\x03R\rdeferToolsRaw\x121\n" +
+	"\x12disable_tool_cache\x18\f \x01(\bH\x04R\x10disableToolCache\x88\x01\x01\x129\n" +
+	"\x16disable_secret_masking\x18\r \x01(\bH\x05R\x14disableSecretMasking\x88\x01\x01\x12D\n" +
+	"\rexclude_tools\x18\x0e \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fexcludeTools\x127\n" +
+	"\x06events\x18\x0f \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x06events\x12E\n" +
+	"\rnotifications\x18\x10 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\rnotifications\x12<\n" +
+	"\x06source\x18\x11 \x01(\x0e2$.copilotd.runtime.v1.McpServerSourceR\x06source\x12-\n" +
+	"\n" +
+	"source_raw\x18\x12 \x01(\tB\x0e\xf2\xb8\x19\x06source\x90\xb9\x19\x03R\tsourceRaw\x12(\n" +
+	"\rsource_plugin\x18\x13 \x01(\tH\x06R\fsourcePlugin\x88\x01\x01\x127\n" +
+	"\x15source_plugin_version\x18\x14 \x01(\tH\aR\x13sourcePluginVersion\x88\x01\x01\x121\n" +
+	"\x12source_plugin_spec\x18\x15 \x01(\bH\bR\x10sourcePluginSpec\x88\x01\x01\x12$\n" +
+	"\vsource_path\x18\x16 \x01(\tH\tR\n" +
+	"sourcePath\x88\x01\x01\x12H\n" +
+	"\x0fconfig_warnings\x18\x17 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x0econfigWarnings\x12#\n" +
+	"\acommand\x18\x18 \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x02R\acommand\x123\n" +
+	"\x04args\x18\x19 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x04args\x12\x1c\n" +
+	"\x03cwd\x18\x1a \x01(\tB\x05\x92\xba\x19\x01\x01H\n" +
+	"R\x03cwd\x88\x01\x01\x12?\n" +
+	"\x03env\x18\x1b \x01(\v2\x1e.copilotd.runtime.v1.StringMapB\r\x92\xba\x19\x01\x02\xa0\xba\x19\x01\xa8\xba\x19\x01R\x03env\x12A\n" +
+	"\x04type\x18\x1c \x01(\x0e2-.copilotd.runtime.v1.McpServerConfigStdioTypeR\x04type\x12'\n" +
+	"\btype_raw\x18\x1d \x01(\tB\f\xf2\xb8\x19\x04type\x90\xb9\x19\x03R\atypeRawB\x0f\n" +
+	"\r_display_nameB\x14\n" +
+	"\x12_is_default_serverB\n" +
+	"\n" +
+	"\b_timeoutB\x1f\n" +
+	"\x1d_slow_connection_threshold_msB\x15\n" +
+	"\x13_disable_tool_cacheB\x19\n" +
+	"\x17_disable_secret_maskingB\x10\n" +
+	"\x0e_source_pluginB\x18\n" +
+	"\x16_source_plugin_versionB\x15\n" +
+	"\x13_source_plugin_specB\x0e\n" +
+	"\f_source_pathB\x06\n" +
+	"\x04_cwd\"W\n" +
 	"\x11McpServerMetadata\x121\n" +
 	"\finstructions\x18\x01 \x01(\tB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\finstructions\x88\x01\x01B\x0f\n" +
 	"\r_instructions\"\xb5\x05\n" +
@@ -29869,7 +34064,10 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\r_display_nameB\b\n" +
 	"\x06_errorB\x0e\n" +
 	"\f_plugin_nameB\x11\n" +
-	"\x0f_plugin_version\"\xd6\t\n" +
+	"\x0f_plugin_version\"q\n" +
+	"\x13MemoryConfiguration\x12%\n" +
+	"\aenabled\x18\x01 \x01(\bB\v\xf8\xb8\x19\x01\x92\xba\x19\x03\x01\x03\x04R\aenabled\x123\n" +
+	"\x04mode\x18\x02 \x01(\x0e2\x1f.copilotd.runtime.v1.MemoryModeR\x04mode\"\xd6\t\n" +
 	"\x05Model\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12P\n" +
@@ -30052,7 +34250,29 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\bkind_raw\x18\x04 \x01(\tB\f\xf2\xb8\x19\x04kind\x90\xb9\x19\x03R\akindRaw\"Q\n" +
 	"\x10ModelWarningText\x12*\n" +
 	"\x0edata_retention\x18\x01 \x01(\tH\x00R\rdataRetention\x88\x01\x01B\x11\n" +
-	"\x0f_data_retention\"\xf3\x02\n" +
+	"\x0f_data_retention\"\xa4\a\n" +
+	"\x13NamedProviderConfig\x12\x18\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12;\n" +
+	"\x04type\x18\x02 \x01(\x0e2'.copilotd.runtime.v1.ProviderConfigTypeR\x04type\x12'\n" +
+	"\btype_raw\x18\x03 \x01(\tB\f\xf2\xb8\x19\x04type\x90\xb9\x19\x03R\atypeRaw\x12E\n" +
+	"\bwire_api\x18\x04 \x01(\x0e2*.copilotd.runtime.v1.ProviderConfigWireApiR\awireApi\x121\n" +
+	"\fwire_api_raw\x18\x05 \x01(\tB\x0f\xf2\xb8\x19\awireApi\x90\xb9\x19\x03R\n" +
+	"wireApiRaw\x12J\n" +
+	"\ttransport\x18\x06 \x01(\x0e2,.copilotd.runtime.v1.ProviderConfigTransportR\ttransport\x126\n" +
+	"\rtransport_raw\x18\a \x01(\tB\x11\xf2\xb8\x19\ttransport\x90\xb9\x19\x03R\ftransportRaw\x12$\n" +
+	"\bbase_url\x18\b \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x03R\abaseUrl\x12\"\n" +
+	"\aapi_key\x18\t \x01(\tB\x04\xa8\xba\x19\x01H\x00R\x06apiKey\x88\x01\x01\x12,\n" +
+	"\fbearer_token\x18\n" +
+	" \x01(\tB\x04\xa8\xba\x19\x01H\x01R\vbearerToken\x88\x01\x01\x12>\n" +
+	"\x05azure\x18\v \x01(\v2(.copilotd.runtime.v1.ProviderConfigAzureR\x05azure\x12>\n" +
+	"\aheaders\x18\f \x01(\v2\x1e.copilotd.runtime.v1.StringMapB\x04\xa8\xba\x19\x01R\aheaders\x12W\n" +
+	"\x0emodel_provider\x18\r \x01(\x0e20.copilotd.runtime.v1.ProviderConfigModelProviderR\rmodelProvider\x12C\n" +
+	"\x12model_provider_raw\x18\x0e \x01(\tB\x15\xf2\xb8\x19\rmodelProvider\x90\xb9\x19\x03R\x10modelProviderRaw\x12>\n" +
+	"\x19has_bearer_token_provider\x18\x0f \x01(\bH\x02R\x16hasBearerTokenProvider\x88\x01\x01B\n" +
+	"\n" +
+	"\b_api_keyB\x0f\n" +
+	"\r_bearer_tokenB\x1c\n" +
+	"\x1a_has_bearer_token_provider\"\xf3\x02\n" +
 	"\x12OpenCanvasInstance\x12%\n" +
 	"\vinstance_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"instanceId\x12'\n" +
@@ -30111,13 +34331,13 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x06_model\"W\n" +
 	"\x13PermissionCancelled\x12\x1b\n" +
 	"\x06reason\x18\x01 \x01(\tH\x00R\x06reason\x88\x01\x01:\x18\xb2\xb8\x19\x14{\"kind\":\"cancelled\"}B\t\n" +
-	"\a_reason\"\xf7\x11\n" +
+	"\a_reason\"\x8a\x12\n" +
 	"\x12PermissionDecision\x12i\n" +
-	"\fapprove_once\x18\x01 \x01(\v22.copilotd.runtime.v1.PermissionDecisionApproveOnceB\x10\x9a\xb9\x19\fapprove-onceH\x00R\vapproveOnce\x12\x83\x01\n" +
-	"\x13approve_for_session\x18\x02 \x01(\v28.copilotd.runtime.v1.PermissionDecisionApproveForSessionB\x17\x9a\xb9\x19\x13approve-for-sessionH\x00R\x11approveForSession\x12\xa7\x01\n" +
-	"\x1dapprove_read_only_for_session\x18\x03 \x01(\v2@.copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSessionB!\x9a\xb9\x19\x1dapprove-read-only-for-sessionH\x00R\x19approveReadOnlyForSession\x12\x87\x01\n" +
-	"\x14approve_for_location\x18\x04 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApproveForLocationB\x18\x9a\xb9\x19\x14approve-for-locationH\x00R\x12approveForLocation\x12\x85\x01\n" +
-	"\x13approve_permanently\x18\x05 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApprovePermanentlyB\x17\x9a\xb9\x19\x13approve-permanentlyH\x00R\x12approvePermanently\x12G\n" +
+	"\fapprove_once\x18\x01 \x01(\v22.copilotd.runtime.v1.PermissionDecisionApproveOnceB\x10\x9a\xb9\x19\fapprove-onceH\x00R\vapproveOnce\x12\x88\x01\n" +
+	"\x13approve_for_session\x18\x02 \x01(\v28.copilotd.runtime.v1.PermissionDecisionApproveForSessionB\x1c\x9a\xb9\x19\x13approve-for-session\x92\xba\x19\x01\x05H\x00R\x11approveForSession\x12\xa7\x01\n" +
+	"\x1dapprove_read_only_for_session\x18\x03 \x01(\v2@.copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSessionB!\x9a\xb9\x19\x1dapprove-read-only-for-sessionH\x00R\x19approveReadOnlyForSession\x12\x8e\x01\n" +
+	"\x14approve_for_location\x18\x04 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApproveForLocationB\x1f\x9a\xb9\x19\x14approve-for-location\x92\xba\x19\x03\x01\x04\x05H\x00R\x12approveForLocation\x12\x8c\x01\n" +
+	"\x13approve_permanently\x18\x05 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApprovePermanentlyB\x1e\x9a\xb9\x19\x13approve-permanently\x92\xba\x19\x03\x01\x04\x05H\x00R\x12approvePermanently\x12G\n" +
 	"\x06reject\x18\x06 \x01(\v2-.copilotd.runtime.v1.PermissionDecisionRejectH\x00R\x06reject\x12\x7f\n" +
 	"\x12user_not_available\x18\a \x01(\v27.copilotd.runtime.v1.PermissionDecisionUserNotAvailableB\x16\x9a\xb9\x19\x12user-not-availableH\x00R\x10userNotAvailable\x12M\n" +
 	"\bapproved\x18\b \x01(\v2/.copilotd.runtime.v1.PermissionDecisionApprovedH\x00R\bapproved\x12\x87\x01\n" +
@@ -30228,9 +34448,10 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x16approved_interactively\x18\x01 \x01(\bH\x00R\x15approvedInteractively\x88\x01\x01:\x1b\xb2\xb8\x19\x17{\"kind\":\"approve-once\"}B\x19\n" +
 	"\x17_approved_interactively\"h\n" +
 	"$PermissionDecisionApprovePermanently\x12\x1c\n" +
-	"\x06domain\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06domain:\"\xb2\xb8\x19\x1e{\"kind\":\"approve-permanently\"}\"\x83\x01\n" +
-	"+PermissionDecisionApproveReadOnlyForSession\x12&\n" +
-	"\vdirectories\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\vdirectories:,\xb2\xb8\x19({\"kind\":\"approve-read-only-for-session\"}\"5\n" +
+	"\x06domain\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06domain:\"\xb2\xb8\x19\x1e{\"kind\":\"approve-permanently\"}\"\x89\x01\n" +
+	"+PermissionDecisionApproveReadOnlyForSession\x12,\n" +
+	"\vdirectories\x18\x01 \x03(\tB\n" +
+	"\xf8\xb8\x19\x01\x92\xba\x19\x02\x01\x05R\vdirectories:,\xb2\xb8\x19({\"kind\":\"approve-read-only-for-session\"}\"5\n" +
 	"\x1aPermissionDecisionApproved:\x17\xb2\xb8\x19\x13{\"kind\":\"approved\"}\"\xc6\x01\n" +
 	"%PermissionDecisionApprovedForLocation\x12N\n" +
 	"\bapproval\x18\x01 \x01(\v2,.copilotd.runtime.v1.UserToolSessionApprovalB\x04\xf8\xb8\x19\x01R\bapproval\x12'\n" +
@@ -30784,15 +35005,66 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1dProtocolExternalToolNamespace\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12%\n" +
 	"\vdescription\x18\x02 \x01(\tH\x00R\vdescription\x88\x01\x01B\x0e\n" +
-	"\f_description\"\xbd\t\n" +
+	"\f_description\"|\n" +
+	"\x1eProtocolImageGenerationOptions\x12\x1d\n" +
+	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12!\n" +
+	"\twatermark\x18\x02 \x01(\bH\x01R\twatermark\x88\x01\x01B\n" +
+	"\n" +
+	"\b_enabledB\f\n" +
+	"\n" +
+	"_watermark\"\xb5\x03\n" +
+	"\x17ProtocolSectionOverride\x12\xa9\x01\n" +
+	" protocol_static_section_override\x18\x01 \x01(\v22.copilotd.runtime.v1.ProtocolStaticSectionOverrideB*\x9a\xb9\x19\areplace\x9a\xb9\x19\x06remove\x9a\xb9\x19\x06append\x9a\xb9\x19\aprependH\x00R\x1dprotocolStaticSectionOverride\x12U\n" +
+	"\ttransform\x18\x02 \x01(\v25.copilotd.runtime.v1.ProtocolSectionOverrideTransformH\x00R\ttransform\x12R\n" +
+	"\bpreserve\x18\x03 \x01(\v24.copilotd.runtime.v1.ProtocolSectionOverridePreserveH\x00R\bpreserve\x12)\n" +
+	"\funknown_json\x18\x04 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\x0e\xa0\xb8\x19\x03\xaa\xb8\x19\x06actionB\b\n" +
+	"\x06action\"\xe0\x01\n" +
+	"\x1aProtocolSectionOverrideMap\x12S\n" +
+	"\x06values\x18\x01 \x03(\v2;.copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntryR\x06values\x1ag\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
+	"\x05value\x18\x02 \x01(\v2,.copilotd.runtime.v1.ProtocolSectionOverrideR\x05value:\x028\x01:\x04\xa0\xb8\x19\x02\"<\n" +
+	"\x1fProtocolSectionOverridePreserve:\x19\xb2\xb8\x19\x15{\"action\":\"preserve\"}\">\n" +
+	" ProtocolSectionOverrideTransform:\x1a\xb2\xb8\x19\x16{\"action\":\"transform\"}\"\xc9\x01\n" +
+	"\x1dProtocolStaticSectionOverride\x12N\n" +
+	"\x06action\x18\x01 \x01(\x0e20.copilotd.runtime.v1.ProtocolStaticSectionActionB\x04\xf8\xb8\x19\x01R\x06action\x12-\n" +
+	"\n" +
+	"action_raw\x18\x02 \x01(\tB\x0e\xf2\xb8\x19\x06action\x90\xb9\x19\x03R\tactionRaw\x12\x1d\n" +
+	"\acontent\x18\x03 \x01(\tH\x00R\acontent\x88\x01\x01B\n" +
+	"\n" +
+	"\b_content\"\xb4\x01\n" +
+	"!ProtocolSystemMessageAppendConfig\x12;\n" +
+	"\x04mode\x18\x01 \x01(\x0e2'.copilotd.runtime.v1.ProtocolAppendModeR\x04mode\x12'\n" +
+	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\x12\x1d\n" +
+	"\acontent\x18\x03 \x01(\tH\x00R\acontent\x88\x01\x01B\n" +
+	"\n" +
+	"\b_content\"\xe6\x02\n" +
+	"\x1bProtocolSystemMessageConfig\x12V\n" +
+	"\x06append\x18\x01 \x01(\v26.copilotd.runtime.v1.ProtocolSystemMessageAppendConfigB\x04\xa8\xb9\x19\x01H\x00R\x06append\x12S\n" +
+	"\areplace\x18\x02 \x01(\v27.copilotd.runtime.v1.ProtocolSystemMessageReplaceConfigH\x00R\areplace\x12Y\n" +
+	"\tcustomize\x18\x03 \x01(\v29.copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfigH\x00R\tcustomize\x12)\n" +
+	"\funknown_json\x18\x04 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\f\xa0\xb8\x19\x03\xaa\xb8\x19\x04modeB\x06\n" +
+	"\x04mode\"\x8d\x02\n" +
+	"$ProtocolSystemMessageCustomizeConfig\x12D\n" +
+	"\x04mode\x18\x01 \x01(\x0e2*.copilotd.runtime.v1.ProtocolCustomizeModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
+	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\x12K\n" +
+	"\bsections\x18\x03 \x01(\v2/.copilotd.runtime.v1.ProtocolSectionOverrideMapR\bsections\x12\x1d\n" +
+	"\acontent\x18\x04 \x01(\tH\x00R\acontent\x88\x01\x01B\n" +
+	"\n" +
+	"\b_content\"\x85\x02\n" +
+	"\"ProtocolSystemMessageReplaceConfig\x12B\n" +
+	"\x04mode\x18\x01 \x01(\x0e2(.copilotd.runtime.v1.ProtocolReplaceModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
+	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\x12\x1e\n" +
+	"\acontent\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\acontent\x12R\n" +
+	"\x0econtent_blocks\x18\x04 \x01(\v2+.copilotd.runtime.v1.SystemMessageBlockListR\rcontentBlocks\"\xdb\t\n" +
 	"\x0eProviderConfig\x12;\n" +
 	"\x04type\x18\x01 \x01(\x0e2'.copilotd.runtime.v1.ProviderConfigTypeR\x04type\x12E\n" +
 	"\bwire_api\x18\x02 \x01(\x0e2*.copilotd.runtime.v1.ProviderConfigWireApiR\awireApi\x12J\n" +
-	"\ttransport\x18\x03 \x01(\x0e2,.copilotd.runtime.v1.ProviderConfigTransportR\ttransport\x12\x1f\n" +
-	"\bbase_url\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\abaseUrl\x12\x1c\n" +
-	"\aapi_key\x18\x05 \x01(\tH\x00R\x06apiKey\x88\x01\x01\x12+\n" +
-	"\x0fapi_key_command\x18\x06 \x01(\tH\x01R\rapiKeyCommand\x88\x01\x01\x12&\n" +
-	"\fbearer_token\x18\a \x01(\tH\x02R\vbearerToken\x88\x01\x01\x12>\n" +
+	"\ttransport\x18\x03 \x01(\x0e2,.copilotd.runtime.v1.ProviderConfigTransportR\ttransport\x12$\n" +
+	"\bbase_url\x18\x04 \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x03R\abaseUrl\x12\"\n" +
+	"\aapi_key\x18\x05 \x01(\tB\x04\xa8\xba\x19\x01H\x00R\x06apiKey\x88\x01\x01\x122\n" +
+	"\x0fapi_key_command\x18\x06 \x01(\tB\x05\x92\xba\x19\x01\x02H\x01R\rapiKeyCommand\x88\x01\x01\x12,\n" +
+	"\fbearer_token\x18\a \x01(\tB\x04\xa8\xba\x19\x01H\x02R\vbearerToken\x88\x01\x01\x12>\n" +
 	"\x05azure\x18\b \x01(\v2(.copilotd.runtime.v1.ProviderConfigAzureR\x05azure\x12\x1e\n" +
 	"\bmodel_id\x18\t \x01(\tH\x03R\amodelId\x88\x01\x01\x12]\n" +
 	"\x12model_capabilities\x18\n" +
@@ -30803,8 +35075,8 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"wire_model\x18\r \x01(\tH\x05R\twireModel\x88\x01\x01\x12/\n" +
 	"\x11max_prompt_tokens\x18\x0e \x01(\x01H\x06R\x0fmaxPromptTokens\x88\x01\x01\x12>\n" +
 	"\x19max_context_window_tokens\x18\x0f \x01(\x01H\aR\x16maxContextWindowTokens\x88\x01\x01\x12/\n" +
-	"\x11max_output_tokens\x18\x10 \x01(\x01H\bR\x0fmaxOutputTokens\x88\x01\x01\x128\n" +
-	"\aheaders\x18\x11 \x01(\v2\x1e.copilotd.runtime.v1.StringMapR\aheaders\x12>\n" +
+	"\x11max_output_tokens\x18\x10 \x01(\x01H\bR\x0fmaxOutputTokens\x88\x01\x01\x12>\n" +
+	"\aheaders\x18\x11 \x01(\v2\x1e.copilotd.runtime.v1.StringMapB\x04\xa8\xba\x19\x01R\aheaders\x12>\n" +
 	"\x19has_bearer_token_provider\x18\x12 \x01(\bH\tR\x16hasBearerTokenProvider\x88\x01\x01B\n" +
 	"\n" +
 	"\b_api_keyB\x12\n" +
@@ -30820,7 +35092,27 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x13ProviderConfigAzure\x12$\n" +
 	"\vapi_version\x18\x01 \x01(\tH\x00R\n" +
 	"apiVersion\x88\x01\x01B\x0e\n" +
-	"\f_api_version\"\xcf\x04\n" +
+	"\f_api_version\"\x93\x05\n" +
+	"\x13ProviderModelConfig\x12\x14\n" +
+	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12 \n" +
+	"\bprovider\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\bprovider\x12\"\n" +
+	"\n" +
+	"wire_model\x18\x03 \x01(\tH\x00R\twireModel\x88\x01\x01\x12\x1e\n" +
+	"\bmodel_id\x18\x04 \x01(\tH\x01R\amodelId\x88\x01\x01\x12\x17\n" +
+	"\x04name\x18\x05 \x01(\tH\x02R\x04name\x88\x01\x01\x12/\n" +
+	"\x11max_prompt_tokens\x18\x06 \x01(\x01H\x03R\x0fmaxPromptTokens\x88\x01\x01\x12>\n" +
+	"\x19max_context_window_tokens\x18\a \x01(\x01H\x04R\x16maxContextWindowTokens\x88\x01\x01\x12/\n" +
+	"\x11max_output_tokens\x18\b \x01(\x01H\x05R\x0fmaxOutputTokens\x88\x01\x01\x12R\n" +
+	"\fcapabilities\x18\t \x01(\v2..copilotd.runtime.v1.ModelCapabilitiesOverrideR\fcapabilities\x12W\n" +
+	"\x0esystem_message\x18\n" +
+	" \x01(\v20.copilotd.runtime.v1.ProtocolSystemMessageConfigR\rsystemMessage\x12)\n" +
+	"\rmetadata_json\x18\v \x01(\tB\x04\x88\xb9\x19\x01R\fmetadataJsonB\r\n" +
+	"\v_wire_modelB\v\n" +
+	"\t_model_idB\a\n" +
+	"\x05_nameB\x14\n" +
+	"\x12_max_prompt_tokensB\x1c\n" +
+	"\x1a_max_context_window_tokensB\x14\n" +
+	"\x12_max_output_tokens\"\xcf\x04\n" +
 	"\x14ProviderMonthlyUsage\x12J\n" +
 	"\x05state\x18\x01 \x01(\x0e2..copilotd.runtime.v1.ProviderMonthlyUsageStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
 	"\tstate_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05state\x90\xb9\x19\x03R\bstateRaw\x12@\n" +
@@ -30901,7 +35193,70 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x12ResponsesReasoning\x12\x1a\n" +
 	"\x05model\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05model\x12+\n" +
 	"\x0einitial_effort\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\rinitialEffort\x12\x1c\n" +
-	"\x06effort\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x06effort\"S\n" +
+	"\x06effort\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x06effort\"\x9a\x05\n" +
+	"\rSandboxConfig\x12\x1e\n" +
+	"\aenabled\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\aenabled\x12M\n" +
+	"\vuser_policy\x18\x02 \x01(\v2,.copilotd.runtime.v1.SandboxConfigUserPolicyR\n" +
+	"userPolicy\x12F\n" +
+	"\x1dadd_current_working_directory\x18\x03 \x01(\bH\x00R\x1aaddCurrentWorkingDirectory\x88\x01\x01\x123\n" +
+	"\x13sandbox_mcp_servers\x18\x04 \x01(\bH\x01R\x11sandboxMcpServers\x88\x01\x01\x123\n" +
+	"\x13sandbox_lsp_servers\x18\x05 \x01(\bH\x02R\x11sandboxLspServers\x88\x01\x01\x12&\n" +
+	"\fallow_bypass\x18\x06 \x01(\bH\x03R\vallowBypass\x88\x01\x01\x12:\n" +
+	"\x04auth\x18\a \x01(\v2&.copilotd.runtime.v1.SandboxConfigAuthR\x04auth\x12O\n" +
+	"\vcredentials\x18\b \x01(\v2-.copilotd.runtime.v1.SandboxCredentialsConfigR\vcredentials\x126\n" +
+	"\x15allow_dev_tool_access\x18\t \x01(\bH\x04R\x12allowDevToolAccess\x88\x01\x01B \n" +
+	"\x1e_add_current_working_directoryB\x16\n" +
+	"\x14_sandbox_mcp_serversB\x16\n" +
+	"\x14_sandbox_lsp_serversB\x0f\n" +
+	"\r_allow_bypassB\x18\n" +
+	"\x16_allow_dev_tool_access\"N\n" +
+	"\x11SandboxConfigAuth\x12\x15\n" +
+	"\x03git\x18\x01 \x01(\bH\x00R\x03git\x88\x01\x01\x12\x13\n" +
+	"\x02gh\x18\x02 \x01(\bH\x01R\x02gh\x88\x01\x01B\x06\n" +
+	"\x04_gitB\x05\n" +
+	"\x03_gh\"\xf0\x02\n" +
+	"\x17SandboxConfigUserPolicy\x12V\n" +
+	"\n" +
+	"filesystem\x18\x01 \x01(\v26.copilotd.runtime.v1.SandboxConfigUserPolicyFilesystemR\n" +
+	"filesystem\x12M\n" +
+	"\anetwork\x18\x02 \x01(\v23.copilotd.runtime.v1.SandboxConfigUserPolicyNetworkR\anetwork\x12P\n" +
+	"\bseatbelt\x18\x03 \x01(\v24.copilotd.runtime.v1.SandboxConfigUserPolicySeatbeltR\bseatbelt\x12\\\n" +
+	"\fexperimental\x18\x04 \x01(\v28.copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalR\fexperimental\"\x83\x01\n" +
+	"#SandboxConfigUserPolicyExperimental\x12\\\n" +
+	"\bseatbelt\x18\x01 \x01(\v2@.copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbeltR\bseatbelt\"o\n" +
+	"+SandboxConfigUserPolicyExperimentalSeatbelt\x12,\n" +
+	"\x0fkeychain_access\x18\x01 \x01(\bH\x00R\x0ekeychainAccess\x88\x01\x01B\x12\n" +
+	"\x10_keychain_access\"\xc8\x02\n" +
+	"!SandboxConfigUserPolicyFilesystem\x12H\n" +
+	"\x0freadwrite_paths\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x0ereadwritePaths\x12F\n" +
+	"\x0ereadonly_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\rreadonlyPaths\x12B\n" +
+	"\fdenied_paths\x18\x03 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\vdeniedPaths\x124\n" +
+	"\x14clear_policy_on_exit\x18\x04 \x01(\bH\x00R\x11clearPolicyOnExit\x88\x01\x01B\x17\n" +
+	"\x15_clear_policy_on_exit\"\x88\x03\n" +
+	"\x1eSandboxConfigUserPolicyNetwork\x12D\n" +
+	"\rallowed_hosts\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fallowedHosts\x12D\n" +
+	"\rblocked_hosts\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fblockedHosts\x12*\n" +
+	"\x0eallow_outbound\x18\x03 \x01(\bH\x00R\rallowOutbound\x88\x01\x01\x123\n" +
+	"\x13allow_local_network\x18\x04 \x01(\bH\x01R\x11allowLocalNetwork\x88\x01\x01\x12N\n" +
+	"\x05proxy\x18\x05 \x01(\v28.copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxyR\x05proxyB\x11\n" +
+	"\x0f_allow_outboundB\x16\n" +
+	"\x14_allow_local_network\"\x9f\x01\n" +
+	"#SandboxConfigUserPolicyNetworkProxy\x12\x16\n" +
+	"\x03url\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x03url\x12\x1f\n" +
+	"\busername\x18\x02 \x01(\tH\x00R\busername\x88\x01\x01\x12%\n" +
+	"\bpassword\x18\x03 \x01(\tB\x04\xa8\xba\x19\x01H\x01R\bpassword\x88\x01\x01B\v\n" +
+	"\t_usernameB\v\n" +
+	"\t_password\"c\n" +
+	"\x1fSandboxConfigUserPolicySeatbelt\x12,\n" +
+	"\x0fkeychain_access\x18\x01 \x01(\bH\x00R\x0ekeychainAccess\x88\x01\x01B\x12\n" +
+	"\x10_keychain_access\"\xdd\x01\n" +
+	"\x18SandboxCredentialsConfig\x12[\n" +
+	"\benv_vars\x18\x01 \x03(\v2:.copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntryB\x04\xf8\xb8\x19\x01R\aenvVars\x1ad\n" +
+	"\fEnvVarsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12>\n" +
+	"\x05value\x18\x02 \x01(\v2(.copilotd.runtime.v1.SandboxMaskedEnvVarR\x05value:\x028\x01\">\n" +
+	"\x13SandboxMaskedEnvVar\x12'\n" +
+	"\finject_hosts\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\vinjectHosts\"S\n" +
 	"\x13SessionLimitsConfig\x12)\n" +
 	"\x0emax_ai_credits\x18\x01 \x01(\x01H\x00R\fmaxAiCredits\x88\x01\x01B\x11\n" +
 	"\x0f_max_ai_credits\"\xb9\x02\n" +
@@ -30912,7 +35267,18 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x15additional_ai_credits\x18\x03 \x01(\x01H\x00R\x13additionalAiCredits\x88\x01\x01\x12)\n" +
 	"\x0emax_ai_credits\x18\x04 \x01(\x01H\x01R\fmaxAiCredits\x88\x01\x01B\x18\n" +
 	"\x16_additional_ai_creditsB\x11\n" +
-	"\x0f_max_ai_credits\"\xc9\x03\n" +
+	"\x0f_max_ai_credits\"\xe3\x03\n" +
+	"\x19SessionManagedPermissions\x12J\n" +
+	"\x1fdisable_bypass_permissions_mode\x18\x01 \x01(\tH\x00R\x1cdisableBypassPermissionsMode\x88\x01\x01\x12N\n" +
+	"!disable_assisted_permissions_mode\x18\x02 \x01(\bH\x01R\x1edisableAssistedPermissionsMode\x88\x01\x01\x123\n" +
+	"\x04deny\x18\x03 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x04deny\x121\n" +
+	"\x03ask\x18\x04 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x03ask\x12<\n" +
+	"\x05allow\x18\x05 \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x05R\x05allow\x12:\n" +
+	"\blimit_to\x18\x06 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\alimitToB\"\n" +
+	" _disable_bypass_permissions_modeB$\n" +
+	"\"_disable_assisted_permissions_mode\"j\n" +
+	"\x16SessionManagedSettings\x12P\n" +
+	"\vpermissions\x18\x01 \x01(\v2..copilotd.runtime.v1.SessionManagedPermissionsR\vpermissions\"\xc9\x03\n" +
 	"\x13ShutdownAgentMetric\x12\"\n" +
 	"\n" +
 	"agent_name\x18\x01 \x01(\tH\x00R\tagentName\x88\x01\x01\x121\n" +
@@ -30978,7 +35344,16 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x06values\x18\x01 \x03(\v2*.copilotd.runtime.v1.StringMap.ValuesEntryR\x06values\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01:\x04\xa0\xb8\x19\x02\"\xb0\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01:\x04\xa0\xb8\x19\x02\"\xa9\x01\n" +
+	"\x12SystemMessageBlock\x12\x1e\n" +
+	"\acontent\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\acontent\x12 \n" +
+	"\tis_static\x18\x02 \x01(\bH\x00R\bisStatic\x88\x01\x01\x12.\n" +
+	"\x10cache_breakpoint\x18\x03 \x01(\bH\x01R\x0fcacheBreakpoint\x88\x01\x01B\f\n" +
+	"\n" +
+	"_is_staticB\x13\n" +
+	"\x11_cache_breakpoint\"_\n" +
+	"\x16SystemMessageBlockList\x12?\n" +
+	"\x06values\x18\x01 \x03(\v2'.copilotd.runtime.v1.SystemMessageBlockR\x06values:\x04\xa0\xb8\x19\x02\"\xb0\x01\n" +
 	"\x19SystemMessageContentBlock\x12\x1e\n" +
 	"\acontent\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\acontent\x12 \n" +
 	"\tis_static\x18\x02 \x01(\bH\x00R\bisStatic\x88\x01\x01\x12.\n" +
@@ -31447,11 +35822,24 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"&COMPLETION_RECEIPT_TOOL_STATUS_FAILURE\x10\x02\x12*\n" +
 	"&COMPLETION_RECEIPT_TOOL_STATUS_TIMEOUT\x10\x03\x12+\n" +
 	"'COMPLETION_RECEIPT_TOOL_STATUS_REJECTED\x10\x04\x12)\n" +
-	"%COMPLETION_RECEIPT_TOOL_STATUS_DENIED\x10\x05*d\n" +
+	"%COMPLETION_RECEIPT_TOOL_STATUS_DENIED\x10\x05*\xa3\x01\n" +
+	"\x11ContentFilterMode\x12#\n" +
+	"\x1fCONTENT_FILTER_MODE_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18CONTENT_FILTER_MODE_NONE\x10\x01\x12 \n" +
+	"\x1cCONTENT_FILTER_MODE_MARKDOWN\x10\x02\x12)\n" +
+	"%CONTENT_FILTER_MODE_HIDDEN_CHARACTERS\x10\x03*d\n" +
 	"\vContextTier\x12\x1c\n" +
 	"\x18CONTEXT_TIER_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CONTEXT_TIER_DEFAULT\x10\x01\x12\x1d\n" +
-	"\x19CONTEXT_TIER_LONG_CONTEXT\x10\x02*\xc6\x01\n" +
+	"\x19CONTEXT_TIER_LONG_CONTEXT\x10\x02*\xf9\x01\n" +
+	"\x12DiagnosticLogLevel\x12$\n" +
+	" DIAGNOSTIC_LOG_LEVEL_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18DIAGNOSTIC_LOG_LEVEL_OFF\x10\x01\x12\x1e\n" +
+	"\x1aDIAGNOSTIC_LOG_LEVEL_ERROR\x10\x02\x12 \n" +
+	"\x1cDIAGNOSTIC_LOG_LEVEL_WARNING\x10\x03\x12\x1d\n" +
+	"\x19DIAGNOSTIC_LOG_LEVEL_INFO\x10\x04\x12\x1e\n" +
+	"\x1aDIAGNOSTIC_LOG_LEVEL_DEBUG\x10\x05\x12\x1e\n" +
+	"\x1aDIAGNOSTIC_LOG_LEVEL_TRACE\x10\x06*\xc6\x01\n" +
 	"\x1aElicitationCompletedAction\x12,\n" +
 	"(ELICITATION_COMPLETED_ACTION_UNSPECIFIED\x10\x00\x12'\n" +
 	"#ELICITATION_COMPLETED_ACTION_ACCEPT\x10\x01\x12(\n" +
@@ -31617,7 +36005,23 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	" MCP_OAUTH_REQUEST_REASON_INITIAL\x10\x01\x12$\n" +
 	" MCP_OAUTH_REQUEST_REASON_REFRESH\x10\x02\x12#\n" +
 	"\x1fMCP_OAUTH_REQUEST_REASON_REAUTH\x10\x03\x12$\n" +
-	" MCP_OAUTH_REQUEST_REASON_UPSCOPE\x10\x04*\xec\x01\n" +
+	" MCP_OAUTH_REQUEST_REASON_UPSCOPE\x10\x04*\x9b\x01\n" +
+	"\x19McpServerConfigDeferTools\x12-\n" +
+	")MCP_SERVER_CONFIG_DEFER_TOOLS_UNSPECIFIED\x10\x00\x12&\n" +
+	"\"MCP_SERVER_CONFIG_DEFER_TOOLS_AUTO\x10\x01\x12'\n" +
+	"#MCP_SERVER_CONFIG_DEFER_TOOLS_NEVER\x10\x02*\xdc\x01\n" +
+	"!McpServerConfigHttpOauthGrantType\x127\n" +
+	"3MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_UNSPECIFIED\x10\x00\x12>\n" +
+	":MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_AUTHORIZATION_CODE\x10\x01\x12>\n" +
+	":MCP_SERVER_CONFIG_HTTP_OAUTH_GRANT_TYPE_CLIENT_CREDENTIALS\x10\x02*\x91\x01\n" +
+	"\x17McpServerConfigHttpType\x12+\n" +
+	"'MCP_SERVER_CONFIG_HTTP_TYPE_UNSPECIFIED\x10\x00\x12$\n" +
+	" MCP_SERVER_CONFIG_HTTP_TYPE_HTTP\x10\x01\x12#\n" +
+	"\x1fMCP_SERVER_CONFIG_HTTP_TYPE_SSE\x10\x02*\x98\x01\n" +
+	"\x18McpServerConfigStdioType\x12,\n" +
+	"(MCP_SERVER_CONFIG_STDIO_TYPE_UNSPECIFIED\x10\x00\x12&\n" +
+	"\"MCP_SERVER_CONFIG_STDIO_TYPE_LOCAL\x10\x01\x12&\n" +
+	"\"MCP_SERVER_CONFIG_STDIO_TYPE_STDIO\x10\x02*\xec\x01\n" +
 	"\x0fMcpServerSource\x12!\n" +
 	"\x1dMCP_SERVER_SOURCE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16MCP_SERVER_SOURCE_USER\x10\x01\x12\x1f\n" +
@@ -31641,7 +36045,12 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1aMCP_SERVER_TRANSPORT_STDIO\x10\x01\x12\x1d\n" +
 	"\x19MCP_SERVER_TRANSPORT_HTTP\x10\x02\x12\x1c\n" +
 	"\x18MCP_SERVER_TRANSPORT_SSE\x10\x03\x12\x1f\n" +
-	"\x1bMCP_SERVER_TRANSPORT_MEMORY\x10\x04*\xc1\x01\n" +
+	"\x1bMCP_SERVER_TRANSPORT_MEMORY\x10\x04*\x89\x01\n" +
+	"\n" +
+	"MemoryMode\x12\x1b\n" +
+	"\x17MEMORY_MODE_UNSPECIFIED\x10\x00\x120\n" +
+	"\x19MEMORY_MODE_SYSTEM_PROMPT\x10\x01\x1a\x11¹\x19\rsystem-prompt\x12,\n" +
+	"\x17MEMORY_MODE_USER_PROMPT\x10\x02\x1a\x0f¹\x19\vuser-prompt*\xc1\x01\n" +
 	"\x1eModelCallFailureBadRequestKind\x123\n" +
 	"/MODEL_CALL_FAILURE_BAD_REQUEST_KIND_UNSPECIFIED\x10\x00\x120\n" +
 	",MODEL_CALL_FAILURE_BAD_REQUEST_KIND_BODYLESS\x10\x01\x128\n" +
@@ -31801,12 +36210,12 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"&PermissionMessageAuthorizationPolarity\x129\n" +
 	"5PERMISSION_MESSAGE_AUTHORIZATION_POLARITY_UNSPECIFIED\x10\x00\x123\n" +
 	"/PERMISSION_MESSAGE_AUTHORIZATION_POLARITY_GRANT\x10\x01\x124\n" +
-	"0PERMISSION_MESSAGE_AUTHORIZATION_POLARITY_DENIAL\x10\x02*\x99\x01\n" +
+	"0PERMISSION_MESSAGE_AUTHORIZATION_POLARITY_DENIAL\x10\x02*\xa5\x01\n" +
 	"\x0ePermissionMode\x12\x1f\n" +
 	"\x1bPERMISSION_MODE_UNSPECIFIED\x10\x00\x12\x1a\n" +
-	"\x16PERMISSION_MODE_MANUAL\x10\x01\x12\x1c\n" +
-	"\x18PERMISSION_MODE_ASSISTED\x10\x02\x12,\n" +
-	"\x19PERMISSION_MODE_ALLOW_ALL\x10\x03\x1a\r¹\x19\tallow-all*\x84\x02\n" +
+	"\x16PERMISSION_MODE_MANUAL\x10\x01\x12#\n" +
+	"\x18PERMISSION_MODE_ASSISTED\x10\x02\x1a\x05ʹ\x19\x01\x05\x121\n" +
+	"\x19PERMISSION_MODE_ALLOW_ALL\x10\x03\x1a\x12¹\x19\tallow-allʹ\x19\x01\x05*\x84\x02\n" +
 	"%PermissionPromptRequestPathAccessKind\x12:\n" +
 	"6PERMISSION_PROMPT_REQUEST_PATH_ACCESS_KIND_UNSPECIFIED\x10\x00\x123\n" +
 	"/PERMISSION_PROMPT_REQUEST_PATH_ACCESS_KIND_READ\x10\x01\x124\n" +
@@ -31880,11 +36289,26 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\"PLAN_CHANGED_OPERATION_UNSPECIFIED\x10\x00\x12!\n" +
 	"\x1dPLAN_CHANGED_OPERATION_CREATE\x10\x01\x12!\n" +
 	"\x1dPLAN_CHANGED_OPERATION_UPDATE\x10\x02\x12!\n" +
-	"\x1dPLAN_CHANGED_OPERATION_DELETE\x10\x03*\x98\x01\n" +
+	"\x1dPLAN_CHANGED_OPERATION_DELETE\x10\x03*[\n" +
+	"\x12ProtocolAppendMode\x12$\n" +
+	" PROTOCOL_APPEND_MODE_UNSPECIFIED\x10\x00\x12\x1f\n" +
+	"\x1bPROTOCOL_APPEND_MODE_APPEND\x10\x01*g\n" +
+	"\x15ProtocolCustomizeMode\x12'\n" +
+	"#PROTOCOL_CUSTOMIZE_MODE_UNSPECIFIED\x10\x00\x12%\n" +
+	"!PROTOCOL_CUSTOMIZE_MODE_CUSTOMIZE\x10\x01*\x98\x01\n" +
 	"\x19ProtocolExternalToolDefer\x12,\n" +
 	"(PROTOCOL_EXTERNAL_TOOL_DEFER_UNSPECIFIED\x10\x00\x12%\n" +
 	"!PROTOCOL_EXTERNAL_TOOL_DEFER_AUTO\x10\x01\x12&\n" +
-	"\"PROTOCOL_EXTERNAL_TOOL_DEFER_NEVER\x10\x02*\x90\x03\n" +
+	"\"PROTOCOL_EXTERNAL_TOOL_DEFER_NEVER\x10\x02*_\n" +
+	"\x13ProtocolReplaceMode\x12%\n" +
+	"!PROTOCOL_REPLACE_MODE_UNSPECIFIED\x10\x00\x12!\n" +
+	"\x1dPROTOCOL_REPLACE_MODE_REPLACE\x10\x01*\xfb\x01\n" +
+	"\x1bProtocolStaticSectionAction\x12.\n" +
+	"*PROTOCOL_STATIC_SECTION_ACTION_UNSPECIFIED\x10\x00\x12*\n" +
+	"&PROTOCOL_STATIC_SECTION_ACTION_REPLACE\x10\x01\x12)\n" +
+	"%PROTOCOL_STATIC_SECTION_ACTION_REMOVE\x10\x02\x12)\n" +
+	"%PROTOCOL_STATIC_SECTION_ACTION_APPEND\x10\x03\x12*\n" +
+	"&PROTOCOL_STATIC_SECTION_ACTION_PREPEND\x10\x04*\x90\x03\n" +
 	"\x1bProviderConfigModelProvider\x12.\n" +
 	"*PROVIDER_CONFIG_MODEL_PROVIDER_UNSPECIFIED\x10\x00\x12)\n" +
 	"%PROVIDER_CONFIG_MODEL_PROVIDER_OPENAI\x10\x01\x12,\n" +
@@ -31965,11 +36389,22 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1fREMEDIATION_ACTION_SHOW_ACCOUNT\x10\x03\x12,\n" +
 	"(REMEDIATION_ACTION_REVIEW_SANDBOX_POLICY\x10\x04\x12-\n" +
 	")REMEDIATION_ACTION_ALLOW_SANDBOX_OUTBOUND\x10\x05\x12*\n" +
-	"&REMEDIATION_ACTION_REWIND_CONVERSATION\x10\x06*f\n" +
+	"&REMEDIATION_ACTION_REWIND_CONVERSATION\x10\x06*\xa0\x01\n" +
+	"\x11RemoteSessionMode\x12#\n" +
+	"\x1fREMOTE_SESSION_MODE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17REMOTE_SESSION_MODE_OFF\x10\x01\x12%\n" +
+	"\x1aREMOTE_SESSION_MODE_EXPORT\x10\x02\x1a\x05ʹ\x19\x01\x03\x12\"\n" +
+	"\x16REMOTE_SESSION_MODE_ON\x10\x03\x1a\x06ʹ\x19\x02\x03\x05*f\n" +
 	"\x0eScheduleOrigin\x12\x1f\n" +
 	"\x1bSCHEDULE_ORIGIN_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14SCHEDULE_ORIGIN_USER\x10\x01\x12\x19\n" +
-	"\x15SCHEDULE_ORIGIN_MODEL\x10\x02*\xad\x02\n" +
+	"\x15SCHEDULE_ORIGIN_MODEL\x10\x02*\xac\x01\n" +
+	"\rSendAgentMode\x12\x1f\n" +
+	"\x1bSEND_AGENT_MODE_UNSPECIFIED\x10\x00\x12\x1f\n" +
+	"\x1bSEND_AGENT_MODE_INTERACTIVE\x10\x01\x12\x18\n" +
+	"\x14SEND_AGENT_MODE_PLAN\x10\x02\x12\x1d\n" +
+	"\x19SEND_AGENT_MODE_AUTOPILOT\x10\x03\x12 \n" +
+	"\x15SEND_AGENT_MODE_SHELL\x10\x04\x1a\x05ʹ\x19\x01\x02*\xad\x02\n" +
 	"$SessionLimitsExhaustedResponseAction\x128\n" +
 	"4SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_UNSPECIFIED\x10\x00\x120\n" +
 	",SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_ADD\x10\x01\x120\n" +
@@ -32117,775 +36552,915 @@ func file_copilotd_runtime_v1_types_proto_rawDescGZIP() []byte {
 	return file_copilotd_runtime_v1_types_proto_rawDescData
 }
 
-var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 132)
-var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 284)
+var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 145)
+var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 328)
 var file_copilotd_runtime_v1_types_proto_goTypes = []any{
-	(AbortReason)(0),                                                              // 0: copilotd.runtime.v1.AbortReason
-	(AdaptiveThinkingSupport)(0),                                                  // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
-	(AgentModelPolicy)(0),                                                         // 2: copilotd.runtime.v1.AgentModelPolicy
-	(AiCreditsStatus)(0),                                                          // 3: copilotd.runtime.v1.AiCreditsStatus
-	(AssistantMessageToolRequestCallerType)(0),                                    // 4: copilotd.runtime.v1.AssistantMessageToolRequestCallerType
-	(AssistantMessageToolRequestType)(0),                                          // 5: copilotd.runtime.v1.AssistantMessageToolRequestType
-	(AssistantUsageApiEndpoint)(0),                                                // 6: copilotd.runtime.v1.AssistantUsageApiEndpoint
-	(AssistantUsageTransport)(0),                                                  // 7: copilotd.runtime.v1.AssistantUsageTransport
-	(AssistedApprovalJudgeFailureReason)(0),                                       // 8: copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
-	(AssistedApprovalRecommendation)(0),                                           // 9: copilotd.runtime.v1.AssistedApprovalRecommendation
-	(AttachmentGitHubReferenceType)(0),                                            // 10: copilotd.runtime.v1.AttachmentGitHubReferenceType
-	(AutoModeResolvedReasoningBucket)(0),                                          // 11: copilotd.runtime.v1.AutoModeResolvedReasoningBucket
-	(AutoModeSwitchResponse)(0),                                                   // 12: copilotd.runtime.v1.AutoModeSwitchResponse
-	(AutoTierSwitchFailureReason)(0),                                              // 13: copilotd.runtime.v1.AutoTierSwitchFailureReason
-	(AutopilotObjectiveChangedOperation)(0),                                       // 14: copilotd.runtime.v1.AutopilotObjectiveChangedOperation
-	(AutopilotObjectiveChangedStatus)(0),                                          // 15: copilotd.runtime.v1.AutopilotObjectiveChangedStatus
-	(BinaryAssetType)(0),                                                          // 16: copilotd.runtime.v1.BinaryAssetType
-	(CitationProvider)(0),                                                         // 17: copilotd.runtime.v1.CitationProvider
-	(CompactionTrigger)(0),                                                        // 18: copilotd.runtime.v1.CompactionTrigger
-	(CompletionReceiptStopReason)(0),                                              // 19: copilotd.runtime.v1.CompletionReceiptStopReason
-	(CompletionReceiptToolStatus)(0),                                              // 20: copilotd.runtime.v1.CompletionReceiptToolStatus
-	(ContextTier)(0),                                                              // 21: copilotd.runtime.v1.ContextTier
-	(ElicitationCompletedAction)(0),                                               // 22: copilotd.runtime.v1.ElicitationCompletedAction
-	(ElicitationRequestedMode)(0),                                                 // 23: copilotd.runtime.v1.ElicitationRequestedMode
-	(ExitPlanModeAction)(0),                                                       // 24: copilotd.runtime.v1.ExitPlanModeAction
-	(ExtensionsLoadedExtensionSource)(0),                                          // 25: copilotd.runtime.v1.ExtensionsLoadedExtensionSource
-	(ExtensionsLoadedExtensionStatus)(0),                                          // 26: copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	(ExternalToolTextResultForLlmBinaryResultsForLlmType)(0),                      // 27: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	(ExternalToolTextResultForLlmContentResourceLinkIconTheme)(0),                 // 28: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	(FusionConversationScope)(0),                                                  // 29: copilotd.runtime.v1.FusionConversationScope
-	(FusionFollowUpAction)(0),                                                     // 30: copilotd.runtime.v1.FusionFollowUpAction
-	(FusionPattern)(0),                                                            // 31: copilotd.runtime.v1.FusionPattern
-	(FusionPhaseActivityKind)(0),                                                  // 32: copilotd.runtime.v1.FusionPhaseActivityKind
-	(FusionPhaseKind)(0),                                                          // 33: copilotd.runtime.v1.FusionPhaseKind
-	(FusionPhaseStatus)(0),                                                        // 34: copilotd.runtime.v1.FusionPhaseStatus
-	(FusionTurnKind)(0),                                                           // 35: copilotd.runtime.v1.FusionTurnKind
-	(HandoffSourceType)(0),                                                        // 36: copilotd.runtime.v1.HandoffSourceType
-	(HumanResponseActor)(0),                                                       // 37: copilotd.runtime.v1.HumanResponseActor
-	(IndexedSearchDisabledReason)(0),                                              // 38: copilotd.runtime.v1.IndexedSearchDisabledReason
-	(IndexedSearchErrorType)(0),                                                   // 39: copilotd.runtime.v1.IndexedSearchErrorType
-	(IndexedSearchIncrementalPhase)(0),                                            // 40: copilotd.runtime.v1.IndexedSearchIncrementalPhase
-	(IndexedSearchOutcome)(0),                                                     // 41: copilotd.runtime.v1.IndexedSearchOutcome
-	(IndexedSearchState)(0),                                                       // 42: copilotd.runtime.v1.IndexedSearchState
-	(ManagedPluginProgressPhase)(0),                                               // 43: copilotd.runtime.v1.ManagedPluginProgressPhase
-	(ManagedSettingsEnforcedAction)(0),                                            // 44: copilotd.runtime.v1.ManagedSettingsEnforcedAction
-	(ManagedSettingsEnforcedEscalation)(0),                                        // 45: copilotd.runtime.v1.ManagedSettingsEnforcedEscalation
-	(ManagedSettingsResolvedSource)(0),                                            // 46: copilotd.runtime.v1.ManagedSettingsResolvedSource
-	(McpHeadersRefreshCompletedOutcome)(0),                                        // 47: copilotd.runtime.v1.McpHeadersRefreshCompletedOutcome
-	(McpHeadersRefreshRequiredReason)(0),                                          // 48: copilotd.runtime.v1.McpHeadersRefreshRequiredReason
-	(McpOauthCompletionOutcome)(0),                                                // 49: copilotd.runtime.v1.McpOauthCompletionOutcome
-	(McpOauthRecoveryCompletedOutcome)(0),                                         // 50: copilotd.runtime.v1.McpOauthRecoveryCompletedOutcome
-	(McpOauthRequestReason)(0),                                                    // 51: copilotd.runtime.v1.McpOauthRequestReason
-	(McpServerSource)(0),                                                          // 52: copilotd.runtime.v1.McpServerSource
-	(McpServerStatus)(0),                                                          // 53: copilotd.runtime.v1.McpServerStatus
-	(McpServerTransport)(0),                                                       // 54: copilotd.runtime.v1.McpServerTransport
-	(ModelCallFailureBadRequestKind)(0),                                           // 55: copilotd.runtime.v1.ModelCallFailureBadRequestKind
-	(ModelCallFailureKind)(0),                                                     // 56: copilotd.runtime.v1.ModelCallFailureKind
-	(ModelCallFailureSource)(0),                                                   // 57: copilotd.runtime.v1.ModelCallFailureSource
-	(ModelCallFailureTransport)(0),                                                // 58: copilotd.runtime.v1.ModelCallFailureTransport
-	(ModelCallFinishedOutcome)(0),                                                 // 59: copilotd.runtime.v1.ModelCallFinishedOutcome
-	(ModelCallRequestBodyCompressionFallback)(0),                                  // 60: copilotd.runtime.v1.ModelCallRequestBodyCompressionFallback
-	(ModelCallRequestBodyEncoding)(0),                                             // 61: copilotd.runtime.v1.ModelCallRequestBodyEncoding
-	(ModelCallWebSocketFallbackErrorKind)(0),                                      // 62: copilotd.runtime.v1.ModelCallWebSocketFallbackErrorKind
-	(ModelCallWebSocketFallbackReason)(0),                                         // 63: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
-	(ModelChangeSource)(0),                                                        // 64: copilotd.runtime.v1.ModelChangeSource
-	(ModelDeselectedReason)(0),                                                    // 65: copilotd.runtime.v1.ModelDeselectedReason
-	(ModelPickerCategory)(0),                                                      // 66: copilotd.runtime.v1.ModelPickerCategory
-	(ModelPickerPriceCategory)(0),                                                 // 67: copilotd.runtime.v1.ModelPickerPriceCategory
-	(ModelPolicyState)(0),                                                         // 68: copilotd.runtime.v1.ModelPolicyState
-	(ModelProviderKind)(0),                                                        // 69: copilotd.runtime.v1.ModelProviderKind
-	(OmittedBinaryOmittedReason)(0),                                               // 70: copilotd.runtime.v1.OmittedBinaryOmittedReason
-	(PermissionApprovalEvaluationEvaluationStage)(0),                              // 71: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	(PermissionApprovalEvaluationJudgeStatus)(0),                                  // 72: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	(PermissionApprovalEvaluationReasonCode)(0),                                   // 73: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	(PermissionDecisionSource)(0),                                                 // 74: copilotd.runtime.v1.PermissionDecisionSource
-	(PermissionMessageAuthorizationPolarity)(0),                                   // 75: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
-	(PermissionMode)(0),                                                           // 76: copilotd.runtime.v1.PermissionMode
-	(PermissionPromptRequestPathAccessKind)(0),                                    // 77: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	(PermissionRecommendation)(0),                                                 // 78: copilotd.runtime.v1.PermissionRecommendation
-	(PermissionRecoveryAttemptDisposition)(0),                                     // 79: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	(PermissionRecoveryAttemptReason)(0),                                          // 80: copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	(PermissionRecoveryAttemptRelation)(0),                                        // 81: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	(PermissionRecoveryOnBlocked)(0),                                              // 82: copilotd.runtime.v1.PermissionRecoveryOnBlocked
-	(PermissionRecoveryReason)(0),                                                 // 83: copilotd.runtime.v1.PermissionRecoveryReason
-	(PermissionRecoveryStatus)(0),                                                 // 84: copilotd.runtime.v1.PermissionRecoveryStatus
-	(PermissionRequestMemoryAction)(0),                                            // 85: copilotd.runtime.v1.PermissionRequestMemoryAction
-	(PermissionRequestMemoryDirection)(0),                                         // 86: copilotd.runtime.v1.PermissionRequestMemoryDirection
-	(PermissionRequestMemoryScope)(0),                                             // 87: copilotd.runtime.v1.PermissionRequestMemoryScope
-	(PermissionSandboxPathGrantAccess)(0),                                         // 88: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	(PersistedBinaryResultType)(0),                                                // 89: copilotd.runtime.v1.PersistedBinaryResultType
-	(PlanChangedOperation)(0),                                                     // 90: copilotd.runtime.v1.PlanChangedOperation
-	(ProtocolExternalToolDefer)(0),                                                // 91: copilotd.runtime.v1.ProtocolExternalToolDefer
-	(ProviderConfigModelProvider)(0),                                              // 92: copilotd.runtime.v1.ProviderConfigModelProvider
-	(ProviderConfigTransport)(0),                                                  // 93: copilotd.runtime.v1.ProviderConfigTransport
-	(ProviderConfigType)(0),                                                       // 94: copilotd.runtime.v1.ProviderConfigType
-	(ProviderConfigWireApi)(0),                                                    // 95: copilotd.runtime.v1.ProviderConfigWireApi
-	(ProviderMonthlyUsageScope)(0),                                                // 96: copilotd.runtime.v1.ProviderMonthlyUsageScope
-	(ProviderMonthlyUsageState)(0),                                                // 97: copilotd.runtime.v1.ProviderMonthlyUsageState
-	(ProviderQuotaAccessState)(0),                                                 // 98: copilotd.runtime.v1.ProviderQuotaAccessState
-	(ProviderQuotaAcquisitionStatus)(0),                                           // 99: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	(ProviderQuotaCapacityState)(0),                                               // 100: copilotd.runtime.v1.ProviderQuotaCapacityState
-	(ProviderQuotaObservationKind)(0),                                             // 101: copilotd.runtime.v1.ProviderQuotaObservationKind
-	(ProviderQuotaQuantityKind)(0),                                                // 102: copilotd.runtime.v1.ProviderQuotaQuantityKind
-	(ProviderQuotaUnit)(0),                                                        // 103: copilotd.runtime.v1.ProviderQuotaUnit
-	(ReasoningSummary)(0),                                                         // 104: copilotd.runtime.v1.ReasoningSummary
-	(RemediationAction)(0),                                                        // 105: copilotd.runtime.v1.RemediationAction
-	(ScheduleOrigin)(0),                                                           // 106: copilotd.runtime.v1.ScheduleOrigin
-	(SessionLimitsExhaustedResponseAction)(0),                                     // 107: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	(SessionMode)(0),                                                              // 108: copilotd.runtime.v1.SessionMode
-	(ShutdownType)(0),                                                             // 109: copilotd.runtime.v1.ShutdownType
-	(SkillInvokedTrigger)(0),                                                      // 110: copilotd.runtime.v1.SkillInvokedTrigger
-	(SkillSource)(0),                                                              // 111: copilotd.runtime.v1.SkillSource
-	(SubagentModelSelectionSource)(0),                                             // 112: copilotd.runtime.v1.SubagentModelSelectionSource
-	(SubagentTaskModelSource)(0),                                                  // 113: copilotd.runtime.v1.SubagentTaskModelSource
-	(SystemMessageRole)(0),                                                        // 114: copilotd.runtime.v1.SystemMessageRole
-	(SystemNotificationAgentCompletedStatus)(0),                                   // 115: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	(SystemNotificationWorkflowCompletedStatus)(0),                                // 116: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	(TaskBlockerKind)(0),                                                          // 117: copilotd.runtime.v1.TaskBlockerKind
-	(TaskCompletionOutcome)(0),                                                    // 118: copilotd.runtime.v1.TaskCompletionOutcome
-	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                        // 119: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	(ToolExecutionCompleteFileEditKind)(0),                                        // 120: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),                     // 121: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                        // 122: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	(ToolShellOutputStream)(0),                                                    // 123: copilotd.runtime.v1.ToolShellOutputStream
-	(UIEphemeralQueryPhase)(0),                                                    // 124: copilotd.runtime.v1.UIEphemeralQueryPhase
-	(UserMessageAgentMode)(0),                                                     // 125: copilotd.runtime.v1.UserMessageAgentMode
-	(UserMessageDelivery)(0),                                                      // 126: copilotd.runtime.v1.UserMessageDelivery
-	(Verbosity)(0),                                                                // 127: copilotd.runtime.v1.Verbosity
-	(WorkflowPermissionOperation)(0),                                              // 128: copilotd.runtime.v1.WorkflowPermissionOperation
-	(WorkflowRunSettledStatus)(0),                                                 // 129: copilotd.runtime.v1.WorkflowRunSettledStatus
-	(WorkingDirectoryContextHostType)(0),                                          // 130: copilotd.runtime.v1.WorkingDirectoryContextHostType
-	(WorkspaceFileChangedOperation)(0),                                            // 131: copilotd.runtime.v1.WorkspaceFileChangedOperation
-	(*AssistantMessageReasoningBlocks)(nil),                                       // 132: copilotd.runtime.v1.AssistantMessageReasoningBlocks
-	(*AssistantMessageServerTools)(nil),                                           // 133: copilotd.runtime.v1.AssistantMessageServerTools
-	(*AssistantMessageToolRequest)(nil),                                           // 134: copilotd.runtime.v1.AssistantMessageToolRequest
-	(*AssistantMessageToolRequestCaller)(nil),                                     // 135: copilotd.runtime.v1.AssistantMessageToolRequestCaller
-	(*AssistantUsageCopilotUsage)(nil),                                            // 136: copilotd.runtime.v1.AssistantUsageCopilotUsage
-	(*Attachment)(nil),                                                            // 137: copilotd.runtime.v1.Attachment
-	(*AttachmentBlob)(nil),                                                        // 138: copilotd.runtime.v1.AttachmentBlob
-	(*AttachmentDirectory)(nil),                                                   // 139: copilotd.runtime.v1.AttachmentDirectory
-	(*AttachmentExtensionContext)(nil),                                            // 140: copilotd.runtime.v1.AttachmentExtensionContext
-	(*AttachmentFile)(nil),                                                        // 141: copilotd.runtime.v1.AttachmentFile
-	(*AttachmentFileLineRange)(nil),                                               // 142: copilotd.runtime.v1.AttachmentFileLineRange
-	(*AttachmentGitHubActionsJob)(nil),                                            // 143: copilotd.runtime.v1.AttachmentGitHubActionsJob
-	(*AttachmentGitHubCommit)(nil),                                                // 144: copilotd.runtime.v1.AttachmentGitHubCommit
-	(*AttachmentGitHubFile)(nil),                                                  // 145: copilotd.runtime.v1.AttachmentGitHubFile
-	(*AttachmentGitHubFileDiff)(nil),                                              // 146: copilotd.runtime.v1.AttachmentGitHubFileDiff
-	(*AttachmentGitHubFileDiffSide)(nil),                                          // 147: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	(*AttachmentGitHubReference)(nil),                                             // 148: copilotd.runtime.v1.AttachmentGitHubReference
-	(*AttachmentGitHubRelease)(nil),                                               // 149: copilotd.runtime.v1.AttachmentGitHubRelease
-	(*AttachmentGitHubRepository)(nil),                                            // 150: copilotd.runtime.v1.AttachmentGitHubRepository
-	(*AttachmentGitHubSnippet)(nil),                                               // 151: copilotd.runtime.v1.AttachmentGitHubSnippet
-	(*AttachmentGitHubTreeComparison)(nil),                                        // 152: copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	(*AttachmentGitHubTreeComparisonSide)(nil),                                    // 153: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	(*AttachmentGitHubUrl)(nil),                                                   // 154: copilotd.runtime.v1.AttachmentGitHubUrl
-	(*AttachmentSelection)(nil),                                                   // 155: copilotd.runtime.v1.AttachmentSelection
-	(*AttachmentSelectionDetails)(nil),                                            // 156: copilotd.runtime.v1.AttachmentSelectionDetails
-	(*AttachmentSelectionDetailsEnd)(nil),                                         // 157: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	(*AttachmentSelectionDetailsStart)(nil),                                       // 158: copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	(*CanvasRegistryChangedCanvas)(nil),                                           // 159: copilotd.runtime.v1.CanvasRegistryChangedCanvas
-	(*CanvasRegistryChangedCanvasAction)(nil),                                     // 160: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	(*CapabilitiesChangedUI)(nil),                                                 // 161: copilotd.runtime.v1.CapabilitiesChangedUI
-	(*CitableSource)(nil),                                                         // 162: copilotd.runtime.v1.CitableSource
-	(*CitationLocation)(nil),                                                      // 163: copilotd.runtime.v1.CitationLocation
-	(*CitationLocationBlock)(nil),                                                 // 164: copilotd.runtime.v1.CitationLocationBlock
-	(*CitationLocationChar)(nil),                                                  // 165: copilotd.runtime.v1.CitationLocationChar
-	(*CitationLocationPage)(nil),                                                  // 166: copilotd.runtime.v1.CitationLocationPage
-	(*CitationReference)(nil),                                                     // 167: copilotd.runtime.v1.CitationReference
-	(*CitationSource)(nil),                                                        // 168: copilotd.runtime.v1.CitationSource
-	(*CitationSpan)(nil),                                                          // 169: copilotd.runtime.v1.CitationSpan
-	(*Citations)(nil),                                                             // 170: copilotd.runtime.v1.Citations
-	(*CommandsChangedCommand)(nil),                                                // 171: copilotd.runtime.v1.CommandsChangedCommand
-	(*CompactionCompleteCompactionTokensUsed)(nil),                                // 172: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
-	(*CompletionReceiptEventRange)(nil),                                           // 173: copilotd.runtime.v1.CompletionReceiptEventRange
-	(*CompletionReceiptFinalTool)(nil),                                            // 174: copilotd.runtime.v1.CompletionReceiptFinalTool
-	(*CustomAgentsUpdatedAgent)(nil),                                              // 175: copilotd.runtime.v1.CustomAgentsUpdatedAgent
-	(*ElicitationRequestedSchema)(nil),                                            // 176: copilotd.runtime.v1.ElicitationRequestedSchema
-	(*ExtensionsLoadedExtension)(nil),                                             // 177: copilotd.runtime.v1.ExtensionsLoadedExtension
-	(*ExternalToolTextResultForLlm)(nil),                                          // 178: copilotd.runtime.v1.ExternalToolTextResultForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                       // 179: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),                   // 180: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	(*ExternalToolTextResultForLlmContent)(nil),                                   // 181: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	(*ExternalToolTextResultForLlmContentAudio)(nil),                              // 182: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	(*ExternalToolTextResultForLlmContentImage)(nil),                              // 183: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	(*ExternalToolTextResultForLlmContentList)(nil),                               // 184: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	(*ExternalToolTextResultForLlmContentResource)(nil),                           // 185: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),                    // 186: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                       // 187: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),                   // 188: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),               // 189: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	(*ExternalToolTextResultForLlmContentShellExit)(nil),                          // 190: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	(*ExternalToolTextResultForLlmContentTerminal)(nil),                           // 191: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	(*ExternalToolTextResultForLlmContentText)(nil),                               // 192: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	(*FusionAttribution)(nil),                                                     // 193: copilotd.runtime.v1.FusionAttribution
-	(*FusionCritic)(nil),                                                          // 194: copilotd.runtime.v1.FusionCritic
-	(*FusionFollowUpRecommendation)(nil),                                          // 195: copilotd.runtime.v1.FusionFollowUpRecommendation
-	(*FusionPhasePlanStep)(nil),                                                   // 196: copilotd.runtime.v1.FusionPhasePlanStep
-	(*FusionPhaseUsage)(nil),                                                      // 197: copilotd.runtime.v1.FusionPhaseUsage
-	(*FusionScores)(nil),                                                          // 198: copilotd.runtime.v1.FusionScores
-	(*GitHubMcpToolConfig)(nil),                                                   // 199: copilotd.runtime.v1.GitHubMcpToolConfig
-	(*GitHubRepoRef)(nil),                                                         // 200: copilotd.runtime.v1.GitHubRepoRef
-	(*HandoffRepository)(nil),                                                     // 201: copilotd.runtime.v1.HandoffRepository
-	(*HeaderEntry)(nil),                                                           // 202: copilotd.runtime.v1.HeaderEntry
-	(*HookEndError)(nil),                                                          // 203: copilotd.runtime.v1.HookEndError
-	(*HumanResponseRecordedResponse)(nil),                                         // 204: copilotd.runtime.v1.HumanResponseRecordedResponse
-	(*HumanResponseRecordedResponseAskUser)(nil),                                  // 205: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	(*HumanResponseRecordedResponseExitPlanMode)(nil),                             // 206: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	(*HumanResponseRecordedResponseUserInput)(nil),                                // 207: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	(*IndexedSearchDataIncremental)(nil),                                          // 208: copilotd.runtime.v1.IndexedSearchDataIncremental
-	(*IndexedSearchDataServerError)(nil),                                          // 209: copilotd.runtime.v1.IndexedSearchDataServerError
-	(*IndexedSearchDataStartup)(nil),                                              // 210: copilotd.runtime.v1.IndexedSearchDataStartup
-	(*IndexedSearchDataStatus)(nil),                                               // 211: copilotd.runtime.v1.IndexedSearchDataStatus
-	(*ManagedPermissionsContext)(nil),                                             // 212: copilotd.runtime.v1.ManagedPermissionsContext
-	(*McpAppToolCallCompleteError)(nil),                                           // 213: copilotd.runtime.v1.McpAppToolCallCompleteError
-	(*McpAppToolCallCompleteToolMeta)(nil),                                        // 214: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
-	(*McpAppToolCallCompleteToolMetaUI)(nil),                                      // 215: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	(*McpOauthHttpResponse)(nil),                                                  // 216: copilotd.runtime.v1.McpOauthHttpResponse
-	(*McpOauthRequiredStaticClientConfig)(nil),                                    // 217: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
-	(*McpOauthWWWAuthenticateParams)(nil),                                         // 218: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	(*McpServerMetadata)(nil),                                                     // 219: copilotd.runtime.v1.McpServerMetadata
-	(*McpServersLoadedServer)(nil),                                                // 220: copilotd.runtime.v1.McpServersLoadedServer
-	(*Model)(nil),                                                                 // 221: copilotd.runtime.v1.Model
-	(*ModelBilling)(nil),                                                          // 222: copilotd.runtime.v1.ModelBilling
-	(*ModelBillingPromo)(nil),                                                     // 223: copilotd.runtime.v1.ModelBillingPromo
-	(*ModelBillingTokenPrices)(nil),                                               // 224: copilotd.runtime.v1.ModelBillingTokenPrices
-	(*ModelBillingTokenPricesLongContext)(nil),                                    // 225: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	(*ModelCallFailureRequestFingerprint)(nil),                                    // 226: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
-	(*ModelCapabilities)(nil),                                                     // 227: copilotd.runtime.v1.ModelCapabilities
-	(*ModelCapabilitiesLimits)(nil),                                               // 228: copilotd.runtime.v1.ModelCapabilitiesLimits
-	(*ModelCapabilitiesLimitsVision)(nil),                                         // 229: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	(*ModelCapabilitiesOverride)(nil),                                             // 230: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(*ModelCapabilitiesOverrideLimits)(nil),                                       // 231: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	(*ModelCapabilitiesOverrideLimitsVision)(nil),                                 // 232: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	(*ModelCapabilitiesOverrideSupports)(nil),                                     // 233: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	(*ModelCapabilitiesSupports)(nil),                                             // 234: copilotd.runtime.v1.ModelCapabilitiesSupports
-	(*ModelMessage)(nil),                                                          // 235: copilotd.runtime.v1.ModelMessage
-	(*ModelPolicy)(nil),                                                           // 236: copilotd.runtime.v1.ModelPolicy
-	(*ModelProviderRef)(nil),                                                      // 237: copilotd.runtime.v1.ModelProviderRef
-	(*ModelWarningText)(nil),                                                      // 238: copilotd.runtime.v1.ModelWarningText
-	(*OpenCanvasInstance)(nil),                                                    // 239: copilotd.runtime.v1.OpenCanvasInstance
-	(*PermissionApprovalEvaluation)(nil),                                          // 240: copilotd.runtime.v1.PermissionApprovalEvaluation
-	(*PermissionApproved)(nil),                                                    // 241: copilotd.runtime.v1.PermissionApproved
-	(*PermissionApprovedForLocation)(nil),                                         // 242: copilotd.runtime.v1.PermissionApprovedForLocation
-	(*PermissionApprovedForSession)(nil),                                          // 243: copilotd.runtime.v1.PermissionApprovedForSession
-	(*PermissionApprovedReadOnlyForSession)(nil),                                  // 244: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	(*PermissionAssistedApproval)(nil),                                            // 245: copilotd.runtime.v1.PermissionAssistedApproval
-	(*PermissionCancelled)(nil),                                                   // 246: copilotd.runtime.v1.PermissionCancelled
-	(*PermissionDecision)(nil),                                                    // 247: copilotd.runtime.v1.PermissionDecision
-	(*PermissionDecisionApproveForLocation)(nil),                                  // 248: copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	(*PermissionDecisionApproveForLocationApproval)(nil),                          // 249: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),                  // 250: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),                // 251: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),        // 252: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil),       // 253: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 254: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 255: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 256: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 257: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 258: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 259: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 260: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	(*PermissionDecisionApproveForSession)(nil),                                   // 261: copilotd.runtime.v1.PermissionDecisionApproveForSession
-	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 262: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 263: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 264: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 265: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 266: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 267: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 268: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 269: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 270: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 271: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 272: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 273: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	(*PermissionDecisionApproveOnce)(nil),                                         // 274: copilotd.runtime.v1.PermissionDecisionApproveOnce
-	(*PermissionDecisionApprovePermanently)(nil),                                  // 275: copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 276: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	(*PermissionDecisionApproved)(nil),                                            // 277: copilotd.runtime.v1.PermissionDecisionApproved
-	(*PermissionDecisionApprovedForLocation)(nil),                                 // 278: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	(*PermissionDecisionApprovedForSession)(nil),                                  // 279: copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	(*PermissionDecisionCancelled)(nil),                                           // 280: copilotd.runtime.v1.PermissionDecisionCancelled
-	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 281: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 282: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	(*PermissionDecisionDeniedByRules)(nil),                                       // 283: copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 284: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 285: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionDecisionReject)(nil),                                              // 286: copilotd.runtime.v1.PermissionDecisionReject
-	(*PermissionDecisionUserNotAvailable)(nil),                                    // 287: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 288: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 289: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	(*PermissionDeniedByRules)(nil),                                               // 290: copilotd.runtime.v1.PermissionDeniedByRules
-	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 291: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 292: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionPromptRequest)(nil),                                               // 293: copilotd.runtime.v1.PermissionPromptRequest
-	(*PermissionPromptRequestCommands)(nil),                                       // 294: copilotd.runtime.v1.PermissionPromptRequestCommands
-	(*PermissionPromptRequestCustomTool)(nil),                                     // 295: copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 296: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	(*PermissionPromptRequestExtensionManagement)(nil),                            // 297: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 298: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	(*PermissionPromptRequestHook)(nil),                                           // 299: copilotd.runtime.v1.PermissionPromptRequestHook
-	(*PermissionPromptRequestMcp)(nil),                                            // 300: copilotd.runtime.v1.PermissionPromptRequestMcp
-	(*PermissionPromptRequestMemory)(nil),                                         // 301: copilotd.runtime.v1.PermissionPromptRequestMemory
-	(*PermissionPromptRequestPath)(nil),                                           // 302: copilotd.runtime.v1.PermissionPromptRequestPath
-	(*PermissionPromptRequestRead)(nil),                                           // 303: copilotd.runtime.v1.PermissionPromptRequestRead
-	(*PermissionPromptRequestUrl)(nil),                                            // 304: copilotd.runtime.v1.PermissionPromptRequestUrl
-	(*PermissionPromptRequestWorkflow)(nil),                                       // 305: copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	(*PermissionPromptRequestWrite)(nil),                                          // 306: copilotd.runtime.v1.PermissionPromptRequestWrite
-	(*PermissionRecoveryAttempt)(nil),                                             // 307: copilotd.runtime.v1.PermissionRecoveryAttempt
-	(*PermissionRequest)(nil),                                                     // 308: copilotd.runtime.v1.PermissionRequest
-	(*PermissionRequestCustomTool)(nil),                                           // 309: copilotd.runtime.v1.PermissionRequestCustomTool
-	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 310: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	(*PermissionRequestExtensionManagement)(nil),                                  // 311: copilotd.runtime.v1.PermissionRequestExtensionManagement
-	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 312: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	(*PermissionRequestHook)(nil),                                                 // 313: copilotd.runtime.v1.PermissionRequestHook
-	(*PermissionRequestMcp)(nil),                                                  // 314: copilotd.runtime.v1.PermissionRequestMcp
-	(*PermissionRequestMemory)(nil),                                               // 315: copilotd.runtime.v1.PermissionRequestMemory
-	(*PermissionRequestRead)(nil),                                                 // 316: copilotd.runtime.v1.PermissionRequestRead
-	(*PermissionRequestShell)(nil),                                                // 317: copilotd.runtime.v1.PermissionRequestShell
-	(*PermissionRequestShellCommand)(nil),                                         // 318: copilotd.runtime.v1.PermissionRequestShellCommand
-	(*PermissionRequestShellCommandSegment)(nil),                                  // 319: copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	(*PermissionRequestShellPossibleUrl)(nil),                                     // 320: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	(*PermissionRequestUrl)(nil),                                                  // 321: copilotd.runtime.v1.PermissionRequestUrl
-	(*PermissionRequestWorkflow)(nil),                                             // 322: copilotd.runtime.v1.PermissionRequestWorkflow
-	(*PermissionRequestWrite)(nil),                                                // 323: copilotd.runtime.v1.PermissionRequestWrite
-	(*PermissionResult)(nil),                                                      // 324: copilotd.runtime.v1.PermissionResult
-	(*PermissionRule)(nil),                                                        // 325: copilotd.runtime.v1.PermissionRule
-	(*PermissionSandboxPathGrant)(nil),                                            // 326: copilotd.runtime.v1.PermissionSandboxPathGrant
-	(*PermissionWriteFileContent)(nil),                                            // 327: copilotd.runtime.v1.PermissionWriteFileContent
-	(*PermissionWriteFileEdit)(nil),                                               // 328: copilotd.runtime.v1.PermissionWriteFileEdit
-	(*PersistedBinaryResult)(nil),                                                 // 329: copilotd.runtime.v1.PersistedBinaryResult
-	(*ProtocolExternalToolDefinition)(nil),                                        // 330: copilotd.runtime.v1.ProtocolExternalToolDefinition
-	(*ProtocolExternalToolNamespace)(nil),                                         // 331: copilotd.runtime.v1.ProtocolExternalToolNamespace
-	(*ProviderConfig)(nil),                                                        // 332: copilotd.runtime.v1.ProviderConfig
-	(*ProviderConfigAzure)(nil),                                                   // 333: copilotd.runtime.v1.ProviderConfigAzure
-	(*ProviderMonthlyUsage)(nil),                                                  // 334: copilotd.runtime.v1.ProviderMonthlyUsage
-	(*ProviderQuotaBudgetMetadata)(nil),                                           // 335: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	(*ProviderQuotaState)(nil),                                                    // 336: copilotd.runtime.v1.ProviderQuotaState
-	(*ResponsesReasoning)(nil),                                                    // 337: copilotd.runtime.v1.ResponsesReasoning
-	(*SessionLimitsConfig)(nil),                                                   // 338: copilotd.runtime.v1.SessionLimitsConfig
-	(*SessionLimitsExhaustedResponse)(nil),                                        // 339: copilotd.runtime.v1.SessionLimitsExhaustedResponse
-	(*ShutdownAgentMetric)(nil),                                                   // 340: copilotd.runtime.v1.ShutdownAgentMetric
-	(*ShutdownCodeChanges)(nil),                                                   // 341: copilotd.runtime.v1.ShutdownCodeChanges
-	(*ShutdownModelMetric)(nil),                                                   // 342: copilotd.runtime.v1.ShutdownModelMetric
-	(*ShutdownModelMetricRequests)(nil),                                           // 343: copilotd.runtime.v1.ShutdownModelMetricRequests
-	(*ShutdownModelMetricTokenDetail)(nil),                                        // 344: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	(*ShutdownModelMetricUsage)(nil),                                              // 345: copilotd.runtime.v1.ShutdownModelMetricUsage
-	(*ShutdownTokenDetail)(nil),                                                   // 346: copilotd.runtime.v1.ShutdownTokenDetail
-	(*SkillsLoadedSkill)(nil),                                                     // 347: copilotd.runtime.v1.SkillsLoadedSkill
-	(*StringList)(nil),                                                            // 348: copilotd.runtime.v1.StringList
-	(*StringMap)(nil),                                                             // 349: copilotd.runtime.v1.StringMap
-	(*SystemMessageContentBlock)(nil),                                             // 350: copilotd.runtime.v1.SystemMessageContentBlock
-	(*SystemMessageMetadata)(nil),                                                 // 351: copilotd.runtime.v1.SystemMessageMetadata
-	(*SystemNotification)(nil),                                                    // 352: copilotd.runtime.v1.SystemNotification
-	(*SystemNotificationAgentCompleted)(nil),                                      // 353: copilotd.runtime.v1.SystemNotificationAgentCompleted
-	(*SystemNotificationAgentIdle)(nil),                                           // 354: copilotd.runtime.v1.SystemNotificationAgentIdle
-	(*SystemNotificationInstructionDiscovered)(nil),                               // 355: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	(*SystemNotificationNewInboxMessage)(nil),                                     // 356: copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	(*SystemNotificationShellCompleted)(nil),                                      // 357: copilotd.runtime.v1.SystemNotificationShellCompleted
-	(*SystemNotificationShellDetachedCompleted)(nil),                              // 358: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	(*SystemNotificationUnclassified)(nil),                                        // 359: copilotd.runtime.v1.SystemNotificationUnclassified
-	(*SystemNotificationWorkflowCompleted)(nil),                                   // 360: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 361: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 362: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 363: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	(*ToolExecutionCompleteContent)(nil),                                          // 364: copilotd.runtime.v1.ToolExecutionCompleteContent
-	(*ToolExecutionCompleteContentAudio)(nil),                                     // 365: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	(*ToolExecutionCompleteContentImage)(nil),                                     // 366: copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	(*ToolExecutionCompleteContentResource)(nil),                                  // 367: copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 368: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 369: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 370: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 371: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 372: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	(*ToolExecutionCompleteContentText)(nil),                                      // 373: copilotd.runtime.v1.ToolExecutionCompleteContentText
-	(*ToolExecutionCompleteError)(nil),                                            // 374: copilotd.runtime.v1.ToolExecutionCompleteError
-	(*ToolExecutionCompleteFileEdit)(nil),                                         // 375: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
-	(*ToolExecutionCompleteResult)(nil),                                           // 376: copilotd.runtime.v1.ToolExecutionCompleteResult
-	(*ToolExecutionCompleteShellExecution)(nil),                                   // 377: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
-	(*ToolExecutionCompleteToolDescription)(nil),                                  // 378: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
-	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 379: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 380: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	(*ToolExecutionCompleteUIResource)(nil),                                       // 381: copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 382: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 383: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 384: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 385: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	(*ToolExecutionStartShellToolInfo)(nil),                                       // 386: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
-	(*ToolExecutionStartToolDescription)(nil),                                     // 387: copilotd.runtime.v1.ToolExecutionStartToolDescription
-	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 388: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 389: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	(*ToolExecutionUsage)(nil),                                                    // 390: copilotd.runtime.v1.ToolExecutionUsage
-	(*ToolExecutionUsageTokenDetails)(nil),                                        // 391: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	(*UsageAccountingIdentity)(nil),                                               // 392: copilotd.runtime.v1.UsageAccountingIdentity
-	(*UsageMetricsModelMetric)(nil),                                               // 393: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*UsageMetricsModelMetricRequests)(nil),                                       // 394: copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 395: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	(*UsageMetricsModelMetricUsage)(nil),                                          // 396: copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	(*UsageMetricsProviderModelMetric)(nil),                                       // 397: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*UserToolSessionApproval)(nil),                                               // 398: copilotd.runtime.v1.UserToolSessionApproval
-	(*UserToolSessionApprovalCommands)(nil),                                       // 399: copilotd.runtime.v1.UserToolSessionApprovalCommands
-	(*UserToolSessionApprovalCustomTool)(nil),                                     // 400: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 401: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 402: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 403: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	(*UserToolSessionApprovalMcp)(nil),                                            // 404: copilotd.runtime.v1.UserToolSessionApprovalMcp
-	(*UserToolSessionApprovalMemory)(nil),                                         // 405: copilotd.runtime.v1.UserToolSessionApprovalMemory
-	(*UserToolSessionApprovalRead)(nil),                                           // 406: copilotd.runtime.v1.UserToolSessionApprovalRead
-	(*UserToolSessionApprovalWorkflow)(nil),                                       // 407: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	(*UserToolSessionApprovalWrite)(nil),                                          // 408: copilotd.runtime.v1.UserToolSessionApprovalWrite
-	(*WorkflowPermissionPhase)(nil),                                               // 409: copilotd.runtime.v1.WorkflowPermissionPhase
-	nil,                                                                           // 410: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
-	nil,                                                                           // 411: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	nil,                                                                           // 412: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	nil,                                                                           // 413: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	nil,                                                                           // 414: copilotd.runtime.v1.StringMap.ValuesEntry
-	nil,                                                                           // 415: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	(*timestamppb.Timestamp)(nil),                                                 // 416: google.protobuf.Timestamp
+	(AbortReason)(0),                                                        // 0: copilotd.runtime.v1.AbortReason
+	(AdaptiveThinkingSupport)(0),                                            // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
+	(AgentModelPolicy)(0),                                                   // 2: copilotd.runtime.v1.AgentModelPolicy
+	(AiCreditsStatus)(0),                                                    // 3: copilotd.runtime.v1.AiCreditsStatus
+	(AssistantMessageToolRequestCallerType)(0),                              // 4: copilotd.runtime.v1.AssistantMessageToolRequestCallerType
+	(AssistantMessageToolRequestType)(0),                                    // 5: copilotd.runtime.v1.AssistantMessageToolRequestType
+	(AssistantUsageApiEndpoint)(0),                                          // 6: copilotd.runtime.v1.AssistantUsageApiEndpoint
+	(AssistantUsageTransport)(0),                                            // 7: copilotd.runtime.v1.AssistantUsageTransport
+	(AssistedApprovalJudgeFailureReason)(0),                                 // 8: copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
+	(AssistedApprovalRecommendation)(0),                                     // 9: copilotd.runtime.v1.AssistedApprovalRecommendation
+	(AttachmentGitHubReferenceType)(0),                                      // 10: copilotd.runtime.v1.AttachmentGitHubReferenceType
+	(AutoModeResolvedReasoningBucket)(0),                                    // 11: copilotd.runtime.v1.AutoModeResolvedReasoningBucket
+	(AutoModeSwitchResponse)(0),                                             // 12: copilotd.runtime.v1.AutoModeSwitchResponse
+	(AutoTierSwitchFailureReason)(0),                                        // 13: copilotd.runtime.v1.AutoTierSwitchFailureReason
+	(AutopilotObjectiveChangedOperation)(0),                                 // 14: copilotd.runtime.v1.AutopilotObjectiveChangedOperation
+	(AutopilotObjectiveChangedStatus)(0),                                    // 15: copilotd.runtime.v1.AutopilotObjectiveChangedStatus
+	(BinaryAssetType)(0),                                                    // 16: copilotd.runtime.v1.BinaryAssetType
+	(CitationProvider)(0),                                                   // 17: copilotd.runtime.v1.CitationProvider
+	(CompactionTrigger)(0),                                                  // 18: copilotd.runtime.v1.CompactionTrigger
+	(CompletionReceiptStopReason)(0),                                        // 19: copilotd.runtime.v1.CompletionReceiptStopReason
+	(CompletionReceiptToolStatus)(0),                                        // 20: copilotd.runtime.v1.CompletionReceiptToolStatus
+	(ContentFilterMode)(0),                                                  // 21: copilotd.runtime.v1.ContentFilterMode
+	(ContextTier)(0),                                                        // 22: copilotd.runtime.v1.ContextTier
+	(DiagnosticLogLevel)(0),                                                 // 23: copilotd.runtime.v1.DiagnosticLogLevel
+	(ElicitationCompletedAction)(0),                                         // 24: copilotd.runtime.v1.ElicitationCompletedAction
+	(ElicitationRequestedMode)(0),                                           // 25: copilotd.runtime.v1.ElicitationRequestedMode
+	(ExitPlanModeAction)(0),                                                 // 26: copilotd.runtime.v1.ExitPlanModeAction
+	(ExtensionsLoadedExtensionSource)(0),                                    // 27: copilotd.runtime.v1.ExtensionsLoadedExtensionSource
+	(ExtensionsLoadedExtensionStatus)(0),                                    // 28: copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
+	(ExternalToolTextResultForLlmBinaryResultsForLlmType)(0),                // 29: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
+	(ExternalToolTextResultForLlmContentResourceLinkIconTheme)(0),           // 30: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
+	(FusionConversationScope)(0),                                            // 31: copilotd.runtime.v1.FusionConversationScope
+	(FusionFollowUpAction)(0),                                               // 32: copilotd.runtime.v1.FusionFollowUpAction
+	(FusionPattern)(0),                                                      // 33: copilotd.runtime.v1.FusionPattern
+	(FusionPhaseActivityKind)(0),                                            // 34: copilotd.runtime.v1.FusionPhaseActivityKind
+	(FusionPhaseKind)(0),                                                    // 35: copilotd.runtime.v1.FusionPhaseKind
+	(FusionPhaseStatus)(0),                                                  // 36: copilotd.runtime.v1.FusionPhaseStatus
+	(FusionTurnKind)(0),                                                     // 37: copilotd.runtime.v1.FusionTurnKind
+	(HandoffSourceType)(0),                                                  // 38: copilotd.runtime.v1.HandoffSourceType
+	(HumanResponseActor)(0),                                                 // 39: copilotd.runtime.v1.HumanResponseActor
+	(IndexedSearchDisabledReason)(0),                                        // 40: copilotd.runtime.v1.IndexedSearchDisabledReason
+	(IndexedSearchErrorType)(0),                                             // 41: copilotd.runtime.v1.IndexedSearchErrorType
+	(IndexedSearchIncrementalPhase)(0),                                      // 42: copilotd.runtime.v1.IndexedSearchIncrementalPhase
+	(IndexedSearchOutcome)(0),                                               // 43: copilotd.runtime.v1.IndexedSearchOutcome
+	(IndexedSearchState)(0),                                                 // 44: copilotd.runtime.v1.IndexedSearchState
+	(ManagedPluginProgressPhase)(0),                                         // 45: copilotd.runtime.v1.ManagedPluginProgressPhase
+	(ManagedSettingsEnforcedAction)(0),                                      // 46: copilotd.runtime.v1.ManagedSettingsEnforcedAction
+	(ManagedSettingsEnforcedEscalation)(0),                                  // 47: copilotd.runtime.v1.ManagedSettingsEnforcedEscalation
+	(ManagedSettingsResolvedSource)(0),                                      // 48: copilotd.runtime.v1.ManagedSettingsResolvedSource
+	(McpHeadersRefreshCompletedOutcome)(0),                                  // 49: copilotd.runtime.v1.McpHeadersRefreshCompletedOutcome
+	(McpHeadersRefreshRequiredReason)(0),                                    // 50: copilotd.runtime.v1.McpHeadersRefreshRequiredReason
+	(McpOauthCompletionOutcome)(0),                                          // 51: copilotd.runtime.v1.McpOauthCompletionOutcome
+	(McpOauthRecoveryCompletedOutcome)(0),                                   // 52: copilotd.runtime.v1.McpOauthRecoveryCompletedOutcome
+	(McpOauthRequestReason)(0),                                              // 53: copilotd.runtime.v1.McpOauthRequestReason
+	(McpServerConfigDeferTools)(0),                                          // 54: copilotd.runtime.v1.McpServerConfigDeferTools
+	(McpServerConfigHttpOauthGrantType)(0),                                  // 55: copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
+	(McpServerConfigHttpType)(0),                                            // 56: copilotd.runtime.v1.McpServerConfigHttpType
+	(McpServerConfigStdioType)(0),                                           // 57: copilotd.runtime.v1.McpServerConfigStdioType
+	(McpServerSource)(0),                                                    // 58: copilotd.runtime.v1.McpServerSource
+	(McpServerStatus)(0),                                                    // 59: copilotd.runtime.v1.McpServerStatus
+	(McpServerTransport)(0),                                                 // 60: copilotd.runtime.v1.McpServerTransport
+	(MemoryMode)(0),                                                         // 61: copilotd.runtime.v1.MemoryMode
+	(ModelCallFailureBadRequestKind)(0),                                     // 62: copilotd.runtime.v1.ModelCallFailureBadRequestKind
+	(ModelCallFailureKind)(0),                                               // 63: copilotd.runtime.v1.ModelCallFailureKind
+	(ModelCallFailureSource)(0),                                             // 64: copilotd.runtime.v1.ModelCallFailureSource
+	(ModelCallFailureTransport)(0),                                          // 65: copilotd.runtime.v1.ModelCallFailureTransport
+	(ModelCallFinishedOutcome)(0),                                           // 66: copilotd.runtime.v1.ModelCallFinishedOutcome
+	(ModelCallRequestBodyCompressionFallback)(0),                            // 67: copilotd.runtime.v1.ModelCallRequestBodyCompressionFallback
+	(ModelCallRequestBodyEncoding)(0),                                       // 68: copilotd.runtime.v1.ModelCallRequestBodyEncoding
+	(ModelCallWebSocketFallbackErrorKind)(0),                                // 69: copilotd.runtime.v1.ModelCallWebSocketFallbackErrorKind
+	(ModelCallWebSocketFallbackReason)(0),                                   // 70: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
+	(ModelChangeSource)(0),                                                  // 71: copilotd.runtime.v1.ModelChangeSource
+	(ModelDeselectedReason)(0),                                              // 72: copilotd.runtime.v1.ModelDeselectedReason
+	(ModelPickerCategory)(0),                                                // 73: copilotd.runtime.v1.ModelPickerCategory
+	(ModelPickerPriceCategory)(0),                                           // 74: copilotd.runtime.v1.ModelPickerPriceCategory
+	(ModelPolicyState)(0),                                                   // 75: copilotd.runtime.v1.ModelPolicyState
+	(ModelProviderKind)(0),                                                  // 76: copilotd.runtime.v1.ModelProviderKind
+	(OmittedBinaryOmittedReason)(0),                                         // 77: copilotd.runtime.v1.OmittedBinaryOmittedReason
+	(PermissionApprovalEvaluationEvaluationStage)(0),                        // 78: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	(PermissionApprovalEvaluationJudgeStatus)(0),                            // 79: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	(PermissionApprovalEvaluationReasonCode)(0),                             // 80: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	(PermissionDecisionSource)(0),                                           // 81: copilotd.runtime.v1.PermissionDecisionSource
+	(PermissionMessageAuthorizationPolarity)(0),                             // 82: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
+	(PermissionMode)(0),                                                     // 83: copilotd.runtime.v1.PermissionMode
+	(PermissionPromptRequestPathAccessKind)(0),                              // 84: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	(PermissionRecommendation)(0),                                           // 85: copilotd.runtime.v1.PermissionRecommendation
+	(PermissionRecoveryAttemptDisposition)(0),                               // 86: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	(PermissionRecoveryAttemptReason)(0),                                    // 87: copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	(PermissionRecoveryAttemptRelation)(0),                                  // 88: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	(PermissionRecoveryOnBlocked)(0),                                        // 89: copilotd.runtime.v1.PermissionRecoveryOnBlocked
+	(PermissionRecoveryReason)(0),                                           // 90: copilotd.runtime.v1.PermissionRecoveryReason
+	(PermissionRecoveryStatus)(0),                                           // 91: copilotd.runtime.v1.PermissionRecoveryStatus
+	(PermissionRequestMemoryAction)(0),                                      // 92: copilotd.runtime.v1.PermissionRequestMemoryAction
+	(PermissionRequestMemoryDirection)(0),                                   // 93: copilotd.runtime.v1.PermissionRequestMemoryDirection
+	(PermissionRequestMemoryScope)(0),                                       // 94: copilotd.runtime.v1.PermissionRequestMemoryScope
+	(PermissionSandboxPathGrantAccess)(0),                                   // 95: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	(PersistedBinaryResultType)(0),                                          // 96: copilotd.runtime.v1.PersistedBinaryResultType
+	(PlanChangedOperation)(0),                                               // 97: copilotd.runtime.v1.PlanChangedOperation
+	(ProtocolAppendMode)(0),                                                 // 98: copilotd.runtime.v1.ProtocolAppendMode
+	(ProtocolCustomizeMode)(0),                                              // 99: copilotd.runtime.v1.ProtocolCustomizeMode
+	(ProtocolExternalToolDefer)(0),                                          // 100: copilotd.runtime.v1.ProtocolExternalToolDefer
+	(ProtocolReplaceMode)(0),                                                // 101: copilotd.runtime.v1.ProtocolReplaceMode
+	(ProtocolStaticSectionAction)(0),                                        // 102: copilotd.runtime.v1.ProtocolStaticSectionAction
+	(ProviderConfigModelProvider)(0),                                        // 103: copilotd.runtime.v1.ProviderConfigModelProvider
+	(ProviderConfigTransport)(0),                                            // 104: copilotd.runtime.v1.ProviderConfigTransport
+	(ProviderConfigType)(0),                                                 // 105: copilotd.runtime.v1.ProviderConfigType
+	(ProviderConfigWireApi)(0),                                              // 106: copilotd.runtime.v1.ProviderConfigWireApi
+	(ProviderMonthlyUsageScope)(0),                                          // 107: copilotd.runtime.v1.ProviderMonthlyUsageScope
+	(ProviderMonthlyUsageState)(0),                                          // 108: copilotd.runtime.v1.ProviderMonthlyUsageState
+	(ProviderQuotaAccessState)(0),                                           // 109: copilotd.runtime.v1.ProviderQuotaAccessState
+	(ProviderQuotaAcquisitionStatus)(0),                                     // 110: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	(ProviderQuotaCapacityState)(0),                                         // 111: copilotd.runtime.v1.ProviderQuotaCapacityState
+	(ProviderQuotaObservationKind)(0),                                       // 112: copilotd.runtime.v1.ProviderQuotaObservationKind
+	(ProviderQuotaQuantityKind)(0),                                          // 113: copilotd.runtime.v1.ProviderQuotaQuantityKind
+	(ProviderQuotaUnit)(0),                                                  // 114: copilotd.runtime.v1.ProviderQuotaUnit
+	(ReasoningSummary)(0),                                                   // 115: copilotd.runtime.v1.ReasoningSummary
+	(RemediationAction)(0),                                                  // 116: copilotd.runtime.v1.RemediationAction
+	(RemoteSessionMode)(0),                                                  // 117: copilotd.runtime.v1.RemoteSessionMode
+	(ScheduleOrigin)(0),                                                     // 118: copilotd.runtime.v1.ScheduleOrigin
+	(SendAgentMode)(0),                                                      // 119: copilotd.runtime.v1.SendAgentMode
+	(SessionLimitsExhaustedResponseAction)(0),                               // 120: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	(SessionMode)(0),                                                        // 121: copilotd.runtime.v1.SessionMode
+	(ShutdownType)(0),                                                       // 122: copilotd.runtime.v1.ShutdownType
+	(SkillInvokedTrigger)(0),                                                // 123: copilotd.runtime.v1.SkillInvokedTrigger
+	(SkillSource)(0),                                                        // 124: copilotd.runtime.v1.SkillSource
+	(SubagentModelSelectionSource)(0),                                       // 125: copilotd.runtime.v1.SubagentModelSelectionSource
+	(SubagentTaskModelSource)(0),                                            // 126: copilotd.runtime.v1.SubagentTaskModelSource
+	(SystemMessageRole)(0),                                                  // 127: copilotd.runtime.v1.SystemMessageRole
+	(SystemNotificationAgentCompletedStatus)(0),                             // 128: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	(SystemNotificationWorkflowCompletedStatus)(0),                          // 129: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	(TaskBlockerKind)(0),                                                    // 130: copilotd.runtime.v1.TaskBlockerKind
+	(TaskCompletionOutcome)(0),                                              // 131: copilotd.runtime.v1.TaskCompletionOutcome
+	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                  // 132: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	(ToolExecutionCompleteFileEditKind)(0),                                  // 133: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),               // 134: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                  // 135: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	(ToolShellOutputStream)(0),                                              // 136: copilotd.runtime.v1.ToolShellOutputStream
+	(UIEphemeralQueryPhase)(0),                                              // 137: copilotd.runtime.v1.UIEphemeralQueryPhase
+	(UserMessageAgentMode)(0),                                               // 138: copilotd.runtime.v1.UserMessageAgentMode
+	(UserMessageDelivery)(0),                                                // 139: copilotd.runtime.v1.UserMessageDelivery
+	(Verbosity)(0),                                                          // 140: copilotd.runtime.v1.Verbosity
+	(WorkflowPermissionOperation)(0),                                        // 141: copilotd.runtime.v1.WorkflowPermissionOperation
+	(WorkflowRunSettledStatus)(0),                                           // 142: copilotd.runtime.v1.WorkflowRunSettledStatus
+	(WorkingDirectoryContextHostType)(0),                                    // 143: copilotd.runtime.v1.WorkingDirectoryContextHostType
+	(WorkspaceFileChangedOperation)(0),                                      // 144: copilotd.runtime.v1.WorkspaceFileChangedOperation
+	(*AssistantMessageReasoningBlocks)(nil),                                 // 145: copilotd.runtime.v1.AssistantMessageReasoningBlocks
+	(*AssistantMessageServerTools)(nil),                                     // 146: copilotd.runtime.v1.AssistantMessageServerTools
+	(*AssistantMessageToolRequest)(nil),                                     // 147: copilotd.runtime.v1.AssistantMessageToolRequest
+	(*AssistantMessageToolRequestCaller)(nil),                               // 148: copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	(*AssistantUsageCopilotUsage)(nil),                                      // 149: copilotd.runtime.v1.AssistantUsageCopilotUsage
+	(*Attachment)(nil),                                                      // 150: copilotd.runtime.v1.Attachment
+	(*AttachmentBlob)(nil),                                                  // 151: copilotd.runtime.v1.AttachmentBlob
+	(*AttachmentDirectory)(nil),                                             // 152: copilotd.runtime.v1.AttachmentDirectory
+	(*AttachmentExtensionContext)(nil),                                      // 153: copilotd.runtime.v1.AttachmentExtensionContext
+	(*AttachmentFile)(nil),                                                  // 154: copilotd.runtime.v1.AttachmentFile
+	(*AttachmentFileLineRange)(nil),                                         // 155: copilotd.runtime.v1.AttachmentFileLineRange
+	(*AttachmentGitHubActionsJob)(nil),                                      // 156: copilotd.runtime.v1.AttachmentGitHubActionsJob
+	(*AttachmentGitHubCommit)(nil),                                          // 157: copilotd.runtime.v1.AttachmentGitHubCommit
+	(*AttachmentGitHubFile)(nil),                                            // 158: copilotd.runtime.v1.AttachmentGitHubFile
+	(*AttachmentGitHubFileDiff)(nil),                                        // 159: copilotd.runtime.v1.AttachmentGitHubFileDiff
+	(*AttachmentGitHubFileDiffSide)(nil),                                    // 160: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	(*AttachmentGitHubReference)(nil),                                       // 161: copilotd.runtime.v1.AttachmentGitHubReference
+	(*AttachmentGitHubRelease)(nil),                                         // 162: copilotd.runtime.v1.AttachmentGitHubRelease
+	(*AttachmentGitHubRepository)(nil),                                      // 163: copilotd.runtime.v1.AttachmentGitHubRepository
+	(*AttachmentGitHubSnippet)(nil),                                         // 164: copilotd.runtime.v1.AttachmentGitHubSnippet
+	(*AttachmentGitHubTreeComparison)(nil),                                  // 165: copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	(*AttachmentGitHubTreeComparisonSide)(nil),                              // 166: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	(*AttachmentGitHubUrl)(nil),                                             // 167: copilotd.runtime.v1.AttachmentGitHubUrl
+	(*AttachmentSelection)(nil),                                             // 168: copilotd.runtime.v1.AttachmentSelection
+	(*AttachmentSelectionDetails)(nil),                                      // 169: copilotd.runtime.v1.AttachmentSelectionDetails
+	(*AttachmentSelectionDetailsEnd)(nil),                                   // 170: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	(*AttachmentSelectionDetailsStart)(nil),                                 // 171: copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	(*AutopilotOptions)(nil),                                                // 172: copilotd.runtime.v1.AutopilotOptions
+	(*CanvasAction)(nil),                                                    // 173: copilotd.runtime.v1.CanvasAction
+	(*CanvasRegistryChangedCanvas)(nil),                                     // 174: copilotd.runtime.v1.CanvasRegistryChangedCanvas
+	(*CanvasRegistryChangedCanvasAction)(nil),                               // 175: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	(*CapabilitiesChangedUI)(nil),                                           // 176: copilotd.runtime.v1.CapabilitiesChangedUI
+	(*CapiSessionOptions)(nil),                                              // 177: copilotd.runtime.v1.CapiSessionOptions
+	(*CitableSource)(nil),                                                   // 178: copilotd.runtime.v1.CitableSource
+	(*CitationLocation)(nil),                                                // 179: copilotd.runtime.v1.CitationLocation
+	(*CitationLocationBlock)(nil),                                           // 180: copilotd.runtime.v1.CitationLocationBlock
+	(*CitationLocationChar)(nil),                                            // 181: copilotd.runtime.v1.CitationLocationChar
+	(*CitationLocationPage)(nil),                                            // 182: copilotd.runtime.v1.CitationLocationPage
+	(*CitationReference)(nil),                                               // 183: copilotd.runtime.v1.CitationReference
+	(*CitationSource)(nil),                                                  // 184: copilotd.runtime.v1.CitationSource
+	(*CitationSpan)(nil),                                                    // 185: copilotd.runtime.v1.CitationSpan
+	(*Citations)(nil),                                                       // 186: copilotd.runtime.v1.Citations
+	(*CommandsChangedCommand)(nil),                                          // 187: copilotd.runtime.v1.CommandsChangedCommand
+	(*CompactionCompleteCompactionTokensUsed)(nil),                          // 188: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
+	(*CompletionReceiptEventRange)(nil),                                     // 189: copilotd.runtime.v1.CompletionReceiptEventRange
+	(*CompletionReceiptFinalTool)(nil),                                      // 190: copilotd.runtime.v1.CompletionReceiptFinalTool
+	(*CustomAgentsUpdatedAgent)(nil),                                        // 191: copilotd.runtime.v1.CustomAgentsUpdatedAgent
+	(*DiagnosticSourcesConfiguration)(nil),                                  // 192: copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	(*DiagnosticsConfiguration)(nil),                                        // 193: copilotd.runtime.v1.DiagnosticsConfiguration
+	(*ElicitationRequestedSchema)(nil),                                      // 194: copilotd.runtime.v1.ElicitationRequestedSchema
+	(*ExtensionsLoadedExtension)(nil),                                       // 195: copilotd.runtime.v1.ExtensionsLoadedExtension
+	(*ExternalToolTextResultForLlm)(nil),                                    // 196: copilotd.runtime.v1.ExternalToolTextResultForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                 // 197: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),             // 198: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	(*ExternalToolTextResultForLlmContent)(nil),                             // 199: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	(*ExternalToolTextResultForLlmContentAudio)(nil),                        // 200: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	(*ExternalToolTextResultForLlmContentImage)(nil),                        // 201: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	(*ExternalToolTextResultForLlmContentList)(nil),                         // 202: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	(*ExternalToolTextResultForLlmContentResource)(nil),                     // 203: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),              // 204: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                 // 205: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),             // 206: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),         // 207: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	(*ExternalToolTextResultForLlmContentShellExit)(nil),                    // 208: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	(*ExternalToolTextResultForLlmContentTerminal)(nil),                     // 209: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	(*ExternalToolTextResultForLlmContentText)(nil),                         // 210: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	(*FilterMapping)(nil),                                                   // 211: copilotd.runtime.v1.FilterMapping
+	(*FusionAttribution)(nil),                                               // 212: copilotd.runtime.v1.FusionAttribution
+	(*FusionCritic)(nil),                                                    // 213: copilotd.runtime.v1.FusionCritic
+	(*FusionFollowUpRecommendation)(nil),                                    // 214: copilotd.runtime.v1.FusionFollowUpRecommendation
+	(*FusionPhasePlanStep)(nil),                                             // 215: copilotd.runtime.v1.FusionPhasePlanStep
+	(*FusionPhaseUsage)(nil),                                                // 216: copilotd.runtime.v1.FusionPhaseUsage
+	(*FusionScores)(nil),                                                    // 217: copilotd.runtime.v1.FusionScores
+	(*GitHubMcpToolConfig)(nil),                                             // 218: copilotd.runtime.v1.GitHubMcpToolConfig
+	(*GitHubRepoRef)(nil),                                                   // 219: copilotd.runtime.v1.GitHubRepoRef
+	(*HandoffRepository)(nil),                                               // 220: copilotd.runtime.v1.HandoffRepository
+	(*HeaderEntry)(nil),                                                     // 221: copilotd.runtime.v1.HeaderEntry
+	(*HookEndError)(nil),                                                    // 222: copilotd.runtime.v1.HookEndError
+	(*HumanResponseRecordedResponse)(nil),                                   // 223: copilotd.runtime.v1.HumanResponseRecordedResponse
+	(*HumanResponseRecordedResponseAskUser)(nil),                            // 224: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	(*HumanResponseRecordedResponseExitPlanMode)(nil),                       // 225: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	(*HumanResponseRecordedResponseUserInput)(nil),                          // 226: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	(*IndexedSearchDataIncremental)(nil),                                    // 227: copilotd.runtime.v1.IndexedSearchDataIncremental
+	(*IndexedSearchDataServerError)(nil),                                    // 228: copilotd.runtime.v1.IndexedSearchDataServerError
+	(*IndexedSearchDataStartup)(nil),                                        // 229: copilotd.runtime.v1.IndexedSearchDataStartup
+	(*IndexedSearchDataStatus)(nil),                                         // 230: copilotd.runtime.v1.IndexedSearchDataStatus
+	(*ManagedPermissionsContext)(nil),                                       // 231: copilotd.runtime.v1.ManagedPermissionsContext
+	(*McpAppToolCallCompleteError)(nil),                                     // 232: copilotd.runtime.v1.McpAppToolCallCompleteError
+	(*McpAppToolCallCompleteToolMeta)(nil),                                  // 233: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
+	(*McpAppToolCallCompleteToolMetaUI)(nil),                                // 234: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	(*McpDiagnosticSourceConfiguration)(nil),                                // 235: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	(*McpOauthHttpResponse)(nil),                                            // 236: copilotd.runtime.v1.McpOauthHttpResponse
+	(*McpOauthRequiredStaticClientConfig)(nil),                              // 237: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
+	(*McpOauthWWWAuthenticateParams)(nil),                                   // 238: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	(*McpSafeForTelemetry)(nil),                                             // 239: copilotd.runtime.v1.McpSafeForTelemetry
+	(*McpSafeForTelemetryFields)(nil),                                       // 240: copilotd.runtime.v1.McpSafeForTelemetryFields
+	(*McpServerAuthConfig)(nil),                                             // 241: copilotd.runtime.v1.McpServerAuthConfig
+	(*McpServerAuthConfigRedirectPort)(nil),                                 // 242: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	(*McpServerConfig)(nil),                                                 // 243: copilotd.runtime.v1.McpServerConfig
+	(*McpServerConfigHttp)(nil),                                             // 244: copilotd.runtime.v1.McpServerConfigHttp
+	(*McpServerConfigStdio)(nil),                                            // 245: copilotd.runtime.v1.McpServerConfigStdio
+	(*McpServerMetadata)(nil),                                               // 246: copilotd.runtime.v1.McpServerMetadata
+	(*McpServersLoadedServer)(nil),                                          // 247: copilotd.runtime.v1.McpServersLoadedServer
+	(*MemoryConfiguration)(nil),                                             // 248: copilotd.runtime.v1.MemoryConfiguration
+	(*Model)(nil),                                                           // 249: copilotd.runtime.v1.Model
+	(*ModelBilling)(nil),                                                    // 250: copilotd.runtime.v1.ModelBilling
+	(*ModelBillingPromo)(nil),                                               // 251: copilotd.runtime.v1.ModelBillingPromo
+	(*ModelBillingTokenPrices)(nil),                                         // 252: copilotd.runtime.v1.ModelBillingTokenPrices
+	(*ModelBillingTokenPricesLongContext)(nil),                              // 253: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	(*ModelCallFailureRequestFingerprint)(nil),                              // 254: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
+	(*ModelCapabilities)(nil),                                               // 255: copilotd.runtime.v1.ModelCapabilities
+	(*ModelCapabilitiesLimits)(nil),                                         // 256: copilotd.runtime.v1.ModelCapabilitiesLimits
+	(*ModelCapabilitiesLimitsVision)(nil),                                   // 257: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	(*ModelCapabilitiesOverride)(nil),                                       // 258: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(*ModelCapabilitiesOverrideLimits)(nil),                                 // 259: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	(*ModelCapabilitiesOverrideLimitsVision)(nil),                           // 260: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	(*ModelCapabilitiesOverrideSupports)(nil),                               // 261: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	(*ModelCapabilitiesSupports)(nil),                                       // 262: copilotd.runtime.v1.ModelCapabilitiesSupports
+	(*ModelMessage)(nil),                                                    // 263: copilotd.runtime.v1.ModelMessage
+	(*ModelPolicy)(nil),                                                     // 264: copilotd.runtime.v1.ModelPolicy
+	(*ModelProviderRef)(nil),                                                // 265: copilotd.runtime.v1.ModelProviderRef
+	(*ModelWarningText)(nil),                                                // 266: copilotd.runtime.v1.ModelWarningText
+	(*NamedProviderConfig)(nil),                                             // 267: copilotd.runtime.v1.NamedProviderConfig
+	(*OpenCanvasInstance)(nil),                                              // 268: copilotd.runtime.v1.OpenCanvasInstance
+	(*PermissionApprovalEvaluation)(nil),                                    // 269: copilotd.runtime.v1.PermissionApprovalEvaluation
+	(*PermissionApproved)(nil),                                              // 270: copilotd.runtime.v1.PermissionApproved
+	(*PermissionApprovedForLocation)(nil),                                   // 271: copilotd.runtime.v1.PermissionApprovedForLocation
+	(*PermissionApprovedForSession)(nil),                                    // 272: copilotd.runtime.v1.PermissionApprovedForSession
+	(*PermissionApprovedReadOnlyForSession)(nil),                            // 273: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	(*PermissionAssistedApproval)(nil),                                      // 274: copilotd.runtime.v1.PermissionAssistedApproval
+	(*PermissionCancelled)(nil),                                             // 275: copilotd.runtime.v1.PermissionCancelled
+	(*PermissionDecision)(nil),                                              // 276: copilotd.runtime.v1.PermissionDecision
+	(*PermissionDecisionApproveForLocation)(nil),                            // 277: copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	(*PermissionDecisionApproveForLocationApproval)(nil),                    // 278: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),            // 279: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),          // 280: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),  // 281: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil), // 282: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 283: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 284: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 285: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 286: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 287: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 288: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 289: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	(*PermissionDecisionApproveForSession)(nil),                                   // 290: copilotd.runtime.v1.PermissionDecisionApproveForSession
+	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 291: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 292: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 293: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 294: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 295: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 296: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 297: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 298: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 299: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 300: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 301: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 302: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	(*PermissionDecisionApproveOnce)(nil),                                         // 303: copilotd.runtime.v1.PermissionDecisionApproveOnce
+	(*PermissionDecisionApprovePermanently)(nil),                                  // 304: copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 305: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	(*PermissionDecisionApproved)(nil),                                            // 306: copilotd.runtime.v1.PermissionDecisionApproved
+	(*PermissionDecisionApprovedForLocation)(nil),                                 // 307: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	(*PermissionDecisionApprovedForSession)(nil),                                  // 308: copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	(*PermissionDecisionCancelled)(nil),                                           // 309: copilotd.runtime.v1.PermissionDecisionCancelled
+	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 310: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 311: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	(*PermissionDecisionDeniedByRules)(nil),                                       // 312: copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 313: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 314: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionDecisionReject)(nil),                                              // 315: copilotd.runtime.v1.PermissionDecisionReject
+	(*PermissionDecisionUserNotAvailable)(nil),                                    // 316: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 317: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 318: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	(*PermissionDeniedByRules)(nil),                                               // 319: copilotd.runtime.v1.PermissionDeniedByRules
+	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 320: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 321: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionPromptRequest)(nil),                                               // 322: copilotd.runtime.v1.PermissionPromptRequest
+	(*PermissionPromptRequestCommands)(nil),                                       // 323: copilotd.runtime.v1.PermissionPromptRequestCommands
+	(*PermissionPromptRequestCustomTool)(nil),                                     // 324: copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 325: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	(*PermissionPromptRequestExtensionManagement)(nil),                            // 326: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 327: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	(*PermissionPromptRequestHook)(nil),                                           // 328: copilotd.runtime.v1.PermissionPromptRequestHook
+	(*PermissionPromptRequestMcp)(nil),                                            // 329: copilotd.runtime.v1.PermissionPromptRequestMcp
+	(*PermissionPromptRequestMemory)(nil),                                         // 330: copilotd.runtime.v1.PermissionPromptRequestMemory
+	(*PermissionPromptRequestPath)(nil),                                           // 331: copilotd.runtime.v1.PermissionPromptRequestPath
+	(*PermissionPromptRequestRead)(nil),                                           // 332: copilotd.runtime.v1.PermissionPromptRequestRead
+	(*PermissionPromptRequestUrl)(nil),                                            // 333: copilotd.runtime.v1.PermissionPromptRequestUrl
+	(*PermissionPromptRequestWorkflow)(nil),                                       // 334: copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	(*PermissionPromptRequestWrite)(nil),                                          // 335: copilotd.runtime.v1.PermissionPromptRequestWrite
+	(*PermissionRecoveryAttempt)(nil),                                             // 336: copilotd.runtime.v1.PermissionRecoveryAttempt
+	(*PermissionRequest)(nil),                                                     // 337: copilotd.runtime.v1.PermissionRequest
+	(*PermissionRequestCustomTool)(nil),                                           // 338: copilotd.runtime.v1.PermissionRequestCustomTool
+	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 339: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	(*PermissionRequestExtensionManagement)(nil),                                  // 340: copilotd.runtime.v1.PermissionRequestExtensionManagement
+	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 341: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	(*PermissionRequestHook)(nil),                                                 // 342: copilotd.runtime.v1.PermissionRequestHook
+	(*PermissionRequestMcp)(nil),                                                  // 343: copilotd.runtime.v1.PermissionRequestMcp
+	(*PermissionRequestMemory)(nil),                                               // 344: copilotd.runtime.v1.PermissionRequestMemory
+	(*PermissionRequestRead)(nil),                                                 // 345: copilotd.runtime.v1.PermissionRequestRead
+	(*PermissionRequestShell)(nil),                                                // 346: copilotd.runtime.v1.PermissionRequestShell
+	(*PermissionRequestShellCommand)(nil),                                         // 347: copilotd.runtime.v1.PermissionRequestShellCommand
+	(*PermissionRequestShellCommandSegment)(nil),                                  // 348: copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	(*PermissionRequestShellPossibleUrl)(nil),                                     // 349: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	(*PermissionRequestUrl)(nil),                                                  // 350: copilotd.runtime.v1.PermissionRequestUrl
+	(*PermissionRequestWorkflow)(nil),                                             // 351: copilotd.runtime.v1.PermissionRequestWorkflow
+	(*PermissionRequestWrite)(nil),                                                // 352: copilotd.runtime.v1.PermissionRequestWrite
+	(*PermissionResult)(nil),                                                      // 353: copilotd.runtime.v1.PermissionResult
+	(*PermissionRule)(nil),                                                        // 354: copilotd.runtime.v1.PermissionRule
+	(*PermissionSandboxPathGrant)(nil),                                            // 355: copilotd.runtime.v1.PermissionSandboxPathGrant
+	(*PermissionWriteFileContent)(nil),                                            // 356: copilotd.runtime.v1.PermissionWriteFileContent
+	(*PermissionWriteFileEdit)(nil),                                               // 357: copilotd.runtime.v1.PermissionWriteFileEdit
+	(*PersistedBinaryResult)(nil),                                                 // 358: copilotd.runtime.v1.PersistedBinaryResult
+	(*ProtocolExternalToolDefinition)(nil),                                        // 359: copilotd.runtime.v1.ProtocolExternalToolDefinition
+	(*ProtocolExternalToolNamespace)(nil),                                         // 360: copilotd.runtime.v1.ProtocolExternalToolNamespace
+	(*ProtocolImageGenerationOptions)(nil),                                        // 361: copilotd.runtime.v1.ProtocolImageGenerationOptions
+	(*ProtocolSectionOverride)(nil),                                               // 362: copilotd.runtime.v1.ProtocolSectionOverride
+	(*ProtocolSectionOverrideMap)(nil),                                            // 363: copilotd.runtime.v1.ProtocolSectionOverrideMap
+	(*ProtocolSectionOverridePreserve)(nil),                                       // 364: copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	(*ProtocolSectionOverrideTransform)(nil),                                      // 365: copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	(*ProtocolStaticSectionOverride)(nil),                                         // 366: copilotd.runtime.v1.ProtocolStaticSectionOverride
+	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 367: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	(*ProtocolSystemMessageConfig)(nil),                                           // 368: copilotd.runtime.v1.ProtocolSystemMessageConfig
+	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 369: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 370: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	(*ProviderConfig)(nil),                                                        // 371: copilotd.runtime.v1.ProviderConfig
+	(*ProviderConfigAzure)(nil),                                                   // 372: copilotd.runtime.v1.ProviderConfigAzure
+	(*ProviderModelConfig)(nil),                                                   // 373: copilotd.runtime.v1.ProviderModelConfig
+	(*ProviderMonthlyUsage)(nil),                                                  // 374: copilotd.runtime.v1.ProviderMonthlyUsage
+	(*ProviderQuotaBudgetMetadata)(nil),                                           // 375: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	(*ProviderQuotaState)(nil),                                                    // 376: copilotd.runtime.v1.ProviderQuotaState
+	(*ResponsesReasoning)(nil),                                                    // 377: copilotd.runtime.v1.ResponsesReasoning
+	(*SandboxConfig)(nil),                                                         // 378: copilotd.runtime.v1.SandboxConfig
+	(*SandboxConfigAuth)(nil),                                                     // 379: copilotd.runtime.v1.SandboxConfigAuth
+	(*SandboxConfigUserPolicy)(nil),                                               // 380: copilotd.runtime.v1.SandboxConfigUserPolicy
+	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 381: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 382: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 383: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 384: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 385: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 386: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	(*SandboxCredentialsConfig)(nil),                                              // 387: copilotd.runtime.v1.SandboxCredentialsConfig
+	(*SandboxMaskedEnvVar)(nil),                                                   // 388: copilotd.runtime.v1.SandboxMaskedEnvVar
+	(*SessionLimitsConfig)(nil),                                                   // 389: copilotd.runtime.v1.SessionLimitsConfig
+	(*SessionLimitsExhaustedResponse)(nil),                                        // 390: copilotd.runtime.v1.SessionLimitsExhaustedResponse
+	(*SessionManagedPermissions)(nil),                                             // 391: copilotd.runtime.v1.SessionManagedPermissions
+	(*SessionManagedSettings)(nil),                                                // 392: copilotd.runtime.v1.SessionManagedSettings
+	(*ShutdownAgentMetric)(nil),                                                   // 393: copilotd.runtime.v1.ShutdownAgentMetric
+	(*ShutdownCodeChanges)(nil),                                                   // 394: copilotd.runtime.v1.ShutdownCodeChanges
+	(*ShutdownModelMetric)(nil),                                                   // 395: copilotd.runtime.v1.ShutdownModelMetric
+	(*ShutdownModelMetricRequests)(nil),                                           // 396: copilotd.runtime.v1.ShutdownModelMetricRequests
+	(*ShutdownModelMetricTokenDetail)(nil),                                        // 397: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	(*ShutdownModelMetricUsage)(nil),                                              // 398: copilotd.runtime.v1.ShutdownModelMetricUsage
+	(*ShutdownTokenDetail)(nil),                                                   // 399: copilotd.runtime.v1.ShutdownTokenDetail
+	(*SkillsLoadedSkill)(nil),                                                     // 400: copilotd.runtime.v1.SkillsLoadedSkill
+	(*StringList)(nil),                                                            // 401: copilotd.runtime.v1.StringList
+	(*StringMap)(nil),                                                             // 402: copilotd.runtime.v1.StringMap
+	(*SystemMessageBlock)(nil),                                                    // 403: copilotd.runtime.v1.SystemMessageBlock
+	(*SystemMessageBlockList)(nil),                                                // 404: copilotd.runtime.v1.SystemMessageBlockList
+	(*SystemMessageContentBlock)(nil),                                             // 405: copilotd.runtime.v1.SystemMessageContentBlock
+	(*SystemMessageMetadata)(nil),                                                 // 406: copilotd.runtime.v1.SystemMessageMetadata
+	(*SystemNotification)(nil),                                                    // 407: copilotd.runtime.v1.SystemNotification
+	(*SystemNotificationAgentCompleted)(nil),                                      // 408: copilotd.runtime.v1.SystemNotificationAgentCompleted
+	(*SystemNotificationAgentIdle)(nil),                                           // 409: copilotd.runtime.v1.SystemNotificationAgentIdle
+	(*SystemNotificationInstructionDiscovered)(nil),                               // 410: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	(*SystemNotificationNewInboxMessage)(nil),                                     // 411: copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	(*SystemNotificationShellCompleted)(nil),                                      // 412: copilotd.runtime.v1.SystemNotificationShellCompleted
+	(*SystemNotificationShellDetachedCompleted)(nil),                              // 413: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	(*SystemNotificationUnclassified)(nil),                                        // 414: copilotd.runtime.v1.SystemNotificationUnclassified
+	(*SystemNotificationWorkflowCompleted)(nil),                                   // 415: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 416: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 417: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 418: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	(*ToolExecutionCompleteContent)(nil),                                          // 419: copilotd.runtime.v1.ToolExecutionCompleteContent
+	(*ToolExecutionCompleteContentAudio)(nil),                                     // 420: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	(*ToolExecutionCompleteContentImage)(nil),                                     // 421: copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	(*ToolExecutionCompleteContentResource)(nil),                                  // 422: copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 423: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 424: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 425: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 426: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 427: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	(*ToolExecutionCompleteContentText)(nil),                                      // 428: copilotd.runtime.v1.ToolExecutionCompleteContentText
+	(*ToolExecutionCompleteError)(nil),                                            // 429: copilotd.runtime.v1.ToolExecutionCompleteError
+	(*ToolExecutionCompleteFileEdit)(nil),                                         // 430: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
+	(*ToolExecutionCompleteResult)(nil),                                           // 431: copilotd.runtime.v1.ToolExecutionCompleteResult
+	(*ToolExecutionCompleteShellExecution)(nil),                                   // 432: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
+	(*ToolExecutionCompleteToolDescription)(nil),                                  // 433: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
+	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 434: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 435: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	(*ToolExecutionCompleteUIResource)(nil),                                       // 436: copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 437: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 438: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 439: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 440: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	(*ToolExecutionStartShellToolInfo)(nil),                                       // 441: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
+	(*ToolExecutionStartToolDescription)(nil),                                     // 442: copilotd.runtime.v1.ToolExecutionStartToolDescription
+	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 443: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 444: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	(*ToolExecutionUsage)(nil),                                                    // 445: copilotd.runtime.v1.ToolExecutionUsage
+	(*ToolExecutionUsageTokenDetails)(nil),                                        // 446: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	(*UsageAccountingIdentity)(nil),                                               // 447: copilotd.runtime.v1.UsageAccountingIdentity
+	(*UsageMetricsModelMetric)(nil),                                               // 448: copilotd.runtime.v1.UsageMetricsModelMetric
+	(*UsageMetricsModelMetricRequests)(nil),                                       // 449: copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 450: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	(*UsageMetricsModelMetricUsage)(nil),                                          // 451: copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	(*UsageMetricsProviderModelMetric)(nil),                                       // 452: copilotd.runtime.v1.UsageMetricsProviderModelMetric
+	(*UserToolSessionApproval)(nil),                                               // 453: copilotd.runtime.v1.UserToolSessionApproval
+	(*UserToolSessionApprovalCommands)(nil),                                       // 454: copilotd.runtime.v1.UserToolSessionApprovalCommands
+	(*UserToolSessionApprovalCustomTool)(nil),                                     // 455: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 456: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 457: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 458: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	(*UserToolSessionApprovalMcp)(nil),                                            // 459: copilotd.runtime.v1.UserToolSessionApprovalMcp
+	(*UserToolSessionApprovalMemory)(nil),                                         // 460: copilotd.runtime.v1.UserToolSessionApprovalMemory
+	(*UserToolSessionApprovalRead)(nil),                                           // 461: copilotd.runtime.v1.UserToolSessionApprovalRead
+	(*UserToolSessionApprovalWorkflow)(nil),                                       // 462: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	(*UserToolSessionApprovalWrite)(nil),                                          // 463: copilotd.runtime.v1.UserToolSessionApprovalWrite
+	(*WorkflowPermissionPhase)(nil),                                               // 464: copilotd.runtime.v1.WorkflowPermissionPhase
+	nil,                                                                           // 465: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	nil,                                                                           // 466: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	nil,                                                                           // 467: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	nil,                                                                           // 468: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	nil,                                                                           // 469: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 470: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	nil,                                                                           // 471: copilotd.runtime.v1.StringMap.ValuesEntry
+	nil,                                                                           // 472: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	(*timestamppb.Timestamp)(nil),                                                 // 473: google.protobuf.Timestamp
 }
 var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
-	410, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	465, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
 	5,   // 1: copilotd.runtime.v1.AssistantMessageToolRequest.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestType
-	135, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	148, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
 	4,   // 3: copilotd.runtime.v1.AssistantMessageToolRequestCaller.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCallerType
-	141, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
-	139, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
-	155, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
-	148, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
-	144, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
-	149, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
-	143, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
-	150, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
-	146, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
-	152, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	154, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
-	145, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
-	151, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
-	138, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
-	140, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
-	70,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	416, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
-	142, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	70,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	200, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	200, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	200, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	147, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	147, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	200, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	154, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
+	152, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
+	168, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
+	161, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
+	157, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
+	162, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
+	156, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
+	163, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
+	159, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
+	165, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	167, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
+	158, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
+	164, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
+	151, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
+	153, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
+	77,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	473, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
+	155, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	77,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	219, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	219, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	219, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	160, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	160, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	219, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
 	10,  // 29: copilotd.runtime.v1.AttachmentGitHubReference.reference_type:type_name -> copilotd.runtime.v1.AttachmentGitHubReferenceType
-	200, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	200, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	200, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	142, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	153, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	153, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	200, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	156, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
-	158, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	157, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	160, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	165, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
-	166, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
-	164, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
-	163, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
+	219, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	219, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	219, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	155, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	166, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	166, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	219, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	169, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
+	171, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	170, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	175, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	181, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
+	182, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
+	180, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
+	179, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
 	17,  // 45: copilotd.runtime.v1.CitationSource.provider:type_name -> copilotd.runtime.v1.CitationProvider
-	167, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
-	168, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
-	169, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
+	183, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
+	184, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
+	185, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
 	3,   // 49: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	237, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	265, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
 	20,  // 51: copilotd.runtime.v1.CompletionReceiptFinalTool.status:type_name -> copilotd.runtime.v1.CompletionReceiptToolStatus
-	348, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
+	401, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
 	2,   // 53: copilotd.runtime.v1.CustomAgentsUpdatedAgent.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
-	25,  // 54: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
-	26,  // 55: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	180, // 56: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	184, // 57: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	348, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
-	27,  // 59: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	179, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	192, // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	191, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	190, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	183, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	182, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	187, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	185, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	181, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	186, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	189, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	348, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
-	28,  // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	188, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	30,  // 74: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
-	30,  // 75: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
-	33,  // 76: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
-	29,  // 77: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
-	205, // 78: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	207, // 79: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	206, // 80: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	176, // 81: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
-	24,  // 82: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	24,  // 83: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	24,  // 84: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	40,  // 85: copilotd.runtime.v1.IndexedSearchDataIncremental.phase:type_name -> copilotd.runtime.v1.IndexedSearchIncrementalPhase
-	39,  // 86: copilotd.runtime.v1.IndexedSearchDataServerError.error_type:type_name -> copilotd.runtime.v1.IndexedSearchErrorType
-	41,  // 87: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
-	38,  // 88: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
-	42,  // 89: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
-	215, // 90: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	202, // 91: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
-	53,  // 92: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
-	52,  // 93: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	219, // 94: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
-	54,  // 95: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
-	227, // 96: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
-	236, // 97: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
-	222, // 98: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
-	66,  // 99: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
-	67,  // 100: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
-	238, // 101: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
-	235, // 102: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	235, // 103: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	237, // 104: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	224, // 105: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
-	223, // 106: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
-	225, // 107: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	234, // 108: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
-	228, // 109: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
-	229, // 110: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	233, // 111: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	231, // 112: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	232, // 113: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	348, // 114: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
-	1,   // 115: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
-	1,   // 116: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
-	68,  // 117: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
-	69,  // 118: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
-	73,  // 119: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	72,  // 120: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	71,  // 121: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	398, // 122: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	398, // 123: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	240, // 124: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
-	9,   // 125: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
-	8,   // 126: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
-	274, // 127: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
-	261, // 128: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
-	276, // 129: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	248, // 130: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	275, // 131: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	286, // 132: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
-	287, // 133: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	277, // 134: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
-	279, // 135: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	278, // 136: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	280, // 137: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
-	283, // 138: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	285, // 139: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	284, // 140: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	281, // 141: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	282, // 142: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	249, // 143: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	250, // 144: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	258, // 145: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	260, // 146: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	255, // 147: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	256, // 148: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	257, // 149: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	251, // 150: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	253, // 151: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	259, // 152: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	254, // 153: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	252, // 154: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	262, // 155: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	263, // 156: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	271, // 157: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	273, // 158: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	268, // 159: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	269, // 160: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	270, // 161: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	264, // 162: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	266, // 163: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	272, // 164: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	267, // 165: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	265, // 166: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	398, // 167: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	398, // 168: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	325, // 169: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	325, // 170: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	294, // 171: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
-	306, // 172: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
-	303, // 173: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
-	300, // 174: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
-	304, // 175: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
-	301, // 176: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
-	295, // 177: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	302, // 178: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
-	299, // 179: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
-	297, // 180: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	305, // 181: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	298, // 182: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	296, // 183: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	245, // 184: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	326, // 185: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	245, // 186: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	245, // 187: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	245, // 188: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	245, // 189: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	245, // 190: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	78,  // 191: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	245, // 192: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	85,  // 193: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	86,  // 194: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	245, // 195: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	77,  // 196: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	245, // 197: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	245, // 198: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	245, // 199: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	128, // 200: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	409, // 201: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	245, // 202: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	328, // 203: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	245, // 204: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	81,  // 205: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	79,  // 206: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	80,  // 207: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	317, // 208: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
-	323, // 209: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
-	316, // 210: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
-	314, // 211: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
-	321, // 212: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
-	315, // 213: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
-	309, // 214: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
-	313, // 215: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
-	311, // 216: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
-	322, // 217: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
-	312, // 218: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	310, // 219: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	78,  // 220: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	85,  // 221: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	86,  // 222: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	87,  // 223: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
-	245, // 224: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	326, // 225: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	318, // 226: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
-	319, // 227: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	411, // 228: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	320, // 229: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	326, // 230: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	128, // 231: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	409, // 232: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	328, // 233: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	326, // 234: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	241, // 235: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
-	244, // 236: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	243, // 237: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
-	242, // 238: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
-	246, // 239: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
-	290, // 240: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
-	292, // 241: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	291, // 242: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	288, // 243: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	289, // 244: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	88,  // 245: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	327, // 246: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	327, // 247: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	89,  // 248: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
-	70,  // 249: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	91,  // 250: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
-	331, // 251: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
-	94,  // 252: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	95,  // 253: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	93,  // 254: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	333, // 255: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	230, // 256: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	92,  // 257: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	349, // 258: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	97,  // 259: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
-	103, // 260: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	96,  // 261: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
-	237, // 262: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	103, // 263: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	98,  // 264: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
-	100, // 265: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
-	101, // 266: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
-	102, // 267: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
-	99,  // 268: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	335, // 269: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	334, // 270: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
-	107, // 271: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	412, // 272: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	343, // 273: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
-	345, // 274: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
-	413, // 275: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	111, // 276: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	414, // 277: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
-	353, // 278: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
-	354, // 279: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
-	356, // 280: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	357, // 281: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
-	358, // 282: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	355, // 283: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	360, // 284: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	359, // 285: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
-	115, // 286: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	116, // 287: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	361, // 288: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	363, // 289: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	362, // 290: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	373, // 291: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
-	372, // 292: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	371, // 293: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	366, // 294: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	365, // 295: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	369, // 296: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	367, // 297: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	368, // 298: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	370, // 299: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	119, // 300: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	105, // 301: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
-	120, // 302: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	364, // 303: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
-	329, // 304: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
-	381, // 305: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	162, // 306: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
-	379, // 307: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	380, // 308: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	121, // 309: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	382, // 310: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	383, // 311: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	384, // 312: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	385, // 313: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	388, // 314: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	389, // 315: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	122, // 316: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	237, // 317: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	392, // 318: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
-	391, // 319: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	391, // 320: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	136, // 321: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
-	3,   // 322: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	394, // 323: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	396, // 324: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	416, // 325: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
-	415, // 326: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	237, // 327: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	393, // 328: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	399, // 329: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
-	406, // 330: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
-	408, // 331: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
-	404, // 332: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
-	405, // 333: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
-	400, // 334: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	402, // 335: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	407, // 336: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	403, // 337: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	401, // 338: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	342, // 339: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
-	344, // 340: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	395, // 341: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	342, // [342:342] is the sub-list for method output_type
-	342, // [342:342] is the sub-list for method input_type
-	342, // [342:342] is the sub-list for extension type_name
-	342, // [342:342] is the sub-list for extension extendee
-	0,   // [0:342] is the sub-list for field type_name
+	235, // 54: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	192, // 55: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	27,  // 56: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
+	28,  // 57: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
+	198, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	202, // 59: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	401, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
+	29,  // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
+	197, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	210, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	209, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	208, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	201, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	200, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	205, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	203, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	199, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	204, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	207, // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	401, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
+	30,  // 74: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
+	206, // 75: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	402, // 76: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
+	21,  // 77: copilotd.runtime.v1.FilterMapping.string_value:type_name -> copilotd.runtime.v1.ContentFilterMode
+	32,  // 78: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
+	32,  // 79: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
+	35,  // 80: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
+	31,  // 81: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
+	224, // 82: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	226, // 83: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	225, // 84: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	194, // 85: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
+	26,  // 86: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	26,  // 87: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	26,  // 88: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	42,  // 89: copilotd.runtime.v1.IndexedSearchDataIncremental.phase:type_name -> copilotd.runtime.v1.IndexedSearchIncrementalPhase
+	41,  // 90: copilotd.runtime.v1.IndexedSearchDataServerError.error_type:type_name -> copilotd.runtime.v1.IndexedSearchErrorType
+	43,  // 91: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
+	40,  // 92: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
+	44,  // 93: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
+	234, // 94: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	23,  // 95: copilotd.runtime.v1.McpDiagnosticSourceConfiguration.level:type_name -> copilotd.runtime.v1.DiagnosticLogLevel
+	221, // 96: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
+	240, // 97: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
+	242, // 98: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	245, // 99: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
+	244, // 100: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
+	239, // 101: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	401, // 102: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
+	56,  // 103: copilotd.runtime.v1.McpServerConfigHttp.type:type_name -> copilotd.runtime.v1.McpServerConfigHttpType
+	211, // 104: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	241, // 105: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	241, // 106: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	54,  // 107: copilotd.runtime.v1.McpServerConfigHttp.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
+	401, // 108: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	401, // 109: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
+	401, // 110: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
+	58,  // 111: copilotd.runtime.v1.McpServerConfigHttp.source:type_name -> copilotd.runtime.v1.McpServerSource
+	401, // 112: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	402, // 113: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
+	401, // 114: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
+	55,  // 115: copilotd.runtime.v1.McpServerConfigHttp.oauth_grant_type:type_name -> copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
+	239, // 116: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	401, // 117: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
+	211, // 118: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	241, // 119: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	241, // 120: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	54,  // 121: copilotd.runtime.v1.McpServerConfigStdio.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
+	401, // 122: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	401, // 123: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
+	401, // 124: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
+	58,  // 125: copilotd.runtime.v1.McpServerConfigStdio.source:type_name -> copilotd.runtime.v1.McpServerSource
+	401, // 126: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	401, // 127: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
+	402, // 128: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
+	57,  // 129: copilotd.runtime.v1.McpServerConfigStdio.type:type_name -> copilotd.runtime.v1.McpServerConfigStdioType
+	59,  // 130: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
+	58,  // 131: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
+	246, // 132: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
+	60,  // 133: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
+	61,  // 134: copilotd.runtime.v1.MemoryConfiguration.mode:type_name -> copilotd.runtime.v1.MemoryMode
+	255, // 135: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
+	264, // 136: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
+	250, // 137: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
+	73,  // 138: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
+	74,  // 139: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
+	266, // 140: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
+	263, // 141: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	263, // 142: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	265, // 143: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	252, // 144: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
+	251, // 145: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
+	253, // 146: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	262, // 147: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
+	256, // 148: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
+	257, // 149: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	261, // 150: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	259, // 151: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	260, // 152: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	401, // 153: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
+	1,   // 154: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
+	1,   // 155: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
+	75,  // 156: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
+	76,  // 157: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
+	105, // 158: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	106, // 159: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	104, // 160: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	372, // 161: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	402, // 162: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	103, // 163: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	80,  // 164: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	79,  // 165: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	78,  // 166: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	453, // 167: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	453, // 168: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	269, // 169: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
+	9,   // 170: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
+	8,   // 171: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
+	303, // 172: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
+	290, // 173: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
+	305, // 174: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	277, // 175: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	304, // 176: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	315, // 177: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
+	316, // 178: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	306, // 179: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
+	308, // 180: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	307, // 181: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	309, // 182: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
+	312, // 183: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	314, // 184: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	313, // 185: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	310, // 186: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	311, // 187: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	278, // 188: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	279, // 189: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	287, // 190: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	289, // 191: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	284, // 192: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	285, // 193: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	286, // 194: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	280, // 195: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	282, // 196: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	288, // 197: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	283, // 198: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	281, // 199: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	291, // 200: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	292, // 201: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	300, // 202: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	302, // 203: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	297, // 204: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	298, // 205: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	299, // 206: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	293, // 207: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	295, // 208: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	301, // 209: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	296, // 210: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	294, // 211: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	453, // 212: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	453, // 213: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	354, // 214: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	354, // 215: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	323, // 216: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
+	335, // 217: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
+	332, // 218: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
+	329, // 219: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
+	333, // 220: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
+	330, // 221: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
+	324, // 222: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	331, // 223: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
+	328, // 224: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
+	326, // 225: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	334, // 226: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	327, // 227: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	325, // 228: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	274, // 229: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	355, // 230: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	274, // 231: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	274, // 232: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	274, // 233: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	274, // 234: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	274, // 235: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	85,  // 236: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	274, // 237: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	92,  // 238: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	93,  // 239: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	274, // 240: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	84,  // 241: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	274, // 242: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	274, // 243: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	274, // 244: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	141, // 245: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	464, // 246: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	274, // 247: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	357, // 248: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	274, // 249: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	88,  // 250: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	86,  // 251: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	87,  // 252: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	346, // 253: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
+	352, // 254: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
+	345, // 255: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
+	343, // 256: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
+	350, // 257: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
+	344, // 258: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
+	338, // 259: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
+	342, // 260: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
+	340, // 261: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
+	351, // 262: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
+	341, // 263: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	339, // 264: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	85,  // 265: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	92,  // 266: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	93,  // 267: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	94,  // 268: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
+	274, // 269: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	355, // 270: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	347, // 271: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
+	348, // 272: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	466, // 273: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	349, // 274: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	355, // 275: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	141, // 276: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	464, // 277: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	357, // 278: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	355, // 279: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	270, // 280: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
+	273, // 281: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	272, // 282: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
+	271, // 283: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
+	275, // 284: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
+	319, // 285: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
+	321, // 286: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	320, // 287: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	317, // 288: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	318, // 289: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	95,  // 290: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	356, // 291: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	356, // 292: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	96,  // 293: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
+	77,  // 294: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	100, // 295: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
+	360, // 296: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
+	366, // 297: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
+	365, // 298: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	364, // 299: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	467, // 300: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	102, // 301: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
+	98,  // 302: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
+	367, // 303: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	370, // 304: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	369, // 305: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	99,  // 306: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
+	363, // 307: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
+	101, // 308: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
+	404, // 309: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
+	105, // 310: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	106, // 311: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	104, // 312: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	372, // 313: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	258, // 314: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	103, // 315: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	402, // 316: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	258, // 317: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	368, // 318: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
+	108, // 319: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
+	114, // 320: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	107, // 321: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
+	265, // 322: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	114, // 323: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	109, // 324: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
+	111, // 325: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
+	112, // 326: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
+	113, // 327: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
+	110, // 328: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	375, // 329: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	374, // 330: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
+	380, // 331: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
+	379, // 332: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
+	387, // 333: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
+	383, // 334: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	384, // 335: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	386, // 336: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	381, // 337: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	382, // 338: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	401, // 339: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
+	401, // 340: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
+	401, // 341: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
+	401, // 342: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
+	401, // 343: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
+	385, // 344: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	468, // 345: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	120, // 346: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	401, // 347: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
+	401, // 348: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
+	401, // 349: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
+	401, // 350: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
+	391, // 351: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
+	469, // 352: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	396, // 353: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
+	398, // 354: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
+	470, // 355: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	124, // 356: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
+	471, // 357: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
+	403, // 358: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
+	408, // 359: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
+	409, // 360: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
+	411, // 361: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	412, // 362: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
+	413, // 363: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	410, // 364: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	415, // 365: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	414, // 366: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
+	128, // 367: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	129, // 368: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	416, // 369: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	418, // 370: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	417, // 371: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	428, // 372: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
+	427, // 373: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	426, // 374: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	421, // 375: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	420, // 376: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	424, // 377: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	422, // 378: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	423, // 379: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	425, // 380: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	132, // 381: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	116, // 382: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
+	133, // 383: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	419, // 384: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
+	358, // 385: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
+	436, // 386: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	178, // 387: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
+	434, // 388: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	435, // 389: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	134, // 390: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	437, // 391: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	438, // 392: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	439, // 393: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	440, // 394: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	443, // 395: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	444, // 396: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	135, // 397: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	265, // 398: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	447, // 399: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
+	446, // 400: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	446, // 401: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	149, // 402: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
+	3,   // 403: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
+	449, // 404: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	451, // 405: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	473, // 406: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
+	472, // 407: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	265, // 408: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	448, // 409: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	454, // 410: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
+	461, // 411: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
+	463, // 412: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
+	459, // 413: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
+	460, // 414: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
+	455, // 415: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	457, // 416: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	462, // 417: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	458, // 418: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	456, // 419: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	362, // 420: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
+	388, // 421: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
+	395, // 422: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
+	397, // 423: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	450, // 424: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	425, // [425:425] is the sub-list for method output_type
+	425, // [425:425] is the sub-list for method input_type
+	425, // [425:425] is the sub-list for extension type_name
+	425, // [425:425] is the sub-list for extension extendee
+	0,   // [0:425] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_runtime_v1_types_proto_init() }
@@ -32924,21 +37499,24 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[28].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[29].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[30].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[31].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[31].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[32].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[33].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[34].OneofWrappers = []any{
 		(*CitationLocation_Char)(nil),
 		(*CitationLocation_Page)(nil),
 		(*CitationLocation_Block)(nil),
 		(*CitationLocation_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[35].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[36].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[38].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[39].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[40].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[42].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[43].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[45].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[46].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[47].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[49].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[51].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[52].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[54].OneofWrappers = []any{
 		(*ExternalToolTextResultForLlmContent_Text)(nil),
 		(*ExternalToolTextResultForLlmContent_Terminal)(nil),
 		(*ExternalToolTextResultForLlmContent_ShellExit)(nil),
@@ -32948,56 +37526,79 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ExternalToolTextResultForLlmContent_Resource)(nil),
 		(*ExternalToolTextResultForLlmContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[54].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[55].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[56].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[58].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[59].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[60].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[61].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[62].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[65].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[63].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[64].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[66].OneofWrappers = []any{
+		(*FilterMapping_ObjectValue)(nil),
+		(*FilterMapping_StringValue)(nil),
+		(*FilterMapping_UnknownJson)(nil),
+	}
 	file_copilotd_runtime_v1_types_proto_msgTypes[67].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[68].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[69].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[71].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[72].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[73].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[74].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[75].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[77].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[78].OneofWrappers = []any{
 		(*HumanResponseRecordedResponse_AskUser)(nil),
 		(*HumanResponseRecordedResponse_UserInput)(nil),
 		(*HumanResponseRecordedResponse_ExitPlanMode)(nil),
 		(*HumanResponseRecordedResponse_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[74].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[75].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[76].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[77].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[78].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[80].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[81].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[82].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[83].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[84].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[85].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[86].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[87].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[88].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[89].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[90].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[91].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[92].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[93].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[94].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[96].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[94].OneofWrappers = []any{
+		(*McpSafeForTelemetry_BooleanValue)(nil),
+		(*McpSafeForTelemetry_ObjectValue)(nil),
+		(*McpSafeForTelemetry_UnknownJson)(nil),
+	}
+	file_copilotd_runtime_v1_types_proto_msgTypes[96].OneofWrappers = []any{
+		(*McpServerAuthConfig_BooleanValue)(nil),
+		(*McpServerAuthConfig_ObjectValue)(nil),
+		(*McpServerAuthConfig_UnknownJson)(nil),
+	}
+	file_copilotd_runtime_v1_types_proto_msgTypes[97].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[98].OneofWrappers = []any{
+		(*McpServerConfig_Stdio)(nil),
+		(*McpServerConfig_Http)(nil),
+	}
 	file_copilotd_runtime_v1_types_proto_msgTypes[99].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[100].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[101].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[102].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[104].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[105].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[106].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[107].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[108].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[109].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[110].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[111].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[113].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[114].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[115].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[115].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[116].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[117].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[119].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[121].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[122].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[123].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[124].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[125].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[126].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[127].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[129].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[130].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[131].OneofWrappers = []any{
 		(*PermissionDecision_ApproveOnce)(nil),
 		(*PermissionDecision_ApproveForSession)(nil),
 		(*PermissionDecision_ApproveReadOnlyForSession)(nil),
@@ -33015,7 +37616,7 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecision_DeniedByContentExclusionPolicy)(nil),
 		(*PermissionDecision_DeniedByPermissionRequestHook)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[117].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[133].OneofWrappers = []any{
 		(*PermissionDecisionApproveForLocationApproval_Commands)(nil),
 		(*PermissionDecisionApproveForLocationApproval_Read)(nil),
 		(*PermissionDecisionApproveForLocationApproval_Write)(nil),
@@ -33028,11 +37629,11 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecisionApproveForLocationApproval_ExtensionPermissionAccess)(nil),
 		(*PermissionDecisionApproveForLocationApproval_ExtensionEnvAccess)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[121].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[123].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[127].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[129].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[130].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[137].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[139].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[143].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[145].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[146].OneofWrappers = []any{
 		(*PermissionDecisionApproveForSessionApproval_Commands)(nil),
 		(*PermissionDecisionApproveForSessionApproval_Read)(nil),
 		(*PermissionDecisionApproveForSessionApproval_Write)(nil),
@@ -33045,17 +37646,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecisionApproveForSessionApproval_ExtensionPermissionAccess)(nil),
 		(*PermissionDecisionApproveForSessionApproval_ExtensionEnvAccess)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[134].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[136].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[140].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[142].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[148].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[150].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[152].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[154].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[157].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[159].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[161].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[156].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[158].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[164].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[166].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[173].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[175].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[177].OneofWrappers = []any{
 		(*PermissionPromptRequest_Commands)(nil),
 		(*PermissionPromptRequest_Write)(nil),
 		(*PermissionPromptRequest_Read)(nil),
@@ -33071,21 +37672,21 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionPromptRequest_ExtensionEnvAccess)(nil),
 		(*PermissionPromptRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[162].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[163].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[164].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[165].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[166].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[167].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[169].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[171].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[172].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[173].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[174].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[175].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[176].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[178].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[179].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[180].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[181].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[182].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[183].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[184].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[185].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[186].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[187].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[188].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[189].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{
 		(*PermissionRequest_Shell)(nil),
 		(*PermissionRequest_Write)(nil),
 		(*PermissionRequest_Read)(nil),
@@ -33100,19 +37701,19 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionRequest_ExtensionEnvAccess)(nil),
 		(*PermissionRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[177].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[178].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[179].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[180].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[181].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[182].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[183].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[184].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[185].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[189].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[193].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[194].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[195].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[196].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[197].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[198].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[199].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[200].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[201].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[205].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[206].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[208].OneofWrappers = []any{
 		(*PermissionResult_Approved)(nil),
 		(*PermissionResult_ApprovedReadOnlyForSession)(nil),
 		(*PermissionResult_ApprovedForSession)(nil),
@@ -33125,26 +37726,52 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionResult_DeniedByPermissionRequestHook)(nil),
 		(*PermissionResult_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[193].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[194].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[197].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[198].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[199].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[200].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[201].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[202].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[203].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[204].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[206].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[208].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[209].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[210].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[211].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[213].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[214].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[215].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[218].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[219].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[220].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[216].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[217].OneofWrappers = []any{
+		(*ProtocolSectionOverride_ProtocolStaticSectionOverride)(nil),
+		(*ProtocolSectionOverride_Transform)(nil),
+		(*ProtocolSectionOverride_Preserve)(nil),
+		(*ProtocolSectionOverride_UnknownJson)(nil),
+	}
+	file_copilotd_runtime_v1_types_proto_msgTypes[221].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[222].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[223].OneofWrappers = []any{
+		(*ProtocolSystemMessageConfig_Append)(nil),
+		(*ProtocolSystemMessageConfig_Replace)(nil),
+		(*ProtocolSystemMessageConfig_Customize)(nil),
+		(*ProtocolSystemMessageConfig_UnknownJson)(nil),
+	}
+	file_copilotd_runtime_v1_types_proto_msgTypes[224].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[226].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[227].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[228].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[229].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[230].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[231].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[233].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[234].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[238].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[239].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[240].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[241].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[244].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[245].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[250].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[253].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[258].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[260].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[261].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[262].OneofWrappers = []any{
 		(*SystemNotification_AgentCompleted)(nil),
 		(*SystemNotification_AgentIdle)(nil),
 		(*SystemNotification_NewInboxMessage)(nil),
@@ -33155,18 +37782,18 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*SystemNotification_Unclassified)(nil),
 		(*SystemNotification_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[221].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[222].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[223].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[225].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[226].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[228].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[229].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[263].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[267].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[268].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[270].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[271].OneofWrappers = []any{
 		(*SystemNotificationWorkflowPauseInfo_User)(nil),
 		(*SystemNotificationWorkflowPauseInfo_Checkpoint)(nil),
 		(*SystemNotificationWorkflowPauseInfo_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[232].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[274].OneofWrappers = []any{
 		(*ToolExecutionCompleteContent_Text)(nil),
 		(*ToolExecutionCompleteContent_Terminal)(nil),
 		(*ToolExecutionCompleteContent_ShellExit)(nil),
@@ -33176,25 +37803,25 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ToolExecutionCompleteContent_Resource)(nil),
 		(*ToolExecutionCompleteContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[236].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[238].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[239].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[240].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[242].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[244].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[254].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[257].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[258].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[261].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[266].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[278].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[279].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[280].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[281].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[282].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[284].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[286].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[288].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[290].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[291].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[293].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[296].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[297].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[299].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[300].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[303].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[306].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[307].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[308].OneofWrappers = []any{
 		(*UserToolSessionApproval_Commands)(nil),
 		(*UserToolSessionApproval_Read)(nil),
 		(*UserToolSessionApproval_Write)(nil),
@@ -33207,17 +37834,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*UserToolSessionApproval_ExtensionEnvAccess)(nil),
 		(*UserToolSessionApproval_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[270].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[272].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[275].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[277].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[312].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[314].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[317].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[319].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_runtime_v1_types_proto_rawDesc), len(file_copilotd_runtime_v1_types_proto_rawDesc)),
-			NumEnums:      132,
-			NumMessages:   284,
+			NumEnums:      145,
+			NumMessages:   328,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

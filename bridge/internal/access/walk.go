@@ -1,0 +1,117 @@
+package access
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+)
+
+// Item is one value in a message: that of a field, of a list's element or of a map's entry.
+type Item struct {
+	// Path names the item as a client would, such as config.mcp.servers["docs"].http.url.
+	Path string
+	// Field is the field that holds it, which may be a list or a map.
+	Field protoreflect.FieldDescriptor
+	// Key is set for a map's entry.
+	Key   string
+	Value protoreflect.Value
+	// Set replaces the value in the message.
+	Set func(protoreflect.Value)
+	// Secret and Expands hold for all that is below a field with the option of that name.
+	Secret, Expands bool
+}
+
+// Walk visits every item of m, each before those inside it and always in the same order. It stops at the first error.
+// Paths begin with prefix, which may be empty.
+func Walk(prefix string, m proto.Message, visit func(Item) error) error {
+	return walk(Item{Path: prefix}, m.ProtoReflect(), visit)
+}
+
+func walk(parent Item, m protoreflect.Message, visit func(Item) error) error {
+	fields := m.Descriptor().Fields()
+	for i := range fields.Len() {
+		for _, item := range items(parent, m, fields.Get(i)) {
+			err := visit(item)
+			if inner, ok := item.Value.Interface().(protoreflect.Message); ok && err == nil {
+				err = walk(item, inner, visit)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func items(parent Item, m protoreflect.Message, field protoreflect.FieldDescriptor) []Item {
+	if !m.Has(field) {
+		return nil
+	}
+	item := Item{
+		Path:    strings.TrimPrefix(parent.Path+"."+string(field.Name()), "."),
+		Field:   field,
+		Value:   m.Get(field),
+		Set:     func(v protoreflect.Value) { m.Set(field, v) },
+		Secret:  parent.Secret || option[bool](field, optionsv1.E_Secret),
+		Expands: parent.Expands || option[bool](field, optionsv1.E_Expands),
+	}
+	switch {
+	case field.IsList():
+		return item.elements(item.Value.List())
+	case field.IsMap():
+		return item.entries(item.Value.Map())
+	}
+	return []Item{item}
+}
+
+func (it Item) elements(list protoreflect.List) []Item {
+	all := make([]Item, list.Len())
+	for i := range all {
+		all[i] = it.part(fmt.Sprintf("[%d]", i), list.Get(i), func(v protoreflect.Value) { list.Set(i, v) })
+	}
+	return all
+}
+
+func (it Item) entries(entries protoreflect.Map) []Item {
+	var all []Item
+	for key, value := range entries.Range {
+		it.Key = key.String()
+		all = append(all, it.part(fmt.Sprintf("[%q]", it.Key), value, func(v protoreflect.Value) { entries.Set(key, v) }))
+	}
+	slices.SortFunc(all, func(a, b Item) int { return strings.Compare(a.Key, b.Key) })
+	return all
+}
+
+func (it Item) part(step string, value protoreflect.Value, set func(protoreflect.Value)) Item {
+	it.Path, it.Value, it.Set = it.Path+step, value, set
+	return it
+}
+
+// Text returns the item's value if that is a string.
+func (it Item) Text() (text string, ok bool) {
+	text, ok = it.Value.Interface().(string)
+	return text, ok
+}
+
+// Enum returns the descriptor of the item's value. It is nil for a number that the enum lacks, and ok is false if the
+// item is no enum.
+func (it Item) Enum() (value protoreflect.EnumValueDescriptor, ok bool) {
+	number, ok := it.Value.Interface().(protoreflect.EnumNumber)
+	if !ok {
+		return nil, false
+	}
+	field := it.Field
+	if field.IsMap() {
+		field = field.MapValue()
+	}
+	return field.Enum().Values().ByNumber(number), true
+}
+
+func option[T any](d protoreflect.Descriptor, extension protoreflect.ExtensionType) T {
+	return proto.GetExtension(d.Options(), extension).(T)
+}
