@@ -1,7 +1,7 @@
 // Package store keeps sessions durable: their configuration, journal, turns and callbacks.
 //
-// It records and finds, and decides nothing. Each session has one writer, which hands it whole batches. It imports only
-// generated code.
+// It records and finds, and decides nothing. Each session has one writer, which hands it whole batches. It imports
+// generated code and, to seal secrets, access and fault.
 package store
 
 import (

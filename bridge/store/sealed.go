@@ -1,0 +1,100 @@
+package store
+
+import (
+	"context"
+	"errors"
+)
+
+// ErrWrongKey is in the chain of a read whose secrets do not decrypt.
+var ErrWrongKey = errors.New("the secret key does not open this record")
+
+// Sealed returns a store that keeps secrets in s only encrypted, and gives them back as they were written.
+//
+// A secret is a field of a configuration or a message that is marked as one, or a fingerprint, against which guesses at
+// those fields could be tried. Each opens only in the session and the field that it was written to.
+func Sealed(s Store, key [32]byte) (Store, error) {
+	if key == [32]byte{} {
+		return nil, errors.New("the secret key is all zeros")
+	}
+	return &sealed{Store: s, key: key}, nil
+}
+
+type sealed struct {
+	Store
+	key [32]byte
+}
+
+// Commit leaves the caller's batch as it is, since the session goes on using what is in it.
+func (s *sealed) Commit(batch *Batch) error {
+	b, box := *batch, s.box(batch.Key)
+	b.Config = sealMessage(box, "config", b.Config)
+	if b.Origin != nil {
+		origin := *b.Origin
+		origin.Fingerprint = box.seal("origin", origin.Fingerprint)
+		b.Origin = &origin
+	}
+	b.Turns = make([]*Turn, len(batch.Turns))
+	for i, plain := range batch.Turns {
+		turn := *plain
+		turn.Fingerprint = box.seal(turnPlace(plain), turn.Fingerprint)
+		turn.Message = sealMessage(box, turnPlace(plain), turn.Message)
+		b.Turns[i] = &turn
+	}
+	if box.err != nil {
+		return box.err
+	}
+	return s.Store.Commit(&b)
+}
+
+func (s *sealed) Load(ctx context.Context, key Key) (*State, error) {
+	state, err := s.Store.Load(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	box := s.box(key)
+	state.Origin.Fingerprint = box.open("origin", state.Origin.Fingerprint)
+	box.openMessage("config", state.Config)
+	for _, turn := range state.Turns {
+		box.openTurn(turn)
+	}
+	return unlessFailed(state, box)
+}
+
+func (s *sealed) Turn(ctx context.Context, key Key, turnID string) (*Turn, error) {
+	return s.box(key).opened(s.Store.Turn(ctx, key, turnID))
+}
+
+func (s *sealed) TurnByRequest(ctx context.Context, key Key, requestID string) (*Turn, error) {
+	return s.box(key).opened(s.Store.TurnByRequest(ctx, key, requestID))
+}
+
+func (s *sealed) Turns(ctx context.Context, key Key, after uint64, visit func(*Turn) bool) error {
+	box := s.box(key)
+	err := s.Store.Turns(ctx, key, after, func(turn *Turn) bool {
+		box.openTurn(turn)
+		return box.err == nil && visit(turn)
+	})
+	return errors.Join(err, box.err)
+}
+
+func turnPlace(turn *Turn) string { return "turn " + turn.Turn.GetTurnId() }
+
+func (b *box) openTurn(turn *Turn) {
+	turn.Fingerprint = b.open(turnPlace(turn), turn.Fingerprint)
+	b.openMessage(turnPlace(turn), turn.Message)
+}
+
+func (b *box) opened(turn *Turn, err error) (*Turn, error) {
+	if err != nil {
+		return nil, err
+	}
+	b.openTurn(turn)
+	return unlessFailed(turn, b)
+}
+
+func unlessFailed[T any](record *T, b *box) (*T, error) {
+	if b.err != nil {
+		return nil, b.err
+	}
+	return record, nil
+}

@@ -1,0 +1,103 @@
+package store
+
+import (
+	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/access"
+)
+
+// sealedPrefix begins every sealed value, which is text so that it fits a string field. A value without it was stored
+// before it counted as a secret, and is read as it is.
+const sealedPrefix = "sealed:1:"
+
+// A box seals and opens one session's secrets during one call, and remembers its first error.
+type box struct {
+	session Key
+	// aead is made on first use, since most batches hold no secret.
+	aead func() (cipher.AEAD, error)
+	err  error
+}
+
+// box derives a key for each session. That binds a value to its session, and keeps the count of random nonces under one
+// key far below the 2^32 that GCM allows.
+func (s *sealed) box(session Key) *box {
+	return &box{session: session, aead: sync.OnceValues(func() (cipher.AEAD, error) {
+		key, err := hkdf.Key(sha256.New, s.key[:], nil, fmt.Sprintf("copilotd store %q %q", session.Tenant, session.ID), 32)
+		if err != nil {
+			return nil, err
+		}
+		block, err := aes.NewCipher(key)
+		if err != nil {
+			return nil, err
+		}
+		return cipher.NewGCMWithRandomNonce(block)
+	})}
+}
+
+func (b *box) seal(place string, plain []byte) []byte {
+	if len(plain) == 0 {
+		return plain
+	}
+	aead, err := b.aead()
+	if err != nil {
+		b.err = err
+		return nil
+	}
+	return base64.RawStdEncoding.AppendEncode([]byte(sealedPrefix), aead.Seal(nil, nil, plain, []byte(place)))
+}
+
+func (b *box) open(place string, stored []byte) []byte {
+	encoded, ok := bytes.CutPrefix(stored, []byte(sealedPrefix))
+	if !ok {
+		return stored
+	}
+	plain, err := b.decrypt(place, encoded)
+	if err != nil {
+		b.err = fault.StoreUnavailable.Wrap(ErrWrongKey,
+			"session %q was stored under another secret key, or is damaged: start the daemon with the key file that it had then",
+			b.session.ID)
+	}
+	return plain
+}
+
+func (b *box) decrypt(place string, encoded []byte) ([]byte, error) {
+	aead, err := b.aead()
+	if err != nil {
+		return nil, err
+	}
+	encrypted, err := base64.RawStdEncoding.AppendDecode(nil, encoded)
+	if err != nil {
+		return nil, err
+	}
+	return aead.Open(nil, nil, encrypted, []byte(place))
+}
+
+// sealMessage returns a sealed copy of m, which may be nil. The copy shares its strings, a large prompt among them.
+func sealMessage[M proto.Message](b *box, place string, m M) M {
+	m = proto.CloneOf(m)
+	replaceSecrets(place, m, b.seal)
+	return m
+}
+
+func (b *box) openMessage(place string, m proto.Message) { replaceSecrets(place, m, b.open) }
+
+// replaceSecrets counts raw values as secrets too, since nothing says what is in them.
+func replaceSecrets(place string, m proto.Message, replace func(place string, value []byte) []byte) {
+	_ = access.Walk(place, m, func(it access.Item) error {
+		if text, ok := it.Text(); ok && (it.Secret || it.Raw()) {
+			it.Set(protoreflect.ValueOfString(string(replace(it.Path, []byte(text)))))
+		}
+		return nil
+	})
+}
