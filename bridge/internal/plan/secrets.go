@@ -1,6 +1,24 @@
 package plan
 
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/copilotd/copilotd/bridge/internal/access"
+)
+
 // Secrets are the credentials that the runtime is given for the session, which no event may carry to a client.
 func (p *Plan) Secrets() []string {
-	return []string{p.tenant.Provider.GetApiKey(), p.tenant.GitHubToken}
+	secrets := []string{p.tenant.GitHubToken}
+	for _, m := range []proto.Message{p.tenant.Provider, p.Config} {
+		_ = access.Walk("", m, func(it access.Item) error {
+			if text, ok := it.Text(); ok && it.Secret {
+				// An endpoint that quotes an Authorization header may leave out its scheme.
+				secrets = append(secrets, strings.TrimPrefix(text, "Bearer "))
+			}
+			return nil
+		})
+	}
+	return secrets
 }
