@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/copilotd/copilotd/bridge/internal/access"
+	"github.com/copilotd/copilotd/bridge/internal/info"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -22,6 +24,9 @@ func (t *Tenant) Session(ctx context.Context, id string) (*v1.Session, error) {
 
 // ListSessions returns a page of sessions in order of id.
 func (t *Tenant) ListSessions(ctx context.Context, request *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
+	if err := access.Check("filter", request.GetFilter(), t.settings.HostAccess); err != nil {
+		return nil, err
+	}
 	after, err := decodeToken("sessions", request.GetPageToken())
 	if err != nil {
 		return nil, err
@@ -33,8 +38,27 @@ func (t *Tenant) ListSessions(ctx context.Context, request *v1.ListSessionsReque
 	return &v1.ListSessionsResponse{Sessions: p.items, NextPageToken: p.next}, storeError(err)
 }
 
+// LastSession returns the most recently updated session that passes a filter, or nil.
+func (t *Tenant) LastSession(ctx context.Context, filter *v1.SessionFilter) (*v1.Session, error) {
+	if err := access.Check("filter", filter, t.settings.HostAccess); err != nil {
+		return nil, err
+	}
+	session, err := t.store.LastSession(ctx, t.name, filter)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, storeError(err)
+	}
+	return t.present(session), nil
+}
+
 // present completes a stored summary with what is true only of this run of the daemon.
 func (t *Tenant) present(session *v1.Session) *v1.Session {
 	session.Loaded = t.residents.has(session.GetSessionId())
+	// It may have been stored by a run that had host access.
+	if !t.settings.HostAccess {
+		info.HideHost(session)
+	}
 	return session
 }

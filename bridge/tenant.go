@@ -26,6 +26,7 @@ type Limits = plan.Limits
 type Config struct {
 	Name     string
 	Settings Settings
+	Account  AccountConfig
 	// Store may be shared with other tenants. The caller closes it after the tenant.
 	Store   store.Store
 	Runtime runtime.PoolConfig
@@ -77,6 +78,7 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 		residents: residents{limit: cmp.Or(config.MaxLoaded, 256)},
 		sessions:  map[string]*session{},
 	}
+	t.account.config = config.Account
 	t.settings.Limits = t.settings.Limits.WithDefaults()
 	config.Runtime.Logger = t.log
 	if t.pool, err = runtime.NewPool(ctx, config.Runtime); err != nil {

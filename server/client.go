@@ -61,3 +61,21 @@ func (c *clientService) ListSessions(ctx context.Context, request *v1.ListSessio
 func (c *clientService) DeleteSession(ctx context.Context, request *v1.DeleteSessionRequest) (*v1.DeleteSessionResponse, error) {
 	return &v1.DeleteSessionResponse{}, c.Tenant.DeleteSession(ctx, request.GetSessionId())
 }
+
+func (c *clientService) GetLastSession(ctx context.Context, request *v1.GetLastSessionRequest) (*v1.GetLastSessionResponse, error) {
+	session, err := c.Tenant.LastSession(ctx, request.GetFilter())
+	return &v1.GetLastSessionResponse{Session: session}, err
+}
+
+func (c *clientService) GetForegroundSession(
+	ctx context.Context, _ *v1.GetForegroundSessionRequest,
+) (*v1.GetForegroundSessionResponse, error) {
+	session, err := c.Tenant.ForegroundSession(ctx)
+	return &v1.GetForegroundSessionResponse{Session: session}, err
+}
+
+func (c *clientService) SetForegroundSession(
+	ctx context.Context, request *v1.SetForegroundSessionRequest,
+) (*v1.SetForegroundSessionResponse, error) {
+	return &v1.SetForegroundSessionResponse{}, c.Tenant.SetForegroundSession(ctx, request.GetSessionId())
+}

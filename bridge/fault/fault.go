@@ -61,6 +61,10 @@ var (
 	RuntimeUnavailable = define(v1.ErrorReason_ERROR_REASON_RUNTIME_UNAVAILABLE, code.Code_UNAVAILABLE, 5*time.Second)
 	RuntimeError       = define(v1.ErrorReason_ERROR_REASON_RUNTIME_ERROR, code.Code_FAILED_PRECONDITION, 0)
 	HeartbeatMissed    = define(v1.ErrorReason_ERROR_REASON_HEARTBEAT_MISSED, code.Code_UNAVAILABLE, 0)
+
+	GitHubUnauthenticated = define(v1.ErrorReason_ERROR_REASON_GITHUB_UNAUTHENTICATED, code.Code_FAILED_PRECONDITION, 0)
+	GitHubUnavailable     = define(v1.ErrorReason_ERROR_REASON_GITHUB_UNAVAILABLE, code.Code_UNAVAILABLE, 10*time.Second)
+	ForegroundRefused     = define(v1.ErrorReason_ERROR_REASON_FOREGROUND_REFUSED, code.Code_FAILED_PRECONDITION, 0)
 )
 
 var defined = map[v1.ErrorReason]Reason{}

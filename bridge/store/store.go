@@ -81,7 +81,8 @@ type Batch struct {
 	// Config, Header and Info replace the stored ones when set.
 	Config *v1.SessionConfig
 	Header *Header
-	// Info is the part of a session's summary that the store cannot derive: all but its id, times, model and state.
+	// Info is the part of a session's summary that the runtime reports. The store adds the id, the times and the state,
+	// and from Config the model, the client name and, if Info has none, the name.
 	Info *v1.Session
 
 	Entries    []*Entry

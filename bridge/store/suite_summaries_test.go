@@ -12,6 +12,7 @@ import (
 
 func testInfo(t *testing.T, s store.Store) {
 	first := creation(key)
+	first.Config.Name, first.Config.ClientName = "given", "app"
 	first.Info = &v1.Session{Name: "first", WorkspacePath: "/gone"}
 	second := &store.Batch{Key: key, Info: &v1.Session{Name: "second", SessionId: "stale", Model: "stale"}}
 	if second.Empty() {
@@ -20,7 +21,7 @@ func testInfo(t *testing.T, s store.Store) {
 	commit(t, s, first, second, &store.Batch{Key: key, Header: first.Header})
 
 	want := &v1.Session{
-		SessionId: "s", Model: "m", Name: "second", State: v1.SessionState_SESSION_STATE_IDLE,
+		SessionId: "s", Model: "m", Name: "second", ClientName: "app", State: v1.SessionState_SESSION_STATE_IDLE,
 		CreateTime: timestamppb.New(epoch), UpdateTime: timestamppb.New(epoch),
 	}
 	expect(t, want)(s.Session(t.Context(), key))
@@ -33,8 +34,9 @@ func testInfo(t *testing.T, s store.Store) {
 	if err := s.Delete(key); err != nil {
 		t.Fatal(err)
 	}
-	commit(t, s, creation(key))
-	want.Name = ""
+	first.Info = nil
+	commit(t, s, first)
+	want.Name = "given"
 	expect(t, want)(s.Session(t.Context(), key))
 }
 
@@ -44,7 +46,7 @@ func testFilter(t *testing.T, s store.Store) {
 	}
 	main, fix, named := creation(store.Key{Tenant: "a", ID: "main"}), creation(store.Key{Tenant: "a", ID: "fix"}), creation(key)
 	other := creation(twin)
-	main.Info, fix.Info, other.Info, named.Info = on("main"), on("old"), on("main"), &v1.Session{ClientName: "app"}
+	main.Info, fix.Info, other.Info, named.Config.ClientName = on("main"), on("old"), on("main"), "app"
 	fix.Turns = []*store.Turn{turn("1", 2, v1.TurnState_TURN_STATE_QUEUED)}
 	commit(t, s, main, fix, named, other, creation(store.Key{Tenant: "a", ID: "bare"}), &store.Batch{Key: fix.Key, Info: on("fix")})
 
@@ -79,7 +81,7 @@ func testLastSession(t *testing.T, s store.Store) {
 	for age, id := range []string{"deleted", "newer", "older"} {
 		batch := creation(store.Key{Tenant: "a", ID: id})
 		batch.Header.Updated, batch.Header.Deleted = epoch.Add(-time.Duration(age)*time.Hour), id == "deleted"
-		batch.Info = &v1.Session{ClientName: id}
+		batch.Config.ClientName = id
 		commit(t, s, batch)
 	}
 	for filter, want := range map[*v1.SessionFilter]string{nil: "newer", {ClientName: "older"}: "older"} {

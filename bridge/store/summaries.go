@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 )
 
 const (
-	selectSession = `SELECT info, session_id, created, updated, model,` + busy +
+	selectSession = `SELECT info, session_id, created, updated, model, name, client_name,` + busy +
 		`FROM sessions LEFT JOIN infos ON infos.session = id WHERE tenant = $1 AND deleted = 0 `
 
 	// passesFilter takes $2 to $8 from filterArguments.
@@ -43,12 +44,13 @@ func (s *sqliteStore) LastSession(ctx context.Context, tenant string, filter *v1
 
 // scanSession lays the session's own columns over its info.
 func scanSession(r row) (*v1.Session, error) {
-	var id, model string
+	var id, model, name, client string
 	var created, updated time.Time
 	var busy bool
 	s := &v1.Session{}
-	err := r.Scan(asBlob(&s), &id, micros{&created}, micros{&updated}, &model, &busy)
+	err := r.Scan(asBlob(&s), &id, micros{&created}, micros{&updated}, &model, &name, &client, &busy)
 	s.SessionId, s.Model, s.State = id, model, v1.SessionState_SESSION_STATE_IDLE
+	s.Name, s.ClientName = cmp.Or(s.GetName(), name), client
 	s.CreateTime, s.UpdateTime = timestamppb.New(created), timestamppb.New(updated)
 	if busy {
 		s.State = v1.SessionState_SESSION_STATE_BUSY

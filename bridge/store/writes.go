@@ -14,7 +14,8 @@ func (tx *transaction) writeBatch(b *Batch) error {
 	w := sessionWriter{tx: tx, id: id}
 	if b.Config != nil {
 		w.exec(`INSERT INTO configs VALUES ($1, $2) ON CONFLICT (session) DO UPDATE SET config = $2`, asBlob(&b.Config))
-		w.exec(`UPDATE sessions SET model = $2 WHERE id = $1`, b.Config.GetModel())
+		w.exec(`UPDATE sessions SET model = $2, name = $3, client_name = $4 WHERE id = $1`,
+			b.Config.GetModel(), b.Config.GetName(), b.Config.GetClientName())
 	}
 	if h := b.Header; h != nil {
 		w.exec(`UPDATE sessions SET updated = $2, reserved = $3, last_ephemeral = $4, settled = $5, clean = $6,
@@ -84,9 +85,9 @@ func (w *sessionWriter) exec(query string, args ...any) {
 
 func (w *sessionWriter) info(info *v1.Session) {
 	c := info.GetContext()
-	w.exec(`INSERT INTO infos VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (session) DO UPDATE
-		SET cwd = $2, git_root = $3, repository = $4, branch = $5, client_name = $6, info = $7`,
-		c.GetCwd(), c.GetGitRoot(), c.GetRepository(), c.GetBranch(), info.GetClientName(), asBlob(&info))
+	w.exec(`INSERT INTO infos VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (session) DO UPDATE
+		SET cwd = $2, git_root = $3, repository = $4, branch = $5, info = $6`,
+		c.GetCwd(), c.GetGitRoot(), c.GetRepository(), c.GetBranch(), asBlob(&info))
 }
 
 func (w *sessionWriter) turn(t *Turn) {

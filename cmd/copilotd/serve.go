@@ -18,10 +18,11 @@ type serveCommand struct {
 	Retention   time.Duration `placeholder:"DURATION" help:"Delete a session this long after its last turn. Default: never."`
 	PprofListen string        `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
 
-	Model   modelFlags   `embed:"" group:"Model"`
-	Runtime runtimeFlags `embed:"" group:"Runtime"`
-	Limits  limitFlags   `embed:"" group:"Limits"`
-	Log     logFlags     `embed:"" group:"Log"`
+	Model   modelFlags     `embed:"" group:"Model"`
+	Models  modelListFlags `embed:"" group:"Model"`
+	Runtime runtimeFlags   `embed:"" group:"Runtime"`
+	Limits  limitFlags     `embed:"" group:"Limits"`
+	Log     logFlags       `embed:"" group:"Log"`
 }
 
 func (c *serveCommand) Validate(parsed *kong.Context) error {
@@ -81,6 +82,7 @@ func (c *serveCommand) tenantConfig() (bridge.Config, error) {
 	}
 	return bridge.Config{
 		Settings:  settings,
+		Account:   c.Models.account(),
 		MaxLoaded: c.Runtime.MaxLoadedSessions,
 		Retention: c.Retention,
 		Runtime: runtime.PoolConfig{

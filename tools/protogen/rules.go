@@ -55,6 +55,7 @@ var runtimeRules = rules{
 		{definition: "ExternalToolTextResultForLlm", flow: input},
 		{definition: "Model"},
 		{definition: "OpenCanvasInstance"},
+		{definition: "SessionAuthStatus"},
 		{definition: "PermissionDecision", flow: input},
 		{definition: "ProtocolExternalToolDefinition", flow: input},
 		{definition: "ProviderConfig", flow: input},

@@ -13,6 +13,8 @@ CREATE TABLE sessions (
     fingerprint    BLOB,
     base           INTEGER NOT NULL,
     model          TEXT    NOT NULL DEFAULT '',
+    name           TEXT    NOT NULL DEFAULT '',
+    client_name    TEXT    NOT NULL DEFAULT '',
     updated        INTEGER NOT NULL DEFAULT 0,
     reserved       INTEGER NOT NULL DEFAULT 0,
     last_ephemeral INTEGER NOT NULL DEFAULT 0,
@@ -32,13 +34,12 @@ CREATE TABLE configs (
 
 -- The text columns repeat what lists filter by. They come first, so that reading them skips the message.
 CREATE TABLE infos (
-    session     INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
-    cwd         TEXT    NOT NULL,
-    git_root    TEXT    NOT NULL,
-    repository  TEXT    NOT NULL,
-    branch      TEXT    NOT NULL,
-    client_name TEXT    NOT NULL,
-    info        BLOB -- Session
+    session    INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+    cwd        TEXT    NOT NULL,
+    git_root   TEXT    NOT NULL,
+    repository TEXT    NOT NULL,
+    branch     TEXT    NOT NULL,
+    info       BLOB -- Session
 ) STRICT;
 
 CREATE TABLE prompts (

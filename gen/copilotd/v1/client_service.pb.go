@@ -819,6 +819,98 @@ func (x *ListSessionsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// Asks for the most recently used session.
+type GetLastSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset: among all sessions.
+	Filter        *SessionFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLastSessionRequest) Reset() {
+	*x = GetLastSessionRequest{}
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLastSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLastSessionRequest) ProtoMessage() {}
+
+func (x *GetLastSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLastSessionRequest.ProtoReflect.Descriptor instead.
+func (*GetLastSessionRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetLastSessionRequest) GetFilter() *SessionFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+// The most recently used session.
+type GetLastSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset when there is none.
+	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLastSessionResponse) Reset() {
+	*x = GetLastSessionResponse{}
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLastSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLastSessionResponse) ProtoMessage() {}
+
+func (x *GetLastSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLastSessionResponse.ProtoReflect.Descriptor instead.
+func (*GetLastSessionResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetLastSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 // Names a session to erase.
 type DeleteSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -830,7 +922,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[13]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +934,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[13]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +947,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{13}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -874,7 +966,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[14]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +978,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_client_service_proto_msgTypes[14]
+	mi := &file_copilotd_v1_client_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,14 +991,14 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{14}
+	return file_copilotd_v1_client_service_proto_rawDescGZIP(), []int{16}
 }
 
 var File_copilotd_v1_client_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\n" +
-	" copilotd/v1/client_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/config.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\"1\n" +
+	" copilotd/v1/client_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19copilotd/v1/account.proto\x1a\x18copilotd/v1/config.proto\x1a\x1ccopilotd/v1/foreground.proto\x1a\x1bcopilotd/v1/lifecycle.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\"1\n" +
 	"\vPingRequest\x12\"\n" +
 	"\amessage\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\amessage\"(\n" +
 	"\fPingResponse\x12\x18\n" +
@@ -952,7 +1044,11 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x06filter\x18\x03 \x01(\v2\x1a.copilotd.v1.SessionFilterR\x06filter\"p\n" +
 	"\x14ListSessionsResponse\x120\n" +
 	"\bsessions\x18\x01 \x03(\v2\x14.copilotd.v1.SessionR\bsessions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"T\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"K\n" +
+	"\x15GetLastSessionRequest\x122\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1a.copilotd.v1.SessionFilterR\x06filter\"H\n" +
+	"\x16GetLastSessionResponse\x12.\n" +
+	"\asession\x18\x01 \x01(\v2\x14.copilotd.v1.SessionR\asession\"T\n" +
 	"\x14DeleteSessionRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\"\x17\n" +
@@ -962,15 +1058,22 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x13RUNTIME_STATE_READY\x10\x01\x12\x1c\n" +
 	"\x18RUNTIME_STATE_RESTARTING\x10\x02\x12\x1c\n" +
 	"\x18RUNTIME_STATE_CRASH_LOOP\x10\x03\x12\x19\n" +
-	"\x15RUNTIME_STATE_STOPPED\x10\x042\x9c\x05\n" +
+	"\x15RUNTIME_STATE_STOPPED\x10\x042\xf3\t\n" +
 	"\rClientService\x12@\n" +
 	"\x04Ping\x12\x18.copilotd.v1.PingRequest\x1a\x19.copilotd.v1.PingResponse\"\x03\x90\x02\x01\x12O\n" +
-	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\x03\x90\x02\x01\x12V\n" +
+	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\x03\x90\x02\x01\x12[\n" +
+	"\rGetAuthStatus\x12!.copilotd.v1.GetAuthStatusRequest\x1a\".copilotd.v1.GetAuthStatusResponse\"\x03\x90\x02\x01\x12R\n" +
+	"\n" +
+	"ListModels\x12\x1e.copilotd.v1.ListModelsRequest\x1a\x1f.copilotd.v1.ListModelsResponse\"\x03\x90\x02\x01\x12V\n" +
 	"\rCreateSession\x12!.copilotd.v1.CreateSessionRequest\x1a\".copilotd.v1.CreateSessionResponse\x12V\n" +
 	"\rResumeSession\x12!.copilotd.v1.ResumeSessionRequest\x1a\".copilotd.v1.ResumeSessionResponse\x12R\n" +
 	"\n" +
 	"GetSession\x12\x1e.copilotd.v1.GetSessionRequest\x1a\x1f.copilotd.v1.GetSessionResponse\"\x03\x90\x02\x01\x12X\n" +
-	"\fListSessions\x12 .copilotd.v1.ListSessionsRequest\x1a!.copilotd.v1.ListSessionsResponse\"\x03\x90\x02\x01\x12V\n" +
+	"\fListSessions\x12 .copilotd.v1.ListSessionsRequest\x1a!.copilotd.v1.ListSessionsResponse\"\x03\x90\x02\x01\x12^\n" +
+	"\x0eGetLastSession\x12\".copilotd.v1.GetLastSessionRequest\x1a#.copilotd.v1.GetLastSessionResponse\"\x03\x90\x02\x01\x12p\n" +
+	"\x14GetForegroundSession\x12(.copilotd.v1.GetForegroundSessionRequest\x1a).copilotd.v1.GetForegroundSessionResponse\"\x03\x90\x02\x01\x12p\n" +
+	"\x14SetForegroundSession\x12(.copilotd.v1.SetForegroundSessionRequest\x1a).copilotd.v1.SetForegroundSessionResponse\"\x03\x90\x02\x02\x12`\n" +
+	"\x0eWatchLifecycle\x12\".copilotd.v1.WatchLifecycleRequest\x1a#.copilotd.v1.WatchLifecycleResponse\"\x03\x90\x02\x010\x01\x12V\n" +
 	"\rDeleteSession\x12!.copilotd.v1.DeleteSessionRequest\x1a\".copilotd.v1.DeleteSessionResponse\x12B\n" +
 	"\x05Serve\x12\x19.copilotd.v1.ServeRequest\x1a\x1a.copilotd.v1.ServeResponse(\x010\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
@@ -988,61 +1091,87 @@ func file_copilotd_v1_client_service_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_v1_client_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_copilotd_v1_client_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_copilotd_v1_client_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_copilotd_v1_client_service_proto_goTypes = []any{
-	(RuntimeState)(0),             // 0: copilotd.v1.RuntimeState
-	(*PingRequest)(nil),           // 1: copilotd.v1.PingRequest
-	(*PingResponse)(nil),          // 2: copilotd.v1.PingResponse
-	(*GetStatusRequest)(nil),      // 3: copilotd.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 4: copilotd.v1.GetStatusResponse
-	(*RuntimeProcess)(nil),        // 5: copilotd.v1.RuntimeProcess
-	(*CreateSessionRequest)(nil),  // 6: copilotd.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 7: copilotd.v1.CreateSessionResponse
-	(*ResumeSessionRequest)(nil),  // 8: copilotd.v1.ResumeSessionRequest
-	(*ResumeSessionResponse)(nil), // 9: copilotd.v1.ResumeSessionResponse
-	(*GetSessionRequest)(nil),     // 10: copilotd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 11: copilotd.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 12: copilotd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 13: copilotd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),  // 14: copilotd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil), // 15: copilotd.v1.DeleteSessionResponse
-	(*SessionConfig)(nil),         // 16: copilotd.v1.SessionConfig
-	(*Session)(nil),               // 17: copilotd.v1.Session
-	(*SessionFilter)(nil),         // 18: copilotd.v1.SessionFilter
-	(*ServeRequest)(nil),          // 19: copilotd.v1.ServeRequest
-	(*ServeResponse)(nil),         // 20: copilotd.v1.ServeResponse
+	(RuntimeState)(0),                    // 0: copilotd.v1.RuntimeState
+	(*PingRequest)(nil),                  // 1: copilotd.v1.PingRequest
+	(*PingResponse)(nil),                 // 2: copilotd.v1.PingResponse
+	(*GetStatusRequest)(nil),             // 3: copilotd.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),            // 4: copilotd.v1.GetStatusResponse
+	(*RuntimeProcess)(nil),               // 5: copilotd.v1.RuntimeProcess
+	(*CreateSessionRequest)(nil),         // 6: copilotd.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil),        // 7: copilotd.v1.CreateSessionResponse
+	(*ResumeSessionRequest)(nil),         // 8: copilotd.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil),        // 9: copilotd.v1.ResumeSessionResponse
+	(*GetSessionRequest)(nil),            // 10: copilotd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),           // 11: copilotd.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),          // 12: copilotd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),         // 13: copilotd.v1.ListSessionsResponse
+	(*GetLastSessionRequest)(nil),        // 14: copilotd.v1.GetLastSessionRequest
+	(*GetLastSessionResponse)(nil),       // 15: copilotd.v1.GetLastSessionResponse
+	(*DeleteSessionRequest)(nil),         // 16: copilotd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),        // 17: copilotd.v1.DeleteSessionResponse
+	(*SessionConfig)(nil),                // 18: copilotd.v1.SessionConfig
+	(*Session)(nil),                      // 19: copilotd.v1.Session
+	(*SessionFilter)(nil),                // 20: copilotd.v1.SessionFilter
+	(*GetAuthStatusRequest)(nil),         // 21: copilotd.v1.GetAuthStatusRequest
+	(*ListModelsRequest)(nil),            // 22: copilotd.v1.ListModelsRequest
+	(*GetForegroundSessionRequest)(nil),  // 23: copilotd.v1.GetForegroundSessionRequest
+	(*SetForegroundSessionRequest)(nil),  // 24: copilotd.v1.SetForegroundSessionRequest
+	(*WatchLifecycleRequest)(nil),        // 25: copilotd.v1.WatchLifecycleRequest
+	(*ServeRequest)(nil),                 // 26: copilotd.v1.ServeRequest
+	(*GetAuthStatusResponse)(nil),        // 27: copilotd.v1.GetAuthStatusResponse
+	(*ListModelsResponse)(nil),           // 28: copilotd.v1.ListModelsResponse
+	(*GetForegroundSessionResponse)(nil), // 29: copilotd.v1.GetForegroundSessionResponse
+	(*SetForegroundSessionResponse)(nil), // 30: copilotd.v1.SetForegroundSessionResponse
+	(*WatchLifecycleResponse)(nil),       // 31: copilotd.v1.WatchLifecycleResponse
+	(*ServeResponse)(nil),                // 32: copilotd.v1.ServeResponse
 }
 var file_copilotd_v1_client_service_proto_depIdxs = []int32{
 	0,  // 0: copilotd.v1.GetStatusResponse.runtime_state:type_name -> copilotd.v1.RuntimeState
 	5,  // 1: copilotd.v1.GetStatusResponse.runtime_processes:type_name -> copilotd.v1.RuntimeProcess
-	16, // 2: copilotd.v1.CreateSessionRequest.config:type_name -> copilotd.v1.SessionConfig
-	17, // 3: copilotd.v1.CreateSessionResponse.session:type_name -> copilotd.v1.Session
-	16, // 4: copilotd.v1.ResumeSessionRequest.config:type_name -> copilotd.v1.SessionConfig
-	17, // 5: copilotd.v1.ResumeSessionResponse.session:type_name -> copilotd.v1.Session
-	17, // 6: copilotd.v1.GetSessionResponse.session:type_name -> copilotd.v1.Session
-	18, // 7: copilotd.v1.ListSessionsRequest.filter:type_name -> copilotd.v1.SessionFilter
-	17, // 8: copilotd.v1.ListSessionsResponse.sessions:type_name -> copilotd.v1.Session
-	1,  // 9: copilotd.v1.ClientService.Ping:input_type -> copilotd.v1.PingRequest
-	3,  // 10: copilotd.v1.ClientService.GetStatus:input_type -> copilotd.v1.GetStatusRequest
-	6,  // 11: copilotd.v1.ClientService.CreateSession:input_type -> copilotd.v1.CreateSessionRequest
-	8,  // 12: copilotd.v1.ClientService.ResumeSession:input_type -> copilotd.v1.ResumeSessionRequest
-	10, // 13: copilotd.v1.ClientService.GetSession:input_type -> copilotd.v1.GetSessionRequest
-	12, // 14: copilotd.v1.ClientService.ListSessions:input_type -> copilotd.v1.ListSessionsRequest
-	14, // 15: copilotd.v1.ClientService.DeleteSession:input_type -> copilotd.v1.DeleteSessionRequest
-	19, // 16: copilotd.v1.ClientService.Serve:input_type -> copilotd.v1.ServeRequest
-	2,  // 17: copilotd.v1.ClientService.Ping:output_type -> copilotd.v1.PingResponse
-	4,  // 18: copilotd.v1.ClientService.GetStatus:output_type -> copilotd.v1.GetStatusResponse
-	7,  // 19: copilotd.v1.ClientService.CreateSession:output_type -> copilotd.v1.CreateSessionResponse
-	9,  // 20: copilotd.v1.ClientService.ResumeSession:output_type -> copilotd.v1.ResumeSessionResponse
-	11, // 21: copilotd.v1.ClientService.GetSession:output_type -> copilotd.v1.GetSessionResponse
-	13, // 22: copilotd.v1.ClientService.ListSessions:output_type -> copilotd.v1.ListSessionsResponse
-	15, // 23: copilotd.v1.ClientService.DeleteSession:output_type -> copilotd.v1.DeleteSessionResponse
-	20, // 24: copilotd.v1.ClientService.Serve:output_type -> copilotd.v1.ServeResponse
-	17, // [17:25] is the sub-list for method output_type
-	9,  // [9:17] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	18, // 2: copilotd.v1.CreateSessionRequest.config:type_name -> copilotd.v1.SessionConfig
+	19, // 3: copilotd.v1.CreateSessionResponse.session:type_name -> copilotd.v1.Session
+	18, // 4: copilotd.v1.ResumeSessionRequest.config:type_name -> copilotd.v1.SessionConfig
+	19, // 5: copilotd.v1.ResumeSessionResponse.session:type_name -> copilotd.v1.Session
+	19, // 6: copilotd.v1.GetSessionResponse.session:type_name -> copilotd.v1.Session
+	20, // 7: copilotd.v1.ListSessionsRequest.filter:type_name -> copilotd.v1.SessionFilter
+	19, // 8: copilotd.v1.ListSessionsResponse.sessions:type_name -> copilotd.v1.Session
+	20, // 9: copilotd.v1.GetLastSessionRequest.filter:type_name -> copilotd.v1.SessionFilter
+	19, // 10: copilotd.v1.GetLastSessionResponse.session:type_name -> copilotd.v1.Session
+	1,  // 11: copilotd.v1.ClientService.Ping:input_type -> copilotd.v1.PingRequest
+	3,  // 12: copilotd.v1.ClientService.GetStatus:input_type -> copilotd.v1.GetStatusRequest
+	21, // 13: copilotd.v1.ClientService.GetAuthStatus:input_type -> copilotd.v1.GetAuthStatusRequest
+	22, // 14: copilotd.v1.ClientService.ListModels:input_type -> copilotd.v1.ListModelsRequest
+	6,  // 15: copilotd.v1.ClientService.CreateSession:input_type -> copilotd.v1.CreateSessionRequest
+	8,  // 16: copilotd.v1.ClientService.ResumeSession:input_type -> copilotd.v1.ResumeSessionRequest
+	10, // 17: copilotd.v1.ClientService.GetSession:input_type -> copilotd.v1.GetSessionRequest
+	12, // 18: copilotd.v1.ClientService.ListSessions:input_type -> copilotd.v1.ListSessionsRequest
+	14, // 19: copilotd.v1.ClientService.GetLastSession:input_type -> copilotd.v1.GetLastSessionRequest
+	23, // 20: copilotd.v1.ClientService.GetForegroundSession:input_type -> copilotd.v1.GetForegroundSessionRequest
+	24, // 21: copilotd.v1.ClientService.SetForegroundSession:input_type -> copilotd.v1.SetForegroundSessionRequest
+	25, // 22: copilotd.v1.ClientService.WatchLifecycle:input_type -> copilotd.v1.WatchLifecycleRequest
+	16, // 23: copilotd.v1.ClientService.DeleteSession:input_type -> copilotd.v1.DeleteSessionRequest
+	26, // 24: copilotd.v1.ClientService.Serve:input_type -> copilotd.v1.ServeRequest
+	2,  // 25: copilotd.v1.ClientService.Ping:output_type -> copilotd.v1.PingResponse
+	4,  // 26: copilotd.v1.ClientService.GetStatus:output_type -> copilotd.v1.GetStatusResponse
+	27, // 27: copilotd.v1.ClientService.GetAuthStatus:output_type -> copilotd.v1.GetAuthStatusResponse
+	28, // 28: copilotd.v1.ClientService.ListModels:output_type -> copilotd.v1.ListModelsResponse
+	7,  // 29: copilotd.v1.ClientService.CreateSession:output_type -> copilotd.v1.CreateSessionResponse
+	9,  // 30: copilotd.v1.ClientService.ResumeSession:output_type -> copilotd.v1.ResumeSessionResponse
+	11, // 31: copilotd.v1.ClientService.GetSession:output_type -> copilotd.v1.GetSessionResponse
+	13, // 32: copilotd.v1.ClientService.ListSessions:output_type -> copilotd.v1.ListSessionsResponse
+	15, // 33: copilotd.v1.ClientService.GetLastSession:output_type -> copilotd.v1.GetLastSessionResponse
+	29, // 34: copilotd.v1.ClientService.GetForegroundSession:output_type -> copilotd.v1.GetForegroundSessionResponse
+	30, // 35: copilotd.v1.ClientService.SetForegroundSession:output_type -> copilotd.v1.SetForegroundSessionResponse
+	31, // 36: copilotd.v1.ClientService.WatchLifecycle:output_type -> copilotd.v1.WatchLifecycleResponse
+	17, // 37: copilotd.v1.ClientService.DeleteSession:output_type -> copilotd.v1.DeleteSessionResponse
+	32, // 38: copilotd.v1.ClientService.Serve:output_type -> copilotd.v1.ServeResponse
+	25, // [25:39] is the sub-list for method output_type
+	11, // [11:25] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_client_service_proto_init() }
@@ -1050,7 +1179,10 @@ func file_copilotd_v1_client_service_proto_init() {
 	if File_copilotd_v1_client_service_proto != nil {
 		return
 	}
+	file_copilotd_v1_account_proto_init()
 	file_copilotd_v1_config_proto_init()
+	file_copilotd_v1_foreground_proto_init()
+	file_copilotd_v1_lifecycle_proto_init()
 	file_copilotd_v1_session_proto_init()
 	file_copilotd_v1_stream_proto_init()
 	type x struct{}
@@ -1059,7 +1191,7 @@ func file_copilotd_v1_client_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_client_service_proto_rawDesc), len(file_copilotd_v1_client_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

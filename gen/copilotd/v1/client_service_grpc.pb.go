@@ -19,14 +19,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClientService_Ping_FullMethodName          = "/copilotd.v1.ClientService/Ping"
-	ClientService_GetStatus_FullMethodName     = "/copilotd.v1.ClientService/GetStatus"
-	ClientService_CreateSession_FullMethodName = "/copilotd.v1.ClientService/CreateSession"
-	ClientService_ResumeSession_FullMethodName = "/copilotd.v1.ClientService/ResumeSession"
-	ClientService_GetSession_FullMethodName    = "/copilotd.v1.ClientService/GetSession"
-	ClientService_ListSessions_FullMethodName  = "/copilotd.v1.ClientService/ListSessions"
-	ClientService_DeleteSession_FullMethodName = "/copilotd.v1.ClientService/DeleteSession"
-	ClientService_Serve_FullMethodName         = "/copilotd.v1.ClientService/Serve"
+	ClientService_Ping_FullMethodName                 = "/copilotd.v1.ClientService/Ping"
+	ClientService_GetStatus_FullMethodName            = "/copilotd.v1.ClientService/GetStatus"
+	ClientService_GetAuthStatus_FullMethodName        = "/copilotd.v1.ClientService/GetAuthStatus"
+	ClientService_ListModels_FullMethodName           = "/copilotd.v1.ClientService/ListModels"
+	ClientService_CreateSession_FullMethodName        = "/copilotd.v1.ClientService/CreateSession"
+	ClientService_ResumeSession_FullMethodName        = "/copilotd.v1.ClientService/ResumeSession"
+	ClientService_GetSession_FullMethodName           = "/copilotd.v1.ClientService/GetSession"
+	ClientService_ListSessions_FullMethodName         = "/copilotd.v1.ClientService/ListSessions"
+	ClientService_GetLastSession_FullMethodName       = "/copilotd.v1.ClientService/GetLastSession"
+	ClientService_GetForegroundSession_FullMethodName = "/copilotd.v1.ClientService/GetForegroundSession"
+	ClientService_SetForegroundSession_FullMethodName = "/copilotd.v1.ClientService/SetForegroundSession"
+	ClientService_WatchLifecycle_FullMethodName       = "/copilotd.v1.ClientService/WatchLifecycle"
+	ClientService_DeleteSession_FullMethodName        = "/copilotd.v1.ClientService/DeleteSession"
+	ClientService_Serve_FullMethodName                = "/copilotd.v1.ClientService/Serve"
 )
 
 // ClientServiceClient is the client API for ClientService service.
@@ -41,6 +47,11 @@ type ClientServiceClient interface {
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error)
 	// Reports versions and the state of the runtime's processes.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// Reports the tenant's GitHub identity, as it was at most a minute ago. A token that GitHub refuses is no error.
+	GetAuthStatus(ctx context.Context, in *GetAuthStatusRequest, opts ...grpc.CallOption) (*GetAuthStatusResponse, error)
+	// Lists the models that sessions can name: those in the daemon's configuration, or else those that GitHub offers the
+	// tenant. GitHub's list is fetched once and kept until the daemon stops.
+	ListModels(ctx context.Context, in *ListModelsRequest, opts ...grpc.CallOption) (*ListModelsResponse, error)
 	// Creates a session. It returns once the runtime has accepted the configuration and the session is stored.
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
 	// Loads a session now, and can replace its configuration. No client has to call it: any call that needs the runtime
@@ -50,6 +61,15 @@ type ClientServiceClient interface {
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// Lists sessions in order of id.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// Finds the session with the latest update_time.
+	GetLastSession(ctx context.Context, in *GetLastSessionRequest, opts ...grpc.CallOption) (*GetLastSessionResponse, error)
+	// Finds the session that the runtime's terminal shows. A runtime that the daemon starts has no terminal.
+	GetForegroundSession(ctx context.Context, in *GetForegroundSessionRequest, opts ...grpc.CallOption) (*GetForegroundSessionResponse, error)
+	// Shows a loaded session in the runtime's terminal. Without one it fails with FOREGROUND_REFUSED.
+	SetForegroundSession(ctx context.Context, in *SetForegroundSessionRequest, opts ...grpc.CallOption) (*SetForegroundSessionResponse, error)
+	// Reports each session that is created, updated or deleted from now on. A slow watcher holds nothing up: its updates
+	// are joined, and if it falls too far behind it is told to list again.
+	WatchLifecycle(ctx context.Context, in *WatchLifecycleRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchLifecycleResponse], error)
 	// Stops a session's turns, ends its streams with NOT_FOUND, and erases its rows and files.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
 	// Handles callbacks for every session. Identical workers share a tool's calls, each going to the least busy, unless
@@ -80,6 +100,26 @@ func (c *clientServiceClient) GetStatus(ctx context.Context, in *GetStatusReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetStatusResponse)
 	err := c.cc.Invoke(ctx, ClientService_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) GetAuthStatus(ctx context.Context, in *GetAuthStatusRequest, opts ...grpc.CallOption) (*GetAuthStatusResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetAuthStatusResponse)
+	err := c.cc.Invoke(ctx, ClientService_GetAuthStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) ListModels(ctx context.Context, in *ListModelsRequest, opts ...grpc.CallOption) (*ListModelsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListModelsResponse)
+	err := c.cc.Invoke(ctx, ClientService_ListModels_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +166,55 @@ func (c *clientServiceClient) ListSessions(ctx context.Context, in *ListSessions
 	return out, nil
 }
 
+func (c *clientServiceClient) GetLastSession(ctx context.Context, in *GetLastSessionRequest, opts ...grpc.CallOption) (*GetLastSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetLastSessionResponse)
+	err := c.cc.Invoke(ctx, ClientService_GetLastSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) GetForegroundSession(ctx context.Context, in *GetForegroundSessionRequest, opts ...grpc.CallOption) (*GetForegroundSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetForegroundSessionResponse)
+	err := c.cc.Invoke(ctx, ClientService_GetForegroundSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) SetForegroundSession(ctx context.Context, in *SetForegroundSessionRequest, opts ...grpc.CallOption) (*SetForegroundSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetForegroundSessionResponse)
+	err := c.cc.Invoke(ctx, ClientService_SetForegroundSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clientServiceClient) WatchLifecycle(ctx context.Context, in *WatchLifecycleRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchLifecycleResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ClientService_ServiceDesc.Streams[0], ClientService_WatchLifecycle_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchLifecycleRequest, WatchLifecycleResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ClientService_WatchLifecycleClient = grpc.ServerStreamingClient[WatchLifecycleResponse]
+
 func (c *clientServiceClient) DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteSessionResponse)
@@ -138,7 +227,7 @@ func (c *clientServiceClient) DeleteSession(ctx context.Context, in *DeleteSessi
 
 func (c *clientServiceClient) Serve(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeRequest, ServeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &ClientService_ServiceDesc.Streams[0], ClientService_Serve_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &ClientService_ServiceDesc.Streams[1], ClientService_Serve_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -161,6 +250,11 @@ type ClientServiceServer interface {
 	Ping(context.Context, *PingRequest) (*PingResponse, error)
 	// Reports versions and the state of the runtime's processes.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// Reports the tenant's GitHub identity, as it was at most a minute ago. A token that GitHub refuses is no error.
+	GetAuthStatus(context.Context, *GetAuthStatusRequest) (*GetAuthStatusResponse, error)
+	// Lists the models that sessions can name: those in the daemon's configuration, or else those that GitHub offers the
+	// tenant. GitHub's list is fetched once and kept until the daemon stops.
+	ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error)
 	// Creates a session. It returns once the runtime has accepted the configuration and the session is stored.
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
 	// Loads a session now, and can replace its configuration. No client has to call it: any call that needs the runtime
@@ -170,6 +264,15 @@ type ClientServiceServer interface {
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// Lists sessions in order of id.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// Finds the session with the latest update_time.
+	GetLastSession(context.Context, *GetLastSessionRequest) (*GetLastSessionResponse, error)
+	// Finds the session that the runtime's terminal shows. A runtime that the daemon starts has no terminal.
+	GetForegroundSession(context.Context, *GetForegroundSessionRequest) (*GetForegroundSessionResponse, error)
+	// Shows a loaded session in the runtime's terminal. Without one it fails with FOREGROUND_REFUSED.
+	SetForegroundSession(context.Context, *SetForegroundSessionRequest) (*SetForegroundSessionResponse, error)
+	// Reports each session that is created, updated or deleted from now on. A slow watcher holds nothing up: its updates
+	// are joined, and if it falls too far behind it is told to list again.
+	WatchLifecycle(*WatchLifecycleRequest, grpc.ServerStreamingServer[WatchLifecycleResponse]) error
 	// Stops a session's turns, ends its streams with NOT_FOUND, and erases its rows and files.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
 	// Handles callbacks for every session. Identical workers share a tool's calls, each going to the least busy, unless
@@ -192,6 +295,12 @@ func (UnimplementedClientServiceServer) Ping(context.Context, *PingRequest) (*Pi
 func (UnimplementedClientServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
 }
+func (UnimplementedClientServiceServer) GetAuthStatus(context.Context, *GetAuthStatusRequest) (*GetAuthStatusResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetAuthStatus not implemented")
+}
+func (UnimplementedClientServiceServer) ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListModels not implemented")
+}
 func (UnimplementedClientServiceServer) CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateSession not implemented")
 }
@@ -203,6 +312,18 @@ func (UnimplementedClientServiceServer) GetSession(context.Context, *GetSessionR
 }
 func (UnimplementedClientServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedClientServiceServer) GetLastSession(context.Context, *GetLastSessionRequest) (*GetLastSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetLastSession not implemented")
+}
+func (UnimplementedClientServiceServer) GetForegroundSession(context.Context, *GetForegroundSessionRequest) (*GetForegroundSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetForegroundSession not implemented")
+}
+func (UnimplementedClientServiceServer) SetForegroundSession(context.Context, *SetForegroundSessionRequest) (*SetForegroundSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetForegroundSession not implemented")
+}
+func (UnimplementedClientServiceServer) WatchLifecycle(*WatchLifecycleRequest, grpc.ServerStreamingServer[WatchLifecycleResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchLifecycle not implemented")
 }
 func (UnimplementedClientServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
@@ -263,6 +384,42 @@ func _ClientService_GetStatus_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClientServiceServer).GetStatus(ctx, req.(*GetStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClientService_GetAuthStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetAuthStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).GetAuthStatus(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_GetAuthStatus_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).GetAuthStatus(ctx, req.(*GetAuthStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClientService_ListModels_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListModelsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).ListModels(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_ListModels_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).ListModels(ctx, req.(*ListModelsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -339,6 +496,71 @@ func _ClientService_ListSessions_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClientService_GetLastSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetLastSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).GetLastSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_GetLastSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).GetLastSession(ctx, req.(*GetLastSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClientService_GetForegroundSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetForegroundSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).GetForegroundSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_GetForegroundSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).GetForegroundSession(ctx, req.(*GetForegroundSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClientService_SetForegroundSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetForegroundSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClientServiceServer).SetForegroundSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClientService_SetForegroundSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClientServiceServer).SetForegroundSession(ctx, req.(*SetForegroundSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClientService_WatchLifecycle_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchLifecycleRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ClientServiceServer).WatchLifecycle(m, &grpc.GenericServerStream[WatchLifecycleRequest, WatchLifecycleResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ClientService_WatchLifecycleServer = grpc.ServerStreamingServer[WatchLifecycleResponse]
+
 func _ClientService_DeleteSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteSessionRequest)
 	if err := dec(in); err != nil {
@@ -380,6 +602,14 @@ var ClientService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ClientService_GetStatus_Handler,
 		},
 		{
+			MethodName: "GetAuthStatus",
+			Handler:    _ClientService_GetAuthStatus_Handler,
+		},
+		{
+			MethodName: "ListModels",
+			Handler:    _ClientService_ListModels_Handler,
+		},
+		{
 			MethodName: "CreateSession",
 			Handler:    _ClientService_CreateSession_Handler,
 		},
@@ -396,11 +626,28 @@ var ClientService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ClientService_ListSessions_Handler,
 		},
 		{
+			MethodName: "GetLastSession",
+			Handler:    _ClientService_GetLastSession_Handler,
+		},
+		{
+			MethodName: "GetForegroundSession",
+			Handler:    _ClientService_GetForegroundSession_Handler,
+		},
+		{
+			MethodName: "SetForegroundSession",
+			Handler:    _ClientService_SetForegroundSession_Handler,
+		},
+		{
 			MethodName: "DeleteSession",
 			Handler:    _ClientService_DeleteSession_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchLifecycle",
+			Handler:       _ClientService_WatchLifecycle_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "Serve",
 			Handler:       _ClientService_Serve_Handler,

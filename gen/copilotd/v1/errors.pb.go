@@ -95,6 +95,12 @@ const (
 	ErrorReason_ERROR_REASON_RUNTIME_ERROR ErrorReason = 103
 	// UNAVAILABLE. The client promised heartbeats and missed three.
 	ErrorReason_ERROR_REASON_HEARTBEAT_MISSED ErrorReason = 104
+	// FAILED_PRECONDITION. The tenant has no GitHub identity, or GitHub refuses its token.
+	ErrorReason_ERROR_REASON_GITHUB_UNAUTHENTICATED ErrorReason = 120
+	// UNAVAILABLE. GitHub could not be reached, or answered with an error of its own.
+	ErrorReason_ERROR_REASON_GITHUB_UNAVAILABLE ErrorReason = 121
+	// FAILED_PRECONDITION. The runtime will not show the session, as one with no terminal never does.
+	ErrorReason_ERROR_REASON_FOREGROUND_REFUSED ErrorReason = 122
 )
 
 // Enum value maps for ErrorReason.
@@ -134,6 +140,9 @@ var (
 		102: "ERROR_REASON_RUNTIME_UNAVAILABLE",
 		103: "ERROR_REASON_RUNTIME_ERROR",
 		104: "ERROR_REASON_HEARTBEAT_MISSED",
+		120: "ERROR_REASON_GITHUB_UNAUTHENTICATED",
+		121: "ERROR_REASON_GITHUB_UNAVAILABLE",
+		122: "ERROR_REASON_FOREGROUND_REFUSED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":               0,
@@ -170,6 +179,9 @@ var (
 		"ERROR_REASON_RUNTIME_UNAVAILABLE":       102,
 		"ERROR_REASON_RUNTIME_ERROR":             103,
 		"ERROR_REASON_HEARTBEAT_MISSED":          104,
+		"ERROR_REASON_GITHUB_UNAUTHENTICATED":    120,
+		"ERROR_REASON_GITHUB_UNAVAILABLE":        121,
+		"ERROR_REASON_FOREGROUND_REFUSED":        122,
 	}
 )
 
@@ -286,7 +298,8 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x18.copilotd.v1.ErrorReasonR\x06reason\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter*\xbc\t\n" +
+	"retryAfter*\xaf\n" +
+	"\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15ERROR_REASON_INTERNAL\x10\x01\x12 \n" +
@@ -321,7 +334,10 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10e\x12$\n" +
 	" ERROR_REASON_RUNTIME_UNAVAILABLE\x10f\x12\x1e\n" +
 	"\x1aERROR_REASON_RUNTIME_ERROR\x10g\x12!\n" +
-	"\x1dERROR_REASON_HEARTBEAT_MISSED\x10hBa\n" +
+	"\x1dERROR_REASON_HEARTBEAT_MISSED\x10h\x12'\n" +
+	"#ERROR_REASON_GITHUB_UNAUTHENTICATED\x10x\x12#\n" +
+	"\x1fERROR_REASON_GITHUB_UNAVAILABLE\x10y\x12#\n" +
+	"\x1fERROR_REASON_FOREGROUND_REFUSED\x10zBa\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

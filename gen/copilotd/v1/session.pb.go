@@ -8,6 +8,7 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
@@ -79,7 +80,7 @@ func (SessionState) EnumDescriptor() ([]byte, []int) {
 
 // A conversation with the agent. It belongs to the daemon's store, and outlives streams and processes.
 //
-// The fields from `name` on are what the runtime last reported, so they can be read while the session is not loaded.
+// What comes from the runtime is stored as last reported, so it can be read while the session is not loaded.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique within the tenant.
@@ -94,7 +95,8 @@ type Session struct {
 	State SessionState `protobuf:"varint,5,opt,name=state,proto3,enum=copilotd.v1.SessionState" json:"state,omitempty"`
 	// Whether a runtime process holds it now. One that is not loaded is loaded by its next turn.
 	Loaded bool `protobuf:"varint,6,opt,name=loaded,proto3" json:"loaded,omitempty"`
-	// Its title: the name that it was given, until the runtime reports another. Cut to 4 KiB.
+	// Its title: the name in its configuration, until the runtime reports another. For a session with no name the
+	// runtime takes one from the first prompt. Cut to 4 KiB.
 	Name string `protobuf:"bytes,7,opt,name=name,proto3" json:"name,omitempty"`
 	// The application that its configuration names.
 	ClientName string `protobuf:"bytes,8,opt,name=client_name,json=clientName,proto3" json:"client_name,omitempty"`
@@ -514,7 +516,7 @@ var File_copilotd_v1_session_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x19copilotd/v1/session.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x04\n" +
+	"\x19copilotd/v1/session.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x04\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12;\n" +
@@ -548,10 +550,10 @@ const file_copilotd_v1_session_proto_rawDesc = "" +
 	"\x0eUiCapabilities\x12 \n" +
 	"\velicitation\x18\x01 \x01(\bR\velicitation\x12\x19\n" +
 	"\bmcp_apps\x18\x02 \x01(\bR\amcpApps\x12\x1a\n" +
-	"\bcanvases\x18\x03 \x01(\bR\bcanvases\"\x82\x02\n" +
-	"\rSessionFilter\x12\x1a\n" +
-	"\x03cwd\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x03cwd\x12#\n" +
-	"\bgit_root\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\agitRoot\x12(\n" +
+	"\bcanvases\x18\x03 \x01(\bR\bcanvases\"\x8c\x02\n" +
+	"\rSessionFilter\x12\x1f\n" +
+	"\x03cwd\x18\x01 \x01(\tB\r\xbaH\x05r\x03(\x80 \x92\xba\x19\x01\x01R\x03cwd\x12(\n" +
+	"\bgit_root\x18\x02 \x01(\tB\r\xbaH\x05r\x03(\x80 \x92\xba\x19\x01\x01R\agitRoot\x12(\n" +
 	"\n" +
 	"repository\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80 R\n" +
 	"repository\x12 \n" +

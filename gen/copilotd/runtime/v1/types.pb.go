@@ -600,6 +600,76 @@ func (AttachmentGitHubReferenceType) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{10}
 }
 
+type AuthInfoType int32
+
+const (
+	AuthInfoType_AUTH_INFO_TYPE_UNSPECIFIED       AuthInfoType = 0
+	AuthInfoType_AUTH_INFO_TYPE_HMAC              AuthInfoType = 1
+	AuthInfoType_AUTH_INFO_TYPE_ENV               AuthInfoType = 2
+	AuthInfoType_AUTH_INFO_TYPE_USER              AuthInfoType = 3
+	AuthInfoType_AUTH_INFO_TYPE_ACCOUNT           AuthInfoType = 4
+	AuthInfoType_AUTH_INFO_TYPE_GH_CLI            AuthInfoType = 5
+	AuthInfoType_AUTH_INFO_TYPE_API_KEY           AuthInfoType = 6
+	AuthInfoType_AUTH_INFO_TYPE_TOKEN             AuthInfoType = 7
+	AuthInfoType_AUTH_INFO_TYPE_TOKEN_PROVIDER    AuthInfoType = 8
+	AuthInfoType_AUTH_INFO_TYPE_COPILOT_API_TOKEN AuthInfoType = 9
+)
+
+// Enum value maps for AuthInfoType.
+var (
+	AuthInfoType_name = map[int32]string{
+		0: "AUTH_INFO_TYPE_UNSPECIFIED",
+		1: "AUTH_INFO_TYPE_HMAC",
+		2: "AUTH_INFO_TYPE_ENV",
+		3: "AUTH_INFO_TYPE_USER",
+		4: "AUTH_INFO_TYPE_ACCOUNT",
+		5: "AUTH_INFO_TYPE_GH_CLI",
+		6: "AUTH_INFO_TYPE_API_KEY",
+		7: "AUTH_INFO_TYPE_TOKEN",
+		8: "AUTH_INFO_TYPE_TOKEN_PROVIDER",
+		9: "AUTH_INFO_TYPE_COPILOT_API_TOKEN",
+	}
+	AuthInfoType_value = map[string]int32{
+		"AUTH_INFO_TYPE_UNSPECIFIED":       0,
+		"AUTH_INFO_TYPE_HMAC":              1,
+		"AUTH_INFO_TYPE_ENV":               2,
+		"AUTH_INFO_TYPE_USER":              3,
+		"AUTH_INFO_TYPE_ACCOUNT":           4,
+		"AUTH_INFO_TYPE_GH_CLI":            5,
+		"AUTH_INFO_TYPE_API_KEY":           6,
+		"AUTH_INFO_TYPE_TOKEN":             7,
+		"AUTH_INFO_TYPE_TOKEN_PROVIDER":    8,
+		"AUTH_INFO_TYPE_COPILOT_API_TOKEN": 9,
+	}
+)
+
+func (x AuthInfoType) Enum() *AuthInfoType {
+	p := new(AuthInfoType)
+	*p = x
+	return p
+}
+
+func (x AuthInfoType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AuthInfoType) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[11].Descriptor()
+}
+
+func (AuthInfoType) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[11]
+}
+
+func (x AuthInfoType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AuthInfoType.Descriptor instead.
+func (AuthInfoType) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{11}
+}
+
 type AutoModeResolvedReasoningBucket int32
 
 const (
@@ -636,11 +706,11 @@ func (x AutoModeResolvedReasoningBucket) String() string {
 }
 
 func (AutoModeResolvedReasoningBucket) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[11].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[12].Descriptor()
 }
 
 func (AutoModeResolvedReasoningBucket) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[11]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[12]
 }
 
 func (x AutoModeResolvedReasoningBucket) Number() protoreflect.EnumNumber {
@@ -649,7 +719,7 @@ func (x AutoModeResolvedReasoningBucket) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AutoModeResolvedReasoningBucket.Descriptor instead.
 func (AutoModeResolvedReasoningBucket) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{11}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{12}
 }
 
 type AutoModeSwitchResponse int32
@@ -688,11 +758,11 @@ func (x AutoModeSwitchResponse) String() string {
 }
 
 func (AutoModeSwitchResponse) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[12].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[13].Descriptor()
 }
 
 func (AutoModeSwitchResponse) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[12]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[13]
 }
 
 func (x AutoModeSwitchResponse) Number() protoreflect.EnumNumber {
@@ -701,7 +771,7 @@ func (x AutoModeSwitchResponse) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AutoModeSwitchResponse.Descriptor instead.
 func (AutoModeSwitchResponse) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{12}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{13}
 }
 
 type AutoTierSwitchFailureReason int32
@@ -743,11 +813,11 @@ func (x AutoTierSwitchFailureReason) String() string {
 }
 
 func (AutoTierSwitchFailureReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[13].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[14].Descriptor()
 }
 
 func (AutoTierSwitchFailureReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[13]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[14]
 }
 
 func (x AutoTierSwitchFailureReason) Number() protoreflect.EnumNumber {
@@ -756,7 +826,7 @@ func (x AutoTierSwitchFailureReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AutoTierSwitchFailureReason.Descriptor instead.
 func (AutoTierSwitchFailureReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{13}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{14}
 }
 
 type AutopilotObjectiveChangedOperation int32
@@ -795,11 +865,11 @@ func (x AutopilotObjectiveChangedOperation) String() string {
 }
 
 func (AutopilotObjectiveChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[14].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[15].Descriptor()
 }
 
 func (AutopilotObjectiveChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[14]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[15]
 }
 
 func (x AutopilotObjectiveChangedOperation) Number() protoreflect.EnumNumber {
@@ -808,7 +878,7 @@ func (x AutopilotObjectiveChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AutopilotObjectiveChangedOperation.Descriptor instead.
 func (AutopilotObjectiveChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{14}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{15}
 }
 
 type AutopilotObjectiveChangedStatus int32
@@ -850,11 +920,11 @@ func (x AutopilotObjectiveChangedStatus) String() string {
 }
 
 func (AutopilotObjectiveChangedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[15].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[16].Descriptor()
 }
 
 func (AutopilotObjectiveChangedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[15]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[16]
 }
 
 func (x AutopilotObjectiveChangedStatus) Number() protoreflect.EnumNumber {
@@ -863,7 +933,7 @@ func (x AutopilotObjectiveChangedStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AutopilotObjectiveChangedStatus.Descriptor instead.
 func (AutopilotObjectiveChangedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{15}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{16}
 }
 
 type BinaryAssetType int32
@@ -899,11 +969,11 @@ func (x BinaryAssetType) String() string {
 }
 
 func (BinaryAssetType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[16].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[17].Descriptor()
 }
 
 func (BinaryAssetType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[16]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[17]
 }
 
 func (x BinaryAssetType) Number() protoreflect.EnumNumber {
@@ -912,7 +982,7 @@ func (x BinaryAssetType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BinaryAssetType.Descriptor instead.
 func (BinaryAssetType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{16}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{17}
 }
 
 type CitationProvider int32
@@ -951,11 +1021,11 @@ func (x CitationProvider) String() string {
 }
 
 func (CitationProvider) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[17].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[18].Descriptor()
 }
 
 func (CitationProvider) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[17]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[18]
 }
 
 func (x CitationProvider) Number() protoreflect.EnumNumber {
@@ -964,7 +1034,7 @@ func (x CitationProvider) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CitationProvider.Descriptor instead.
 func (CitationProvider) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{17}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{18}
 }
 
 type CompactionTrigger int32
@@ -1009,11 +1079,11 @@ func (x CompactionTrigger) String() string {
 }
 
 func (CompactionTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[18].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[19].Descriptor()
 }
 
 func (CompactionTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[18]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[19]
 }
 
 func (x CompactionTrigger) Number() protoreflect.EnumNumber {
@@ -1022,7 +1092,7 @@ func (x CompactionTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CompactionTrigger.Descriptor instead.
 func (CompactionTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{18}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{19}
 }
 
 type CompletionReceiptStopReason int32
@@ -1061,11 +1131,11 @@ func (x CompletionReceiptStopReason) String() string {
 }
 
 func (CompletionReceiptStopReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[19].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[20].Descriptor()
 }
 
 func (CompletionReceiptStopReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[19]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[20]
 }
 
 func (x CompletionReceiptStopReason) Number() protoreflect.EnumNumber {
@@ -1074,7 +1144,7 @@ func (x CompletionReceiptStopReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CompletionReceiptStopReason.Descriptor instead.
 func (CompletionReceiptStopReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{19}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{20}
 }
 
 type CompletionReceiptToolStatus int32
@@ -1119,11 +1189,11 @@ func (x CompletionReceiptToolStatus) String() string {
 }
 
 func (CompletionReceiptToolStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[20].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[21].Descriptor()
 }
 
 func (CompletionReceiptToolStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[20]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[21]
 }
 
 func (x CompletionReceiptToolStatus) Number() protoreflect.EnumNumber {
@@ -1132,7 +1202,7 @@ func (x CompletionReceiptToolStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CompletionReceiptToolStatus.Descriptor instead.
 func (CompletionReceiptToolStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{20}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{21}
 }
 
 type ContentFilterMode int32
@@ -1171,11 +1241,11 @@ func (x ContentFilterMode) String() string {
 }
 
 func (ContentFilterMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[21].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[22].Descriptor()
 }
 
 func (ContentFilterMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[21]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[22]
 }
 
 func (x ContentFilterMode) Number() protoreflect.EnumNumber {
@@ -1184,7 +1254,7 @@ func (x ContentFilterMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ContentFilterMode.Descriptor instead.
 func (ContentFilterMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{21}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{22}
 }
 
 type ContextTier int32
@@ -1220,11 +1290,11 @@ func (x ContextTier) String() string {
 }
 
 func (ContextTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[22].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[23].Descriptor()
 }
 
 func (ContextTier) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[22]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[23]
 }
 
 func (x ContextTier) Number() protoreflect.EnumNumber {
@@ -1233,7 +1303,7 @@ func (x ContextTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ContextTier.Descriptor instead.
 func (ContextTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{22}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{23}
 }
 
 type DiagnosticLogLevel int32
@@ -1281,11 +1351,11 @@ func (x DiagnosticLogLevel) String() string {
 }
 
 func (DiagnosticLogLevel) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[23].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[24].Descriptor()
 }
 
 func (DiagnosticLogLevel) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[23]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[24]
 }
 
 func (x DiagnosticLogLevel) Number() protoreflect.EnumNumber {
@@ -1294,7 +1364,7 @@ func (x DiagnosticLogLevel) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DiagnosticLogLevel.Descriptor instead.
 func (DiagnosticLogLevel) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{23}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{24}
 }
 
 type ElicitationCompletedAction int32
@@ -1333,11 +1403,11 @@ func (x ElicitationCompletedAction) String() string {
 }
 
 func (ElicitationCompletedAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[24].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[25].Descriptor()
 }
 
 func (ElicitationCompletedAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[24]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[25]
 }
 
 func (x ElicitationCompletedAction) Number() protoreflect.EnumNumber {
@@ -1346,7 +1416,7 @@ func (x ElicitationCompletedAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ElicitationCompletedAction.Descriptor instead.
 func (ElicitationCompletedAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{24}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{25}
 }
 
 type ElicitationRequestedMode int32
@@ -1382,11 +1452,11 @@ func (x ElicitationRequestedMode) String() string {
 }
 
 func (ElicitationRequestedMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[25].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[26].Descriptor()
 }
 
 func (ElicitationRequestedMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[25]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[26]
 }
 
 func (x ElicitationRequestedMode) Number() protoreflect.EnumNumber {
@@ -1395,7 +1465,7 @@ func (x ElicitationRequestedMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ElicitationRequestedMode.Descriptor instead.
 func (ElicitationRequestedMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{25}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{26}
 }
 
 type ExitPlanModeAction int32
@@ -1437,11 +1507,11 @@ func (x ExitPlanModeAction) String() string {
 }
 
 func (ExitPlanModeAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[26].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[27].Descriptor()
 }
 
 func (ExitPlanModeAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[26]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[27]
 }
 
 func (x ExitPlanModeAction) Number() protoreflect.EnumNumber {
@@ -1450,7 +1520,7 @@ func (x ExitPlanModeAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExitPlanModeAction.Descriptor instead.
 func (ExitPlanModeAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{26}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{27}
 }
 
 type ExtensionsLoadedExtensionSource int32
@@ -1492,11 +1562,11 @@ func (x ExtensionsLoadedExtensionSource) String() string {
 }
 
 func (ExtensionsLoadedExtensionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[27].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[28].Descriptor()
 }
 
 func (ExtensionsLoadedExtensionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[27]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[28]
 }
 
 func (x ExtensionsLoadedExtensionSource) Number() protoreflect.EnumNumber {
@@ -1505,7 +1575,7 @@ func (x ExtensionsLoadedExtensionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExtensionsLoadedExtensionSource.Descriptor instead.
 func (ExtensionsLoadedExtensionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{27}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{28}
 }
 
 type ExtensionsLoadedExtensionStatus int32
@@ -1547,11 +1617,11 @@ func (x ExtensionsLoadedExtensionStatus) String() string {
 }
 
 func (ExtensionsLoadedExtensionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[28].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[29].Descriptor()
 }
 
 func (ExtensionsLoadedExtensionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[28]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[29]
 }
 
 func (x ExtensionsLoadedExtensionStatus) Number() protoreflect.EnumNumber {
@@ -1560,7 +1630,7 @@ func (x ExtensionsLoadedExtensionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExtensionsLoadedExtensionStatus.Descriptor instead.
 func (ExtensionsLoadedExtensionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{28}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{29}
 }
 
 type ExternalToolTextResultForLlmBinaryResultsForLlmType int32
@@ -1596,11 +1666,11 @@ func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) String() string {
 }
 
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[29].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[30].Descriptor()
 }
 
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[29]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[30]
 }
 
 func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) Number() protoreflect.EnumNumber {
@@ -1609,7 +1679,7 @@ func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) Number() protorefle
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlmType.Descriptor instead.
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{29}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{30}
 }
 
 type ExternalToolTextResultForLlmContentResourceLinkIconTheme int32
@@ -1645,11 +1715,11 @@ func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) String() strin
 }
 
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[30].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[31].Descriptor()
 }
 
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[30]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[31]
 }
 
 func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -1658,7 +1728,7 @@ func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) Number() proto
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIconTheme.Descriptor instead.
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{30}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{31}
 }
 
 type FusionConversationScope int32
@@ -1694,11 +1764,11 @@ func (x FusionConversationScope) String() string {
 }
 
 func (FusionConversationScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[31].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[32].Descriptor()
 }
 
 func (FusionConversationScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[31]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[32]
 }
 
 func (x FusionConversationScope) Number() protoreflect.EnumNumber {
@@ -1707,7 +1777,7 @@ func (x FusionConversationScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionConversationScope.Descriptor instead.
 func (FusionConversationScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{31}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
 }
 
 type FusionFollowUpAction int32
@@ -1743,11 +1813,11 @@ func (x FusionFollowUpAction) String() string {
 }
 
 func (FusionFollowUpAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[32].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[33].Descriptor()
 }
 
 func (FusionFollowUpAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[32]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[33]
 }
 
 func (x FusionFollowUpAction) Number() protoreflect.EnumNumber {
@@ -1756,7 +1826,7 @@ func (x FusionFollowUpAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionFollowUpAction.Descriptor instead.
 func (FusionFollowUpAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
 }
 
 type FusionPattern int32
@@ -1795,11 +1865,11 @@ func (x FusionPattern) String() string {
 }
 
 func (FusionPattern) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[33].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[34].Descriptor()
 }
 
 func (FusionPattern) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[33]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[34]
 }
 
 func (x FusionPattern) Number() protoreflect.EnumNumber {
@@ -1808,7 +1878,7 @@ func (x FusionPattern) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPattern.Descriptor instead.
 func (FusionPattern) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
 }
 
 type FusionPhaseActivityKind int32
@@ -1847,11 +1917,11 @@ func (x FusionPhaseActivityKind) String() string {
 }
 
 func (FusionPhaseActivityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[34].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[35].Descriptor()
 }
 
 func (FusionPhaseActivityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[34]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[35]
 }
 
 func (x FusionPhaseActivityKind) Number() protoreflect.EnumNumber {
@@ -1860,7 +1930,7 @@ func (x FusionPhaseActivityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseActivityKind.Descriptor instead.
 func (FusionPhaseActivityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
 }
 
 type FusionPhaseKind int32
@@ -1911,11 +1981,11 @@ func (x FusionPhaseKind) String() string {
 }
 
 func (FusionPhaseKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[35].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[36].Descriptor()
 }
 
 func (FusionPhaseKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[35]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[36]
 }
 
 func (x FusionPhaseKind) Number() protoreflect.EnumNumber {
@@ -1924,7 +1994,7 @@ func (x FusionPhaseKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseKind.Descriptor instead.
 func (FusionPhaseKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
 }
 
 type FusionPhaseStatus int32
@@ -1963,11 +2033,11 @@ func (x FusionPhaseStatus) String() string {
 }
 
 func (FusionPhaseStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[36].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[37].Descriptor()
 }
 
 func (FusionPhaseStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[36]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[37]
 }
 
 func (x FusionPhaseStatus) Number() protoreflect.EnumNumber {
@@ -1976,7 +2046,7 @@ func (x FusionPhaseStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseStatus.Descriptor instead.
 func (FusionPhaseStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
 }
 
 type FusionTurnKind int32
@@ -2012,11 +2082,11 @@ func (x FusionTurnKind) String() string {
 }
 
 func (FusionTurnKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[37].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[38].Descriptor()
 }
 
 func (FusionTurnKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[37]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[38]
 }
 
 func (x FusionTurnKind) Number() protoreflect.EnumNumber {
@@ -2025,7 +2095,7 @@ func (x FusionTurnKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionTurnKind.Descriptor instead.
 func (FusionTurnKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
 }
 
 type HandoffSourceType int32
@@ -2061,11 +2131,11 @@ func (x HandoffSourceType) String() string {
 }
 
 func (HandoffSourceType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[38].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[39].Descriptor()
 }
 
 func (HandoffSourceType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[38]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[39]
 }
 
 func (x HandoffSourceType) Number() protoreflect.EnumNumber {
@@ -2074,7 +2144,7 @@ func (x HandoffSourceType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HandoffSourceType.Descriptor instead.
 func (HandoffSourceType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
 }
 
 type HumanResponseActor int32
@@ -2113,11 +2183,11 @@ func (x HumanResponseActor) String() string {
 }
 
 func (HumanResponseActor) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[39].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[40].Descriptor()
 }
 
 func (HumanResponseActor) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[39]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[40]
 }
 
 func (x HumanResponseActor) Number() protoreflect.EnumNumber {
@@ -2126,7 +2196,7 @@ func (x HumanResponseActor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HumanResponseActor.Descriptor instead.
 func (HumanResponseActor) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
 }
 
 type IndexedSearchDisabledReason int32
@@ -2183,11 +2253,11 @@ func (x IndexedSearchDisabledReason) String() string {
 }
 
 func (IndexedSearchDisabledReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[40].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[41].Descriptor()
 }
 
 func (IndexedSearchDisabledReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[40]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[41]
 }
 
 func (x IndexedSearchDisabledReason) Number() protoreflect.EnumNumber {
@@ -2196,7 +2266,7 @@ func (x IndexedSearchDisabledReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchDisabledReason.Descriptor instead.
 func (IndexedSearchDisabledReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
 }
 
 type IndexedSearchErrorType int32
@@ -2235,11 +2305,11 @@ func (x IndexedSearchErrorType) String() string {
 }
 
 func (IndexedSearchErrorType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[41].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[42].Descriptor()
 }
 
 func (IndexedSearchErrorType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[41]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[42]
 }
 
 func (x IndexedSearchErrorType) Number() protoreflect.EnumNumber {
@@ -2248,7 +2318,7 @@ func (x IndexedSearchErrorType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchErrorType.Descriptor instead.
 func (IndexedSearchErrorType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
 }
 
 type IndexedSearchIncrementalPhase int32
@@ -2284,11 +2354,11 @@ func (x IndexedSearchIncrementalPhase) String() string {
 }
 
 func (IndexedSearchIncrementalPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[42].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[43].Descriptor()
 }
 
 func (IndexedSearchIncrementalPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[42]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[43]
 }
 
 func (x IndexedSearchIncrementalPhase) Number() protoreflect.EnumNumber {
@@ -2297,7 +2367,7 @@ func (x IndexedSearchIncrementalPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchIncrementalPhase.Descriptor instead.
 func (IndexedSearchIncrementalPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
 }
 
 type IndexedSearchOutcome int32
@@ -2345,11 +2415,11 @@ func (x IndexedSearchOutcome) String() string {
 }
 
 func (IndexedSearchOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[43].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[44].Descriptor()
 }
 
 func (IndexedSearchOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[43]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[44]
 }
 
 func (x IndexedSearchOutcome) Number() protoreflect.EnumNumber {
@@ -2358,7 +2428,7 @@ func (x IndexedSearchOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchOutcome.Descriptor instead.
 func (IndexedSearchOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
 }
 
 type IndexedSearchState int32
@@ -2403,11 +2473,11 @@ func (x IndexedSearchState) String() string {
 }
 
 func (IndexedSearchState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[44].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[45].Descriptor()
 }
 
 func (IndexedSearchState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[44]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[45]
 }
 
 func (x IndexedSearchState) Number() protoreflect.EnumNumber {
@@ -2416,7 +2486,7 @@ func (x IndexedSearchState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchState.Descriptor instead.
 func (IndexedSearchState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
 }
 
 type ManagedPluginProgressPhase int32
@@ -2458,11 +2528,11 @@ func (x ManagedPluginProgressPhase) String() string {
 }
 
 func (ManagedPluginProgressPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[45].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[46].Descriptor()
 }
 
 func (ManagedPluginProgressPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[45]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[46]
 }
 
 func (x ManagedPluginProgressPhase) Number() protoreflect.EnumNumber {
@@ -2471,7 +2541,7 @@ func (x ManagedPluginProgressPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedPluginProgressPhase.Descriptor instead.
 func (ManagedPluginProgressPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
 }
 
 type ManagedSettingsEnforcedAction int32
@@ -2504,11 +2574,11 @@ func (x ManagedSettingsEnforcedAction) String() string {
 }
 
 func (ManagedSettingsEnforcedAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[46].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[47].Descriptor()
 }
 
 func (ManagedSettingsEnforcedAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[46]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[47]
 }
 
 func (x ManagedSettingsEnforcedAction) Number() protoreflect.EnumNumber {
@@ -2517,7 +2587,7 @@ func (x ManagedSettingsEnforcedAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsEnforcedAction.Descriptor instead.
 func (ManagedSettingsEnforcedAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
 }
 
 type ManagedSettingsEnforcedEscalation int32
@@ -2565,11 +2635,11 @@ func (x ManagedSettingsEnforcedEscalation) String() string {
 }
 
 func (ManagedSettingsEnforcedEscalation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[47].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[48].Descriptor()
 }
 
 func (ManagedSettingsEnforcedEscalation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[47]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[48]
 }
 
 func (x ManagedSettingsEnforcedEscalation) Number() protoreflect.EnumNumber {
@@ -2578,7 +2648,7 @@ func (x ManagedSettingsEnforcedEscalation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsEnforcedEscalation.Descriptor instead.
 func (ManagedSettingsEnforcedEscalation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
 }
 
 type ManagedSettingsResolvedSource int32
@@ -2626,11 +2696,11 @@ func (x ManagedSettingsResolvedSource) String() string {
 }
 
 func (ManagedSettingsResolvedSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[48].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[49].Descriptor()
 }
 
 func (ManagedSettingsResolvedSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[48]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[49]
 }
 
 func (x ManagedSettingsResolvedSource) Number() protoreflect.EnumNumber {
@@ -2639,7 +2709,7 @@ func (x ManagedSettingsResolvedSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsResolvedSource.Descriptor instead.
 func (ManagedSettingsResolvedSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
 }
 
 type McpHeadersRefreshCompletedOutcome int32
@@ -2681,11 +2751,11 @@ func (x McpHeadersRefreshCompletedOutcome) String() string {
 }
 
 func (McpHeadersRefreshCompletedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[49].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[50].Descriptor()
 }
 
 func (McpHeadersRefreshCompletedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[49]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[50]
 }
 
 func (x McpHeadersRefreshCompletedOutcome) Number() protoreflect.EnumNumber {
@@ -2694,7 +2764,7 @@ func (x McpHeadersRefreshCompletedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpHeadersRefreshCompletedOutcome.Descriptor instead.
 func (McpHeadersRefreshCompletedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
 }
 
 type McpHeadersRefreshRequiredReason int32
@@ -2733,11 +2803,11 @@ func (x McpHeadersRefreshRequiredReason) String() string {
 }
 
 func (McpHeadersRefreshRequiredReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[50].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[51].Descriptor()
 }
 
 func (McpHeadersRefreshRequiredReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[50]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[51]
 }
 
 func (x McpHeadersRefreshRequiredReason) Number() protoreflect.EnumNumber {
@@ -2746,7 +2816,7 @@ func (x McpHeadersRefreshRequiredReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpHeadersRefreshRequiredReason.Descriptor instead.
 func (McpHeadersRefreshRequiredReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
 }
 
 type McpOauthCompletionOutcome int32
@@ -2782,11 +2852,11 @@ func (x McpOauthCompletionOutcome) String() string {
 }
 
 func (McpOauthCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[51].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[52].Descriptor()
 }
 
 func (McpOauthCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[51]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[52]
 }
 
 func (x McpOauthCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -2795,7 +2865,7 @@ func (x McpOauthCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthCompletionOutcome.Descriptor instead.
 func (McpOauthCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
 }
 
 type McpOauthRecoveryCompletedOutcome int32
@@ -2834,11 +2904,11 @@ func (x McpOauthRecoveryCompletedOutcome) String() string {
 }
 
 func (McpOauthRecoveryCompletedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[52].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[53].Descriptor()
 }
 
 func (McpOauthRecoveryCompletedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[52]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[53]
 }
 
 func (x McpOauthRecoveryCompletedOutcome) Number() protoreflect.EnumNumber {
@@ -2847,7 +2917,7 @@ func (x McpOauthRecoveryCompletedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthRecoveryCompletedOutcome.Descriptor instead.
 func (McpOauthRecoveryCompletedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
 }
 
 type McpOauthRequestReason int32
@@ -2889,11 +2959,11 @@ func (x McpOauthRequestReason) String() string {
 }
 
 func (McpOauthRequestReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[53].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[54].Descriptor()
 }
 
 func (McpOauthRequestReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[53]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[54]
 }
 
 func (x McpOauthRequestReason) Number() protoreflect.EnumNumber {
@@ -2902,7 +2972,7 @@ func (x McpOauthRequestReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthRequestReason.Descriptor instead.
 func (McpOauthRequestReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
 }
 
 type McpServerConfigDeferTools int32
@@ -2938,11 +3008,11 @@ func (x McpServerConfigDeferTools) String() string {
 }
 
 func (McpServerConfigDeferTools) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[54].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[55].Descriptor()
 }
 
 func (McpServerConfigDeferTools) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[54]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[55]
 }
 
 func (x McpServerConfigDeferTools) Number() protoreflect.EnumNumber {
@@ -2951,7 +3021,7 @@ func (x McpServerConfigDeferTools) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigDeferTools.Descriptor instead.
 func (McpServerConfigDeferTools) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
 }
 
 type McpServerConfigHttpOauthGrantType int32
@@ -2987,11 +3057,11 @@ func (x McpServerConfigHttpOauthGrantType) String() string {
 }
 
 func (McpServerConfigHttpOauthGrantType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[55].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[56].Descriptor()
 }
 
 func (McpServerConfigHttpOauthGrantType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[55]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[56]
 }
 
 func (x McpServerConfigHttpOauthGrantType) Number() protoreflect.EnumNumber {
@@ -3000,7 +3070,7 @@ func (x McpServerConfigHttpOauthGrantType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigHttpOauthGrantType.Descriptor instead.
 func (McpServerConfigHttpOauthGrantType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
 }
 
 type McpServerConfigHttpType int32
@@ -3036,11 +3106,11 @@ func (x McpServerConfigHttpType) String() string {
 }
 
 func (McpServerConfigHttpType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[56].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[57].Descriptor()
 }
 
 func (McpServerConfigHttpType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[56]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[57]
 }
 
 func (x McpServerConfigHttpType) Number() protoreflect.EnumNumber {
@@ -3049,7 +3119,7 @@ func (x McpServerConfigHttpType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigHttpType.Descriptor instead.
 func (McpServerConfigHttpType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
 }
 
 type McpServerConfigStdioType int32
@@ -3085,11 +3155,11 @@ func (x McpServerConfigStdioType) String() string {
 }
 
 func (McpServerConfigStdioType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[57].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[58].Descriptor()
 }
 
 func (McpServerConfigStdioType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[57]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[58]
 }
 
 func (x McpServerConfigStdioType) Number() protoreflect.EnumNumber {
@@ -3098,7 +3168,7 @@ func (x McpServerConfigStdioType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigStdioType.Descriptor instead.
 func (McpServerConfigStdioType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
 }
 
 type McpServerSource int32
@@ -3146,11 +3216,11 @@ func (x McpServerSource) String() string {
 }
 
 func (McpServerSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[58].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[59].Descriptor()
 }
 
 func (McpServerSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[58]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[59]
 }
 
 func (x McpServerSource) Number() protoreflect.EnumNumber {
@@ -3159,7 +3229,7 @@ func (x McpServerSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerSource.Descriptor instead.
 func (McpServerSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
 }
 
 type McpServerStatus int32
@@ -3210,11 +3280,11 @@ func (x McpServerStatus) String() string {
 }
 
 func (McpServerStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[59].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[60].Descriptor()
 }
 
 func (McpServerStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[59]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[60]
 }
 
 func (x McpServerStatus) Number() protoreflect.EnumNumber {
@@ -3223,7 +3293,7 @@ func (x McpServerStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerStatus.Descriptor instead.
 func (McpServerStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
 }
 
 type McpServerTransport int32
@@ -3265,11 +3335,11 @@ func (x McpServerTransport) String() string {
 }
 
 func (McpServerTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[60].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[61].Descriptor()
 }
 
 func (McpServerTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[60]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[61]
 }
 
 func (x McpServerTransport) Number() protoreflect.EnumNumber {
@@ -3278,7 +3348,7 @@ func (x McpServerTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerTransport.Descriptor instead.
 func (McpServerTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
 }
 
 type MemoryMode int32
@@ -3314,11 +3384,11 @@ func (x MemoryMode) String() string {
 }
 
 func (MemoryMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[61].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[62].Descriptor()
 }
 
 func (MemoryMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[61]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[62]
 }
 
 func (x MemoryMode) Number() protoreflect.EnumNumber {
@@ -3327,7 +3397,7 @@ func (x MemoryMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MemoryMode.Descriptor instead.
 func (MemoryMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
 }
 
 type ModelCallFailureBadRequestKind int32
@@ -3363,11 +3433,11 @@ func (x ModelCallFailureBadRequestKind) String() string {
 }
 
 func (ModelCallFailureBadRequestKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[62].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[63].Descriptor()
 }
 
 func (ModelCallFailureBadRequestKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[62]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[63]
 }
 
 func (x ModelCallFailureBadRequestKind) Number() protoreflect.EnumNumber {
@@ -3376,7 +3446,7 @@ func (x ModelCallFailureBadRequestKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureBadRequestKind.Descriptor instead.
 func (ModelCallFailureBadRequestKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
 }
 
 type ModelCallFailureKind int32
@@ -3412,11 +3482,11 @@ func (x ModelCallFailureKind) String() string {
 }
 
 func (ModelCallFailureKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[63].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[64].Descriptor()
 }
 
 func (ModelCallFailureKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[63]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[64]
 }
 
 func (x ModelCallFailureKind) Number() protoreflect.EnumNumber {
@@ -3425,7 +3495,7 @@ func (x ModelCallFailureKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureKind.Descriptor instead.
 func (ModelCallFailureKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
 }
 
 type ModelCallFailureSource int32
@@ -3464,11 +3534,11 @@ func (x ModelCallFailureSource) String() string {
 }
 
 func (ModelCallFailureSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[64].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[65].Descriptor()
 }
 
 func (ModelCallFailureSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[64]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[65]
 }
 
 func (x ModelCallFailureSource) Number() protoreflect.EnumNumber {
@@ -3477,7 +3547,7 @@ func (x ModelCallFailureSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureSource.Descriptor instead.
 func (ModelCallFailureSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
 }
 
 type ModelCallFailureTransport int32
@@ -3513,11 +3583,11 @@ func (x ModelCallFailureTransport) String() string {
 }
 
 func (ModelCallFailureTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[65].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
 }
 
 func (ModelCallFailureTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[65]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
 }
 
 func (x ModelCallFailureTransport) Number() protoreflect.EnumNumber {
@@ -3526,7 +3596,7 @@ func (x ModelCallFailureTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureTransport.Descriptor instead.
 func (ModelCallFailureTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
 }
 
 type ModelCallFinishedOutcome int32
@@ -3568,11 +3638,11 @@ func (x ModelCallFinishedOutcome) String() string {
 }
 
 func (ModelCallFinishedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
 }
 
 func (ModelCallFinishedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
 }
 
 func (x ModelCallFinishedOutcome) Number() protoreflect.EnumNumber {
@@ -3581,7 +3651,7 @@ func (x ModelCallFinishedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFinishedOutcome.Descriptor instead.
 func (ModelCallFinishedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
 }
 
 type ModelCallRequestBodyCompressionFallback int32
@@ -3617,11 +3687,11 @@ func (x ModelCallRequestBodyCompressionFallback) String() string {
 }
 
 func (ModelCallRequestBodyCompressionFallback) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
 }
 
 func (ModelCallRequestBodyCompressionFallback) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
 }
 
 func (x ModelCallRequestBodyCompressionFallback) Number() protoreflect.EnumNumber {
@@ -3630,7 +3700,7 @@ func (x ModelCallRequestBodyCompressionFallback) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use ModelCallRequestBodyCompressionFallback.Descriptor instead.
 func (ModelCallRequestBodyCompressionFallback) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
 }
 
 type ModelCallRequestBodyEncoding int32
@@ -3669,11 +3739,11 @@ func (x ModelCallRequestBodyEncoding) String() string {
 }
 
 func (ModelCallRequestBodyEncoding) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
 }
 
 func (ModelCallRequestBodyEncoding) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
 }
 
 func (x ModelCallRequestBodyEncoding) Number() protoreflect.EnumNumber {
@@ -3682,7 +3752,7 @@ func (x ModelCallRequestBodyEncoding) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallRequestBodyEncoding.Descriptor instead.
 func (ModelCallRequestBodyEncoding) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
 }
 
 type ModelCallWebSocketFallbackErrorKind int32
@@ -3748,11 +3818,11 @@ func (x ModelCallWebSocketFallbackErrorKind) String() string {
 }
 
 func (ModelCallWebSocketFallbackErrorKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
 }
 
 func (ModelCallWebSocketFallbackErrorKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
 }
 
 func (x ModelCallWebSocketFallbackErrorKind) Number() protoreflect.EnumNumber {
@@ -3761,7 +3831,7 @@ func (x ModelCallWebSocketFallbackErrorKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallWebSocketFallbackErrorKind.Descriptor instead.
 func (ModelCallWebSocketFallbackErrorKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
 }
 
 type ModelCallWebSocketFallbackReason int32
@@ -3806,11 +3876,11 @@ func (x ModelCallWebSocketFallbackReason) String() string {
 }
 
 func (ModelCallWebSocketFallbackReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
 }
 
 func (ModelCallWebSocketFallbackReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
 }
 
 func (x ModelCallWebSocketFallbackReason) Number() protoreflect.EnumNumber {
@@ -3819,7 +3889,7 @@ func (x ModelCallWebSocketFallbackReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallWebSocketFallbackReason.Descriptor instead.
 func (ModelCallWebSocketFallbackReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
 }
 
 type ModelChangeSource int32
@@ -3888,11 +3958,11 @@ func (x ModelChangeSource) String() string {
 }
 
 func (ModelChangeSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
 }
 
 func (ModelChangeSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
 }
 
 func (x ModelChangeSource) Number() protoreflect.EnumNumber {
@@ -3901,7 +3971,7 @@ func (x ModelChangeSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelChangeSource.Descriptor instead.
 func (ModelChangeSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
 }
 
 type ModelDeselectedReason int32
@@ -3934,11 +4004,11 @@ func (x ModelDeselectedReason) String() string {
 }
 
 func (ModelDeselectedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
 }
 
 func (ModelDeselectedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
 }
 
 func (x ModelDeselectedReason) Number() protoreflect.EnumNumber {
@@ -3947,7 +4017,7 @@ func (x ModelDeselectedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelDeselectedReason.Descriptor instead.
 func (ModelDeselectedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 type ModelPickerCategory int32
@@ -3986,11 +4056,11 @@ func (x ModelPickerCategory) String() string {
 }
 
 func (ModelPickerCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
 }
 
 func (ModelPickerCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
 }
 
 func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
@@ -3999,7 +4069,7 @@ func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPickerCategory.Descriptor instead.
 func (ModelPickerCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 type ModelPickerPriceCategory int32
@@ -4041,11 +4111,11 @@ func (x ModelPickerPriceCategory) String() string {
 }
 
 func (ModelPickerPriceCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
 }
 
 func (ModelPickerPriceCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
 }
 
 func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
@@ -4054,7 +4124,7 @@ func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPickerPriceCategory.Descriptor instead.
 func (ModelPickerPriceCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 type ModelPolicyState int32
@@ -4093,11 +4163,11 @@ func (x ModelPolicyState) String() string {
 }
 
 func (ModelPolicyState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
 }
 
 func (ModelPolicyState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
 }
 
 func (x ModelPolicyState) Number() protoreflect.EnumNumber {
@@ -4106,7 +4176,7 @@ func (x ModelPolicyState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPolicyState.Descriptor instead.
 func (ModelPolicyState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 type ModelProviderKind int32
@@ -4142,11 +4212,11 @@ func (x ModelProviderKind) String() string {
 }
 
 func (ModelProviderKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
 }
 
 func (ModelProviderKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
 }
 
 func (x ModelProviderKind) Number() protoreflect.EnumNumber {
@@ -4155,7 +4225,7 @@ func (x ModelProviderKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderKind.Descriptor instead.
 func (ModelProviderKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 type OmittedBinaryOmittedReason int32
@@ -4191,11 +4261,11 @@ func (x OmittedBinaryOmittedReason) String() string {
 }
 
 func (OmittedBinaryOmittedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
 }
 
 func (OmittedBinaryOmittedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
 }
 
 func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
@@ -4204,7 +4274,7 @@ func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OmittedBinaryOmittedReason.Descriptor instead.
 func (OmittedBinaryOmittedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 type PermissionApprovalEvaluationEvaluationStage int32
@@ -4249,11 +4319,11 @@ func (x PermissionApprovalEvaluationEvaluationStage) String() string {
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
 }
 
 func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumNumber {
@@ -4262,7 +4332,7 @@ func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumN
 
 // Deprecated: Use PermissionApprovalEvaluationEvaluationStage.Descriptor instead.
 func (PermissionApprovalEvaluationEvaluationStage) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 type PermissionApprovalEvaluationJudgeStatus int32
@@ -4310,11 +4380,11 @@ func (x PermissionApprovalEvaluationJudgeStatus) String() string {
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
 }
 
 func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumber {
@@ -4323,7 +4393,7 @@ func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use PermissionApprovalEvaluationJudgeStatus.Descriptor instead.
 func (PermissionApprovalEvaluationJudgeStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 type PermissionApprovalEvaluationReasonCode int32
@@ -4455,11 +4525,11 @@ func (x PermissionApprovalEvaluationReasonCode) String() string {
 }
 
 func (PermissionApprovalEvaluationReasonCode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
 }
 
 func (PermissionApprovalEvaluationReasonCode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
 }
 
 func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber {
@@ -4468,7 +4538,7 @@ func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionApprovalEvaluationReasonCode.Descriptor instead.
 func (PermissionApprovalEvaluationReasonCode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 type PermissionDecisionSource int32
@@ -4513,11 +4583,11 @@ func (x PermissionDecisionSource) String() string {
 }
 
 func (PermissionDecisionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
 }
 
 func (PermissionDecisionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
 }
 
 func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
@@ -4526,7 +4596,7 @@ func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionSource.Descriptor instead.
 func (PermissionDecisionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 type PermissionMessageAuthorizationPolarity int32
@@ -4562,11 +4632,11 @@ func (x PermissionMessageAuthorizationPolarity) String() string {
 }
 
 func (PermissionMessageAuthorizationPolarity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
 }
 
 func (PermissionMessageAuthorizationPolarity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
 }
 
 func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber {
@@ -4575,7 +4645,7 @@ func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionMessageAuthorizationPolarity.Descriptor instead.
 func (PermissionMessageAuthorizationPolarity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 type PermissionMode int32
@@ -4614,11 +4684,11 @@ func (x PermissionMode) String() string {
 }
 
 func (PermissionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
 }
 
 func (PermissionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
 }
 
 func (x PermissionMode) Number() protoreflect.EnumNumber {
@@ -4627,7 +4697,7 @@ func (x PermissionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionMode.Descriptor instead.
 func (PermissionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 type PermissionPromptRequestPathAccessKind int32
@@ -4666,11 +4736,11 @@ func (x PermissionPromptRequestPathAccessKind) String() string {
 }
 
 func (PermissionPromptRequestPathAccessKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
 }
 
 func (PermissionPromptRequestPathAccessKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
 }
 
 func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber {
@@ -4679,7 +4749,7 @@ func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber 
 
 // Deprecated: Use PermissionPromptRequestPathAccessKind.Descriptor instead.
 func (PermissionPromptRequestPathAccessKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 type PermissionRecommendation int32
@@ -4712,11 +4782,11 @@ func (x PermissionRecommendation) String() string {
 }
 
 func (PermissionRecommendation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
 }
 
 func (PermissionRecommendation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
 }
 
 func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
@@ -4725,7 +4795,7 @@ func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecommendation.Descriptor instead.
 func (PermissionRecommendation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 type PermissionRecoveryAttemptDisposition int32
@@ -4773,11 +4843,11 @@ func (x PermissionRecoveryAttemptDisposition) String() string {
 }
 
 func (PermissionRecoveryAttemptDisposition) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
 }
 
 func (PermissionRecoveryAttemptDisposition) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
 }
 
 func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
@@ -4786,7 +4856,7 @@ func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptDisposition.Descriptor instead.
 func (PermissionRecoveryAttemptDisposition) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 type PermissionRecoveryAttemptReason int32
@@ -4837,11 +4907,11 @@ func (x PermissionRecoveryAttemptReason) String() string {
 }
 
 func (PermissionRecoveryAttemptReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
 }
 
 func (PermissionRecoveryAttemptReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
 }
 
 func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
@@ -4850,7 +4920,7 @@ func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptReason.Descriptor instead.
 func (PermissionRecoveryAttemptReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 type PermissionRecoveryAttemptRelation int32
@@ -4889,11 +4959,11 @@ func (x PermissionRecoveryAttemptRelation) String() string {
 }
 
 func (PermissionRecoveryAttemptRelation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
 }
 
 func (PermissionRecoveryAttemptRelation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
 }
 
 func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
@@ -4902,7 +4972,7 @@ func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptRelation.Descriptor instead.
 func (PermissionRecoveryAttemptRelation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 type PermissionRecoveryOnBlocked int32
@@ -4938,11 +5008,11 @@ func (x PermissionRecoveryOnBlocked) String() string {
 }
 
 func (PermissionRecoveryOnBlocked) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
 }
 
 func (PermissionRecoveryOnBlocked) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
 }
 
 func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
@@ -4951,7 +5021,7 @@ func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryOnBlocked.Descriptor instead.
 func (PermissionRecoveryOnBlocked) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 type PermissionRecoveryReason int32
@@ -5002,11 +5072,11 @@ func (x PermissionRecoveryReason) String() string {
 }
 
 func (PermissionRecoveryReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
 }
 
 func (PermissionRecoveryReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
 }
 
 func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
@@ -5015,7 +5085,7 @@ func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryReason.Descriptor instead.
 func (PermissionRecoveryReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 type PermissionRecoveryStatus int32
@@ -5057,11 +5127,11 @@ func (x PermissionRecoveryStatus) String() string {
 }
 
 func (PermissionRecoveryStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
 }
 
 func (PermissionRecoveryStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
 }
 
 func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
@@ -5070,7 +5140,7 @@ func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryStatus.Descriptor instead.
 func (PermissionRecoveryStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 type PermissionRequestMemoryAction int32
@@ -5106,11 +5176,11 @@ func (x PermissionRequestMemoryAction) String() string {
 }
 
 func (PermissionRequestMemoryAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
 }
 
 func (PermissionRequestMemoryAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
 }
 
 func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
@@ -5119,7 +5189,7 @@ func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryAction.Descriptor instead.
 func (PermissionRequestMemoryAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 type PermissionRequestMemoryDirection int32
@@ -5155,11 +5225,11 @@ func (x PermissionRequestMemoryDirection) String() string {
 }
 
 func (PermissionRequestMemoryDirection) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
 }
 
 func (PermissionRequestMemoryDirection) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
 }
 
 func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
@@ -5168,7 +5238,7 @@ func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryDirection.Descriptor instead.
 func (PermissionRequestMemoryDirection) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 type PermissionRequestMemoryScope int32
@@ -5204,11 +5274,11 @@ func (x PermissionRequestMemoryScope) String() string {
 }
 
 func (PermissionRequestMemoryScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
 }
 
 func (PermissionRequestMemoryScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
 }
 
 func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
@@ -5217,7 +5287,7 @@ func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryScope.Descriptor instead.
 func (PermissionRequestMemoryScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 type PermissionSandboxPathGrantAccess int32
@@ -5253,11 +5323,11 @@ func (x PermissionSandboxPathGrantAccess) String() string {
 }
 
 func (PermissionSandboxPathGrantAccess) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
 }
 
 func (PermissionSandboxPathGrantAccess) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
 }
 
 func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
@@ -5266,7 +5336,7 @@ func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionSandboxPathGrantAccess.Descriptor instead.
 func (PermissionSandboxPathGrantAccess) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 type PersistedBinaryResultType int32
@@ -5302,11 +5372,11 @@ func (x PersistedBinaryResultType) String() string {
 }
 
 func (PersistedBinaryResultType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
 }
 
 func (PersistedBinaryResultType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
 }
 
 func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
@@ -5315,7 +5385,7 @@ func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PersistedBinaryResultType.Descriptor instead.
 func (PersistedBinaryResultType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
 }
 
 type PlanChangedOperation int32
@@ -5354,11 +5424,11 @@ func (x PlanChangedOperation) String() string {
 }
 
 func (PlanChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
 }
 
 func (PlanChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
 }
 
 func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
@@ -5367,7 +5437,7 @@ func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PlanChangedOperation.Descriptor instead.
 func (PlanChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
 }
 
 type ProtocolAppendMode int32
@@ -5400,11 +5470,11 @@ func (x ProtocolAppendMode) String() string {
 }
 
 func (ProtocolAppendMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
 }
 
 func (ProtocolAppendMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
 }
 
 func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
@@ -5413,7 +5483,7 @@ func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolAppendMode.Descriptor instead.
 func (ProtocolAppendMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 type ProtocolCustomizeMode int32
@@ -5446,11 +5516,11 @@ func (x ProtocolCustomizeMode) String() string {
 }
 
 func (ProtocolCustomizeMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
 }
 
 func (ProtocolCustomizeMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
 }
 
 func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
@@ -5459,7 +5529,7 @@ func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolCustomizeMode.Descriptor instead.
 func (ProtocolCustomizeMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
 }
 
 type ProtocolExternalToolDefer int32
@@ -5495,11 +5565,11 @@ func (x ProtocolExternalToolDefer) String() string {
 }
 
 func (ProtocolExternalToolDefer) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
 }
 
 func (ProtocolExternalToolDefer) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
 }
 
 func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
@@ -5508,7 +5578,7 @@ func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolExternalToolDefer.Descriptor instead.
 func (ProtocolExternalToolDefer) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 type ProtocolReplaceMode int32
@@ -5541,11 +5611,11 @@ func (x ProtocolReplaceMode) String() string {
 }
 
 func (ProtocolReplaceMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
 }
 
 func (ProtocolReplaceMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
 }
 
 func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
@@ -5554,7 +5624,7 @@ func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolReplaceMode.Descriptor instead.
 func (ProtocolReplaceMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 type ProtocolStaticSectionAction int32
@@ -5596,11 +5666,11 @@ func (x ProtocolStaticSectionAction) String() string {
 }
 
 func (ProtocolStaticSectionAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
 }
 
 func (ProtocolStaticSectionAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
 }
 
 func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
@@ -5609,7 +5679,7 @@ func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolStaticSectionAction.Descriptor instead.
 func (ProtocolStaticSectionAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type ProviderConfigModelProvider int32
@@ -5660,11 +5730,11 @@ func (x ProviderConfigModelProvider) String() string {
 }
 
 func (ProviderConfigModelProvider) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
 }
 
 func (ProviderConfigModelProvider) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
 }
 
 func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
@@ -5673,7 +5743,7 @@ func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigModelProvider.Descriptor instead.
 func (ProviderConfigModelProvider) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 type ProviderConfigTransport int32
@@ -5709,11 +5779,11 @@ func (x ProviderConfigTransport) String() string {
 }
 
 func (ProviderConfigTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
 }
 
 func (ProviderConfigTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
 }
 
 func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
@@ -5722,7 +5792,7 @@ func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigTransport.Descriptor instead.
 func (ProviderConfigTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 type ProviderConfigType int32
@@ -5761,11 +5831,11 @@ func (x ProviderConfigType) String() string {
 }
 
 func (ProviderConfigType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
 }
 
 func (ProviderConfigType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
 }
 
 func (x ProviderConfigType) Number() protoreflect.EnumNumber {
@@ -5774,7 +5844,7 @@ func (x ProviderConfigType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigType.Descriptor instead.
 func (ProviderConfigType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 type ProviderConfigWireApi int32
@@ -5810,11 +5880,11 @@ func (x ProviderConfigWireApi) String() string {
 }
 
 func (ProviderConfigWireApi) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
 }
 
 func (ProviderConfigWireApi) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
 }
 
 func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
@@ -5823,7 +5893,7 @@ func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigWireApi.Descriptor instead.
 func (ProviderConfigWireApi) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 type ProviderMonthlyUsageScope int32
@@ -5859,11 +5929,11 @@ func (x ProviderMonthlyUsageScope) String() string {
 }
 
 func (ProviderMonthlyUsageScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
 }
 
 func (ProviderMonthlyUsageScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
 }
 
 func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
@@ -5872,7 +5942,7 @@ func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageScope.Descriptor instead.
 func (ProviderMonthlyUsageScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 type ProviderMonthlyUsageState int32
@@ -5914,11 +5984,11 @@ func (x ProviderMonthlyUsageState) String() string {
 }
 
 func (ProviderMonthlyUsageState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
 }
 
 func (ProviderMonthlyUsageState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
 }
 
 func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
@@ -5927,7 +5997,7 @@ func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageState.Descriptor instead.
 func (ProviderMonthlyUsageState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 type ProviderQuotaAccessState int32
@@ -5972,11 +6042,11 @@ func (x ProviderQuotaAccessState) String() string {
 }
 
 func (ProviderQuotaAccessState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
 }
 
 func (ProviderQuotaAccessState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
 }
 
 func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
@@ -5985,7 +6055,7 @@ func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAccessState.Descriptor instead.
 func (ProviderQuotaAccessState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 type ProviderQuotaAcquisitionStatus int32
@@ -6024,11 +6094,11 @@ func (x ProviderQuotaAcquisitionStatus) String() string {
 }
 
 func (ProviderQuotaAcquisitionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
 }
 
 func (ProviderQuotaAcquisitionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
 }
 
 func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
@@ -6037,7 +6107,7 @@ func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAcquisitionStatus.Descriptor instead.
 func (ProviderQuotaAcquisitionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 type ProviderQuotaCapacityState int32
@@ -6088,11 +6158,11 @@ func (x ProviderQuotaCapacityState) String() string {
 }
 
 func (ProviderQuotaCapacityState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
 }
 
 func (ProviderQuotaCapacityState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
 }
 
 func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
@@ -6101,7 +6171,7 @@ func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaCapacityState.Descriptor instead.
 func (ProviderQuotaCapacityState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 type ProviderQuotaObservationKind int32
@@ -6137,11 +6207,11 @@ func (x ProviderQuotaObservationKind) String() string {
 }
 
 func (ProviderQuotaObservationKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
 }
 
 func (ProviderQuotaObservationKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
 }
 
 func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
@@ -6150,7 +6220,7 @@ func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaObservationKind.Descriptor instead.
 func (ProviderQuotaObservationKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 type ProviderQuotaQuantityKind int32
@@ -6189,11 +6259,11 @@ func (x ProviderQuotaQuantityKind) String() string {
 }
 
 func (ProviderQuotaQuantityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
 }
 
 func (ProviderQuotaQuantityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
 }
 
 func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
@@ -6202,7 +6272,7 @@ func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaQuantityKind.Descriptor instead.
 func (ProviderQuotaQuantityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 type ProviderQuotaUnit int32
@@ -6244,11 +6314,11 @@ func (x ProviderQuotaUnit) String() string {
 }
 
 func (ProviderQuotaUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
 }
 
 func (ProviderQuotaUnit) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
 }
 
 func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
@@ -6257,7 +6327,7 @@ func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaUnit.Descriptor instead.
 func (ProviderQuotaUnit) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 type ReasoningSummary int32
@@ -6296,11 +6366,11 @@ func (x ReasoningSummary) String() string {
 }
 
 func (ReasoningSummary) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
 }
 
 func (ReasoningSummary) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
 }
 
 func (x ReasoningSummary) Number() protoreflect.EnumNumber {
@@ -6309,7 +6379,7 @@ func (x ReasoningSummary) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ReasoningSummary.Descriptor instead.
 func (ReasoningSummary) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 type RemediationAction int32
@@ -6357,11 +6427,11 @@ func (x RemediationAction) String() string {
 }
 
 func (RemediationAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
 }
 
 func (RemediationAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
 }
 
 func (x RemediationAction) Number() protoreflect.EnumNumber {
@@ -6370,7 +6440,7 @@ func (x RemediationAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemediationAction.Descriptor instead.
 func (RemediationAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 type RemoteSessionMode int32
@@ -6409,11 +6479,11 @@ func (x RemoteSessionMode) String() string {
 }
 
 func (RemoteSessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
 }
 
 func (RemoteSessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
 }
 
 func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
@@ -6422,7 +6492,7 @@ func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemoteSessionMode.Descriptor instead.
 func (RemoteSessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 type ScheduleOrigin int32
@@ -6458,11 +6528,11 @@ func (x ScheduleOrigin) String() string {
 }
 
 func (ScheduleOrigin) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
 }
 
 func (ScheduleOrigin) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
 }
 
 func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
@@ -6471,7 +6541,7 @@ func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ScheduleOrigin.Descriptor instead.
 func (ScheduleOrigin) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 type SendAgentMode int32
@@ -6513,11 +6583,11 @@ func (x SendAgentMode) String() string {
 }
 
 func (SendAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
 }
 
 func (SendAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
 }
 
 func (x SendAgentMode) Number() protoreflect.EnumNumber {
@@ -6526,7 +6596,7 @@ func (x SendAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SendAgentMode.Descriptor instead.
 func (SendAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 type SessionLimitsExhaustedResponseAction int32
@@ -6568,11 +6638,11 @@ func (x SessionLimitsExhaustedResponseAction) String() string {
 }
 
 func (SessionLimitsExhaustedResponseAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
 }
 
 func (SessionLimitsExhaustedResponseAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
 }
 
 func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
@@ -6581,7 +6651,7 @@ func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitsExhaustedResponseAction.Descriptor instead.
 func (SessionLimitsExhaustedResponseAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 type SessionMode int32
@@ -6620,11 +6690,11 @@ func (x SessionMode) String() string {
 }
 
 func (SessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
 }
 
 func (SessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
 }
 
 func (x SessionMode) Number() protoreflect.EnumNumber {
@@ -6633,7 +6703,7 @@ func (x SessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionMode.Descriptor instead.
 func (SessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 type ShutdownType int32
@@ -6669,11 +6739,11 @@ func (x ShutdownType) String() string {
 }
 
 func (ShutdownType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
 }
 
 func (ShutdownType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
 }
 
 func (x ShutdownType) Number() protoreflect.EnumNumber {
@@ -6682,7 +6752,7 @@ func (x ShutdownType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShutdownType.Descriptor instead.
 func (ShutdownType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 type SkillInvokedTrigger int32
@@ -6721,11 +6791,11 @@ func (x SkillInvokedTrigger) String() string {
 }
 
 func (SkillInvokedTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
 }
 
 func (SkillInvokedTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
 }
 
 func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
@@ -6734,7 +6804,7 @@ func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInvokedTrigger.Descriptor instead.
 func (SkillInvokedTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 type SkillSource int32
@@ -6788,11 +6858,11 @@ func (x SkillSource) String() string {
 }
 
 func (SkillSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
 }
 
 func (SkillSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
 }
 
 func (x SkillSource) Number() protoreflect.EnumNumber {
@@ -6801,7 +6871,7 @@ func (x SkillSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillSource.Descriptor instead.
 func (SkillSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type SubagentModelSelectionSource int32
@@ -6852,11 +6922,11 @@ func (x SubagentModelSelectionSource) String() string {
 }
 
 func (SubagentModelSelectionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
 }
 
 func (SubagentModelSelectionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
 }
 
 func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
@@ -6865,7 +6935,7 @@ func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentModelSelectionSource.Descriptor instead.
 func (SubagentModelSelectionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type SubagentTaskModelSource int32
@@ -6907,11 +6977,11 @@ func (x SubagentTaskModelSource) String() string {
 }
 
 func (SubagentTaskModelSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
 }
 
 func (SubagentTaskModelSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
 }
 
 func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
@@ -6920,7 +6990,7 @@ func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentTaskModelSource.Descriptor instead.
 func (SubagentTaskModelSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 type SystemMessageRole int32
@@ -6956,11 +7026,11 @@ func (x SystemMessageRole) String() string {
 }
 
 func (SystemMessageRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
 }
 
 func (SystemMessageRole) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
 }
 
 func (x SystemMessageRole) Number() protoreflect.EnumNumber {
@@ -6969,7 +7039,7 @@ func (x SystemMessageRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SystemMessageRole.Descriptor instead.
 func (SystemMessageRole) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type SystemNotificationAgentCompletedStatus int32
@@ -7005,11 +7075,11 @@ func (x SystemNotificationAgentCompletedStatus) String() string {
 }
 
 func (SystemNotificationAgentCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
 }
 
 func (SystemNotificationAgentCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
 }
 
 func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber {
@@ -7018,7 +7088,7 @@ func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber
 
 // Deprecated: Use SystemNotificationAgentCompletedStatus.Descriptor instead.
 func (SystemNotificationAgentCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 type SystemNotificationWorkflowCompletedStatus int32
@@ -7063,11 +7133,11 @@ func (x SystemNotificationWorkflowCompletedStatus) String() string {
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
 }
 
 func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNumber {
@@ -7076,7 +7146,7 @@ func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNum
 
 // Deprecated: Use SystemNotificationWorkflowCompletedStatus.Descriptor instead.
 func (SystemNotificationWorkflowCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type TaskBlockerKind int32
@@ -7109,11 +7179,11 @@ func (x TaskBlockerKind) String() string {
 }
 
 func (TaskBlockerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
 }
 
 func (TaskBlockerKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
 }
 
 func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
@@ -7122,7 +7192,7 @@ func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskBlockerKind.Descriptor instead.
 func (TaskBlockerKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 type TaskCompletionOutcome int32
@@ -7161,11 +7231,11 @@ func (x TaskCompletionOutcome) String() string {
 }
 
 func (TaskCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
 }
 
 func (TaskCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
 }
 
 func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -7174,7 +7244,7 @@ func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskCompletionOutcome.Descriptor instead.
 func (TaskCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 type ToolExecutionCompleteContentResourceLinkIconTheme int32
@@ -7210,11 +7280,11 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) String() string {
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
 }
 
 func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -7223,7 +7293,7 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIconTheme.Descriptor instead.
 func (ToolExecutionCompleteContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 type ToolExecutionCompleteFileEditKind int32
@@ -7262,11 +7332,11 @@ func (x ToolExecutionCompleteFileEditKind) String() string {
 }
 
 func (ToolExecutionCompleteFileEditKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
 }
 
 func (ToolExecutionCompleteFileEditKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
 }
 
 func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
@@ -7275,7 +7345,7 @@ func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolExecutionCompleteFileEditKind.Descriptor instead.
 func (ToolExecutionCompleteFileEditKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 type ToolExecutionCompleteToolDescriptionMetaUIVisibility int32
@@ -7311,11 +7381,11 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
 }
 
 func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -7324,7 +7394,7 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protorefl
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 type ToolExecutionStartToolDescriptionMetaUIVisibility int32
@@ -7360,11 +7430,11 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
 }
 
 func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -7373,7 +7443,7 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 type ToolShellOutputStream int32
@@ -7412,11 +7482,11 @@ func (x ToolShellOutputStream) String() string {
 }
 
 func (ToolShellOutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
 }
 
 func (ToolShellOutputStream) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
 }
 
 func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
@@ -7425,7 +7495,7 @@ func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolShellOutputStream.Descriptor instead.
 func (ToolShellOutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 type UIEphemeralQueryPhase int32
@@ -7470,11 +7540,11 @@ func (x UIEphemeralQueryPhase) String() string {
 }
 
 func (UIEphemeralQueryPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
 }
 
 func (UIEphemeralQueryPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
 }
 
 func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
@@ -7483,7 +7553,7 @@ func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UIEphemeralQueryPhase.Descriptor instead.
 func (UIEphemeralQueryPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type UserMessageAgentMode int32
@@ -7525,11 +7595,11 @@ func (x UserMessageAgentMode) String() string {
 }
 
 func (UserMessageAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
 }
 
 func (UserMessageAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
 }
 
 func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
@@ -7538,7 +7608,7 @@ func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageAgentMode.Descriptor instead.
 func (UserMessageAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type UserMessageDelivery int32
@@ -7577,11 +7647,11 @@ func (x UserMessageDelivery) String() string {
 }
 
 func (UserMessageDelivery) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
 }
 
 func (UserMessageDelivery) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
 }
 
 func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
@@ -7590,7 +7660,7 @@ func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageDelivery.Descriptor instead.
 func (UserMessageDelivery) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 type Verbosity int32
@@ -7629,11 +7699,11 @@ func (x Verbosity) String() string {
 }
 
 func (Verbosity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
 }
 
 func (Verbosity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
 }
 
 func (x Verbosity) Number() protoreflect.EnumNumber {
@@ -7642,7 +7712,7 @@ func (x Verbosity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verbosity.Descriptor instead.
 func (Verbosity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type WorkflowPermissionOperation int32
@@ -7678,11 +7748,11 @@ func (x WorkflowPermissionOperation) String() string {
 }
 
 func (WorkflowPermissionOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
 }
 
 func (WorkflowPermissionOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
 }
 
 func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
@@ -7691,7 +7761,7 @@ func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowPermissionOperation.Descriptor instead.
 func (WorkflowPermissionOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 type WorkflowRunSettledStatus int32
@@ -7736,11 +7806,11 @@ func (x WorkflowRunSettledStatus) String() string {
 }
 
 func (WorkflowRunSettledStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
 }
 
 func (WorkflowRunSettledStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
 }
 
 func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
@@ -7749,7 +7819,7 @@ func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunSettledStatus.Descriptor instead.
 func (WorkflowRunSettledStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 type WorkingDirectoryContextHostType int32
@@ -7785,11 +7855,11 @@ func (x WorkingDirectoryContextHostType) String() string {
 }
 
 func (WorkingDirectoryContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
 }
 
 func (WorkingDirectoryContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
 }
 
 func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
@@ -7798,7 +7868,7 @@ func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkingDirectoryContextHostType.Descriptor instead.
 func (WorkingDirectoryContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 type WorkspaceFileChangedOperation int32
@@ -7834,11 +7904,11 @@ func (x WorkspaceFileChangedOperation) String() string {
 }
 
 func (WorkspaceFileChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[145].Descriptor()
 }
 
 func (WorkspaceFileChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[145]
 }
 
 func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
@@ -7847,7 +7917,7 @@ func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceFileChangedOperation.Descriptor instead.
 func (WorkspaceFileChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 type AssistantMessageReasoningBlocks struct {
@@ -27991,6 +28061,105 @@ func (x *SandboxMaskedEnvVar) GetInjectHosts() []string {
 	return nil
 }
 
+type SessionAuthStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `isAuthenticated`. Required.
+	IsAuthenticated bool `protobuf:"varint,1,opt,name=is_authenticated,json=isAuthenticated,proto3" json:"is_authenticated,omitempty"`
+	// `authType`.
+	AuthType AuthInfoType `protobuf:"varint,2,opt,name=auth_type,json=authType,proto3,enum=copilotd.runtime.v1.AuthInfoType" json:"auth_type,omitempty"`
+	// What the runtime sent for `authType` that the enum lacks.
+	AuthTypeRaw string `protobuf:"bytes,3,opt,name=auth_type_raw,json=authTypeRaw,proto3" json:"auth_type_raw,omitempty"`
+	// `host`.
+	Host *string `protobuf:"bytes,4,opt,name=host,proto3,oneof" json:"host,omitempty"`
+	// `login`.
+	Login *string `protobuf:"bytes,5,opt,name=login,proto3,oneof" json:"login,omitempty"`
+	// `statusMessage`.
+	StatusMessage *string `protobuf:"bytes,6,opt,name=status_message,json=statusMessage,proto3,oneof" json:"status_message,omitempty"`
+	// `copilotPlan`.
+	CopilotPlan   *string `protobuf:"bytes,7,opt,name=copilot_plan,json=copilotPlan,proto3,oneof" json:"copilot_plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionAuthStatus) Reset() {
+	*x = SessionAuthStatus{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionAuthStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionAuthStatus) ProtoMessage() {}
+
+func (x *SessionAuthStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionAuthStatus.ProtoReflect.Descriptor instead.
+func (*SessionAuthStatus) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
+}
+
+func (x *SessionAuthStatus) GetIsAuthenticated() bool {
+	if x != nil {
+		return x.IsAuthenticated
+	}
+	return false
+}
+
+func (x *SessionAuthStatus) GetAuthType() AuthInfoType {
+	if x != nil {
+		return x.AuthType
+	}
+	return AuthInfoType_AUTH_INFO_TYPE_UNSPECIFIED
+}
+
+func (x *SessionAuthStatus) GetAuthTypeRaw() string {
+	if x != nil {
+		return x.AuthTypeRaw
+	}
+	return ""
+}
+
+func (x *SessionAuthStatus) GetHost() string {
+	if x != nil && x.Host != nil {
+		return *x.Host
+	}
+	return ""
+}
+
+func (x *SessionAuthStatus) GetLogin() string {
+	if x != nil && x.Login != nil {
+		return *x.Login
+	}
+	return ""
+}
+
+func (x *SessionAuthStatus) GetStatusMessage() string {
+	if x != nil && x.StatusMessage != nil {
+		return *x.StatusMessage
+	}
+	return ""
+}
+
+func (x *SessionAuthStatus) GetCopilotPlan() string {
+	if x != nil && x.CopilotPlan != nil {
+		return *x.CopilotPlan
+	}
+	return ""
+}
+
 type SessionLimitsConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `maxAiCredits`. Above 0.
@@ -28001,7 +28170,7 @@ type SessionLimitsConfig struct {
 
 func (x *SessionLimitsConfig) Reset() {
 	*x = SessionLimitsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28013,7 +28182,7 @@ func (x *SessionLimitsConfig) String() string {
 func (*SessionLimitsConfig) ProtoMessage() {}
 
 func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28026,7 +28195,7 @@ func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsConfig.ProtoReflect.Descriptor instead.
 func (*SessionLimitsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
 }
 
 func (x *SessionLimitsConfig) GetMaxAiCredits() float64 {
@@ -28052,7 +28221,7 @@ type SessionLimitsExhaustedResponse struct {
 
 func (x *SessionLimitsExhaustedResponse) Reset() {
 	*x = SessionLimitsExhaustedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28064,7 +28233,7 @@ func (x *SessionLimitsExhaustedResponse) String() string {
 func (*SessionLimitsExhaustedResponse) ProtoMessage() {}
 
 func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28077,7 +28246,7 @@ func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsExhaustedResponse.ProtoReflect.Descriptor instead.
 func (*SessionLimitsExhaustedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
 }
 
 func (x *SessionLimitsExhaustedResponse) GetAction() SessionLimitsExhaustedResponseAction {
@@ -28128,7 +28297,7 @@ type SessionManagedPermissions struct {
 
 func (x *SessionManagedPermissions) Reset() {
 	*x = SessionManagedPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28140,7 +28309,7 @@ func (x *SessionManagedPermissions) String() string {
 func (*SessionManagedPermissions) ProtoMessage() {}
 
 func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28153,7 +28322,7 @@ func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionManagedPermissions.ProtoReflect.Descriptor instead.
 func (*SessionManagedPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
 }
 
 func (x *SessionManagedPermissions) GetDisableBypassPermissionsMode() string {
@@ -28208,7 +28377,7 @@ type SessionManagedSettings struct {
 
 func (x *SessionManagedSettings) Reset() {
 	*x = SessionManagedSettings{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28220,7 +28389,7 @@ func (x *SessionManagedSettings) String() string {
 func (*SessionManagedSettings) ProtoMessage() {}
 
 func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28233,7 +28402,7 @@ func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionManagedSettings.ProtoReflect.Descriptor instead.
 func (*SessionManagedSettings) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
 }
 
 func (x *SessionManagedSettings) GetPermissions() *SessionManagedPermissions {
@@ -28261,7 +28430,7 @@ type ShutdownAgentMetric struct {
 
 func (x *ShutdownAgentMetric) Reset() {
 	*x = ShutdownAgentMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28273,7 +28442,7 @@ func (x *ShutdownAgentMetric) String() string {
 func (*ShutdownAgentMetric) ProtoMessage() {}
 
 func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28286,7 +28455,7 @@ func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownAgentMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownAgentMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
 }
 
 func (x *ShutdownAgentMetric) GetAgentName() string {
@@ -28338,7 +28507,7 @@ type ShutdownCodeChanges struct {
 
 func (x *ShutdownCodeChanges) Reset() {
 	*x = ShutdownCodeChanges{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28350,7 +28519,7 @@ func (x *ShutdownCodeChanges) String() string {
 func (*ShutdownCodeChanges) ProtoMessage() {}
 
 func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28363,7 +28532,7 @@ func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownCodeChanges.ProtoReflect.Descriptor instead.
 func (*ShutdownCodeChanges) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
 }
 
 func (x *ShutdownCodeChanges) GetLinesAdded() int64 {
@@ -28403,7 +28572,7 @@ type ShutdownModelMetric struct {
 
 func (x *ShutdownModelMetric) Reset() {
 	*x = ShutdownModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28415,7 +28584,7 @@ func (x *ShutdownModelMetric) String() string {
 func (*ShutdownModelMetric) ProtoMessage() {}
 
 func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28428,7 +28597,7 @@ func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
 }
 
 func (x *ShutdownModelMetric) GetRequests() *ShutdownModelMetricRequests {
@@ -28471,7 +28640,7 @@ type ShutdownModelMetricRequests struct {
 
 func (x *ShutdownModelMetricRequests) Reset() {
 	*x = ShutdownModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28483,7 +28652,7 @@ func (x *ShutdownModelMetricRequests) String() string {
 func (*ShutdownModelMetricRequests) ProtoMessage() {}
 
 func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28496,7 +28665,7 @@ func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
 }
 
 func (x *ShutdownModelMetricRequests) GetCount() int64 {
@@ -28523,7 +28692,7 @@ type ShutdownModelMetricTokenDetail struct {
 
 func (x *ShutdownModelMetricTokenDetail) Reset() {
 	*x = ShutdownModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28535,7 +28704,7 @@ func (x *ShutdownModelMetricTokenDetail) String() string {
 func (*ShutdownModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28548,7 +28717,7 @@ func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
 }
 
 func (x *ShutdownModelMetricTokenDetail) GetTokenCount() int64 {
@@ -28576,7 +28745,7 @@ type ShutdownModelMetricUsage struct {
 
 func (x *ShutdownModelMetricUsage) Reset() {
 	*x = ShutdownModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28588,7 +28757,7 @@ func (x *ShutdownModelMetricUsage) String() string {
 func (*ShutdownModelMetricUsage) ProtoMessage() {}
 
 func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28601,7 +28770,7 @@ func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
 }
 
 func (x *ShutdownModelMetricUsage) GetInputTokens() int64 {
@@ -28649,7 +28818,7 @@ type ShutdownTokenDetail struct {
 
 func (x *ShutdownTokenDetail) Reset() {
 	*x = ShutdownTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28661,7 +28830,7 @@ func (x *ShutdownTokenDetail) String() string {
 func (*ShutdownTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28674,7 +28843,7 @@ func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
 }
 
 func (x *ShutdownTokenDetail) GetTokenCount() int64 {
@@ -28710,7 +28879,7 @@ type SkillsLoadedSkill struct {
 
 func (x *SkillsLoadedSkill) Reset() {
 	*x = SkillsLoadedSkill{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28722,7 +28891,7 @@ func (x *SkillsLoadedSkill) String() string {
 func (*SkillsLoadedSkill) ProtoMessage() {}
 
 func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28735,7 +28904,7 @@ func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillsLoadedSkill.ProtoReflect.Descriptor instead.
 func (*SkillsLoadedSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
 }
 
 func (x *SkillsLoadedSkill) GetName() string {
@@ -28811,7 +28980,7 @@ type StringList struct {
 
 func (x *StringList) Reset() {
 	*x = StringList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28823,7 +28992,7 @@ func (x *StringList) String() string {
 func (*StringList) ProtoMessage() {}
 
 func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28836,7 +29005,7 @@ func (x *StringList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringList.ProtoReflect.Descriptor instead.
 func (*StringList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
 }
 
 func (x *StringList) GetValues() []string {
@@ -28856,7 +29025,7 @@ type StringMap struct {
 
 func (x *StringMap) Reset() {
 	*x = StringMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28868,7 +29037,7 @@ func (x *StringMap) String() string {
 func (*StringMap) ProtoMessage() {}
 
 func (x *StringMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28881,7 +29050,7 @@ func (x *StringMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringMap.ProtoReflect.Descriptor instead.
 func (*StringMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
 }
 
 func (x *StringMap) GetValues() map[string]string {
@@ -28905,7 +29074,7 @@ type SystemMessageBlock struct {
 
 func (x *SystemMessageBlock) Reset() {
 	*x = SystemMessageBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28917,7 +29086,7 @@ func (x *SystemMessageBlock) String() string {
 func (*SystemMessageBlock) ProtoMessage() {}
 
 func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28930,7 +29099,7 @@ func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
 }
 
 func (x *SystemMessageBlock) GetContent() string {
@@ -28964,7 +29133,7 @@ type SystemMessageBlockList struct {
 
 func (x *SystemMessageBlockList) Reset() {
 	*x = SystemMessageBlockList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28976,7 +29145,7 @@ func (x *SystemMessageBlockList) String() string {
 func (*SystemMessageBlockList) ProtoMessage() {}
 
 func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28989,7 +29158,7 @@ func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageBlockList.ProtoReflect.Descriptor instead.
 func (*SystemMessageBlockList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
 }
 
 func (x *SystemMessageBlockList) GetValues() []*SystemMessageBlock {
@@ -29013,7 +29182,7 @@ type SystemMessageContentBlock struct {
 
 func (x *SystemMessageContentBlock) Reset() {
 	*x = SystemMessageContentBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29025,7 +29194,7 @@ func (x *SystemMessageContentBlock) String() string {
 func (*SystemMessageContentBlock) ProtoMessage() {}
 
 func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29038,7 +29207,7 @@ func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageContentBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageContentBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
 }
 
 func (x *SystemMessageContentBlock) GetContent() string {
@@ -29074,7 +29243,7 @@ type SystemMessageMetadata struct {
 
 func (x *SystemMessageMetadata) Reset() {
 	*x = SystemMessageMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29086,7 +29255,7 @@ func (x *SystemMessageMetadata) String() string {
 func (*SystemMessageMetadata) ProtoMessage() {}
 
 func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29099,7 +29268,7 @@ func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageMetadata.ProtoReflect.Descriptor instead.
 func (*SystemMessageMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
 }
 
 func (x *SystemMessageMetadata) GetPromptVersion() string {
@@ -29137,7 +29306,7 @@ type SystemNotification struct {
 
 func (x *SystemNotification) Reset() {
 	*x = SystemNotification{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29149,7 +29318,7 @@ func (x *SystemNotification) String() string {
 func (*SystemNotification) ProtoMessage() {}
 
 func (x *SystemNotification) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29162,7 +29331,7 @@ func (x *SystemNotification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotification.ProtoReflect.Descriptor instead.
 func (*SystemNotification) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
 }
 
 func (x *SystemNotification) GetType() isSystemNotification_Type {
@@ -29334,7 +29503,7 @@ type SystemNotificationAgentCompleted struct {
 
 func (x *SystemNotificationAgentCompleted) Reset() {
 	*x = SystemNotificationAgentCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29346,7 +29515,7 @@ func (x *SystemNotificationAgentCompleted) String() string {
 func (*SystemNotificationAgentCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29359,7 +29528,7 @@ func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
 }
 
 func (x *SystemNotificationAgentCompleted) GetAgentId() string {
@@ -29427,7 +29596,7 @@ type SystemNotificationAgentIdle struct {
 
 func (x *SystemNotificationAgentIdle) Reset() {
 	*x = SystemNotificationAgentIdle{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29439,7 +29608,7 @@ func (x *SystemNotificationAgentIdle) String() string {
 func (*SystemNotificationAgentIdle) ProtoMessage() {}
 
 func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29452,7 +29621,7 @@ func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentIdle.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentIdle) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
 }
 
 func (x *SystemNotificationAgentIdle) GetAgentId() string {
@@ -29499,7 +29668,7 @@ type SystemNotificationInstructionDiscovered struct {
 
 func (x *SystemNotificationInstructionDiscovered) Reset() {
 	*x = SystemNotificationInstructionDiscovered{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29511,7 +29680,7 @@ func (x *SystemNotificationInstructionDiscovered) String() string {
 func (*SystemNotificationInstructionDiscovered) ProtoMessage() {}
 
 func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29524,7 +29693,7 @@ func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationInstructionDiscovered.ProtoReflect.Descriptor instead.
 func (*SystemNotificationInstructionDiscovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
 }
 
 func (x *SystemNotificationInstructionDiscovered) GetSourcePath() string {
@@ -29571,7 +29740,7 @@ type SystemNotificationNewInboxMessage struct {
 
 func (x *SystemNotificationNewInboxMessage) Reset() {
 	*x = SystemNotificationNewInboxMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29583,7 +29752,7 @@ func (x *SystemNotificationNewInboxMessage) String() string {
 func (*SystemNotificationNewInboxMessage) ProtoMessage() {}
 
 func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29596,7 +29765,7 @@ func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SystemNotificationNewInboxMessage.ProtoReflect.Descriptor instead.
 func (*SystemNotificationNewInboxMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
 }
 
 func (x *SystemNotificationNewInboxMessage) GetEntryId() string {
@@ -29641,7 +29810,7 @@ type SystemNotificationShellCompleted struct {
 
 func (x *SystemNotificationShellCompleted) Reset() {
 	*x = SystemNotificationShellCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29653,7 +29822,7 @@ func (x *SystemNotificationShellCompleted) String() string {
 func (*SystemNotificationShellCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29666,7 +29835,7 @@ func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationShellCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
 }
 
 func (x *SystemNotificationShellCompleted) GetShellId() string {
@@ -29702,7 +29871,7 @@ type SystemNotificationShellDetachedCompleted struct {
 
 func (x *SystemNotificationShellDetachedCompleted) Reset() {
 	*x = SystemNotificationShellDetachedCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29714,7 +29883,7 @@ func (x *SystemNotificationShellDetachedCompleted) String() string {
 func (*SystemNotificationShellDetachedCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29727,7 +29896,7 @@ func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SystemNotificationShellDetachedCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellDetachedCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
 }
 
 func (x *SystemNotificationShellDetachedCompleted) GetShellId() string {
@@ -29754,7 +29923,7 @@ type SystemNotificationUnclassified struct {
 
 func (x *SystemNotificationUnclassified) Reset() {
 	*x = SystemNotificationUnclassified{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29766,7 +29935,7 @@ func (x *SystemNotificationUnclassified) String() string {
 func (*SystemNotificationUnclassified) ProtoMessage() {}
 
 func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29779,7 +29948,7 @@ func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationUnclassified.ProtoReflect.Descriptor instead.
 func (*SystemNotificationUnclassified) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
 }
 
 func (x *SystemNotificationUnclassified) GetMetadataJson() string {
@@ -29821,7 +29990,7 @@ type SystemNotificationWorkflowCompleted struct {
 
 func (x *SystemNotificationWorkflowCompleted) Reset() {
 	*x = SystemNotificationWorkflowCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29833,7 +30002,7 @@ func (x *SystemNotificationWorkflowCompleted) String() string {
 func (*SystemNotificationWorkflowCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29846,7 +30015,7 @@ func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
 }
 
 func (x *SystemNotificationWorkflowCompleted) GetRunId() string {
@@ -29948,7 +30117,7 @@ type SystemNotificationWorkflowPauseInfo struct {
 
 func (x *SystemNotificationWorkflowPauseInfo) Reset() {
 	*x = SystemNotificationWorkflowPauseInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29960,7 +30129,7 @@ func (x *SystemNotificationWorkflowPauseInfo) String() string {
 func (*SystemNotificationWorkflowPauseInfo) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29973,7 +30142,7 @@ func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfo.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
 }
 
 func (x *SystemNotificationWorkflowPauseInfo) GetType() isSystemNotificationWorkflowPauseInfo_Type {
@@ -30044,7 +30213,7 @@ type SystemNotificationWorkflowPauseInfoCheckpoint struct {
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoCheckpoint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30056,7 +30225,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) String() string {
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30069,7 +30238,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protorefl
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoCheckpoint.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
 }
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) GetKey() string {
@@ -30087,7 +30256,7 @@ type SystemNotificationWorkflowPauseInfoUser struct {
 
 func (x *SystemNotificationWorkflowPauseInfoUser) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30099,7 +30268,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) String() string {
 func (*SystemNotificationWorkflowPauseInfoUser) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30112,7 +30281,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoUser.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
 }
 
 // One of several shapes, told apart in JSON by `type`.
@@ -30135,7 +30304,7 @@ type ToolExecutionCompleteContent struct {
 
 func (x *ToolExecutionCompleteContent) Reset() {
 	*x = ToolExecutionCompleteContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30147,7 +30316,7 @@ func (x *ToolExecutionCompleteContent) String() string {
 func (*ToolExecutionCompleteContent) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30160,7 +30329,7 @@ func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContent.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
 }
 
 func (x *ToolExecutionCompleteContent) GetType() isToolExecutionCompleteContent_Type {
@@ -30309,7 +30478,7 @@ type ToolExecutionCompleteContentAudio struct {
 
 func (x *ToolExecutionCompleteContentAudio) Reset() {
 	*x = ToolExecutionCompleteContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30321,7 +30490,7 @@ func (x *ToolExecutionCompleteContentAudio) String() string {
 func (*ToolExecutionCompleteContentAudio) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30334,7 +30503,7 @@ func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentAudio.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
 }
 
 func (x *ToolExecutionCompleteContentAudio) GetData() []byte {
@@ -30363,7 +30532,7 @@ type ToolExecutionCompleteContentImage struct {
 
 func (x *ToolExecutionCompleteContentImage) Reset() {
 	*x = ToolExecutionCompleteContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30375,7 +30544,7 @@ func (x *ToolExecutionCompleteContentImage) String() string {
 func (*ToolExecutionCompleteContentImage) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30388,7 +30557,7 @@ func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentImage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
 }
 
 func (x *ToolExecutionCompleteContentImage) GetData() []byte {
@@ -30415,7 +30584,7 @@ type ToolExecutionCompleteContentResource struct {
 
 func (x *ToolExecutionCompleteContentResource) Reset() {
 	*x = ToolExecutionCompleteContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30427,7 +30596,7 @@ func (x *ToolExecutionCompleteContentResource) String() string {
 func (*ToolExecutionCompleteContentResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30440,7 +30609,7 @@ func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
 }
 
 func (x *ToolExecutionCompleteContentResource) GetResource() *ToolExecutionCompleteContentResourceDetails {
@@ -30466,7 +30635,7 @@ type ToolExecutionCompleteContentResourceDetails struct {
 
 func (x *ToolExecutionCompleteContentResourceDetails) Reset() {
 	*x = ToolExecutionCompleteContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30478,7 +30647,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) String() string {
 func (*ToolExecutionCompleteContentResourceDetails) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30491,7 +30660,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflec
 
 // Deprecated: Use ToolExecutionCompleteContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
 }
 
 func (x *ToolExecutionCompleteContentResourceDetails) GetUri() string {
@@ -30544,7 +30713,7 @@ type ToolExecutionCompleteContentResourceLink struct {
 
 func (x *ToolExecutionCompleteContentResourceLink) Reset() {
 	*x = ToolExecutionCompleteContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30556,7 +30725,7 @@ func (x *ToolExecutionCompleteContentResourceLink) String() string {
 func (*ToolExecutionCompleteContentResourceLink) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30569,7 +30738,7 @@ func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
 }
 
 func (x *ToolExecutionCompleteContentResourceLink) GetIcons() []*ToolExecutionCompleteContentResourceLinkIcon {
@@ -30639,7 +30808,7 @@ type ToolExecutionCompleteContentResourceLinkIcon struct {
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) Reset() {
 	*x = ToolExecutionCompleteContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30651,7 +30820,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) String() string {
 func (*ToolExecutionCompleteContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30664,7 +30833,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protorefle
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
 }
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) GetSrc() string {
@@ -30722,7 +30891,7 @@ type ToolExecutionCompleteContentShellExit struct {
 
 func (x *ToolExecutionCompleteContentShellExit) Reset() {
 	*x = ToolExecutionCompleteContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30734,7 +30903,7 @@ func (x *ToolExecutionCompleteContentShellExit) String() string {
 func (*ToolExecutionCompleteContentShellExit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30747,7 +30916,7 @@ func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteContentShellExit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
 }
 
 func (x *ToolExecutionCompleteContentShellExit) GetShellId() string {
@@ -30806,7 +30975,7 @@ type ToolExecutionCompleteContentTerminal struct {
 
 func (x *ToolExecutionCompleteContentTerminal) Reset() {
 	*x = ToolExecutionCompleteContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30818,7 +30987,7 @@ func (x *ToolExecutionCompleteContentTerminal) String() string {
 func (*ToolExecutionCompleteContentTerminal) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30831,7 +31000,7 @@ func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentTerminal.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
 }
 
 func (x *ToolExecutionCompleteContentTerminal) GetText() string {
@@ -30865,7 +31034,7 @@ type ToolExecutionCompleteContentText struct {
 
 func (x *ToolExecutionCompleteContentText) Reset() {
 	*x = ToolExecutionCompleteContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30877,7 +31046,7 @@ func (x *ToolExecutionCompleteContentText) String() string {
 func (*ToolExecutionCompleteContentText) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30890,7 +31059,7 @@ func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContentText.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
 }
 
 func (x *ToolExecutionCompleteContentText) GetText() string {
@@ -30916,7 +31085,7 @@ type ToolExecutionCompleteError struct {
 
 func (x *ToolExecutionCompleteError) Reset() {
 	*x = ToolExecutionCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30928,7 +31097,7 @@ func (x *ToolExecutionCompleteError) String() string {
 func (*ToolExecutionCompleteError) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30941,7 +31110,7 @@ func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteError.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
 }
 
 func (x *ToolExecutionCompleteError) GetMessage() string {
@@ -30986,7 +31155,7 @@ type ToolExecutionCompleteFileEdit struct {
 
 func (x *ToolExecutionCompleteFileEdit) Reset() {
 	*x = ToolExecutionCompleteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30998,7 +31167,7 @@ func (x *ToolExecutionCompleteFileEdit) String() string {
 func (*ToolExecutionCompleteFileEdit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31011,7 +31180,7 @@ func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteFileEdit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
 }
 
 func (x *ToolExecutionCompleteFileEdit) GetPath() string {
@@ -31059,7 +31228,7 @@ type ToolExecutionCompleteResult struct {
 
 func (x *ToolExecutionCompleteResult) Reset() {
 	*x = ToolExecutionCompleteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31071,7 +31240,7 @@ func (x *ToolExecutionCompleteResult) String() string {
 func (*ToolExecutionCompleteResult) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31084,7 +31253,7 @@ func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteResult.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
 }
 
 func (x *ToolExecutionCompleteResult) GetContent() string {
@@ -31153,7 +31322,7 @@ type ToolExecutionCompleteShellExecution struct {
 
 func (x *ToolExecutionCompleteShellExecution) Reset() {
 	*x = ToolExecutionCompleteShellExecution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31165,7 +31334,7 @@ func (x *ToolExecutionCompleteShellExecution) String() string {
 func (*ToolExecutionCompleteShellExecution) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31178,7 +31347,7 @@ func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteShellExecution.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteShellExecution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
 }
 
 func (x *ToolExecutionCompleteShellExecution) GetExitCode() int64 {
@@ -31202,7 +31371,7 @@ type ToolExecutionCompleteToolDescription struct {
 
 func (x *ToolExecutionCompleteToolDescription) Reset() {
 	*x = ToolExecutionCompleteToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31214,7 +31383,7 @@ func (x *ToolExecutionCompleteToolDescription) String() string {
 func (*ToolExecutionCompleteToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31227,7 +31396,7 @@ func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
 }
 
 func (x *ToolExecutionCompleteToolDescription) GetName() string {
@@ -31261,7 +31430,7 @@ type ToolExecutionCompleteToolDescriptionMeta struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31273,7 +31442,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) String() string {
 func (*ToolExecutionCompleteToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31286,7 +31455,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) GetUi() *ToolExecutionCompleteToolDescriptionMetaUI {
@@ -31310,7 +31479,7 @@ type ToolExecutionCompleteToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31322,7 +31491,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) String() string {
 func (*ToolExecutionCompleteToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31335,7 +31504,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) GetResourceUri() string {
@@ -31377,7 +31546,7 @@ type ToolExecutionCompleteUIResource struct {
 
 func (x *ToolExecutionCompleteUIResource) Reset() {
 	*x = ToolExecutionCompleteUIResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31389,7 +31558,7 @@ func (x *ToolExecutionCompleteUIResource) String() string {
 func (*ToolExecutionCompleteUIResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31402,7 +31571,7 @@ func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteUIResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
 }
 
 func (x *ToolExecutionCompleteUIResource) GetUri() string {
@@ -31450,7 +31619,7 @@ type ToolExecutionCompleteUIResourceMeta struct {
 
 func (x *ToolExecutionCompleteUIResourceMeta) Reset() {
 	*x = ToolExecutionCompleteUIResourceMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31462,7 +31631,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) String() string {
 func (*ToolExecutionCompleteUIResourceMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31475,7 +31644,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
 }
 
 func (x *ToolExecutionCompleteUIResourceMeta) GetUi() *ToolExecutionCompleteUIResourceMetaUI {
@@ -31501,7 +31670,7 @@ type ToolExecutionCompleteUIResourceMetaUI struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31513,7 +31682,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31526,7 +31695,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) GetCsp() *ToolExecutionCompleteUIResourceMetaUICsp {
@@ -31573,7 +31742,7 @@ type ToolExecutionCompleteUIResourceMetaUICsp struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUICsp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31585,7 +31754,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUICsp) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31598,7 +31767,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUICsp.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUICsp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) GetConnectDomains() []string {
@@ -31645,7 +31814,7 @@ type ToolExecutionCompleteUIResourceMetaUIPermissions struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUIPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31657,7 +31826,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31670,7 +31839,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protor
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUIPermissions.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) GetCameraJson() string {
@@ -31715,7 +31884,7 @@ type ToolExecutionStartShellToolInfo struct {
 
 func (x *ToolExecutionStartShellToolInfo) Reset() {
 	*x = ToolExecutionStartShellToolInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31727,7 +31896,7 @@ func (x *ToolExecutionStartShellToolInfo) String() string {
 func (*ToolExecutionStartShellToolInfo) ProtoMessage() {}
 
 func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31740,7 +31909,7 @@ func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionStartShellToolInfo.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartShellToolInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
 }
 
 func (x *ToolExecutionStartShellToolInfo) GetPossiblePaths() []string {
@@ -31778,7 +31947,7 @@ type ToolExecutionStartToolDescription struct {
 
 func (x *ToolExecutionStartToolDescription) Reset() {
 	*x = ToolExecutionStartToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31790,7 +31959,7 @@ func (x *ToolExecutionStartToolDescription) String() string {
 func (*ToolExecutionStartToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31803,7 +31972,7 @@ func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionStartToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
 }
 
 func (x *ToolExecutionStartToolDescription) GetName() string {
@@ -31837,7 +32006,7 @@ type ToolExecutionStartToolDescriptionMeta struct {
 
 func (x *ToolExecutionStartToolDescriptionMeta) Reset() {
 	*x = ToolExecutionStartToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31849,7 +32018,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) String() string {
 func (*ToolExecutionStartToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31862,7 +32031,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
 }
 
 func (x *ToolExecutionStartToolDescriptionMeta) GetUi() *ToolExecutionStartToolDescriptionMetaUI {
@@ -31886,7 +32055,7 @@ type ToolExecutionStartToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionStartToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31898,7 +32067,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) String() string {
 func (*ToolExecutionStartToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31911,7 +32080,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
 }
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) GetResourceUri() string {
@@ -31963,7 +32132,7 @@ type ToolExecutionUsage struct {
 
 func (x *ToolExecutionUsage) Reset() {
 	*x = ToolExecutionUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31975,7 +32144,7 @@ func (x *ToolExecutionUsage) String() string {
 func (*ToolExecutionUsage) ProtoMessage() {}
 
 func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31988,7 +32157,7 @@ func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
 }
 
 func (x *ToolExecutionUsage) GetRequestId() string {
@@ -32073,7 +32242,7 @@ type ToolExecutionUsageTokenDetails struct {
 
 func (x *ToolExecutionUsageTokenDetails) Reset() {
 	*x = ToolExecutionUsageTokenDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32085,7 +32254,7 @@ func (x *ToolExecutionUsageTokenDetails) String() string {
 func (*ToolExecutionUsageTokenDetails) ProtoMessage() {}
 
 func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32098,7 +32267,7 @@ func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsageTokenDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsageTokenDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
 }
 
 func (x *ToolExecutionUsageTokenDetails) GetImageTokens() int64 {
@@ -32129,7 +32298,7 @@ type UsageAccountingIdentity struct {
 
 func (x *UsageAccountingIdentity) Reset() {
 	*x = UsageAccountingIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32141,7 +32310,7 @@ func (x *UsageAccountingIdentity) String() string {
 func (*UsageAccountingIdentity) ProtoMessage() {}
 
 func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32154,7 +32323,7 @@ func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageAccountingIdentity.ProtoReflect.Descriptor instead.
 func (*UsageAccountingIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
 }
 
 func (x *UsageAccountingIdentity) GetSourceSessionId() string {
@@ -32200,7 +32369,7 @@ type UsageMetricsModelMetric struct {
 
 func (x *UsageMetricsModelMetric) Reset() {
 	*x = UsageMetricsModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32212,7 +32381,7 @@ func (x *UsageMetricsModelMetric) String() string {
 func (*UsageMetricsModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32225,7 +32394,7 @@ func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
 }
 
 func (x *UsageMetricsModelMetric) GetAiCreditsStatus() AiCreditsStatus {
@@ -32289,7 +32458,7 @@ type UsageMetricsModelMetricRequests struct {
 
 func (x *UsageMetricsModelMetricRequests) Reset() {
 	*x = UsageMetricsModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32301,7 +32470,7 @@ func (x *UsageMetricsModelMetricRequests) String() string {
 func (*UsageMetricsModelMetricRequests) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32314,7 +32483,7 @@ func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
 }
 
 func (x *UsageMetricsModelMetricRequests) GetCount() int64 {
@@ -32341,7 +32510,7 @@ type UsageMetricsModelMetricTokenDetail struct {
 
 func (x *UsageMetricsModelMetricTokenDetail) Reset() {
 	*x = UsageMetricsModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32353,7 +32522,7 @@ func (x *UsageMetricsModelMetricTokenDetail) String() string {
 func (*UsageMetricsModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32366,7 +32535,7 @@ func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UsageMetricsModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
 }
 
 func (x *UsageMetricsModelMetricTokenDetail) GetTokenCount() int64 {
@@ -32394,7 +32563,7 @@ type UsageMetricsModelMetricUsage struct {
 
 func (x *UsageMetricsModelMetricUsage) Reset() {
 	*x = UsageMetricsModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32406,7 +32575,7 @@ func (x *UsageMetricsModelMetricUsage) String() string {
 func (*UsageMetricsModelMetricUsage) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32419,7 +32588,7 @@ func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
 }
 
 func (x *UsageMetricsModelMetricUsage) GetInputTokens() int64 {
@@ -32473,7 +32642,7 @@ type UsageMetricsProviderModelMetric struct {
 
 func (x *UsageMetricsProviderModelMetric) Reset() {
 	*x = UsageMetricsProviderModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32485,7 +32654,7 @@ func (x *UsageMetricsProviderModelMetric) String() string {
 func (*UsageMetricsProviderModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32498,7 +32667,7 @@ func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsProviderModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsProviderModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
 }
 
 func (x *UsageMetricsProviderModelMetric) GetProvider() *ModelProviderRef {
@@ -32552,7 +32721,7 @@ type UserToolSessionApproval struct {
 
 func (x *UserToolSessionApproval) Reset() {
 	*x = UserToolSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32564,7 +32733,7 @@ func (x *UserToolSessionApproval) String() string {
 func (*UserToolSessionApproval) ProtoMessage() {}
 
 func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32577,7 +32746,7 @@ func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApproval.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
 }
 
 func (x *UserToolSessionApproval) GetKind() isUserToolSessionApproval_Kind {
@@ -32767,7 +32936,7 @@ type UserToolSessionApprovalCommands struct {
 
 func (x *UserToolSessionApprovalCommands) Reset() {
 	*x = UserToolSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32779,7 +32948,7 @@ func (x *UserToolSessionApprovalCommands) String() string {
 func (*UserToolSessionApprovalCommands) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32792,7 +32961,7 @@ func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
 }
 
 func (x *UserToolSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -32812,7 +32981,7 @@ type UserToolSessionApprovalCustomTool struct {
 
 func (x *UserToolSessionApprovalCustomTool) Reset() {
 	*x = UserToolSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32824,7 +32993,7 @@ func (x *UserToolSessionApprovalCustomTool) String() string {
 func (*UserToolSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32837,7 +33006,7 @@ func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use UserToolSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
 }
 
 func (x *UserToolSessionApprovalCustomTool) GetToolName() string {
@@ -32859,7 +33028,7 @@ type UserToolSessionApprovalExtensionEnvAccess struct {
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32871,7 +33040,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) String() string {
 func (*UserToolSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32884,7 +33053,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use UserToolSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
 }
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -32911,7 +33080,7 @@ type UserToolSessionApprovalExtensionManagement struct {
 
 func (x *UserToolSessionApprovalExtensionManagement) Reset() {
 	*x = UserToolSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32923,7 +33092,7 @@ func (x *UserToolSessionApprovalExtensionManagement) String() string {
 func (*UserToolSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32936,7 +33105,7 @@ func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use UserToolSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
 }
 
 func (x *UserToolSessionApprovalExtensionManagement) GetOperation() string {
@@ -32956,7 +33125,7 @@ type UserToolSessionApprovalExtensionPermissionAccess struct {
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32968,7 +33137,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) String() string {
 func (*UserToolSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32981,7 +33150,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use UserToolSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
 }
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -33003,7 +33172,7 @@ type UserToolSessionApprovalMcp struct {
 
 func (x *UserToolSessionApprovalMcp) Reset() {
 	*x = UserToolSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33015,7 +33184,7 @@ func (x *UserToolSessionApprovalMcp) String() string {
 func (*UserToolSessionApprovalMcp) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33028,7 +33197,7 @@ func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
 }
 
 func (x *UserToolSessionApprovalMcp) GetServerName() string {
@@ -33053,7 +33222,7 @@ type UserToolSessionApprovalMemory struct {
 
 func (x *UserToolSessionApprovalMemory) Reset() {
 	*x = UserToolSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33065,7 +33234,7 @@ func (x *UserToolSessionApprovalMemory) String() string {
 func (*UserToolSessionApprovalMemory) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33078,7 +33247,7 @@ func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
 }
 
 type UserToolSessionApprovalRead struct {
@@ -33089,7 +33258,7 @@ type UserToolSessionApprovalRead struct {
 
 func (x *UserToolSessionApprovalRead) Reset() {
 	*x = UserToolSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33101,7 +33270,7 @@ func (x *UserToolSessionApprovalRead) String() string {
 func (*UserToolSessionApprovalRead) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33114,7 +33283,7 @@ func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
 }
 
 type UserToolSessionApprovalWorkflow struct {
@@ -33127,7 +33296,7 @@ type UserToolSessionApprovalWorkflow struct {
 
 func (x *UserToolSessionApprovalWorkflow) Reset() {
 	*x = UserToolSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33139,7 +33308,7 @@ func (x *UserToolSessionApprovalWorkflow) String() string {
 func (*UserToolSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33152,7 +33321,7 @@ func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
 }
 
 func (x *UserToolSessionApprovalWorkflow) GetApprovalKey() string {
@@ -33170,7 +33339,7 @@ type UserToolSessionApprovalWrite struct {
 
 func (x *UserToolSessionApprovalWrite) Reset() {
 	*x = UserToolSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33182,7 +33351,7 @@ func (x *UserToolSessionApprovalWrite) String() string {
 func (*UserToolSessionApprovalWrite) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33195,7 +33364,7 @@ func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
 }
 
 type WorkflowPermissionPhase struct {
@@ -33210,7 +33379,7 @@ type WorkflowPermissionPhase struct {
 
 func (x *WorkflowPermissionPhase) Reset() {
 	*x = WorkflowPermissionPhase{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33222,7 +33391,7 @@ func (x *WorkflowPermissionPhase) String() string {
 func (*WorkflowPermissionPhase) ProtoMessage() {}
 
 func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33235,7 +33404,7 @@ func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPermissionPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowPermissionPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{320}
 }
 
 func (x *WorkflowPermissionPhase) GetTitle() string {
@@ -35256,7 +35425,19 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12>\n" +
 	"\x05value\x18\x02 \x01(\v2(.copilotd.runtime.v1.SandboxMaskedEnvVarR\x05value:\x028\x01\">\n" +
 	"\x13SandboxMaskedEnvVar\x12'\n" +
-	"\finject_hosts\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\vinjectHosts\"S\n" +
+	"\finject_hosts\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\vinjectHosts\"\xf9\x02\n" +
+	"\x11SessionAuthStatus\x12/\n" +
+	"\x10is_authenticated\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x0fisAuthenticated\x12>\n" +
+	"\tauth_type\x18\x02 \x01(\x0e2!.copilotd.runtime.v1.AuthInfoTypeR\bauthType\x124\n" +
+	"\rauth_type_raw\x18\x03 \x01(\tB\x10\xf2\xb8\x19\bauthType\x90\xb9\x19\x03R\vauthTypeRaw\x12\x17\n" +
+	"\x04host\x18\x04 \x01(\tH\x00R\x04host\x88\x01\x01\x12\x19\n" +
+	"\x05login\x18\x05 \x01(\tH\x01R\x05login\x88\x01\x01\x12*\n" +
+	"\x0estatus_message\x18\x06 \x01(\tH\x02R\rstatusMessage\x88\x01\x01\x12&\n" +
+	"\fcopilot_plan\x18\a \x01(\tH\x03R\vcopilotPlan\x88\x01\x01B\a\n" +
+	"\x05_hostB\b\n" +
+	"\x06_loginB\x11\n" +
+	"\x0f_status_messageB\x0f\n" +
+	"\r_copilot_plan\"S\n" +
 	"\x13SessionLimitsConfig\x12)\n" +
 	"\x0emax_ai_credits\x18\x01 \x01(\x01H\x00R\fmaxAiCredits\x88\x01\x01B\x11\n" +
 	"\x0f_max_ai_credits\"\xb9\x02\n" +
@@ -35767,7 +35948,19 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"-ATTACHMENT_GIT_HUB_REFERENCE_TYPE_UNSPECIFIED\x10\x00\x12+\n" +
 	"'ATTACHMENT_GIT_HUB_REFERENCE_TYPE_ISSUE\x10\x01\x12(\n" +
 	"$ATTACHMENT_GIT_HUB_REFERENCE_TYPE_PR\x10\x02\x120\n" +
-	",ATTACHMENT_GIT_HUB_REFERENCE_TYPE_DISCUSSION\x10\x03*\xe1\x01\n" +
+	",ATTACHMENT_GIT_HUB_REFERENCE_TYPE_DISCUSSION\x10\x03*\xf2\x02\n" +
+	"\fAuthInfoType\x12\x1e\n" +
+	"\x1aAUTH_INFO_TYPE_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13AUTH_INFO_TYPE_HMAC\x10\x01\x12\x16\n" +
+	"\x12AUTH_INFO_TYPE_ENV\x10\x02\x12\x17\n" +
+	"\x13AUTH_INFO_TYPE_USER\x10\x03\x12\x1a\n" +
+	"\x16AUTH_INFO_TYPE_ACCOUNT\x10\x04\x12%\n" +
+	"\x15AUTH_INFO_TYPE_GH_CLI\x10\x05\x1a\n" +
+	"¹\x19\x06gh-cli\x12'\n" +
+	"\x16AUTH_INFO_TYPE_API_KEY\x10\x06\x1a\v¹\x19\aapi-key\x12\x18\n" +
+	"\x14AUTH_INFO_TYPE_TOKEN\x10\a\x125\n" +
+	"\x1dAUTH_INFO_TYPE_TOKEN_PROVIDER\x10\b\x1a\x12¹\x19\x0etoken-provider\x12;\n" +
+	" AUTH_INFO_TYPE_COPILOT_API_TOKEN\x10\t\x1a\x15¹\x19\x11copilot-api-token*\xe1\x01\n" +
 	"\x1fAutoModeResolvedReasoningBucket\x123\n" +
 	"/AUTO_MODE_RESOLVED_REASONING_BUCKET_UNSPECIFIED\x10\x00\x12+\n" +
 	"'AUTO_MODE_RESOLVED_REASONING_BUCKET_LOW\x10\x01\x12.\n" +
@@ -36552,8 +36745,8 @@ func file_copilotd_runtime_v1_types_proto_rawDescGZIP() []byte {
 	return file_copilotd_runtime_v1_types_proto_rawDescData
 }
 
-var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 145)
-var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 328)
+var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 146)
+var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 329)
 var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(AbortReason)(0),                                                        // 0: copilotd.runtime.v1.AbortReason
 	(AdaptiveThinkingSupport)(0),                                            // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
@@ -36566,901 +36759,904 @@ var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(AssistedApprovalJudgeFailureReason)(0),                                 // 8: copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
 	(AssistedApprovalRecommendation)(0),                                     // 9: copilotd.runtime.v1.AssistedApprovalRecommendation
 	(AttachmentGitHubReferenceType)(0),                                      // 10: copilotd.runtime.v1.AttachmentGitHubReferenceType
-	(AutoModeResolvedReasoningBucket)(0),                                    // 11: copilotd.runtime.v1.AutoModeResolvedReasoningBucket
-	(AutoModeSwitchResponse)(0),                                             // 12: copilotd.runtime.v1.AutoModeSwitchResponse
-	(AutoTierSwitchFailureReason)(0),                                        // 13: copilotd.runtime.v1.AutoTierSwitchFailureReason
-	(AutopilotObjectiveChangedOperation)(0),                                 // 14: copilotd.runtime.v1.AutopilotObjectiveChangedOperation
-	(AutopilotObjectiveChangedStatus)(0),                                    // 15: copilotd.runtime.v1.AutopilotObjectiveChangedStatus
-	(BinaryAssetType)(0),                                                    // 16: copilotd.runtime.v1.BinaryAssetType
-	(CitationProvider)(0),                                                   // 17: copilotd.runtime.v1.CitationProvider
-	(CompactionTrigger)(0),                                                  // 18: copilotd.runtime.v1.CompactionTrigger
-	(CompletionReceiptStopReason)(0),                                        // 19: copilotd.runtime.v1.CompletionReceiptStopReason
-	(CompletionReceiptToolStatus)(0),                                        // 20: copilotd.runtime.v1.CompletionReceiptToolStatus
-	(ContentFilterMode)(0),                                                  // 21: copilotd.runtime.v1.ContentFilterMode
-	(ContextTier)(0),                                                        // 22: copilotd.runtime.v1.ContextTier
-	(DiagnosticLogLevel)(0),                                                 // 23: copilotd.runtime.v1.DiagnosticLogLevel
-	(ElicitationCompletedAction)(0),                                         // 24: copilotd.runtime.v1.ElicitationCompletedAction
-	(ElicitationRequestedMode)(0),                                           // 25: copilotd.runtime.v1.ElicitationRequestedMode
-	(ExitPlanModeAction)(0),                                                 // 26: copilotd.runtime.v1.ExitPlanModeAction
-	(ExtensionsLoadedExtensionSource)(0),                                    // 27: copilotd.runtime.v1.ExtensionsLoadedExtensionSource
-	(ExtensionsLoadedExtensionStatus)(0),                                    // 28: copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	(ExternalToolTextResultForLlmBinaryResultsForLlmType)(0),                // 29: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	(ExternalToolTextResultForLlmContentResourceLinkIconTheme)(0),           // 30: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	(FusionConversationScope)(0),                                            // 31: copilotd.runtime.v1.FusionConversationScope
-	(FusionFollowUpAction)(0),                                               // 32: copilotd.runtime.v1.FusionFollowUpAction
-	(FusionPattern)(0),                                                      // 33: copilotd.runtime.v1.FusionPattern
-	(FusionPhaseActivityKind)(0),                                            // 34: copilotd.runtime.v1.FusionPhaseActivityKind
-	(FusionPhaseKind)(0),                                                    // 35: copilotd.runtime.v1.FusionPhaseKind
-	(FusionPhaseStatus)(0),                                                  // 36: copilotd.runtime.v1.FusionPhaseStatus
-	(FusionTurnKind)(0),                                                     // 37: copilotd.runtime.v1.FusionTurnKind
-	(HandoffSourceType)(0),                                                  // 38: copilotd.runtime.v1.HandoffSourceType
-	(HumanResponseActor)(0),                                                 // 39: copilotd.runtime.v1.HumanResponseActor
-	(IndexedSearchDisabledReason)(0),                                        // 40: copilotd.runtime.v1.IndexedSearchDisabledReason
-	(IndexedSearchErrorType)(0),                                             // 41: copilotd.runtime.v1.IndexedSearchErrorType
-	(IndexedSearchIncrementalPhase)(0),                                      // 42: copilotd.runtime.v1.IndexedSearchIncrementalPhase
-	(IndexedSearchOutcome)(0),                                               // 43: copilotd.runtime.v1.IndexedSearchOutcome
-	(IndexedSearchState)(0),                                                 // 44: copilotd.runtime.v1.IndexedSearchState
-	(ManagedPluginProgressPhase)(0),                                         // 45: copilotd.runtime.v1.ManagedPluginProgressPhase
-	(ManagedSettingsEnforcedAction)(0),                                      // 46: copilotd.runtime.v1.ManagedSettingsEnforcedAction
-	(ManagedSettingsEnforcedEscalation)(0),                                  // 47: copilotd.runtime.v1.ManagedSettingsEnforcedEscalation
-	(ManagedSettingsResolvedSource)(0),                                      // 48: copilotd.runtime.v1.ManagedSettingsResolvedSource
-	(McpHeadersRefreshCompletedOutcome)(0),                                  // 49: copilotd.runtime.v1.McpHeadersRefreshCompletedOutcome
-	(McpHeadersRefreshRequiredReason)(0),                                    // 50: copilotd.runtime.v1.McpHeadersRefreshRequiredReason
-	(McpOauthCompletionOutcome)(0),                                          // 51: copilotd.runtime.v1.McpOauthCompletionOutcome
-	(McpOauthRecoveryCompletedOutcome)(0),                                   // 52: copilotd.runtime.v1.McpOauthRecoveryCompletedOutcome
-	(McpOauthRequestReason)(0),                                              // 53: copilotd.runtime.v1.McpOauthRequestReason
-	(McpServerConfigDeferTools)(0),                                          // 54: copilotd.runtime.v1.McpServerConfigDeferTools
-	(McpServerConfigHttpOauthGrantType)(0),                                  // 55: copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
-	(McpServerConfigHttpType)(0),                                            // 56: copilotd.runtime.v1.McpServerConfigHttpType
-	(McpServerConfigStdioType)(0),                                           // 57: copilotd.runtime.v1.McpServerConfigStdioType
-	(McpServerSource)(0),                                                    // 58: copilotd.runtime.v1.McpServerSource
-	(McpServerStatus)(0),                                                    // 59: copilotd.runtime.v1.McpServerStatus
-	(McpServerTransport)(0),                                                 // 60: copilotd.runtime.v1.McpServerTransport
-	(MemoryMode)(0),                                                         // 61: copilotd.runtime.v1.MemoryMode
-	(ModelCallFailureBadRequestKind)(0),                                     // 62: copilotd.runtime.v1.ModelCallFailureBadRequestKind
-	(ModelCallFailureKind)(0),                                               // 63: copilotd.runtime.v1.ModelCallFailureKind
-	(ModelCallFailureSource)(0),                                             // 64: copilotd.runtime.v1.ModelCallFailureSource
-	(ModelCallFailureTransport)(0),                                          // 65: copilotd.runtime.v1.ModelCallFailureTransport
-	(ModelCallFinishedOutcome)(0),                                           // 66: copilotd.runtime.v1.ModelCallFinishedOutcome
-	(ModelCallRequestBodyCompressionFallback)(0),                            // 67: copilotd.runtime.v1.ModelCallRequestBodyCompressionFallback
-	(ModelCallRequestBodyEncoding)(0),                                       // 68: copilotd.runtime.v1.ModelCallRequestBodyEncoding
-	(ModelCallWebSocketFallbackErrorKind)(0),                                // 69: copilotd.runtime.v1.ModelCallWebSocketFallbackErrorKind
-	(ModelCallWebSocketFallbackReason)(0),                                   // 70: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
-	(ModelChangeSource)(0),                                                  // 71: copilotd.runtime.v1.ModelChangeSource
-	(ModelDeselectedReason)(0),                                              // 72: copilotd.runtime.v1.ModelDeselectedReason
-	(ModelPickerCategory)(0),                                                // 73: copilotd.runtime.v1.ModelPickerCategory
-	(ModelPickerPriceCategory)(0),                                           // 74: copilotd.runtime.v1.ModelPickerPriceCategory
-	(ModelPolicyState)(0),                                                   // 75: copilotd.runtime.v1.ModelPolicyState
-	(ModelProviderKind)(0),                                                  // 76: copilotd.runtime.v1.ModelProviderKind
-	(OmittedBinaryOmittedReason)(0),                                         // 77: copilotd.runtime.v1.OmittedBinaryOmittedReason
-	(PermissionApprovalEvaluationEvaluationStage)(0),                        // 78: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	(PermissionApprovalEvaluationJudgeStatus)(0),                            // 79: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	(PermissionApprovalEvaluationReasonCode)(0),                             // 80: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	(PermissionDecisionSource)(0),                                           // 81: copilotd.runtime.v1.PermissionDecisionSource
-	(PermissionMessageAuthorizationPolarity)(0),                             // 82: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
-	(PermissionMode)(0),                                                     // 83: copilotd.runtime.v1.PermissionMode
-	(PermissionPromptRequestPathAccessKind)(0),                              // 84: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	(PermissionRecommendation)(0),                                           // 85: copilotd.runtime.v1.PermissionRecommendation
-	(PermissionRecoveryAttemptDisposition)(0),                               // 86: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	(PermissionRecoveryAttemptReason)(0),                                    // 87: copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	(PermissionRecoveryAttemptRelation)(0),                                  // 88: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	(PermissionRecoveryOnBlocked)(0),                                        // 89: copilotd.runtime.v1.PermissionRecoveryOnBlocked
-	(PermissionRecoveryReason)(0),                                           // 90: copilotd.runtime.v1.PermissionRecoveryReason
-	(PermissionRecoveryStatus)(0),                                           // 91: copilotd.runtime.v1.PermissionRecoveryStatus
-	(PermissionRequestMemoryAction)(0),                                      // 92: copilotd.runtime.v1.PermissionRequestMemoryAction
-	(PermissionRequestMemoryDirection)(0),                                   // 93: copilotd.runtime.v1.PermissionRequestMemoryDirection
-	(PermissionRequestMemoryScope)(0),                                       // 94: copilotd.runtime.v1.PermissionRequestMemoryScope
-	(PermissionSandboxPathGrantAccess)(0),                                   // 95: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	(PersistedBinaryResultType)(0),                                          // 96: copilotd.runtime.v1.PersistedBinaryResultType
-	(PlanChangedOperation)(0),                                               // 97: copilotd.runtime.v1.PlanChangedOperation
-	(ProtocolAppendMode)(0),                                                 // 98: copilotd.runtime.v1.ProtocolAppendMode
-	(ProtocolCustomizeMode)(0),                                              // 99: copilotd.runtime.v1.ProtocolCustomizeMode
-	(ProtocolExternalToolDefer)(0),                                          // 100: copilotd.runtime.v1.ProtocolExternalToolDefer
-	(ProtocolReplaceMode)(0),                                                // 101: copilotd.runtime.v1.ProtocolReplaceMode
-	(ProtocolStaticSectionAction)(0),                                        // 102: copilotd.runtime.v1.ProtocolStaticSectionAction
-	(ProviderConfigModelProvider)(0),                                        // 103: copilotd.runtime.v1.ProviderConfigModelProvider
-	(ProviderConfigTransport)(0),                                            // 104: copilotd.runtime.v1.ProviderConfigTransport
-	(ProviderConfigType)(0),                                                 // 105: copilotd.runtime.v1.ProviderConfigType
-	(ProviderConfigWireApi)(0),                                              // 106: copilotd.runtime.v1.ProviderConfigWireApi
-	(ProviderMonthlyUsageScope)(0),                                          // 107: copilotd.runtime.v1.ProviderMonthlyUsageScope
-	(ProviderMonthlyUsageState)(0),                                          // 108: copilotd.runtime.v1.ProviderMonthlyUsageState
-	(ProviderQuotaAccessState)(0),                                           // 109: copilotd.runtime.v1.ProviderQuotaAccessState
-	(ProviderQuotaAcquisitionStatus)(0),                                     // 110: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	(ProviderQuotaCapacityState)(0),                                         // 111: copilotd.runtime.v1.ProviderQuotaCapacityState
-	(ProviderQuotaObservationKind)(0),                                       // 112: copilotd.runtime.v1.ProviderQuotaObservationKind
-	(ProviderQuotaQuantityKind)(0),                                          // 113: copilotd.runtime.v1.ProviderQuotaQuantityKind
-	(ProviderQuotaUnit)(0),                                                  // 114: copilotd.runtime.v1.ProviderQuotaUnit
-	(ReasoningSummary)(0),                                                   // 115: copilotd.runtime.v1.ReasoningSummary
-	(RemediationAction)(0),                                                  // 116: copilotd.runtime.v1.RemediationAction
-	(RemoteSessionMode)(0),                                                  // 117: copilotd.runtime.v1.RemoteSessionMode
-	(ScheduleOrigin)(0),                                                     // 118: copilotd.runtime.v1.ScheduleOrigin
-	(SendAgentMode)(0),                                                      // 119: copilotd.runtime.v1.SendAgentMode
-	(SessionLimitsExhaustedResponseAction)(0),                               // 120: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	(SessionMode)(0),                                                        // 121: copilotd.runtime.v1.SessionMode
-	(ShutdownType)(0),                                                       // 122: copilotd.runtime.v1.ShutdownType
-	(SkillInvokedTrigger)(0),                                                // 123: copilotd.runtime.v1.SkillInvokedTrigger
-	(SkillSource)(0),                                                        // 124: copilotd.runtime.v1.SkillSource
-	(SubagentModelSelectionSource)(0),                                       // 125: copilotd.runtime.v1.SubagentModelSelectionSource
-	(SubagentTaskModelSource)(0),                                            // 126: copilotd.runtime.v1.SubagentTaskModelSource
-	(SystemMessageRole)(0),                                                  // 127: copilotd.runtime.v1.SystemMessageRole
-	(SystemNotificationAgentCompletedStatus)(0),                             // 128: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	(SystemNotificationWorkflowCompletedStatus)(0),                          // 129: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	(TaskBlockerKind)(0),                                                    // 130: copilotd.runtime.v1.TaskBlockerKind
-	(TaskCompletionOutcome)(0),                                              // 131: copilotd.runtime.v1.TaskCompletionOutcome
-	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                  // 132: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	(ToolExecutionCompleteFileEditKind)(0),                                  // 133: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),               // 134: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                  // 135: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	(ToolShellOutputStream)(0),                                              // 136: copilotd.runtime.v1.ToolShellOutputStream
-	(UIEphemeralQueryPhase)(0),                                              // 137: copilotd.runtime.v1.UIEphemeralQueryPhase
-	(UserMessageAgentMode)(0),                                               // 138: copilotd.runtime.v1.UserMessageAgentMode
-	(UserMessageDelivery)(0),                                                // 139: copilotd.runtime.v1.UserMessageDelivery
-	(Verbosity)(0),                                                          // 140: copilotd.runtime.v1.Verbosity
-	(WorkflowPermissionOperation)(0),                                        // 141: copilotd.runtime.v1.WorkflowPermissionOperation
-	(WorkflowRunSettledStatus)(0),                                           // 142: copilotd.runtime.v1.WorkflowRunSettledStatus
-	(WorkingDirectoryContextHostType)(0),                                    // 143: copilotd.runtime.v1.WorkingDirectoryContextHostType
-	(WorkspaceFileChangedOperation)(0),                                      // 144: copilotd.runtime.v1.WorkspaceFileChangedOperation
-	(*AssistantMessageReasoningBlocks)(nil),                                 // 145: copilotd.runtime.v1.AssistantMessageReasoningBlocks
-	(*AssistantMessageServerTools)(nil),                                     // 146: copilotd.runtime.v1.AssistantMessageServerTools
-	(*AssistantMessageToolRequest)(nil),                                     // 147: copilotd.runtime.v1.AssistantMessageToolRequest
-	(*AssistantMessageToolRequestCaller)(nil),                               // 148: copilotd.runtime.v1.AssistantMessageToolRequestCaller
-	(*AssistantUsageCopilotUsage)(nil),                                      // 149: copilotd.runtime.v1.AssistantUsageCopilotUsage
-	(*Attachment)(nil),                                                      // 150: copilotd.runtime.v1.Attachment
-	(*AttachmentBlob)(nil),                                                  // 151: copilotd.runtime.v1.AttachmentBlob
-	(*AttachmentDirectory)(nil),                                             // 152: copilotd.runtime.v1.AttachmentDirectory
-	(*AttachmentExtensionContext)(nil),                                      // 153: copilotd.runtime.v1.AttachmentExtensionContext
-	(*AttachmentFile)(nil),                                                  // 154: copilotd.runtime.v1.AttachmentFile
-	(*AttachmentFileLineRange)(nil),                                         // 155: copilotd.runtime.v1.AttachmentFileLineRange
-	(*AttachmentGitHubActionsJob)(nil),                                      // 156: copilotd.runtime.v1.AttachmentGitHubActionsJob
-	(*AttachmentGitHubCommit)(nil),                                          // 157: copilotd.runtime.v1.AttachmentGitHubCommit
-	(*AttachmentGitHubFile)(nil),                                            // 158: copilotd.runtime.v1.AttachmentGitHubFile
-	(*AttachmentGitHubFileDiff)(nil),                                        // 159: copilotd.runtime.v1.AttachmentGitHubFileDiff
-	(*AttachmentGitHubFileDiffSide)(nil),                                    // 160: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	(*AttachmentGitHubReference)(nil),                                       // 161: copilotd.runtime.v1.AttachmentGitHubReference
-	(*AttachmentGitHubRelease)(nil),                                         // 162: copilotd.runtime.v1.AttachmentGitHubRelease
-	(*AttachmentGitHubRepository)(nil),                                      // 163: copilotd.runtime.v1.AttachmentGitHubRepository
-	(*AttachmentGitHubSnippet)(nil),                                         // 164: copilotd.runtime.v1.AttachmentGitHubSnippet
-	(*AttachmentGitHubTreeComparison)(nil),                                  // 165: copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	(*AttachmentGitHubTreeComparisonSide)(nil),                              // 166: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	(*AttachmentGitHubUrl)(nil),                                             // 167: copilotd.runtime.v1.AttachmentGitHubUrl
-	(*AttachmentSelection)(nil),                                             // 168: copilotd.runtime.v1.AttachmentSelection
-	(*AttachmentSelectionDetails)(nil),                                      // 169: copilotd.runtime.v1.AttachmentSelectionDetails
-	(*AttachmentSelectionDetailsEnd)(nil),                                   // 170: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	(*AttachmentSelectionDetailsStart)(nil),                                 // 171: copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	(*AutopilotOptions)(nil),                                                // 172: copilotd.runtime.v1.AutopilotOptions
-	(*CanvasAction)(nil),                                                    // 173: copilotd.runtime.v1.CanvasAction
-	(*CanvasRegistryChangedCanvas)(nil),                                     // 174: copilotd.runtime.v1.CanvasRegistryChangedCanvas
-	(*CanvasRegistryChangedCanvasAction)(nil),                               // 175: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	(*CapabilitiesChangedUI)(nil),                                           // 176: copilotd.runtime.v1.CapabilitiesChangedUI
-	(*CapiSessionOptions)(nil),                                              // 177: copilotd.runtime.v1.CapiSessionOptions
-	(*CitableSource)(nil),                                                   // 178: copilotd.runtime.v1.CitableSource
-	(*CitationLocation)(nil),                                                // 179: copilotd.runtime.v1.CitationLocation
-	(*CitationLocationBlock)(nil),                                           // 180: copilotd.runtime.v1.CitationLocationBlock
-	(*CitationLocationChar)(nil),                                            // 181: copilotd.runtime.v1.CitationLocationChar
-	(*CitationLocationPage)(nil),                                            // 182: copilotd.runtime.v1.CitationLocationPage
-	(*CitationReference)(nil),                                               // 183: copilotd.runtime.v1.CitationReference
-	(*CitationSource)(nil),                                                  // 184: copilotd.runtime.v1.CitationSource
-	(*CitationSpan)(nil),                                                    // 185: copilotd.runtime.v1.CitationSpan
-	(*Citations)(nil),                                                       // 186: copilotd.runtime.v1.Citations
-	(*CommandsChangedCommand)(nil),                                          // 187: copilotd.runtime.v1.CommandsChangedCommand
-	(*CompactionCompleteCompactionTokensUsed)(nil),                          // 188: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
-	(*CompletionReceiptEventRange)(nil),                                     // 189: copilotd.runtime.v1.CompletionReceiptEventRange
-	(*CompletionReceiptFinalTool)(nil),                                      // 190: copilotd.runtime.v1.CompletionReceiptFinalTool
-	(*CustomAgentsUpdatedAgent)(nil),                                        // 191: copilotd.runtime.v1.CustomAgentsUpdatedAgent
-	(*DiagnosticSourcesConfiguration)(nil),                                  // 192: copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	(*DiagnosticsConfiguration)(nil),                                        // 193: copilotd.runtime.v1.DiagnosticsConfiguration
-	(*ElicitationRequestedSchema)(nil),                                      // 194: copilotd.runtime.v1.ElicitationRequestedSchema
-	(*ExtensionsLoadedExtension)(nil),                                       // 195: copilotd.runtime.v1.ExtensionsLoadedExtension
-	(*ExternalToolTextResultForLlm)(nil),                                    // 196: copilotd.runtime.v1.ExternalToolTextResultForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                 // 197: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),             // 198: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	(*ExternalToolTextResultForLlmContent)(nil),                             // 199: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	(*ExternalToolTextResultForLlmContentAudio)(nil),                        // 200: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	(*ExternalToolTextResultForLlmContentImage)(nil),                        // 201: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	(*ExternalToolTextResultForLlmContentList)(nil),                         // 202: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	(*ExternalToolTextResultForLlmContentResource)(nil),                     // 203: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),              // 204: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                 // 205: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),             // 206: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),         // 207: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	(*ExternalToolTextResultForLlmContentShellExit)(nil),                    // 208: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	(*ExternalToolTextResultForLlmContentTerminal)(nil),                     // 209: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	(*ExternalToolTextResultForLlmContentText)(nil),                         // 210: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	(*FilterMapping)(nil),                                                   // 211: copilotd.runtime.v1.FilterMapping
-	(*FusionAttribution)(nil),                                               // 212: copilotd.runtime.v1.FusionAttribution
-	(*FusionCritic)(nil),                                                    // 213: copilotd.runtime.v1.FusionCritic
-	(*FusionFollowUpRecommendation)(nil),                                    // 214: copilotd.runtime.v1.FusionFollowUpRecommendation
-	(*FusionPhasePlanStep)(nil),                                             // 215: copilotd.runtime.v1.FusionPhasePlanStep
-	(*FusionPhaseUsage)(nil),                                                // 216: copilotd.runtime.v1.FusionPhaseUsage
-	(*FusionScores)(nil),                                                    // 217: copilotd.runtime.v1.FusionScores
-	(*GitHubMcpToolConfig)(nil),                                             // 218: copilotd.runtime.v1.GitHubMcpToolConfig
-	(*GitHubRepoRef)(nil),                                                   // 219: copilotd.runtime.v1.GitHubRepoRef
-	(*HandoffRepository)(nil),                                               // 220: copilotd.runtime.v1.HandoffRepository
-	(*HeaderEntry)(nil),                                                     // 221: copilotd.runtime.v1.HeaderEntry
-	(*HookEndError)(nil),                                                    // 222: copilotd.runtime.v1.HookEndError
-	(*HumanResponseRecordedResponse)(nil),                                   // 223: copilotd.runtime.v1.HumanResponseRecordedResponse
-	(*HumanResponseRecordedResponseAskUser)(nil),                            // 224: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	(*HumanResponseRecordedResponseExitPlanMode)(nil),                       // 225: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	(*HumanResponseRecordedResponseUserInput)(nil),                          // 226: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	(*IndexedSearchDataIncremental)(nil),                                    // 227: copilotd.runtime.v1.IndexedSearchDataIncremental
-	(*IndexedSearchDataServerError)(nil),                                    // 228: copilotd.runtime.v1.IndexedSearchDataServerError
-	(*IndexedSearchDataStartup)(nil),                                        // 229: copilotd.runtime.v1.IndexedSearchDataStartup
-	(*IndexedSearchDataStatus)(nil),                                         // 230: copilotd.runtime.v1.IndexedSearchDataStatus
-	(*ManagedPermissionsContext)(nil),                                       // 231: copilotd.runtime.v1.ManagedPermissionsContext
-	(*McpAppToolCallCompleteError)(nil),                                     // 232: copilotd.runtime.v1.McpAppToolCallCompleteError
-	(*McpAppToolCallCompleteToolMeta)(nil),                                  // 233: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
-	(*McpAppToolCallCompleteToolMetaUI)(nil),                                // 234: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	(*McpDiagnosticSourceConfiguration)(nil),                                // 235: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
-	(*McpOauthHttpResponse)(nil),                                            // 236: copilotd.runtime.v1.McpOauthHttpResponse
-	(*McpOauthRequiredStaticClientConfig)(nil),                              // 237: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
-	(*McpOauthWWWAuthenticateParams)(nil),                                   // 238: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	(*McpSafeForTelemetry)(nil),                                             // 239: copilotd.runtime.v1.McpSafeForTelemetry
-	(*McpSafeForTelemetryFields)(nil),                                       // 240: copilotd.runtime.v1.McpSafeForTelemetryFields
-	(*McpServerAuthConfig)(nil),                                             // 241: copilotd.runtime.v1.McpServerAuthConfig
-	(*McpServerAuthConfigRedirectPort)(nil),                                 // 242: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
-	(*McpServerConfig)(nil),                                                 // 243: copilotd.runtime.v1.McpServerConfig
-	(*McpServerConfigHttp)(nil),                                             // 244: copilotd.runtime.v1.McpServerConfigHttp
-	(*McpServerConfigStdio)(nil),                                            // 245: copilotd.runtime.v1.McpServerConfigStdio
-	(*McpServerMetadata)(nil),                                               // 246: copilotd.runtime.v1.McpServerMetadata
-	(*McpServersLoadedServer)(nil),                                          // 247: copilotd.runtime.v1.McpServersLoadedServer
-	(*MemoryConfiguration)(nil),                                             // 248: copilotd.runtime.v1.MemoryConfiguration
-	(*Model)(nil),                                                           // 249: copilotd.runtime.v1.Model
-	(*ModelBilling)(nil),                                                    // 250: copilotd.runtime.v1.ModelBilling
-	(*ModelBillingPromo)(nil),                                               // 251: copilotd.runtime.v1.ModelBillingPromo
-	(*ModelBillingTokenPrices)(nil),                                         // 252: copilotd.runtime.v1.ModelBillingTokenPrices
-	(*ModelBillingTokenPricesLongContext)(nil),                              // 253: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	(*ModelCallFailureRequestFingerprint)(nil),                              // 254: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
-	(*ModelCapabilities)(nil),                                               // 255: copilotd.runtime.v1.ModelCapabilities
-	(*ModelCapabilitiesLimits)(nil),                                         // 256: copilotd.runtime.v1.ModelCapabilitiesLimits
-	(*ModelCapabilitiesLimitsVision)(nil),                                   // 257: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	(*ModelCapabilitiesOverride)(nil),                                       // 258: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(*ModelCapabilitiesOverrideLimits)(nil),                                 // 259: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	(*ModelCapabilitiesOverrideLimitsVision)(nil),                           // 260: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	(*ModelCapabilitiesOverrideSupports)(nil),                               // 261: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	(*ModelCapabilitiesSupports)(nil),                                       // 262: copilotd.runtime.v1.ModelCapabilitiesSupports
-	(*ModelMessage)(nil),                                                    // 263: copilotd.runtime.v1.ModelMessage
-	(*ModelPolicy)(nil),                                                     // 264: copilotd.runtime.v1.ModelPolicy
-	(*ModelProviderRef)(nil),                                                // 265: copilotd.runtime.v1.ModelProviderRef
-	(*ModelWarningText)(nil),                                                // 266: copilotd.runtime.v1.ModelWarningText
-	(*NamedProviderConfig)(nil),                                             // 267: copilotd.runtime.v1.NamedProviderConfig
-	(*OpenCanvasInstance)(nil),                                              // 268: copilotd.runtime.v1.OpenCanvasInstance
-	(*PermissionApprovalEvaluation)(nil),                                    // 269: copilotd.runtime.v1.PermissionApprovalEvaluation
-	(*PermissionApproved)(nil),                                              // 270: copilotd.runtime.v1.PermissionApproved
-	(*PermissionApprovedForLocation)(nil),                                   // 271: copilotd.runtime.v1.PermissionApprovedForLocation
-	(*PermissionApprovedForSession)(nil),                                    // 272: copilotd.runtime.v1.PermissionApprovedForSession
-	(*PermissionApprovedReadOnlyForSession)(nil),                            // 273: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	(*PermissionAssistedApproval)(nil),                                      // 274: copilotd.runtime.v1.PermissionAssistedApproval
-	(*PermissionCancelled)(nil),                                             // 275: copilotd.runtime.v1.PermissionCancelled
-	(*PermissionDecision)(nil),                                              // 276: copilotd.runtime.v1.PermissionDecision
-	(*PermissionDecisionApproveForLocation)(nil),                            // 277: copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	(*PermissionDecisionApproveForLocationApproval)(nil),                    // 278: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),            // 279: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),          // 280: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),  // 281: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil), // 282: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 283: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 284: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 285: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 286: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 287: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 288: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 289: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	(*PermissionDecisionApproveForSession)(nil),                                   // 290: copilotd.runtime.v1.PermissionDecisionApproveForSession
-	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 291: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 292: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 293: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 294: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 295: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 296: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 297: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 298: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 299: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 300: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 301: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 302: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	(*PermissionDecisionApproveOnce)(nil),                                         // 303: copilotd.runtime.v1.PermissionDecisionApproveOnce
-	(*PermissionDecisionApprovePermanently)(nil),                                  // 304: copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 305: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	(*PermissionDecisionApproved)(nil),                                            // 306: copilotd.runtime.v1.PermissionDecisionApproved
-	(*PermissionDecisionApprovedForLocation)(nil),                                 // 307: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	(*PermissionDecisionApprovedForSession)(nil),                                  // 308: copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	(*PermissionDecisionCancelled)(nil),                                           // 309: copilotd.runtime.v1.PermissionDecisionCancelled
-	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 310: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 311: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	(*PermissionDecisionDeniedByRules)(nil),                                       // 312: copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 313: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 314: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionDecisionReject)(nil),                                              // 315: copilotd.runtime.v1.PermissionDecisionReject
-	(*PermissionDecisionUserNotAvailable)(nil),                                    // 316: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 317: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 318: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	(*PermissionDeniedByRules)(nil),                                               // 319: copilotd.runtime.v1.PermissionDeniedByRules
-	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 320: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 321: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionPromptRequest)(nil),                                               // 322: copilotd.runtime.v1.PermissionPromptRequest
-	(*PermissionPromptRequestCommands)(nil),                                       // 323: copilotd.runtime.v1.PermissionPromptRequestCommands
-	(*PermissionPromptRequestCustomTool)(nil),                                     // 324: copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 325: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	(*PermissionPromptRequestExtensionManagement)(nil),                            // 326: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 327: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	(*PermissionPromptRequestHook)(nil),                                           // 328: copilotd.runtime.v1.PermissionPromptRequestHook
-	(*PermissionPromptRequestMcp)(nil),                                            // 329: copilotd.runtime.v1.PermissionPromptRequestMcp
-	(*PermissionPromptRequestMemory)(nil),                                         // 330: copilotd.runtime.v1.PermissionPromptRequestMemory
-	(*PermissionPromptRequestPath)(nil),                                           // 331: copilotd.runtime.v1.PermissionPromptRequestPath
-	(*PermissionPromptRequestRead)(nil),                                           // 332: copilotd.runtime.v1.PermissionPromptRequestRead
-	(*PermissionPromptRequestUrl)(nil),                                            // 333: copilotd.runtime.v1.PermissionPromptRequestUrl
-	(*PermissionPromptRequestWorkflow)(nil),                                       // 334: copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	(*PermissionPromptRequestWrite)(nil),                                          // 335: copilotd.runtime.v1.PermissionPromptRequestWrite
-	(*PermissionRecoveryAttempt)(nil),                                             // 336: copilotd.runtime.v1.PermissionRecoveryAttempt
-	(*PermissionRequest)(nil),                                                     // 337: copilotd.runtime.v1.PermissionRequest
-	(*PermissionRequestCustomTool)(nil),                                           // 338: copilotd.runtime.v1.PermissionRequestCustomTool
-	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 339: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	(*PermissionRequestExtensionManagement)(nil),                                  // 340: copilotd.runtime.v1.PermissionRequestExtensionManagement
-	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 341: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	(*PermissionRequestHook)(nil),                                                 // 342: copilotd.runtime.v1.PermissionRequestHook
-	(*PermissionRequestMcp)(nil),                                                  // 343: copilotd.runtime.v1.PermissionRequestMcp
-	(*PermissionRequestMemory)(nil),                                               // 344: copilotd.runtime.v1.PermissionRequestMemory
-	(*PermissionRequestRead)(nil),                                                 // 345: copilotd.runtime.v1.PermissionRequestRead
-	(*PermissionRequestShell)(nil),                                                // 346: copilotd.runtime.v1.PermissionRequestShell
-	(*PermissionRequestShellCommand)(nil),                                         // 347: copilotd.runtime.v1.PermissionRequestShellCommand
-	(*PermissionRequestShellCommandSegment)(nil),                                  // 348: copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	(*PermissionRequestShellPossibleUrl)(nil),                                     // 349: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	(*PermissionRequestUrl)(nil),                                                  // 350: copilotd.runtime.v1.PermissionRequestUrl
-	(*PermissionRequestWorkflow)(nil),                                             // 351: copilotd.runtime.v1.PermissionRequestWorkflow
-	(*PermissionRequestWrite)(nil),                                                // 352: copilotd.runtime.v1.PermissionRequestWrite
-	(*PermissionResult)(nil),                                                      // 353: copilotd.runtime.v1.PermissionResult
-	(*PermissionRule)(nil),                                                        // 354: copilotd.runtime.v1.PermissionRule
-	(*PermissionSandboxPathGrant)(nil),                                            // 355: copilotd.runtime.v1.PermissionSandboxPathGrant
-	(*PermissionWriteFileContent)(nil),                                            // 356: copilotd.runtime.v1.PermissionWriteFileContent
-	(*PermissionWriteFileEdit)(nil),                                               // 357: copilotd.runtime.v1.PermissionWriteFileEdit
-	(*PersistedBinaryResult)(nil),                                                 // 358: copilotd.runtime.v1.PersistedBinaryResult
-	(*ProtocolExternalToolDefinition)(nil),                                        // 359: copilotd.runtime.v1.ProtocolExternalToolDefinition
-	(*ProtocolExternalToolNamespace)(nil),                                         // 360: copilotd.runtime.v1.ProtocolExternalToolNamespace
-	(*ProtocolImageGenerationOptions)(nil),                                        // 361: copilotd.runtime.v1.ProtocolImageGenerationOptions
-	(*ProtocolSectionOverride)(nil),                                               // 362: copilotd.runtime.v1.ProtocolSectionOverride
-	(*ProtocolSectionOverrideMap)(nil),                                            // 363: copilotd.runtime.v1.ProtocolSectionOverrideMap
-	(*ProtocolSectionOverridePreserve)(nil),                                       // 364: copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	(*ProtocolSectionOverrideTransform)(nil),                                      // 365: copilotd.runtime.v1.ProtocolSectionOverrideTransform
-	(*ProtocolStaticSectionOverride)(nil),                                         // 366: copilotd.runtime.v1.ProtocolStaticSectionOverride
-	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 367: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
-	(*ProtocolSystemMessageConfig)(nil),                                           // 368: copilotd.runtime.v1.ProtocolSystemMessageConfig
-	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 369: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
-	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 370: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
-	(*ProviderConfig)(nil),                                                        // 371: copilotd.runtime.v1.ProviderConfig
-	(*ProviderConfigAzure)(nil),                                                   // 372: copilotd.runtime.v1.ProviderConfigAzure
-	(*ProviderModelConfig)(nil),                                                   // 373: copilotd.runtime.v1.ProviderModelConfig
-	(*ProviderMonthlyUsage)(nil),                                                  // 374: copilotd.runtime.v1.ProviderMonthlyUsage
-	(*ProviderQuotaBudgetMetadata)(nil),                                           // 375: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	(*ProviderQuotaState)(nil),                                                    // 376: copilotd.runtime.v1.ProviderQuotaState
-	(*ResponsesReasoning)(nil),                                                    // 377: copilotd.runtime.v1.ResponsesReasoning
-	(*SandboxConfig)(nil),                                                         // 378: copilotd.runtime.v1.SandboxConfig
-	(*SandboxConfigAuth)(nil),                                                     // 379: copilotd.runtime.v1.SandboxConfigAuth
-	(*SandboxConfigUserPolicy)(nil),                                               // 380: copilotd.runtime.v1.SandboxConfigUserPolicy
-	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 381: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
-	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 382: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
-	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 383: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
-	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 384: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
-	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 385: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 386: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
-	(*SandboxCredentialsConfig)(nil),                                              // 387: copilotd.runtime.v1.SandboxCredentialsConfig
-	(*SandboxMaskedEnvVar)(nil),                                                   // 388: copilotd.runtime.v1.SandboxMaskedEnvVar
-	(*SessionLimitsConfig)(nil),                                                   // 389: copilotd.runtime.v1.SessionLimitsConfig
-	(*SessionLimitsExhaustedResponse)(nil),                                        // 390: copilotd.runtime.v1.SessionLimitsExhaustedResponse
-	(*SessionManagedPermissions)(nil),                                             // 391: copilotd.runtime.v1.SessionManagedPermissions
-	(*SessionManagedSettings)(nil),                                                // 392: copilotd.runtime.v1.SessionManagedSettings
-	(*ShutdownAgentMetric)(nil),                                                   // 393: copilotd.runtime.v1.ShutdownAgentMetric
-	(*ShutdownCodeChanges)(nil),                                                   // 394: copilotd.runtime.v1.ShutdownCodeChanges
-	(*ShutdownModelMetric)(nil),                                                   // 395: copilotd.runtime.v1.ShutdownModelMetric
-	(*ShutdownModelMetricRequests)(nil),                                           // 396: copilotd.runtime.v1.ShutdownModelMetricRequests
-	(*ShutdownModelMetricTokenDetail)(nil),                                        // 397: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	(*ShutdownModelMetricUsage)(nil),                                              // 398: copilotd.runtime.v1.ShutdownModelMetricUsage
-	(*ShutdownTokenDetail)(nil),                                                   // 399: copilotd.runtime.v1.ShutdownTokenDetail
-	(*SkillsLoadedSkill)(nil),                                                     // 400: copilotd.runtime.v1.SkillsLoadedSkill
-	(*StringList)(nil),                                                            // 401: copilotd.runtime.v1.StringList
-	(*StringMap)(nil),                                                             // 402: copilotd.runtime.v1.StringMap
-	(*SystemMessageBlock)(nil),                                                    // 403: copilotd.runtime.v1.SystemMessageBlock
-	(*SystemMessageBlockList)(nil),                                                // 404: copilotd.runtime.v1.SystemMessageBlockList
-	(*SystemMessageContentBlock)(nil),                                             // 405: copilotd.runtime.v1.SystemMessageContentBlock
-	(*SystemMessageMetadata)(nil),                                                 // 406: copilotd.runtime.v1.SystemMessageMetadata
-	(*SystemNotification)(nil),                                                    // 407: copilotd.runtime.v1.SystemNotification
-	(*SystemNotificationAgentCompleted)(nil),                                      // 408: copilotd.runtime.v1.SystemNotificationAgentCompleted
-	(*SystemNotificationAgentIdle)(nil),                                           // 409: copilotd.runtime.v1.SystemNotificationAgentIdle
-	(*SystemNotificationInstructionDiscovered)(nil),                               // 410: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	(*SystemNotificationNewInboxMessage)(nil),                                     // 411: copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	(*SystemNotificationShellCompleted)(nil),                                      // 412: copilotd.runtime.v1.SystemNotificationShellCompleted
-	(*SystemNotificationShellDetachedCompleted)(nil),                              // 413: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	(*SystemNotificationUnclassified)(nil),                                        // 414: copilotd.runtime.v1.SystemNotificationUnclassified
-	(*SystemNotificationWorkflowCompleted)(nil),                                   // 415: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 416: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 417: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 418: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	(*ToolExecutionCompleteContent)(nil),                                          // 419: copilotd.runtime.v1.ToolExecutionCompleteContent
-	(*ToolExecutionCompleteContentAudio)(nil),                                     // 420: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	(*ToolExecutionCompleteContentImage)(nil),                                     // 421: copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	(*ToolExecutionCompleteContentResource)(nil),                                  // 422: copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 423: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 424: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 425: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 426: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 427: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	(*ToolExecutionCompleteContentText)(nil),                                      // 428: copilotd.runtime.v1.ToolExecutionCompleteContentText
-	(*ToolExecutionCompleteError)(nil),                                            // 429: copilotd.runtime.v1.ToolExecutionCompleteError
-	(*ToolExecutionCompleteFileEdit)(nil),                                         // 430: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
-	(*ToolExecutionCompleteResult)(nil),                                           // 431: copilotd.runtime.v1.ToolExecutionCompleteResult
-	(*ToolExecutionCompleteShellExecution)(nil),                                   // 432: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
-	(*ToolExecutionCompleteToolDescription)(nil),                                  // 433: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
-	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 434: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 435: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	(*ToolExecutionCompleteUIResource)(nil),                                       // 436: copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 437: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 438: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 439: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 440: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	(*ToolExecutionStartShellToolInfo)(nil),                                       // 441: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
-	(*ToolExecutionStartToolDescription)(nil),                                     // 442: copilotd.runtime.v1.ToolExecutionStartToolDescription
-	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 443: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 444: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	(*ToolExecutionUsage)(nil),                                                    // 445: copilotd.runtime.v1.ToolExecutionUsage
-	(*ToolExecutionUsageTokenDetails)(nil),                                        // 446: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	(*UsageAccountingIdentity)(nil),                                               // 447: copilotd.runtime.v1.UsageAccountingIdentity
-	(*UsageMetricsModelMetric)(nil),                                               // 448: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*UsageMetricsModelMetricRequests)(nil),                                       // 449: copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 450: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	(*UsageMetricsModelMetricUsage)(nil),                                          // 451: copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	(*UsageMetricsProviderModelMetric)(nil),                                       // 452: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*UserToolSessionApproval)(nil),                                               // 453: copilotd.runtime.v1.UserToolSessionApproval
-	(*UserToolSessionApprovalCommands)(nil),                                       // 454: copilotd.runtime.v1.UserToolSessionApprovalCommands
-	(*UserToolSessionApprovalCustomTool)(nil),                                     // 455: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 456: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 457: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 458: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	(*UserToolSessionApprovalMcp)(nil),                                            // 459: copilotd.runtime.v1.UserToolSessionApprovalMcp
-	(*UserToolSessionApprovalMemory)(nil),                                         // 460: copilotd.runtime.v1.UserToolSessionApprovalMemory
-	(*UserToolSessionApprovalRead)(nil),                                           // 461: copilotd.runtime.v1.UserToolSessionApprovalRead
-	(*UserToolSessionApprovalWorkflow)(nil),                                       // 462: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	(*UserToolSessionApprovalWrite)(nil),                                          // 463: copilotd.runtime.v1.UserToolSessionApprovalWrite
-	(*WorkflowPermissionPhase)(nil),                                               // 464: copilotd.runtime.v1.WorkflowPermissionPhase
-	nil,                                                                           // 465: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
-	nil,                                                                           // 466: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	nil,                                                                           // 467: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	nil,                                                                           // 468: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	nil,                                                                           // 469: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	nil,                                                                           // 470: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	nil,                                                                           // 471: copilotd.runtime.v1.StringMap.ValuesEntry
-	nil,                                                                           // 472: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	(*timestamppb.Timestamp)(nil),                                                 // 473: google.protobuf.Timestamp
+	(AuthInfoType)(0),                                                       // 11: copilotd.runtime.v1.AuthInfoType
+	(AutoModeResolvedReasoningBucket)(0),                                    // 12: copilotd.runtime.v1.AutoModeResolvedReasoningBucket
+	(AutoModeSwitchResponse)(0),                                             // 13: copilotd.runtime.v1.AutoModeSwitchResponse
+	(AutoTierSwitchFailureReason)(0),                                        // 14: copilotd.runtime.v1.AutoTierSwitchFailureReason
+	(AutopilotObjectiveChangedOperation)(0),                                 // 15: copilotd.runtime.v1.AutopilotObjectiveChangedOperation
+	(AutopilotObjectiveChangedStatus)(0),                                    // 16: copilotd.runtime.v1.AutopilotObjectiveChangedStatus
+	(BinaryAssetType)(0),                                                    // 17: copilotd.runtime.v1.BinaryAssetType
+	(CitationProvider)(0),                                                   // 18: copilotd.runtime.v1.CitationProvider
+	(CompactionTrigger)(0),                                                  // 19: copilotd.runtime.v1.CompactionTrigger
+	(CompletionReceiptStopReason)(0),                                        // 20: copilotd.runtime.v1.CompletionReceiptStopReason
+	(CompletionReceiptToolStatus)(0),                                        // 21: copilotd.runtime.v1.CompletionReceiptToolStatus
+	(ContentFilterMode)(0),                                                  // 22: copilotd.runtime.v1.ContentFilterMode
+	(ContextTier)(0),                                                        // 23: copilotd.runtime.v1.ContextTier
+	(DiagnosticLogLevel)(0),                                                 // 24: copilotd.runtime.v1.DiagnosticLogLevel
+	(ElicitationCompletedAction)(0),                                         // 25: copilotd.runtime.v1.ElicitationCompletedAction
+	(ElicitationRequestedMode)(0),                                           // 26: copilotd.runtime.v1.ElicitationRequestedMode
+	(ExitPlanModeAction)(0),                                                 // 27: copilotd.runtime.v1.ExitPlanModeAction
+	(ExtensionsLoadedExtensionSource)(0),                                    // 28: copilotd.runtime.v1.ExtensionsLoadedExtensionSource
+	(ExtensionsLoadedExtensionStatus)(0),                                    // 29: copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
+	(ExternalToolTextResultForLlmBinaryResultsForLlmType)(0),                // 30: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
+	(ExternalToolTextResultForLlmContentResourceLinkIconTheme)(0),           // 31: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
+	(FusionConversationScope)(0),                                            // 32: copilotd.runtime.v1.FusionConversationScope
+	(FusionFollowUpAction)(0),                                               // 33: copilotd.runtime.v1.FusionFollowUpAction
+	(FusionPattern)(0),                                                      // 34: copilotd.runtime.v1.FusionPattern
+	(FusionPhaseActivityKind)(0),                                            // 35: copilotd.runtime.v1.FusionPhaseActivityKind
+	(FusionPhaseKind)(0),                                                    // 36: copilotd.runtime.v1.FusionPhaseKind
+	(FusionPhaseStatus)(0),                                                  // 37: copilotd.runtime.v1.FusionPhaseStatus
+	(FusionTurnKind)(0),                                                     // 38: copilotd.runtime.v1.FusionTurnKind
+	(HandoffSourceType)(0),                                                  // 39: copilotd.runtime.v1.HandoffSourceType
+	(HumanResponseActor)(0),                                                 // 40: copilotd.runtime.v1.HumanResponseActor
+	(IndexedSearchDisabledReason)(0),                                        // 41: copilotd.runtime.v1.IndexedSearchDisabledReason
+	(IndexedSearchErrorType)(0),                                             // 42: copilotd.runtime.v1.IndexedSearchErrorType
+	(IndexedSearchIncrementalPhase)(0),                                      // 43: copilotd.runtime.v1.IndexedSearchIncrementalPhase
+	(IndexedSearchOutcome)(0),                                               // 44: copilotd.runtime.v1.IndexedSearchOutcome
+	(IndexedSearchState)(0),                                                 // 45: copilotd.runtime.v1.IndexedSearchState
+	(ManagedPluginProgressPhase)(0),                                         // 46: copilotd.runtime.v1.ManagedPluginProgressPhase
+	(ManagedSettingsEnforcedAction)(0),                                      // 47: copilotd.runtime.v1.ManagedSettingsEnforcedAction
+	(ManagedSettingsEnforcedEscalation)(0),                                  // 48: copilotd.runtime.v1.ManagedSettingsEnforcedEscalation
+	(ManagedSettingsResolvedSource)(0),                                      // 49: copilotd.runtime.v1.ManagedSettingsResolvedSource
+	(McpHeadersRefreshCompletedOutcome)(0),                                  // 50: copilotd.runtime.v1.McpHeadersRefreshCompletedOutcome
+	(McpHeadersRefreshRequiredReason)(0),                                    // 51: copilotd.runtime.v1.McpHeadersRefreshRequiredReason
+	(McpOauthCompletionOutcome)(0),                                          // 52: copilotd.runtime.v1.McpOauthCompletionOutcome
+	(McpOauthRecoveryCompletedOutcome)(0),                                   // 53: copilotd.runtime.v1.McpOauthRecoveryCompletedOutcome
+	(McpOauthRequestReason)(0),                                              // 54: copilotd.runtime.v1.McpOauthRequestReason
+	(McpServerConfigDeferTools)(0),                                          // 55: copilotd.runtime.v1.McpServerConfigDeferTools
+	(McpServerConfigHttpOauthGrantType)(0),                                  // 56: copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
+	(McpServerConfigHttpType)(0),                                            // 57: copilotd.runtime.v1.McpServerConfigHttpType
+	(McpServerConfigStdioType)(0),                                           // 58: copilotd.runtime.v1.McpServerConfigStdioType
+	(McpServerSource)(0),                                                    // 59: copilotd.runtime.v1.McpServerSource
+	(McpServerStatus)(0),                                                    // 60: copilotd.runtime.v1.McpServerStatus
+	(McpServerTransport)(0),                                                 // 61: copilotd.runtime.v1.McpServerTransport
+	(MemoryMode)(0),                                                         // 62: copilotd.runtime.v1.MemoryMode
+	(ModelCallFailureBadRequestKind)(0),                                     // 63: copilotd.runtime.v1.ModelCallFailureBadRequestKind
+	(ModelCallFailureKind)(0),                                               // 64: copilotd.runtime.v1.ModelCallFailureKind
+	(ModelCallFailureSource)(0),                                             // 65: copilotd.runtime.v1.ModelCallFailureSource
+	(ModelCallFailureTransport)(0),                                          // 66: copilotd.runtime.v1.ModelCallFailureTransport
+	(ModelCallFinishedOutcome)(0),                                           // 67: copilotd.runtime.v1.ModelCallFinishedOutcome
+	(ModelCallRequestBodyCompressionFallback)(0),                            // 68: copilotd.runtime.v1.ModelCallRequestBodyCompressionFallback
+	(ModelCallRequestBodyEncoding)(0),                                       // 69: copilotd.runtime.v1.ModelCallRequestBodyEncoding
+	(ModelCallWebSocketFallbackErrorKind)(0),                                // 70: copilotd.runtime.v1.ModelCallWebSocketFallbackErrorKind
+	(ModelCallWebSocketFallbackReason)(0),                                   // 71: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
+	(ModelChangeSource)(0),                                                  // 72: copilotd.runtime.v1.ModelChangeSource
+	(ModelDeselectedReason)(0),                                              // 73: copilotd.runtime.v1.ModelDeselectedReason
+	(ModelPickerCategory)(0),                                                // 74: copilotd.runtime.v1.ModelPickerCategory
+	(ModelPickerPriceCategory)(0),                                           // 75: copilotd.runtime.v1.ModelPickerPriceCategory
+	(ModelPolicyState)(0),                                                   // 76: copilotd.runtime.v1.ModelPolicyState
+	(ModelProviderKind)(0),                                                  // 77: copilotd.runtime.v1.ModelProviderKind
+	(OmittedBinaryOmittedReason)(0),                                         // 78: copilotd.runtime.v1.OmittedBinaryOmittedReason
+	(PermissionApprovalEvaluationEvaluationStage)(0),                        // 79: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	(PermissionApprovalEvaluationJudgeStatus)(0),                            // 80: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	(PermissionApprovalEvaluationReasonCode)(0),                             // 81: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	(PermissionDecisionSource)(0),                                           // 82: copilotd.runtime.v1.PermissionDecisionSource
+	(PermissionMessageAuthorizationPolarity)(0),                             // 83: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
+	(PermissionMode)(0),                                                     // 84: copilotd.runtime.v1.PermissionMode
+	(PermissionPromptRequestPathAccessKind)(0),                              // 85: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	(PermissionRecommendation)(0),                                           // 86: copilotd.runtime.v1.PermissionRecommendation
+	(PermissionRecoveryAttemptDisposition)(0),                               // 87: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	(PermissionRecoveryAttemptReason)(0),                                    // 88: copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	(PermissionRecoveryAttemptRelation)(0),                                  // 89: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	(PermissionRecoveryOnBlocked)(0),                                        // 90: copilotd.runtime.v1.PermissionRecoveryOnBlocked
+	(PermissionRecoveryReason)(0),                                           // 91: copilotd.runtime.v1.PermissionRecoveryReason
+	(PermissionRecoveryStatus)(0),                                           // 92: copilotd.runtime.v1.PermissionRecoveryStatus
+	(PermissionRequestMemoryAction)(0),                                      // 93: copilotd.runtime.v1.PermissionRequestMemoryAction
+	(PermissionRequestMemoryDirection)(0),                                   // 94: copilotd.runtime.v1.PermissionRequestMemoryDirection
+	(PermissionRequestMemoryScope)(0),                                       // 95: copilotd.runtime.v1.PermissionRequestMemoryScope
+	(PermissionSandboxPathGrantAccess)(0),                                   // 96: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	(PersistedBinaryResultType)(0),                                          // 97: copilotd.runtime.v1.PersistedBinaryResultType
+	(PlanChangedOperation)(0),                                               // 98: copilotd.runtime.v1.PlanChangedOperation
+	(ProtocolAppendMode)(0),                                                 // 99: copilotd.runtime.v1.ProtocolAppendMode
+	(ProtocolCustomizeMode)(0),                                              // 100: copilotd.runtime.v1.ProtocolCustomizeMode
+	(ProtocolExternalToolDefer)(0),                                          // 101: copilotd.runtime.v1.ProtocolExternalToolDefer
+	(ProtocolReplaceMode)(0),                                                // 102: copilotd.runtime.v1.ProtocolReplaceMode
+	(ProtocolStaticSectionAction)(0),                                        // 103: copilotd.runtime.v1.ProtocolStaticSectionAction
+	(ProviderConfigModelProvider)(0),                                        // 104: copilotd.runtime.v1.ProviderConfigModelProvider
+	(ProviderConfigTransport)(0),                                            // 105: copilotd.runtime.v1.ProviderConfigTransport
+	(ProviderConfigType)(0),                                                 // 106: copilotd.runtime.v1.ProviderConfigType
+	(ProviderConfigWireApi)(0),                                              // 107: copilotd.runtime.v1.ProviderConfigWireApi
+	(ProviderMonthlyUsageScope)(0),                                          // 108: copilotd.runtime.v1.ProviderMonthlyUsageScope
+	(ProviderMonthlyUsageState)(0),                                          // 109: copilotd.runtime.v1.ProviderMonthlyUsageState
+	(ProviderQuotaAccessState)(0),                                           // 110: copilotd.runtime.v1.ProviderQuotaAccessState
+	(ProviderQuotaAcquisitionStatus)(0),                                     // 111: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	(ProviderQuotaCapacityState)(0),                                         // 112: copilotd.runtime.v1.ProviderQuotaCapacityState
+	(ProviderQuotaObservationKind)(0),                                       // 113: copilotd.runtime.v1.ProviderQuotaObservationKind
+	(ProviderQuotaQuantityKind)(0),                                          // 114: copilotd.runtime.v1.ProviderQuotaQuantityKind
+	(ProviderQuotaUnit)(0),                                                  // 115: copilotd.runtime.v1.ProviderQuotaUnit
+	(ReasoningSummary)(0),                                                   // 116: copilotd.runtime.v1.ReasoningSummary
+	(RemediationAction)(0),                                                  // 117: copilotd.runtime.v1.RemediationAction
+	(RemoteSessionMode)(0),                                                  // 118: copilotd.runtime.v1.RemoteSessionMode
+	(ScheduleOrigin)(0),                                                     // 119: copilotd.runtime.v1.ScheduleOrigin
+	(SendAgentMode)(0),                                                      // 120: copilotd.runtime.v1.SendAgentMode
+	(SessionLimitsExhaustedResponseAction)(0),                               // 121: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	(SessionMode)(0),                                                        // 122: copilotd.runtime.v1.SessionMode
+	(ShutdownType)(0),                                                       // 123: copilotd.runtime.v1.ShutdownType
+	(SkillInvokedTrigger)(0),                                                // 124: copilotd.runtime.v1.SkillInvokedTrigger
+	(SkillSource)(0),                                                        // 125: copilotd.runtime.v1.SkillSource
+	(SubagentModelSelectionSource)(0),                                       // 126: copilotd.runtime.v1.SubagentModelSelectionSource
+	(SubagentTaskModelSource)(0),                                            // 127: copilotd.runtime.v1.SubagentTaskModelSource
+	(SystemMessageRole)(0),                                                  // 128: copilotd.runtime.v1.SystemMessageRole
+	(SystemNotificationAgentCompletedStatus)(0),                             // 129: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	(SystemNotificationWorkflowCompletedStatus)(0),                          // 130: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	(TaskBlockerKind)(0),                                                    // 131: copilotd.runtime.v1.TaskBlockerKind
+	(TaskCompletionOutcome)(0),                                              // 132: copilotd.runtime.v1.TaskCompletionOutcome
+	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                  // 133: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	(ToolExecutionCompleteFileEditKind)(0),                                  // 134: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),               // 135: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                  // 136: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	(ToolShellOutputStream)(0),                                              // 137: copilotd.runtime.v1.ToolShellOutputStream
+	(UIEphemeralQueryPhase)(0),                                              // 138: copilotd.runtime.v1.UIEphemeralQueryPhase
+	(UserMessageAgentMode)(0),                                               // 139: copilotd.runtime.v1.UserMessageAgentMode
+	(UserMessageDelivery)(0),                                                // 140: copilotd.runtime.v1.UserMessageDelivery
+	(Verbosity)(0),                                                          // 141: copilotd.runtime.v1.Verbosity
+	(WorkflowPermissionOperation)(0),                                        // 142: copilotd.runtime.v1.WorkflowPermissionOperation
+	(WorkflowRunSettledStatus)(0),                                           // 143: copilotd.runtime.v1.WorkflowRunSettledStatus
+	(WorkingDirectoryContextHostType)(0),                                    // 144: copilotd.runtime.v1.WorkingDirectoryContextHostType
+	(WorkspaceFileChangedOperation)(0),                                      // 145: copilotd.runtime.v1.WorkspaceFileChangedOperation
+	(*AssistantMessageReasoningBlocks)(nil),                                 // 146: copilotd.runtime.v1.AssistantMessageReasoningBlocks
+	(*AssistantMessageServerTools)(nil),                                     // 147: copilotd.runtime.v1.AssistantMessageServerTools
+	(*AssistantMessageToolRequest)(nil),                                     // 148: copilotd.runtime.v1.AssistantMessageToolRequest
+	(*AssistantMessageToolRequestCaller)(nil),                               // 149: copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	(*AssistantUsageCopilotUsage)(nil),                                      // 150: copilotd.runtime.v1.AssistantUsageCopilotUsage
+	(*Attachment)(nil),                                                      // 151: copilotd.runtime.v1.Attachment
+	(*AttachmentBlob)(nil),                                                  // 152: copilotd.runtime.v1.AttachmentBlob
+	(*AttachmentDirectory)(nil),                                             // 153: copilotd.runtime.v1.AttachmentDirectory
+	(*AttachmentExtensionContext)(nil),                                      // 154: copilotd.runtime.v1.AttachmentExtensionContext
+	(*AttachmentFile)(nil),                                                  // 155: copilotd.runtime.v1.AttachmentFile
+	(*AttachmentFileLineRange)(nil),                                         // 156: copilotd.runtime.v1.AttachmentFileLineRange
+	(*AttachmentGitHubActionsJob)(nil),                                      // 157: copilotd.runtime.v1.AttachmentGitHubActionsJob
+	(*AttachmentGitHubCommit)(nil),                                          // 158: copilotd.runtime.v1.AttachmentGitHubCommit
+	(*AttachmentGitHubFile)(nil),                                            // 159: copilotd.runtime.v1.AttachmentGitHubFile
+	(*AttachmentGitHubFileDiff)(nil),                                        // 160: copilotd.runtime.v1.AttachmentGitHubFileDiff
+	(*AttachmentGitHubFileDiffSide)(nil),                                    // 161: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	(*AttachmentGitHubReference)(nil),                                       // 162: copilotd.runtime.v1.AttachmentGitHubReference
+	(*AttachmentGitHubRelease)(nil),                                         // 163: copilotd.runtime.v1.AttachmentGitHubRelease
+	(*AttachmentGitHubRepository)(nil),                                      // 164: copilotd.runtime.v1.AttachmentGitHubRepository
+	(*AttachmentGitHubSnippet)(nil),                                         // 165: copilotd.runtime.v1.AttachmentGitHubSnippet
+	(*AttachmentGitHubTreeComparison)(nil),                                  // 166: copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	(*AttachmentGitHubTreeComparisonSide)(nil),                              // 167: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	(*AttachmentGitHubUrl)(nil),                                             // 168: copilotd.runtime.v1.AttachmentGitHubUrl
+	(*AttachmentSelection)(nil),                                             // 169: copilotd.runtime.v1.AttachmentSelection
+	(*AttachmentSelectionDetails)(nil),                                      // 170: copilotd.runtime.v1.AttachmentSelectionDetails
+	(*AttachmentSelectionDetailsEnd)(nil),                                   // 171: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	(*AttachmentSelectionDetailsStart)(nil),                                 // 172: copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	(*AutopilotOptions)(nil),                                                // 173: copilotd.runtime.v1.AutopilotOptions
+	(*CanvasAction)(nil),                                                    // 174: copilotd.runtime.v1.CanvasAction
+	(*CanvasRegistryChangedCanvas)(nil),                                     // 175: copilotd.runtime.v1.CanvasRegistryChangedCanvas
+	(*CanvasRegistryChangedCanvasAction)(nil),                               // 176: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	(*CapabilitiesChangedUI)(nil),                                           // 177: copilotd.runtime.v1.CapabilitiesChangedUI
+	(*CapiSessionOptions)(nil),                                              // 178: copilotd.runtime.v1.CapiSessionOptions
+	(*CitableSource)(nil),                                                   // 179: copilotd.runtime.v1.CitableSource
+	(*CitationLocation)(nil),                                                // 180: copilotd.runtime.v1.CitationLocation
+	(*CitationLocationBlock)(nil),                                           // 181: copilotd.runtime.v1.CitationLocationBlock
+	(*CitationLocationChar)(nil),                                            // 182: copilotd.runtime.v1.CitationLocationChar
+	(*CitationLocationPage)(nil),                                            // 183: copilotd.runtime.v1.CitationLocationPage
+	(*CitationReference)(nil),                                               // 184: copilotd.runtime.v1.CitationReference
+	(*CitationSource)(nil),                                                  // 185: copilotd.runtime.v1.CitationSource
+	(*CitationSpan)(nil),                                                    // 186: copilotd.runtime.v1.CitationSpan
+	(*Citations)(nil),                                                       // 187: copilotd.runtime.v1.Citations
+	(*CommandsChangedCommand)(nil),                                          // 188: copilotd.runtime.v1.CommandsChangedCommand
+	(*CompactionCompleteCompactionTokensUsed)(nil),                          // 189: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
+	(*CompletionReceiptEventRange)(nil),                                     // 190: copilotd.runtime.v1.CompletionReceiptEventRange
+	(*CompletionReceiptFinalTool)(nil),                                      // 191: copilotd.runtime.v1.CompletionReceiptFinalTool
+	(*CustomAgentsUpdatedAgent)(nil),                                        // 192: copilotd.runtime.v1.CustomAgentsUpdatedAgent
+	(*DiagnosticSourcesConfiguration)(nil),                                  // 193: copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	(*DiagnosticsConfiguration)(nil),                                        // 194: copilotd.runtime.v1.DiagnosticsConfiguration
+	(*ElicitationRequestedSchema)(nil),                                      // 195: copilotd.runtime.v1.ElicitationRequestedSchema
+	(*ExtensionsLoadedExtension)(nil),                                       // 196: copilotd.runtime.v1.ExtensionsLoadedExtension
+	(*ExternalToolTextResultForLlm)(nil),                                    // 197: copilotd.runtime.v1.ExternalToolTextResultForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                 // 198: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),             // 199: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	(*ExternalToolTextResultForLlmContent)(nil),                             // 200: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	(*ExternalToolTextResultForLlmContentAudio)(nil),                        // 201: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	(*ExternalToolTextResultForLlmContentImage)(nil),                        // 202: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	(*ExternalToolTextResultForLlmContentList)(nil),                         // 203: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	(*ExternalToolTextResultForLlmContentResource)(nil),                     // 204: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),              // 205: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                 // 206: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),             // 207: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),         // 208: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	(*ExternalToolTextResultForLlmContentShellExit)(nil),                    // 209: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	(*ExternalToolTextResultForLlmContentTerminal)(nil),                     // 210: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	(*ExternalToolTextResultForLlmContentText)(nil),                         // 211: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	(*FilterMapping)(nil),                                                   // 212: copilotd.runtime.v1.FilterMapping
+	(*FusionAttribution)(nil),                                               // 213: copilotd.runtime.v1.FusionAttribution
+	(*FusionCritic)(nil),                                                    // 214: copilotd.runtime.v1.FusionCritic
+	(*FusionFollowUpRecommendation)(nil),                                    // 215: copilotd.runtime.v1.FusionFollowUpRecommendation
+	(*FusionPhasePlanStep)(nil),                                             // 216: copilotd.runtime.v1.FusionPhasePlanStep
+	(*FusionPhaseUsage)(nil),                                                // 217: copilotd.runtime.v1.FusionPhaseUsage
+	(*FusionScores)(nil),                                                    // 218: copilotd.runtime.v1.FusionScores
+	(*GitHubMcpToolConfig)(nil),                                             // 219: copilotd.runtime.v1.GitHubMcpToolConfig
+	(*GitHubRepoRef)(nil),                                                   // 220: copilotd.runtime.v1.GitHubRepoRef
+	(*HandoffRepository)(nil),                                               // 221: copilotd.runtime.v1.HandoffRepository
+	(*HeaderEntry)(nil),                                                     // 222: copilotd.runtime.v1.HeaderEntry
+	(*HookEndError)(nil),                                                    // 223: copilotd.runtime.v1.HookEndError
+	(*HumanResponseRecordedResponse)(nil),                                   // 224: copilotd.runtime.v1.HumanResponseRecordedResponse
+	(*HumanResponseRecordedResponseAskUser)(nil),                            // 225: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	(*HumanResponseRecordedResponseExitPlanMode)(nil),                       // 226: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	(*HumanResponseRecordedResponseUserInput)(nil),                          // 227: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	(*IndexedSearchDataIncremental)(nil),                                    // 228: copilotd.runtime.v1.IndexedSearchDataIncremental
+	(*IndexedSearchDataServerError)(nil),                                    // 229: copilotd.runtime.v1.IndexedSearchDataServerError
+	(*IndexedSearchDataStartup)(nil),                                        // 230: copilotd.runtime.v1.IndexedSearchDataStartup
+	(*IndexedSearchDataStatus)(nil),                                         // 231: copilotd.runtime.v1.IndexedSearchDataStatus
+	(*ManagedPermissionsContext)(nil),                                       // 232: copilotd.runtime.v1.ManagedPermissionsContext
+	(*McpAppToolCallCompleteError)(nil),                                     // 233: copilotd.runtime.v1.McpAppToolCallCompleteError
+	(*McpAppToolCallCompleteToolMeta)(nil),                                  // 234: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
+	(*McpAppToolCallCompleteToolMetaUI)(nil),                                // 235: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	(*McpDiagnosticSourceConfiguration)(nil),                                // 236: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	(*McpOauthHttpResponse)(nil),                                            // 237: copilotd.runtime.v1.McpOauthHttpResponse
+	(*McpOauthRequiredStaticClientConfig)(nil),                              // 238: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
+	(*McpOauthWWWAuthenticateParams)(nil),                                   // 239: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	(*McpSafeForTelemetry)(nil),                                             // 240: copilotd.runtime.v1.McpSafeForTelemetry
+	(*McpSafeForTelemetryFields)(nil),                                       // 241: copilotd.runtime.v1.McpSafeForTelemetryFields
+	(*McpServerAuthConfig)(nil),                                             // 242: copilotd.runtime.v1.McpServerAuthConfig
+	(*McpServerAuthConfigRedirectPort)(nil),                                 // 243: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	(*McpServerConfig)(nil),                                                 // 244: copilotd.runtime.v1.McpServerConfig
+	(*McpServerConfigHttp)(nil),                                             // 245: copilotd.runtime.v1.McpServerConfigHttp
+	(*McpServerConfigStdio)(nil),                                            // 246: copilotd.runtime.v1.McpServerConfigStdio
+	(*McpServerMetadata)(nil),                                               // 247: copilotd.runtime.v1.McpServerMetadata
+	(*McpServersLoadedServer)(nil),                                          // 248: copilotd.runtime.v1.McpServersLoadedServer
+	(*MemoryConfiguration)(nil),                                             // 249: copilotd.runtime.v1.MemoryConfiguration
+	(*Model)(nil),                                                           // 250: copilotd.runtime.v1.Model
+	(*ModelBilling)(nil),                                                    // 251: copilotd.runtime.v1.ModelBilling
+	(*ModelBillingPromo)(nil),                                               // 252: copilotd.runtime.v1.ModelBillingPromo
+	(*ModelBillingTokenPrices)(nil),                                         // 253: copilotd.runtime.v1.ModelBillingTokenPrices
+	(*ModelBillingTokenPricesLongContext)(nil),                              // 254: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	(*ModelCallFailureRequestFingerprint)(nil),                              // 255: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
+	(*ModelCapabilities)(nil),                                               // 256: copilotd.runtime.v1.ModelCapabilities
+	(*ModelCapabilitiesLimits)(nil),                                         // 257: copilotd.runtime.v1.ModelCapabilitiesLimits
+	(*ModelCapabilitiesLimitsVision)(nil),                                   // 258: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	(*ModelCapabilitiesOverride)(nil),                                       // 259: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(*ModelCapabilitiesOverrideLimits)(nil),                                 // 260: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	(*ModelCapabilitiesOverrideLimitsVision)(nil),                           // 261: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	(*ModelCapabilitiesOverrideSupports)(nil),                               // 262: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	(*ModelCapabilitiesSupports)(nil),                                       // 263: copilotd.runtime.v1.ModelCapabilitiesSupports
+	(*ModelMessage)(nil),                                                    // 264: copilotd.runtime.v1.ModelMessage
+	(*ModelPolicy)(nil),                                                     // 265: copilotd.runtime.v1.ModelPolicy
+	(*ModelProviderRef)(nil),                                                // 266: copilotd.runtime.v1.ModelProviderRef
+	(*ModelWarningText)(nil),                                                // 267: copilotd.runtime.v1.ModelWarningText
+	(*NamedProviderConfig)(nil),                                             // 268: copilotd.runtime.v1.NamedProviderConfig
+	(*OpenCanvasInstance)(nil),                                              // 269: copilotd.runtime.v1.OpenCanvasInstance
+	(*PermissionApprovalEvaluation)(nil),                                    // 270: copilotd.runtime.v1.PermissionApprovalEvaluation
+	(*PermissionApproved)(nil),                                              // 271: copilotd.runtime.v1.PermissionApproved
+	(*PermissionApprovedForLocation)(nil),                                   // 272: copilotd.runtime.v1.PermissionApprovedForLocation
+	(*PermissionApprovedForSession)(nil),                                    // 273: copilotd.runtime.v1.PermissionApprovedForSession
+	(*PermissionApprovedReadOnlyForSession)(nil),                            // 274: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	(*PermissionAssistedApproval)(nil),                                      // 275: copilotd.runtime.v1.PermissionAssistedApproval
+	(*PermissionCancelled)(nil),                                             // 276: copilotd.runtime.v1.PermissionCancelled
+	(*PermissionDecision)(nil),                                              // 277: copilotd.runtime.v1.PermissionDecision
+	(*PermissionDecisionApproveForLocation)(nil),                            // 278: copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	(*PermissionDecisionApproveForLocationApproval)(nil),                    // 279: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),            // 280: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),          // 281: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),  // 282: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil), // 283: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 284: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 285: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 286: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 287: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 288: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 289: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 290: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	(*PermissionDecisionApproveForSession)(nil),                                   // 291: copilotd.runtime.v1.PermissionDecisionApproveForSession
+	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 292: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 293: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 294: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 295: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 296: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 297: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 298: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 299: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 300: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 301: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 302: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 303: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	(*PermissionDecisionApproveOnce)(nil),                                         // 304: copilotd.runtime.v1.PermissionDecisionApproveOnce
+	(*PermissionDecisionApprovePermanently)(nil),                                  // 305: copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 306: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	(*PermissionDecisionApproved)(nil),                                            // 307: copilotd.runtime.v1.PermissionDecisionApproved
+	(*PermissionDecisionApprovedForLocation)(nil),                                 // 308: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	(*PermissionDecisionApprovedForSession)(nil),                                  // 309: copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	(*PermissionDecisionCancelled)(nil),                                           // 310: copilotd.runtime.v1.PermissionDecisionCancelled
+	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 311: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 312: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	(*PermissionDecisionDeniedByRules)(nil),                                       // 313: copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 314: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 315: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionDecisionReject)(nil),                                              // 316: copilotd.runtime.v1.PermissionDecisionReject
+	(*PermissionDecisionUserNotAvailable)(nil),                                    // 317: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 318: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 319: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	(*PermissionDeniedByRules)(nil),                                               // 320: copilotd.runtime.v1.PermissionDeniedByRules
+	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 321: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 322: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionPromptRequest)(nil),                                               // 323: copilotd.runtime.v1.PermissionPromptRequest
+	(*PermissionPromptRequestCommands)(nil),                                       // 324: copilotd.runtime.v1.PermissionPromptRequestCommands
+	(*PermissionPromptRequestCustomTool)(nil),                                     // 325: copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 326: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	(*PermissionPromptRequestExtensionManagement)(nil),                            // 327: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 328: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	(*PermissionPromptRequestHook)(nil),                                           // 329: copilotd.runtime.v1.PermissionPromptRequestHook
+	(*PermissionPromptRequestMcp)(nil),                                            // 330: copilotd.runtime.v1.PermissionPromptRequestMcp
+	(*PermissionPromptRequestMemory)(nil),                                         // 331: copilotd.runtime.v1.PermissionPromptRequestMemory
+	(*PermissionPromptRequestPath)(nil),                                           // 332: copilotd.runtime.v1.PermissionPromptRequestPath
+	(*PermissionPromptRequestRead)(nil),                                           // 333: copilotd.runtime.v1.PermissionPromptRequestRead
+	(*PermissionPromptRequestUrl)(nil),                                            // 334: copilotd.runtime.v1.PermissionPromptRequestUrl
+	(*PermissionPromptRequestWorkflow)(nil),                                       // 335: copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	(*PermissionPromptRequestWrite)(nil),                                          // 336: copilotd.runtime.v1.PermissionPromptRequestWrite
+	(*PermissionRecoveryAttempt)(nil),                                             // 337: copilotd.runtime.v1.PermissionRecoveryAttempt
+	(*PermissionRequest)(nil),                                                     // 338: copilotd.runtime.v1.PermissionRequest
+	(*PermissionRequestCustomTool)(nil),                                           // 339: copilotd.runtime.v1.PermissionRequestCustomTool
+	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 340: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	(*PermissionRequestExtensionManagement)(nil),                                  // 341: copilotd.runtime.v1.PermissionRequestExtensionManagement
+	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 342: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	(*PermissionRequestHook)(nil),                                                 // 343: copilotd.runtime.v1.PermissionRequestHook
+	(*PermissionRequestMcp)(nil),                                                  // 344: copilotd.runtime.v1.PermissionRequestMcp
+	(*PermissionRequestMemory)(nil),                                               // 345: copilotd.runtime.v1.PermissionRequestMemory
+	(*PermissionRequestRead)(nil),                                                 // 346: copilotd.runtime.v1.PermissionRequestRead
+	(*PermissionRequestShell)(nil),                                                // 347: copilotd.runtime.v1.PermissionRequestShell
+	(*PermissionRequestShellCommand)(nil),                                         // 348: copilotd.runtime.v1.PermissionRequestShellCommand
+	(*PermissionRequestShellCommandSegment)(nil),                                  // 349: copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	(*PermissionRequestShellPossibleUrl)(nil),                                     // 350: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	(*PermissionRequestUrl)(nil),                                                  // 351: copilotd.runtime.v1.PermissionRequestUrl
+	(*PermissionRequestWorkflow)(nil),                                             // 352: copilotd.runtime.v1.PermissionRequestWorkflow
+	(*PermissionRequestWrite)(nil),                                                // 353: copilotd.runtime.v1.PermissionRequestWrite
+	(*PermissionResult)(nil),                                                      // 354: copilotd.runtime.v1.PermissionResult
+	(*PermissionRule)(nil),                                                        // 355: copilotd.runtime.v1.PermissionRule
+	(*PermissionSandboxPathGrant)(nil),                                            // 356: copilotd.runtime.v1.PermissionSandboxPathGrant
+	(*PermissionWriteFileContent)(nil),                                            // 357: copilotd.runtime.v1.PermissionWriteFileContent
+	(*PermissionWriteFileEdit)(nil),                                               // 358: copilotd.runtime.v1.PermissionWriteFileEdit
+	(*PersistedBinaryResult)(nil),                                                 // 359: copilotd.runtime.v1.PersistedBinaryResult
+	(*ProtocolExternalToolDefinition)(nil),                                        // 360: copilotd.runtime.v1.ProtocolExternalToolDefinition
+	(*ProtocolExternalToolNamespace)(nil),                                         // 361: copilotd.runtime.v1.ProtocolExternalToolNamespace
+	(*ProtocolImageGenerationOptions)(nil),                                        // 362: copilotd.runtime.v1.ProtocolImageGenerationOptions
+	(*ProtocolSectionOverride)(nil),                                               // 363: copilotd.runtime.v1.ProtocolSectionOverride
+	(*ProtocolSectionOverrideMap)(nil),                                            // 364: copilotd.runtime.v1.ProtocolSectionOverrideMap
+	(*ProtocolSectionOverridePreserve)(nil),                                       // 365: copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	(*ProtocolSectionOverrideTransform)(nil),                                      // 366: copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	(*ProtocolStaticSectionOverride)(nil),                                         // 367: copilotd.runtime.v1.ProtocolStaticSectionOverride
+	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 368: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	(*ProtocolSystemMessageConfig)(nil),                                           // 369: copilotd.runtime.v1.ProtocolSystemMessageConfig
+	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 370: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 371: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	(*ProviderConfig)(nil),                                                        // 372: copilotd.runtime.v1.ProviderConfig
+	(*ProviderConfigAzure)(nil),                                                   // 373: copilotd.runtime.v1.ProviderConfigAzure
+	(*ProviderModelConfig)(nil),                                                   // 374: copilotd.runtime.v1.ProviderModelConfig
+	(*ProviderMonthlyUsage)(nil),                                                  // 375: copilotd.runtime.v1.ProviderMonthlyUsage
+	(*ProviderQuotaBudgetMetadata)(nil),                                           // 376: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	(*ProviderQuotaState)(nil),                                                    // 377: copilotd.runtime.v1.ProviderQuotaState
+	(*ResponsesReasoning)(nil),                                                    // 378: copilotd.runtime.v1.ResponsesReasoning
+	(*SandboxConfig)(nil),                                                         // 379: copilotd.runtime.v1.SandboxConfig
+	(*SandboxConfigAuth)(nil),                                                     // 380: copilotd.runtime.v1.SandboxConfigAuth
+	(*SandboxConfigUserPolicy)(nil),                                               // 381: copilotd.runtime.v1.SandboxConfigUserPolicy
+	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 382: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 383: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 384: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 385: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 386: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 387: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	(*SandboxCredentialsConfig)(nil),                                              // 388: copilotd.runtime.v1.SandboxCredentialsConfig
+	(*SandboxMaskedEnvVar)(nil),                                                   // 389: copilotd.runtime.v1.SandboxMaskedEnvVar
+	(*SessionAuthStatus)(nil),                                                     // 390: copilotd.runtime.v1.SessionAuthStatus
+	(*SessionLimitsConfig)(nil),                                                   // 391: copilotd.runtime.v1.SessionLimitsConfig
+	(*SessionLimitsExhaustedResponse)(nil),                                        // 392: copilotd.runtime.v1.SessionLimitsExhaustedResponse
+	(*SessionManagedPermissions)(nil),                                             // 393: copilotd.runtime.v1.SessionManagedPermissions
+	(*SessionManagedSettings)(nil),                                                // 394: copilotd.runtime.v1.SessionManagedSettings
+	(*ShutdownAgentMetric)(nil),                                                   // 395: copilotd.runtime.v1.ShutdownAgentMetric
+	(*ShutdownCodeChanges)(nil),                                                   // 396: copilotd.runtime.v1.ShutdownCodeChanges
+	(*ShutdownModelMetric)(nil),                                                   // 397: copilotd.runtime.v1.ShutdownModelMetric
+	(*ShutdownModelMetricRequests)(nil),                                           // 398: copilotd.runtime.v1.ShutdownModelMetricRequests
+	(*ShutdownModelMetricTokenDetail)(nil),                                        // 399: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	(*ShutdownModelMetricUsage)(nil),                                              // 400: copilotd.runtime.v1.ShutdownModelMetricUsage
+	(*ShutdownTokenDetail)(nil),                                                   // 401: copilotd.runtime.v1.ShutdownTokenDetail
+	(*SkillsLoadedSkill)(nil),                                                     // 402: copilotd.runtime.v1.SkillsLoadedSkill
+	(*StringList)(nil),                                                            // 403: copilotd.runtime.v1.StringList
+	(*StringMap)(nil),                                                             // 404: copilotd.runtime.v1.StringMap
+	(*SystemMessageBlock)(nil),                                                    // 405: copilotd.runtime.v1.SystemMessageBlock
+	(*SystemMessageBlockList)(nil),                                                // 406: copilotd.runtime.v1.SystemMessageBlockList
+	(*SystemMessageContentBlock)(nil),                                             // 407: copilotd.runtime.v1.SystemMessageContentBlock
+	(*SystemMessageMetadata)(nil),                                                 // 408: copilotd.runtime.v1.SystemMessageMetadata
+	(*SystemNotification)(nil),                                                    // 409: copilotd.runtime.v1.SystemNotification
+	(*SystemNotificationAgentCompleted)(nil),                                      // 410: copilotd.runtime.v1.SystemNotificationAgentCompleted
+	(*SystemNotificationAgentIdle)(nil),                                           // 411: copilotd.runtime.v1.SystemNotificationAgentIdle
+	(*SystemNotificationInstructionDiscovered)(nil),                               // 412: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	(*SystemNotificationNewInboxMessage)(nil),                                     // 413: copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	(*SystemNotificationShellCompleted)(nil),                                      // 414: copilotd.runtime.v1.SystemNotificationShellCompleted
+	(*SystemNotificationShellDetachedCompleted)(nil),                              // 415: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	(*SystemNotificationUnclassified)(nil),                                        // 416: copilotd.runtime.v1.SystemNotificationUnclassified
+	(*SystemNotificationWorkflowCompleted)(nil),                                   // 417: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 418: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 419: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 420: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	(*ToolExecutionCompleteContent)(nil),                                          // 421: copilotd.runtime.v1.ToolExecutionCompleteContent
+	(*ToolExecutionCompleteContentAudio)(nil),                                     // 422: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	(*ToolExecutionCompleteContentImage)(nil),                                     // 423: copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	(*ToolExecutionCompleteContentResource)(nil),                                  // 424: copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 425: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 426: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 427: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 428: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 429: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	(*ToolExecutionCompleteContentText)(nil),                                      // 430: copilotd.runtime.v1.ToolExecutionCompleteContentText
+	(*ToolExecutionCompleteError)(nil),                                            // 431: copilotd.runtime.v1.ToolExecutionCompleteError
+	(*ToolExecutionCompleteFileEdit)(nil),                                         // 432: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
+	(*ToolExecutionCompleteResult)(nil),                                           // 433: copilotd.runtime.v1.ToolExecutionCompleteResult
+	(*ToolExecutionCompleteShellExecution)(nil),                                   // 434: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
+	(*ToolExecutionCompleteToolDescription)(nil),                                  // 435: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
+	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 436: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 437: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	(*ToolExecutionCompleteUIResource)(nil),                                       // 438: copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 439: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 440: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 441: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 442: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	(*ToolExecutionStartShellToolInfo)(nil),                                       // 443: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
+	(*ToolExecutionStartToolDescription)(nil),                                     // 444: copilotd.runtime.v1.ToolExecutionStartToolDescription
+	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 445: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 446: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	(*ToolExecutionUsage)(nil),                                                    // 447: copilotd.runtime.v1.ToolExecutionUsage
+	(*ToolExecutionUsageTokenDetails)(nil),                                        // 448: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	(*UsageAccountingIdentity)(nil),                                               // 449: copilotd.runtime.v1.UsageAccountingIdentity
+	(*UsageMetricsModelMetric)(nil),                                               // 450: copilotd.runtime.v1.UsageMetricsModelMetric
+	(*UsageMetricsModelMetricRequests)(nil),                                       // 451: copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 452: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	(*UsageMetricsModelMetricUsage)(nil),                                          // 453: copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	(*UsageMetricsProviderModelMetric)(nil),                                       // 454: copilotd.runtime.v1.UsageMetricsProviderModelMetric
+	(*UserToolSessionApproval)(nil),                                               // 455: copilotd.runtime.v1.UserToolSessionApproval
+	(*UserToolSessionApprovalCommands)(nil),                                       // 456: copilotd.runtime.v1.UserToolSessionApprovalCommands
+	(*UserToolSessionApprovalCustomTool)(nil),                                     // 457: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 458: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 459: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 460: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	(*UserToolSessionApprovalMcp)(nil),                                            // 461: copilotd.runtime.v1.UserToolSessionApprovalMcp
+	(*UserToolSessionApprovalMemory)(nil),                                         // 462: copilotd.runtime.v1.UserToolSessionApprovalMemory
+	(*UserToolSessionApprovalRead)(nil),                                           // 463: copilotd.runtime.v1.UserToolSessionApprovalRead
+	(*UserToolSessionApprovalWorkflow)(nil),                                       // 464: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	(*UserToolSessionApprovalWrite)(nil),                                          // 465: copilotd.runtime.v1.UserToolSessionApprovalWrite
+	(*WorkflowPermissionPhase)(nil),                                               // 466: copilotd.runtime.v1.WorkflowPermissionPhase
+	nil,                                                                           // 467: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	nil,                                                                           // 468: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	nil,                                                                           // 469: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	nil,                                                                           // 470: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	nil,                                                                           // 471: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 472: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	nil,                                                                           // 473: copilotd.runtime.v1.StringMap.ValuesEntry
+	nil,                                                                           // 474: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	(*timestamppb.Timestamp)(nil),                                                 // 475: google.protobuf.Timestamp
 }
 var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
-	465, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	467, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
 	5,   // 1: copilotd.runtime.v1.AssistantMessageToolRequest.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestType
-	148, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	149, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
 	4,   // 3: copilotd.runtime.v1.AssistantMessageToolRequestCaller.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCallerType
-	154, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
-	152, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
-	168, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
-	161, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
-	157, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
-	162, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
-	156, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
-	163, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
-	159, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
-	165, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	167, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
-	158, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
-	164, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
-	151, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
-	153, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
-	77,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	473, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
-	155, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	77,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	219, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	219, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	219, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	160, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	160, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	219, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	155, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
+	153, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
+	169, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
+	162, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
+	158, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
+	163, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
+	157, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
+	164, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
+	160, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
+	166, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	168, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
+	159, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
+	165, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
+	152, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
+	154, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
+	78,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	475, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
+	156, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	78,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	220, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	220, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	220, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	161, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	161, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	220, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
 	10,  // 29: copilotd.runtime.v1.AttachmentGitHubReference.reference_type:type_name -> copilotd.runtime.v1.AttachmentGitHubReferenceType
-	219, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	219, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	219, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	155, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	166, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	166, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	219, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	169, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
-	171, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	170, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	175, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	181, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
-	182, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
-	180, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
-	179, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
-	17,  // 45: copilotd.runtime.v1.CitationSource.provider:type_name -> copilotd.runtime.v1.CitationProvider
-	183, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
-	184, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
-	185, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
+	220, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	220, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	220, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	156, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	167, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	167, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	220, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	170, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
+	172, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	171, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	176, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	182, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
+	183, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
+	181, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
+	180, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
+	18,  // 45: copilotd.runtime.v1.CitationSource.provider:type_name -> copilotd.runtime.v1.CitationProvider
+	184, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
+	185, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
+	186, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
 	3,   // 49: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	265, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	20,  // 51: copilotd.runtime.v1.CompletionReceiptFinalTool.status:type_name -> copilotd.runtime.v1.CompletionReceiptToolStatus
-	401, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
+	266, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	21,  // 51: copilotd.runtime.v1.CompletionReceiptFinalTool.status:type_name -> copilotd.runtime.v1.CompletionReceiptToolStatus
+	403, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
 	2,   // 53: copilotd.runtime.v1.CustomAgentsUpdatedAgent.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
-	235, // 54: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
-	192, // 55: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	27,  // 56: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
-	28,  // 57: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	198, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	202, // 59: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	401, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
-	29,  // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	197, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	210, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	209, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	208, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	201, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	200, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	205, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	203, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	199, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	204, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	207, // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	401, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
-	30,  // 74: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	206, // 75: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	402, // 76: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
-	21,  // 77: copilotd.runtime.v1.FilterMapping.string_value:type_name -> copilotd.runtime.v1.ContentFilterMode
-	32,  // 78: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
-	32,  // 79: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
-	35,  // 80: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
-	31,  // 81: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
-	224, // 82: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	226, // 83: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	225, // 84: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	194, // 85: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
-	26,  // 86: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	26,  // 87: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	26,  // 88: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	42,  // 89: copilotd.runtime.v1.IndexedSearchDataIncremental.phase:type_name -> copilotd.runtime.v1.IndexedSearchIncrementalPhase
-	41,  // 90: copilotd.runtime.v1.IndexedSearchDataServerError.error_type:type_name -> copilotd.runtime.v1.IndexedSearchErrorType
-	43,  // 91: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
-	40,  // 92: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
-	44,  // 93: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
-	234, // 94: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	23,  // 95: copilotd.runtime.v1.McpDiagnosticSourceConfiguration.level:type_name -> copilotd.runtime.v1.DiagnosticLogLevel
-	221, // 96: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
-	240, // 97: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
-	242, // 98: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
-	245, // 99: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
-	244, // 100: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
-	239, // 101: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
-	401, // 102: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
-	56,  // 103: copilotd.runtime.v1.McpServerConfigHttp.type:type_name -> copilotd.runtime.v1.McpServerConfigHttpType
-	211, // 104: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
-	241, // 105: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	241, // 106: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	54,  // 107: copilotd.runtime.v1.McpServerConfigHttp.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
-	401, // 108: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
-	401, // 109: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
-	401, // 110: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
-	58,  // 111: copilotd.runtime.v1.McpServerConfigHttp.source:type_name -> copilotd.runtime.v1.McpServerSource
-	401, // 112: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
-	402, // 113: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
-	401, // 114: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
-	55,  // 115: copilotd.runtime.v1.McpServerConfigHttp.oauth_grant_type:type_name -> copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
-	239, // 116: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
-	401, // 117: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
-	211, // 118: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
-	241, // 119: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	241, // 120: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	54,  // 121: copilotd.runtime.v1.McpServerConfigStdio.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
-	401, // 122: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
-	401, // 123: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
-	401, // 124: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
-	58,  // 125: copilotd.runtime.v1.McpServerConfigStdio.source:type_name -> copilotd.runtime.v1.McpServerSource
-	401, // 126: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
-	401, // 127: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
-	402, // 128: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
-	57,  // 129: copilotd.runtime.v1.McpServerConfigStdio.type:type_name -> copilotd.runtime.v1.McpServerConfigStdioType
-	59,  // 130: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
-	58,  // 131: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	246, // 132: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
-	60,  // 133: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
-	61,  // 134: copilotd.runtime.v1.MemoryConfiguration.mode:type_name -> copilotd.runtime.v1.MemoryMode
-	255, // 135: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
-	264, // 136: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
-	250, // 137: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
-	73,  // 138: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
-	74,  // 139: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
-	266, // 140: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
-	263, // 141: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	263, // 142: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	265, // 143: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	252, // 144: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
-	251, // 145: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
-	253, // 146: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	262, // 147: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
-	256, // 148: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
-	257, // 149: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	261, // 150: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	259, // 151: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	260, // 152: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	401, // 153: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
+	236, // 54: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	193, // 55: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	28,  // 56: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
+	29,  // 57: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
+	199, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	203, // 59: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	403, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
+	30,  // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
+	198, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	211, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	210, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	209, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	202, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	201, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	206, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	204, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	200, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	205, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	208, // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	403, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
+	31,  // 74: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
+	207, // 75: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	404, // 76: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
+	22,  // 77: copilotd.runtime.v1.FilterMapping.string_value:type_name -> copilotd.runtime.v1.ContentFilterMode
+	33,  // 78: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
+	33,  // 79: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
+	36,  // 80: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
+	32,  // 81: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
+	225, // 82: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	227, // 83: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	226, // 84: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	195, // 85: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
+	27,  // 86: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	27,  // 87: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	27,  // 88: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	43,  // 89: copilotd.runtime.v1.IndexedSearchDataIncremental.phase:type_name -> copilotd.runtime.v1.IndexedSearchIncrementalPhase
+	42,  // 90: copilotd.runtime.v1.IndexedSearchDataServerError.error_type:type_name -> copilotd.runtime.v1.IndexedSearchErrorType
+	44,  // 91: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
+	41,  // 92: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
+	45,  // 93: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
+	235, // 94: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	24,  // 95: copilotd.runtime.v1.McpDiagnosticSourceConfiguration.level:type_name -> copilotd.runtime.v1.DiagnosticLogLevel
+	222, // 96: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
+	241, // 97: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
+	243, // 98: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	246, // 99: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
+	245, // 100: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
+	240, // 101: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	403, // 102: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
+	57,  // 103: copilotd.runtime.v1.McpServerConfigHttp.type:type_name -> copilotd.runtime.v1.McpServerConfigHttpType
+	212, // 104: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	242, // 105: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	242, // 106: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	55,  // 107: copilotd.runtime.v1.McpServerConfigHttp.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
+	403, // 108: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	403, // 109: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
+	403, // 110: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
+	59,  // 111: copilotd.runtime.v1.McpServerConfigHttp.source:type_name -> copilotd.runtime.v1.McpServerSource
+	403, // 112: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	404, // 113: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
+	403, // 114: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
+	56,  // 115: copilotd.runtime.v1.McpServerConfigHttp.oauth_grant_type:type_name -> copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
+	240, // 116: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	403, // 117: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
+	212, // 118: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	242, // 119: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	242, // 120: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	55,  // 121: copilotd.runtime.v1.McpServerConfigStdio.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
+	403, // 122: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	403, // 123: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
+	403, // 124: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
+	59,  // 125: copilotd.runtime.v1.McpServerConfigStdio.source:type_name -> copilotd.runtime.v1.McpServerSource
+	403, // 126: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	403, // 127: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
+	404, // 128: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
+	58,  // 129: copilotd.runtime.v1.McpServerConfigStdio.type:type_name -> copilotd.runtime.v1.McpServerConfigStdioType
+	60,  // 130: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
+	59,  // 131: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
+	247, // 132: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
+	61,  // 133: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
+	62,  // 134: copilotd.runtime.v1.MemoryConfiguration.mode:type_name -> copilotd.runtime.v1.MemoryMode
+	256, // 135: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
+	265, // 136: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
+	251, // 137: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
+	74,  // 138: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
+	75,  // 139: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
+	267, // 140: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
+	264, // 141: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	264, // 142: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	266, // 143: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	253, // 144: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
+	252, // 145: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
+	254, // 146: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	263, // 147: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
+	257, // 148: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
+	258, // 149: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	262, // 150: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	260, // 151: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	261, // 152: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	403, // 153: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
 	1,   // 154: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
 	1,   // 155: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
-	75,  // 156: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
-	76,  // 157: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
-	105, // 158: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	106, // 159: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	104, // 160: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	372, // 161: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	402, // 162: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	103, // 163: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	80,  // 164: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	79,  // 165: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	78,  // 166: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	453, // 167: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	453, // 168: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	269, // 169: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
+	76,  // 156: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
+	77,  // 157: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
+	106, // 158: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	107, // 159: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	105, // 160: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	373, // 161: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	404, // 162: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	104, // 163: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	81,  // 164: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	80,  // 165: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	79,  // 166: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	455, // 167: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	455, // 168: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	270, // 169: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
 	9,   // 170: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
 	8,   // 171: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
-	303, // 172: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
-	290, // 173: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
-	305, // 174: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	277, // 175: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	304, // 176: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	315, // 177: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
-	316, // 178: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	306, // 179: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
-	308, // 180: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	307, // 181: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	309, // 182: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
-	312, // 183: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	314, // 184: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	313, // 185: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	310, // 186: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	311, // 187: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	278, // 188: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	279, // 189: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	287, // 190: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	289, // 191: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	284, // 192: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	285, // 193: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	286, // 194: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	280, // 195: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	282, // 196: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	288, // 197: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	283, // 198: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	281, // 199: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	291, // 200: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	292, // 201: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	300, // 202: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	302, // 203: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	297, // 204: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	298, // 205: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	299, // 206: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	293, // 207: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	295, // 208: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	301, // 209: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	296, // 210: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	294, // 211: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	453, // 212: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	453, // 213: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	354, // 214: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	354, // 215: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	323, // 216: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
-	335, // 217: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
-	332, // 218: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
-	329, // 219: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
-	333, // 220: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
-	330, // 221: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
-	324, // 222: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	331, // 223: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
-	328, // 224: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
-	326, // 225: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	334, // 226: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	327, // 227: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	325, // 228: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	274, // 229: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 230: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	274, // 231: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	274, // 232: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	274, // 233: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	274, // 234: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	274, // 235: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	85,  // 236: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	274, // 237: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	92,  // 238: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	93,  // 239: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	274, // 240: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	84,  // 241: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	274, // 242: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	274, // 243: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	274, // 244: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	141, // 245: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	464, // 246: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	274, // 247: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	357, // 248: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	274, // 249: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	88,  // 250: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	86,  // 251: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	87,  // 252: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	346, // 253: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
-	352, // 254: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
-	345, // 255: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
-	343, // 256: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
-	350, // 257: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
-	344, // 258: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
-	338, // 259: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
-	342, // 260: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
-	340, // 261: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
-	351, // 262: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
-	341, // 263: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	339, // 264: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	85,  // 265: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	92,  // 266: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	93,  // 267: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	94,  // 268: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
-	274, // 269: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 270: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	347, // 271: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
-	348, // 272: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	466, // 273: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	349, // 274: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	355, // 275: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	141, // 276: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	464, // 277: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	357, // 278: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	355, // 279: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	270, // 280: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
-	273, // 281: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	272, // 282: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
-	271, // 283: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
-	275, // 284: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
-	319, // 285: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
-	321, // 286: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	320, // 287: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	317, // 288: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	318, // 289: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	95,  // 290: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	356, // 291: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	356, // 292: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	96,  // 293: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
-	77,  // 294: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	100, // 295: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
-	360, // 296: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
-	366, // 297: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
-	365, // 298: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
-	364, // 299: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	467, // 300: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	102, // 301: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
-	98,  // 302: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
-	367, // 303: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
-	370, // 304: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
-	369, // 305: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
-	99,  // 306: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
-	363, // 307: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
-	101, // 308: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
-	404, // 309: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
-	105, // 310: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	106, // 311: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	104, // 312: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	372, // 313: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	258, // 314: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	103, // 315: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	402, // 316: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	258, // 317: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	368, // 318: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
-	108, // 319: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
-	114, // 320: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	107, // 321: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
-	265, // 322: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	114, // 323: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	109, // 324: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
-	111, // 325: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
-	112, // 326: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
-	113, // 327: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
-	110, // 328: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	375, // 329: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	374, // 330: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
-	380, // 331: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
-	379, // 332: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
-	387, // 333: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
-	383, // 334: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
-	384, // 335: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
-	386, // 336: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
-	381, // 337: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
-	382, // 338: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
-	401, // 339: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
-	401, // 340: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
-	401, // 341: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
-	401, // 342: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
-	401, // 343: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
-	385, // 344: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	468, // 345: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	120, // 346: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	401, // 347: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
-	401, // 348: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
-	401, // 349: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
-	401, // 350: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
-	391, // 351: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
-	469, // 352: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	396, // 353: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
-	398, // 354: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
-	470, // 355: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	124, // 356: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	471, // 357: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
-	403, // 358: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
-	408, // 359: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
-	409, // 360: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
-	411, // 361: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	412, // 362: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
-	413, // 363: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	410, // 364: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	415, // 365: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	414, // 366: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
-	128, // 367: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	129, // 368: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	416, // 369: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	418, // 370: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	417, // 371: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	428, // 372: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
-	427, // 373: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	426, // 374: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	421, // 375: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	420, // 376: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	424, // 377: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	422, // 378: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	423, // 379: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	425, // 380: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	132, // 381: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	116, // 382: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
-	133, // 383: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	419, // 384: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
-	358, // 385: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
-	436, // 386: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	178, // 387: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
-	434, // 388: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	435, // 389: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	134, // 390: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	437, // 391: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	438, // 392: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	439, // 393: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	440, // 394: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	443, // 395: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	444, // 396: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	135, // 397: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	265, // 398: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	447, // 399: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
-	446, // 400: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	446, // 401: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	149, // 402: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
-	3,   // 403: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	449, // 404: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	451, // 405: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	473, // 406: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
-	472, // 407: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	265, // 408: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	448, // 409: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	454, // 410: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
-	461, // 411: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
-	463, // 412: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
-	459, // 413: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
-	460, // 414: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
-	455, // 415: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	457, // 416: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	462, // 417: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	458, // 418: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	456, // 419: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	362, // 420: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
-	388, // 421: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
-	395, // 422: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
-	397, // 423: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	450, // 424: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	425, // [425:425] is the sub-list for method output_type
-	425, // [425:425] is the sub-list for method input_type
-	425, // [425:425] is the sub-list for extension type_name
-	425, // [425:425] is the sub-list for extension extendee
-	0,   // [0:425] is the sub-list for field type_name
+	304, // 172: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
+	291, // 173: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
+	306, // 174: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	278, // 175: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	305, // 176: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	316, // 177: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
+	317, // 178: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	307, // 179: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
+	309, // 180: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	308, // 181: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	310, // 182: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
+	313, // 183: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	315, // 184: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	314, // 185: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	311, // 186: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	312, // 187: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	279, // 188: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	280, // 189: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	288, // 190: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	290, // 191: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	285, // 192: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	286, // 193: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	287, // 194: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	281, // 195: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	283, // 196: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	289, // 197: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	284, // 198: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	282, // 199: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	292, // 200: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	293, // 201: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	301, // 202: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	303, // 203: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	298, // 204: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	299, // 205: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	300, // 206: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	294, // 207: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	296, // 208: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	302, // 209: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	297, // 210: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	295, // 211: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	455, // 212: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	455, // 213: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	355, // 214: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	355, // 215: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	324, // 216: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
+	336, // 217: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
+	333, // 218: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
+	330, // 219: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
+	334, // 220: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
+	331, // 221: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
+	325, // 222: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	332, // 223: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
+	329, // 224: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
+	327, // 225: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	335, // 226: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	328, // 227: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	326, // 228: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	275, // 229: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	356, // 230: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	275, // 231: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	275, // 232: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	275, // 233: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	275, // 234: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	275, // 235: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	86,  // 236: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	275, // 237: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	93,  // 238: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	94,  // 239: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	275, // 240: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	85,  // 241: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	275, // 242: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	275, // 243: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	275, // 244: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	142, // 245: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	466, // 246: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	275, // 247: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	358, // 248: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	275, // 249: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	89,  // 250: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	87,  // 251: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	88,  // 252: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	347, // 253: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
+	353, // 254: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
+	346, // 255: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
+	344, // 256: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
+	351, // 257: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
+	345, // 258: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
+	339, // 259: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
+	343, // 260: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
+	341, // 261: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
+	352, // 262: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
+	342, // 263: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	340, // 264: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	86,  // 265: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	93,  // 266: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	94,  // 267: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	95,  // 268: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
+	275, // 269: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	356, // 270: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	348, // 271: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
+	349, // 272: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	468, // 273: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	350, // 274: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	356, // 275: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	142, // 276: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	466, // 277: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	358, // 278: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	356, // 279: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	271, // 280: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
+	274, // 281: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	273, // 282: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
+	272, // 283: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
+	276, // 284: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
+	320, // 285: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
+	322, // 286: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	321, // 287: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	318, // 288: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	319, // 289: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	96,  // 290: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	357, // 291: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	357, // 292: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	97,  // 293: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
+	78,  // 294: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	101, // 295: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
+	361, // 296: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
+	367, // 297: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
+	366, // 298: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	365, // 299: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	469, // 300: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	103, // 301: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
+	99,  // 302: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
+	368, // 303: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	371, // 304: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	370, // 305: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	100, // 306: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
+	364, // 307: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
+	102, // 308: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
+	406, // 309: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
+	106, // 310: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	107, // 311: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	105, // 312: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	373, // 313: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	259, // 314: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	104, // 315: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	404, // 316: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	259, // 317: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	369, // 318: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
+	109, // 319: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
+	115, // 320: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	108, // 321: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
+	266, // 322: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	115, // 323: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	110, // 324: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
+	112, // 325: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
+	113, // 326: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
+	114, // 327: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
+	111, // 328: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	376, // 329: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	375, // 330: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
+	381, // 331: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
+	380, // 332: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
+	388, // 333: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
+	384, // 334: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	385, // 335: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	387, // 336: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	382, // 337: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	383, // 338: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	403, // 339: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
+	403, // 340: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
+	403, // 341: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
+	403, // 342: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
+	403, // 343: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
+	386, // 344: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	470, // 345: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	11,  // 346: copilotd.runtime.v1.SessionAuthStatus.auth_type:type_name -> copilotd.runtime.v1.AuthInfoType
+	121, // 347: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	403, // 348: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
+	403, // 349: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
+	403, // 350: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
+	403, // 351: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
+	393, // 352: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
+	471, // 353: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	398, // 354: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
+	400, // 355: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
+	472, // 356: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	125, // 357: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
+	473, // 358: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
+	405, // 359: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
+	410, // 360: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
+	411, // 361: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
+	413, // 362: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	414, // 363: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
+	415, // 364: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	412, // 365: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	417, // 366: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	416, // 367: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
+	129, // 368: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	130, // 369: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	418, // 370: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	420, // 371: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	419, // 372: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	430, // 373: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
+	429, // 374: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	428, // 375: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	423, // 376: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	422, // 377: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	426, // 378: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	424, // 379: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	425, // 380: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	427, // 381: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	133, // 382: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	117, // 383: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
+	134, // 384: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	421, // 385: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
+	359, // 386: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
+	438, // 387: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	179, // 388: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
+	436, // 389: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	437, // 390: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	135, // 391: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	439, // 392: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	440, // 393: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	441, // 394: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	442, // 395: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	445, // 396: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	446, // 397: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	136, // 398: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	266, // 399: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	449, // 400: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
+	448, // 401: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	448, // 402: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	150, // 403: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
+	3,   // 404: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
+	451, // 405: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	453, // 406: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	475, // 407: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
+	474, // 408: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	266, // 409: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	450, // 410: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	456, // 411: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
+	463, // 412: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
+	465, // 413: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
+	461, // 414: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
+	462, // 415: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
+	457, // 416: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	459, // 417: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	464, // 418: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	460, // 419: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	458, // 420: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	363, // 421: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
+	389, // 422: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
+	397, // 423: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
+	399, // 424: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	452, // 425: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	426, // [426:426] is the sub-list for method output_type
+	426, // [426:426] is the sub-list for method input_type
+	426, // [426:426] is the sub-list for extension type_name
+	426, // [426:426] is the sub-list for extension extendee
+	0,   // [0:426] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_runtime_v1_types_proto_init() }
@@ -37763,15 +37959,16 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[244].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[245].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[250].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[247].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[253].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[258].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[260].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[252].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[254].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[256].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[259].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[261].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[262].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[262].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[263].OneofWrappers = []any{
 		(*SystemNotification_AgentCompleted)(nil),
 		(*SystemNotification_AgentIdle)(nil),
 		(*SystemNotification_NewInboxMessage)(nil),
@@ -37782,18 +37979,18 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*SystemNotification_Unclassified)(nil),
 		(*SystemNotification_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[263].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[267].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[266].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[268].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[270].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[271].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[269].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[271].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[272].OneofWrappers = []any{
 		(*SystemNotificationWorkflowPauseInfo_User)(nil),
 		(*SystemNotificationWorkflowPauseInfo_Checkpoint)(nil),
 		(*SystemNotificationWorkflowPauseInfo_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[274].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[275].OneofWrappers = []any{
 		(*ToolExecutionCompleteContent_Text)(nil),
 		(*ToolExecutionCompleteContent_Terminal)(nil),
 		(*ToolExecutionCompleteContent_ShellExit)(nil),
@@ -37803,25 +38000,25 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ToolExecutionCompleteContent_Resource)(nil),
 		(*ToolExecutionCompleteContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[278].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[279].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[280].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[281].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[282].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[284].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[286].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[288].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[290].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[283].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[285].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[287].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[289].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[291].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[293].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[296].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[292].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[294].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[297].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[299].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[298].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[300].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[303].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[306].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[301].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[304].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[307].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[308].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[308].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[309].OneofWrappers = []any{
 		(*UserToolSessionApproval_Commands)(nil),
 		(*UserToolSessionApproval_Read)(nil),
 		(*UserToolSessionApproval_Write)(nil),
@@ -37834,17 +38031,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*UserToolSessionApproval_ExtensionEnvAccess)(nil),
 		(*UserToolSessionApproval_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[312].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[314].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[317].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[319].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[313].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[315].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[318].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[320].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_runtime_v1_types_proto_rawDesc), len(file_copilotd_runtime_v1_types_proto_rawDesc)),
-			NumEnums:      145,
-			NumMessages:   328,
+			NumEnums:      146,
+			NumMessages:   329,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,90 @@
+package bridge
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	forever = time.Duration(math.MaxInt64)
+	// fetchTimeout bounds a question that the runtime passes on to GitHub.
+	fetchTimeout = time.Minute
+)
+
+// memo keeps the last value that was fetched with success, and has one fetch under way at a time. Those who wait share
+// its outcome, failure included, and it goes on when they leave. The zero value is ready.
+type memo[T any] struct {
+	mu     sync.Mutex
+	latest *fetched[T]
+}
+
+// fetched is one fetch. Its other fields may be read once done is closed.
+type fetched[T any] struct {
+	done  chan struct{}
+	value T
+	err   error
+	at    time.Time
+}
+
+// A spawner runs work on a goroutine that it owns, or says why it cannot.
+type spawner func(work func(context.Context)) error
+
+func (m *memo[T]) get(
+	ctx context.Context, spawn spawner, lifetime time.Duration, fetch func(context.Context) (T, error),
+) (value T, err error) {
+	f, err := m.current(spawn, lifetime, fetch)
+	if err != nil {
+		return value, err
+	}
+	select {
+	case <-f.done:
+		return f.value, f.err
+	case <-ctx.Done():
+		return value, ctx.Err()
+	}
+}
+
+func (m *memo[T]) current(spawn spawner, lifetime time.Duration, fetch func(context.Context) (T, error)) (*fetched[T], error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.latest != nil && !m.latest.spent(lifetime) {
+		return m.latest, nil
+	}
+	f := &fetched[T]{done: make(chan struct{})}
+	err := spawn(func(ctx context.Context) {
+		defer close(f.done)
+		f.value, f.err = fetch(ctx)
+		f.at = time.Now()
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.latest = f
+	return f, nil
+}
+
+func (f *fetched[T]) spent(lifetime time.Duration) bool {
+	select {
+	case <-f.done:
+		return f.err != nil || time.Since(f.at) >= lifetime
+	default:
+		return false
+	}
+}
+
+// spawn is the tenant's spawner. The work's context ends after fetchTimeout, or when Close begins.
+func (t *Tenant) spawn(work func(context.Context)) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.draining.Err() != nil {
+		return errDraining()
+	}
+	t.goroutines.Go(func() {
+		ctx, cancel := context.WithTimeout(t.draining, fetchTimeout)
+		defer cancel()
+		work(ctx)
+	})
+	return nil
+}

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/copilotd/copilotd/bridge"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+func (c *clientService) WatchLifecycle(_ *v1.WatchLifecycleRequest, stream v1.ClientService_WatchLifecycleServer) error {
+	ctx, cancel := c.untilDrain(stream.Context())
+	defer cancel(nil)
+	watch := c.Tenant.WatchLifecycle()
+	defer watch.Close()
+	opened := &v1.LifecycleOpened{HeartbeatInterval: durationpb.New(c.Heartbeat)}
+	if err := stream.Send(&v1.WatchLifecycleResponse{Frame: &v1.WatchLifecycleResponse_Opened{Opened: opened}}); err != nil {
+		return err
+	}
+	err := orCause(ctx, c.sendLifecycle(ctx, watch, stream.Send))
+	if errors.Is(err, errDraining) {
+		// The stream ends either way.
+		_ = stream.Send(&v1.WatchLifecycleResponse{Frame: &v1.WatchLifecycleResponse_Draining{Draining: &v1.Draining{}}})
+	}
+	return err
+}
+
+func (c *clientService) sendLifecycle(
+	ctx context.Context, watch *bridge.LifecycleWatch, send func(*v1.WatchLifecycleResponse) error,
+) (err error) {
+	heartbeats := time.NewTicker(c.Heartbeat)
+	defer heartbeats.Stop()
+	for err == nil {
+		var frame *v1.WatchLifecycleResponse
+		select {
+		case <-watch.Ready():
+			frame, err = watch.Next(ctx)
+		case <-heartbeats.C:
+			frame = &v1.WatchLifecycleResponse{Frame: &v1.WatchLifecycleResponse_Heartbeat{Heartbeat: &v1.Heartbeat{}}}
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if frame != nil {
+			err = send(frame)
+		}
+	}
+	return err
+}
