@@ -83,3 +83,31 @@ func TestAHeadlessRuntimeHasNoForeground(t *testing.T) {
 		t.Errorf("for a session that is not loaded the message is %q", message)
 	}
 }
+
+func TestASessionIsNamedAndFoundByItsConfiguration(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, harness.StartModel(t, mockmodel.Default()))
+	d.Create("other", nil)
+	d.Create("s", &v1.SessionConfig{Name: "Refunds", ClientName: "desk"})
+	d.Ask("s", "hello")
+	last := harness.Try(d.Client.GetLastSession(harness.Context(t), &v1.GetLastSessionRequest{})).Must(t).GetSession()
+	if last.GetName() != "Refunds" || last.GetClientName() != "desk" {
+		t.Errorf("the session is %v", last)
+	}
+	if got := listedIDs(t, d, &v1.SessionFilter{ClientName: "desk"}); !slices.Equal(got, []string{"s"}) {
+		t.Errorf("the client's sessions are %v", got)
+	}
+}
+
+func TestAFilterByPathNeedsHostAccess(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, nil)
+	const reason = v1.ErrorReason_ERROR_REASON_HOST_ACCESS_REQUIRED
+	list := &v1.ListSessionsRequest{Filter: &v1.SessionFilter{Cwd: d.DataDir}}
+	message := harness.Try(d.Client.ListSessions(harness.Context(t), list)).Refused(t, codes.PermissionDenied, reason)
+	if !strings.HasPrefix(message, "filter.cwd ") {
+		t.Errorf("the message is %q", message)
+	}
+	last := &v1.GetLastSessionRequest{Filter: &v1.SessionFilter{GitRoot: d.DataDir}}
+	harness.Try(d.Client.GetLastSession(harness.Context(t), last)).Refused(t, codes.PermissionDenied, reason)
+}
