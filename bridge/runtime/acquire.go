@@ -17,7 +17,8 @@ import (
 //
 // An isolated session, one suspected of crashing runtimes, gets a process to
 // itself and waits while MaxIsolated of those exist. That process stops on
-// Release, and its crashes leave the pool's backoff alone.
+// Release, and its crashes leave the pool's backoff alone. Where there is only
+// one runtime, the session shares it like any other.
 func (p *Pool) Acquire(ctx context.Context, sessionID string, sink Sink, isolated bool) (*Seat, error) {
 	if sessionID == "" {
 		return nil, errors.New("a seat needs a session id")
@@ -26,7 +27,7 @@ func (p *Pool) Acquire(ctx context.Context, sessionID string, sink Sink, isolate
 	defer p.mu.Unlock()
 	defer p.reconcile()
 	find := p.findShared
-	if isolated {
+	if isolated && !p.config.single() {
 		find = p.findIsolated
 	}
 	pr, err := find(ctx, sessionID)

@@ -3,32 +3,71 @@ package runtime
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
+	"math"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
-// PoolConfig configures a [Pool]. Only Path and Home are required.
+// Transport is how a pool talks to the runtimes that it starts.
+type Transport string
+
+// The transports. The zero value means TransportStdio.
+const (
+	TransportStdio     Transport = "stdio"     // child processes, over their standard input and output
+	TransportTCP       Transport = "tcp"       // child processes, over loopback
+	TransportInProcess Transport = "inprocess" // one runtime, as a library; needs the build tag of that name
+)
+
+// PoolConfig configures a [Pool]. It needs either URL, or Path and Home.
 type PoolConfig struct {
+	// URL is the address of an existing runtime: PORT, :PORT, HOST:PORT or
+	// [IPV6]:PORT, the last three also after http:// or tcp://. With it the pool
+	// starts nothing, and the fields from Transport to LoggedInUser have no effect.
+	URL string
+
+	// Token is the connection token of the runtime at URL, if it has one.
+	Token string
+
+	Transport Transport
+
 	// Path is the runtime's executable, as [Locator.Find] returns it.
+	// TransportInProcess loads the library that lies beside it.
 	Path string
 
-	// Home is the runtime's data directory, COPILOT_HOME. Its HOME, cache and
-	// working directory are inside it. One pool at a time can use it.
+	// Home is the runtime's data directory, COPILOT_HOME. One pool at a time can
+	// use it.
 	Home string
+
+	// WorkDir is the runtime's working directory, which must exist. The default is
+	// work in Home. TransportInProcess makes it that of this whole process.
+	WorkDir string
 
 	// TempDir is the runtime's TMPDIR. The default is tmp in Home.
 	TempDir string
+
+	// Args come before the pool's own arguments to the runtime.
+	Args []string
 
 	// Env holds KEY=VALUE entries that add to, or replace, the runtime's
 	// environment. The agent's shells can read them.
 	Env []string
 
+	// LogLevel is that of the runtime's own log. Empty leaves it to the runtime.
+	LogLevel string
+
+	// HostAccess gives the runtime the HOME and the keychain of the daemon's user.
+	// Otherwise it has a HOME inside Home, and no keychain.
+	HostAccess bool
+
+	// LoggedInUser does the same, and lets the runtime use the GitHub logins that
+	// it finds there.
+	LoggedInUser bool
+
 	// SessionsPerProcess is the number of seats in a shared process. The default
-	// is 64.
+	// is 64. It, MaxIsolated and MaxMemory apply only to child processes.
 	SessionsPerProcess int
 
 	// MaxIsolated limits the processes that serve a single session. The default
@@ -44,6 +83,13 @@ type PoolConfig struct {
 	// is 20 seconds.
 	PingTimeout time.Duration
 
+	// Client is who the daemon says it is.
+	Client ClientInfo
+
+	// PluginDirs are absolute paths of plugins that the runtime trusts as it does
+	// its own.
+	PluginDirs []string
+
 	// Setup, if not nil, runs after the handshake on every new process, before any
 	// session is seated there. Its failure fails that start.
 	Setup func(ctx context.Context, call func(ctx context.Context, method string, params, result any) error) error
@@ -58,32 +104,51 @@ type PoolConfig struct {
 	Logger *slog.Logger
 }
 
-func (c PoolConfig) validate() error {
-	if c.Path == "" || c.Home == "" {
-		return errors.New("a runtime pool needs a Path and a Home")
-	}
-	if c.SessionsPerProcess < 0 || c.MaxIsolated < 0 || c.MaxMemory < 0 || c.PingTimeout < 0 {
-		return errors.New("a limit of the runtime pool is negative: give a positive one, or 0 for the default")
-	}
-	for i, entry := range c.Env {
-		if strings.IndexByte(entry, '=') < 1 {
-			return fmt.Errorf("entry %d of the runtime's environment is not of the form KEY=VALUE", i+1)
-		}
-	}
-	return nil
+// ClientInfo is the identity under which the runtime reports to GitHub.
+type ClientInfo struct {
+	Application        string `json:"editorName,omitempty"`
+	ApplicationVersion string `json:"editorVersion,omitempty"`
+	Integration        string `json:"extensionName,omitempty"` // the default is copilotd
+	IntegrationVersion string `json:"extensionVersion,omitempty"`
 }
+
+// existing reports whether the runtime is someone else's.
+func (c PoolConfig) existing() bool { return c.URL != "" }
+
+// single reports whether there can be no second runtime beside the first.
+func (c PoolConfig) single() bool { return c.existing() || c.Transport == TransportInProcess }
 
 // complete validates the configuration and fills in the defaults.
 func (c PoolConfig) complete() (PoolConfig, error) {
-	err := c.validate()
-	c.TempDir = cmp.Or(c.TempDir, filepath.Join(c.Home, "tmp"))
+	if err := c.Validate(); err != nil {
+		return c, err
+	}
 	c.SessionsPerProcess = cmp.Or(c.SessionsPerProcess, 64)
+	if c.single() {
+		c.SessionsPerProcess = math.MaxInt
+	}
 	c.MaxIsolated = cmp.Or(c.MaxIsolated, 8)
 	c.MaxMemory = cmp.Or(c.MaxMemory, 2<<30)
 	c.PingTimeout = cmp.Or(c.PingTimeout, 20*time.Second)
+	c.Client.Integration = cmp.Or(c.Client.Integration, "copilotd")
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if c.existing() {
+		return c, nil
+	}
+	return c.completeLaunch()
+}
+
+func (c PoolConfig) completeLaunch() (_ PoolConfig, err error) {
+	if c.Path == "" || c.Home == "" {
+		return c, errors.New("a runtime pool needs a Path and a Home, or a URL")
+	}
+	if c.Transport == TransportTCP {
+		c.Token = rand.Text()
+	}
+	c.TempDir = cmp.Or(c.TempDir, filepath.Join(c.Home, "tmp"))
+	c.WorkDir = cmp.Or(c.WorkDir, c.workDir())
 	// The runtime has another working directory than the daemon.
-	for _, path := range []*string{&c.Path, &c.Home, &c.TempDir} {
+	for _, path := range []*string{&c.Path, &c.Home, &c.TempDir, &c.WorkDir} {
 		if err == nil {
 			*path, err = filepath.Abs(*path)
 		}

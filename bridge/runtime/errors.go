@@ -42,13 +42,18 @@ func (e *ending) Error() string        { return "the runtime " + e.what }
 func (e *ending) Is(target error) bool { return target == ErrLost }
 func (e *ending) Unwrap() error        { return e.detail }
 
+// particulars is the detail as it follows the error on an operator's line.
+func (e *ending) particulars() string {
+	if e.detail == nil {
+		return ""
+	}
+	return ": " + gist(e.detail.Error())
+}
+
 // startError is the one line that the operator sees when the first process of a
 // pool does not come up.
 func startError(path string, end *ending, stderr string) error {
-	said := ""
-	if end.detail != nil {
-		said = ": " + gist(end.detail.Error())
-	}
+	said := end.particulars()
 	if text := gist(stderr); text != "" {
 		said += " (stderr: " + text + ")"
 	}

@@ -15,6 +15,7 @@ var (
 	sessionNotFound = regexp.MustCompile(
 		`^Request \S+ failed with message: (Failed to load session events: )?Session not found\b`)
 	shuttingDown      = regexp.MustCompile(`^SERVER_SHUTTING_DOWN$`)
+	unauthenticated   = regexp.MustCompile(`^AUTHENTICATION_(REQUIRED|FAILED)$`)
 	connectionFailure = regexp.MustCompile(
 		`^(Could not connect to |Failed to get response from the AI model\b|Failed native model HTTP request\b)`)
 	refusalPrefix = regexp.MustCompile(`^Request \S+ failed with message: `)
@@ -27,6 +28,10 @@ func IsSessionNotFound(err error) bool { return says(err, sessionNotFound) }
 // isShuttingDown reports whether the runtime has stopped serving for good. It
 // stays alive in that state.
 func isShuttingDown(err error) bool { return says(err, shuttingDown) }
+
+// isUnauthenticated reports whether the runtime wants a connection token, or
+// another one.
+func isUnauthenticated(err error) bool { return says(err, unauthenticated) }
 
 // IsConnectionFailure reports whether the message of a session.error with no HTTP status says that the model could not
 // be reached, or cut its reply short.

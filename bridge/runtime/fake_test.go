@@ -41,7 +41,7 @@ func inBubble(t *testing.T, config PoolConfig, test func(*testing.T, *Pool, *fak
 	})
 }
 
-func (ft *fakeTransport) open() (link, error) {
+func (ft *fakeTransport) open(context.Context) (link, error) {
 	ft.mu.Lock()
 	defer ft.mu.Unlock()
 	ft.starts = append(ft.starts, time.Now())

@@ -12,6 +12,9 @@ import (
 // minStartTimeout keeps a short ping timeout from failing a slow first start.
 const minStartTimeout = 10 * time.Second
 
+// startTimeout bounds a launch, and then the handshake.
+func (c PoolConfig) startTimeout() time.Duration { return max(c.PingTimeout, minStartTimeout) }
+
 // greeting is what a runtime says of itself.
 type greeting struct {
 	Version         string `json:"version"`
@@ -20,7 +23,7 @@ type greeting struct {
 
 // handshake returns an *ending if the runtime is alive but unfit.
 func handshake(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (greeting, error) {
-	timeout := max(config.PingTimeout, minStartTimeout)
+	timeout := config.startTimeout()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	hello, err := greet(ctx, conn, config)
@@ -37,11 +40,13 @@ func handshake(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (gree
 	return hello, setUp(ctx, conn, config)
 }
 
-func setUp(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) error {
-	if config.Setup == nil {
-		return nil
+func setUp(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (err error) {
+	if len(config.PluginDirs) > 0 {
+		err = conn.Call(ctx, "plugins.builtin.set", map[string]any{"paths": config.PluginDirs}, nil)
 	}
-	err := config.Setup(ctx, conn.Call)
+	if err == nil && config.Setup != nil {
+		err = config.Setup(ctx, conn.Call)
+	}
 	if err == nil || errors.Is(err, jsonrpc.ErrClosed) {
 		return err
 	}
@@ -49,15 +54,17 @@ func setUp(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) error {
 }
 
 type connectParams struct {
-	TaskKinds           []string          `json:"supportedTaskKinds"`
-	Client              map[string]string `json:"clientInfo"`
-	TelemetryForwarding bool              `json:"enableGitHubTelemetryForwarding,omitzero"`
+	TaskKinds           []string   `json:"supportedTaskKinds"`
+	Client              ClientInfo `json:"clientInfo"`
+	Token               string     `json:"token,omitempty"`
+	TelemetryForwarding bool       `json:"enableGitHubTelemetryForwarding,omitzero"`
 }
 
 func greet(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (hello greeting, err error) {
 	err = conn.Call(ctx, "connect", connectParams{
 		TaskKinds:           []string{"agent", "client", "shell"},
-		Client:              map[string]string{"extensionName": "copilotd"},
+		Client:              config.Client,
+		Token:               config.Token,
 		TelemetryForwarding: config.TelemetryForwarding,
 	}, &hello)
 	// An older runtime has no connect, and gives its protocol in answer to a ping.

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"context"
 	"io"
 	"sync/atomic"
 )
@@ -15,7 +16,8 @@ type link interface {
 	PID() int   // 0 if there is no process to speak of
 	RSS() int64 // 0 if unknown
 
-	// Stop asks a runtime that has answered runtime.shutdown to exit.
+	// Stop asks a runtime that has answered runtime.shutdown to exit, or takes
+	// leave of one that is someone else's.
 	Stop()
 
 	// Kill ends the runtime without waiting. It is harmless if it has ended.
@@ -33,10 +35,23 @@ type exit struct {
 
 // transport makes links.
 type transport interface {
-	open() (link, error)
+	// open is bounded by ctx, and the link is not. An error that is an *ending
+	// says more than that the launch failed.
+	open(ctx context.Context) (link, error)
 
 	// close is called once, after every link has been waited for.
 	close() error
+}
+
+func newTransport(ctx context.Context, config PoolConfig) (transport, error) {
+	switch {
+	case config.existing():
+		return newRemote(config)
+	case config.Transport == TransportInProcess:
+		return newInProcess(ctx, config)
+	default:
+		return newSpawner(ctx, config)
+	}
 }
 
 // meter is a stream that knows whether its peer is silent.

@@ -39,7 +39,7 @@ func NewPool(ctx context.Context, config PoolConfig) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport, err := newStdio(ctx, config)
+	transport, err := newTransport(ctx, config)
 	if err != nil {
 		return nil, err
 	}
@@ -60,12 +60,16 @@ func openPool(ctx context.Context, config PoolConfig, t transport) (*Pool, error
 	if err != nil {
 		return nil, fmt.Errorf("start the Copilot runtime: %w", err)
 	}
+	if config.existing() {
+		return nil, connectError(config.URL, first.end)
+	}
 	return nil, startError(config.Path, first.end, first.stderr)
 }
 
 // Close stops every process in order and joins every goroutine of the pool. If
 // ctx ends first it kills them, still waits until they are gone, and returns the
-// error of ctx. Sessions should have detached; any that has not is lost.
+// error of ctx. Sessions should have detached; any that has not is lost. From a
+// runtime at [PoolConfig.URL] it only disconnects.
 func (p *Pool) Close(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.join()

@@ -64,9 +64,8 @@ type process struct {
 
 // run is the life of a process.
 func (pr *process) run() {
-	var err error
-	if pr.link, err = pr.pool.transport.open(); err != nil {
-		pr.kill(&ending{what: "could not be launched", detail: err})
+	if end := pr.launch(); end != nil {
+		pr.kill(end)
 		pr.settle(exit{})
 		pr.pool.bury(pr)
 		return
@@ -85,6 +84,20 @@ func (pr *process) run() {
 	helpers.Wait()
 	pr.drain()
 	pr.pool.bury(pr)
+}
+
+// launch opens the link, or says why it cannot.
+func (pr *process) launch() *ending {
+	ctx, cancel := context.WithTimeout(pr.ctx, pr.pool.config.startTimeout())
+	defer cancel()
+	var err error
+	if pr.link, err = pr.pool.transport.open(ctx); err == nil {
+		return nil
+	}
+	if end, ok := errors.AsType[*ending](err); ok {
+		return end
+	}
+	return &ending{what: "could not be launched", detail: err}
 }
 
 // kill ends the process, for the given reason unless it has one already.
@@ -142,12 +155,15 @@ func (pr *process) fail(err error) {
 	}
 }
 
-// shutDown lets the runtime flush its sessions and exit by itself.
+// shutDown lets the runtime flush its sessions and exit by itself. One that is
+// someone else's goes on.
 func (pr *process) shutDown() {
 	ctx, cancel := context.WithTimeout(pr.ctx, stopTimeout)
 	defer cancel()
-	if err := pr.conn.Call(ctx, "runtime.shutdown", nil, nil); err != nil {
-		pr.logger.Debug("runtime did not acknowledge the shutdown", "error", err)
+	if !pr.pool.config.existing() {
+		if err := pr.conn.Call(ctx, "runtime.shutdown", nil, nil); err != nil {
+			pr.logger.Debug("runtime did not acknowledge the shutdown", "error", err)
+		}
 	}
 	pr.link.Stop()
 	<-ctx.Done()

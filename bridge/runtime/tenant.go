@@ -68,7 +68,7 @@ func (p *Pool) borrow(ctx context.Context) (*process, error) {
 
 // SharesDisk reports whether the runtime keeps its files in [PoolConfig.Home],
 // where the daemon can see them.
-func (p *Pool) SharesDisk() bool { return true }
+func (p *Pool) SharesDisk() bool { return !p.config.existing() }
 
 // Call reports a loss only once the process is really gone.
 func (pr *process) Call(ctx context.Context, method string, params, result any) error {

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge"
@@ -34,8 +36,7 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 		return err
 	}
 	defer dir.Close()
-	locator := runtime.Locator{Path: d.tenant.Runtime.Path, Progress: p.stderr}
-	if d.tenant.Runtime.Path, err = locator.Find(p.stopping); err != nil {
+	if err := locateRuntime(p, &d.tenant.Runtime, dir); err != nil {
 		return err
 	}
 	if d.tenant.Store, err = store.OpenSQLite(p.stopping, dir.store()); err != nil {
@@ -43,7 +44,7 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 	}
 	defer func() { err = errors.Join(err, d.tenant.Store.Close()) }()
 
-	d.tenant.Name, d.tenant.Runtime.Home = defaultTenant, dir.runtimeHome(defaultTenant)
+	d.tenant.Name = defaultTenant
 	if d.server.Tenant, err = bridge.Open(p.stopping, d.tenant); err != nil {
 		return err
 	}
@@ -53,6 +54,15 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 	if closeErr := d.server.Tenant.Close(ctx); ctx.Err() == nil {
 		err = errors.Join(err, closeErr)
 	}
+	return err
+}
+
+// locateRuntime settles the runtime's home, and finds or installs its executable if the daemon has to start it.
+func locateRuntime(p *process, config *runtime.PoolConfig, dir *dataDir) (err error) {
+	if config.Home, err = filepath.Abs(cmp.Or(config.Home, dir.runtimeHome(defaultTenant))); err != nil || config.URL != "" {
+		return err
+	}
+	config.Path, err = runtime.Locator{Path: config.Path, Progress: p.stderr}.Find(p.stopping)
 	return err
 }
 

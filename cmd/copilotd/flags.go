@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"math"
 	"net/url"
-	"os"
 	"reflect"
 	"strings"
 	"time"
@@ -19,16 +18,11 @@ import (
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 )
 
-// Secrets come from the environment or a file. A flag would show them to every user of the host.
-const (
-	apiKeyVariable      = "COPILOTD_PROVIDER_API_KEY"
-	gitHubTokenVariable = "COPILOT_GITHUB_TOKEN"
-)
-
 type modelFlags struct {
 	ProviderURL        string `name:"provider-url" placeholder:"URL" help:"Base URL of the model's endpoint. Without one, COPILOT_GITHUB_TOKEN reaches GitHub's models."`
 	ProviderType       string `enum:"openai,azure,anthropic" default:"openai" help:"The API that the endpoint speaks: ${enum}."`
 	ProviderAPIKeyFile string `name:"provider-api-key-file" placeholder:"FILE" help:"File that holds the endpoint's API key. It may instead be in COPILOTD_PROVIDER_API_KEY."`
+	GitHubTokenFile    string `name:"github-token-file" placeholder:"FILE" help:"File that holds a GitHub token, in place of COPILOT_GITHUB_TOKEN."`
 	Model              string `placeholder:"NAME" help:"Model for sessions that name none."`
 }
 
@@ -38,48 +32,29 @@ var providerTypes = map[string]runtimev1.ProviderConfigType{
 	"anthropic": runtimev1.ProviderConfigType_PROVIDER_CONFIG_TYPE_ANTHROPIC,
 }
 
-func (f modelFlags) settings() (bridge.Settings, error) {
-	settings := bridge.Settings{Model: f.Model}
+func (f modelFlags) settings() (settings bridge.Settings, err error) {
+	settings.Model = f.Model
 	if f.ProviderURL == "" {
-		settings.GitHubToken = strings.TrimSpace(os.Getenv(gitHubTokenVariable))
-		return settings, nil
+		settings.GitHubToken, err = readSecret("--github-token-file", f.GitHubTokenFile, gitHubTokenVariable)
+		return settings, err
 	}
-	switch u, err := url.Parse(f.ProviderURL); {
-	case err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https":
+	switch u, ok := parseHTTPURL(f.ProviderURL); {
+	case !ok:
 		return settings, errors.New("--provider-url must be an http or https URL, such as https://models.example.com/v1")
 	case u.User != nil:
 		return settings, fmt.Errorf("--provider-url must not hold credentials: put the key in %s", apiKeyVariable)
 	}
 	settings.Provider = &runtimev1.ProviderConfig{Type: providerTypes[f.ProviderType], BaseUrl: f.ProviderURL}
-	key, err := f.apiKey()
+	key, err := readSecret("--provider-api-key-file", f.ProviderAPIKeyFile, apiKeyVariable)
 	if key != "" {
 		settings.Provider.ApiKey = &key
 	}
 	return settings, err
 }
 
-func (f modelFlags) apiKey() (string, error) {
-	if f.ProviderAPIKeyFile == "" {
-		return strings.TrimSpace(os.Getenv(apiKeyVariable)), nil
-	}
-	content, err := os.ReadFile(f.ProviderAPIKeyFile)
-	if err != nil {
-		return "", fmt.Errorf("--provider-api-key-file: %w", err)
-	}
-	key := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if key == "" || strings.ContainsAny(key, "\r\n") {
-		return "", fmt.Errorf("--provider-api-key-file: %s must hold the key alone, on one line", f.ProviderAPIKeyFile)
-	}
-	return key, nil
-}
-
-type runtimeFlags struct {
-	RuntimePath        string        `placeholder:"FILE" help:"The runtime's executable. Default: COPILOT_CLI_PATH, else the pinned version, installed if need be."`
-	SessionsPerRuntime int           `default:"64" help:"Loaded sessions in one runtime process."`
-	RuntimeMaxMemory   byteSize      `default:"2GiB" help:"Resident memory above which a runtime process is replaced between turns."`
-	RuntimePingTimeout time.Duration `default:"20s" help:"How long a runtime process may fail to answer before it is killed."`
-	MaxLoadedSessions  int           `default:"256" help:"Sessions kept loaded. Beyond it, those idle longest are unloaded."`
-	IdleTimeout        time.Duration `default:"10m" help:"How long an idle session stays loaded."`
+func parseHTTPURL(text string) (*url.URL, bool) {
+	u, err := url.Parse(text)
+	return u, err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 type limitFlags struct {
@@ -122,6 +97,16 @@ func (b *byteSize) UnmarshalText(text []byte) error {
 	}
 	*b = byteSize(size)
 	return nil
+}
+
+// lines is a flag that can be repeated. Its variable holds one entry a line, since an entry may have commas.
+type lines []string
+
+func (l *lines) Decode(ctx *kong.DecodeContext) error {
+	var text string
+	err := ctx.Scan.PopValueInto("value", &text)
+	*l = append(*l, strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })...)
+	return err
 }
 
 type logFlags struct {

@@ -13,8 +13,8 @@ import (
 // listen opens a loopback address, or a Unix socket given as unix:PATH. Nothing else is safe, since nothing
 // authenticates callers.
 func listen(flag, address string) (net.Listener, error) {
-	if path, ok := strings.CutPrefix(address, "unix:"); ok {
-		return listenUnix(flag, strings.TrimPrefix(path, "//"))
+	if path, ok := socketPath(address); ok {
+		return listenUnix(flag, path)
 	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
@@ -31,8 +31,16 @@ func listen(flag, address string) (net.Listener, error) {
 	return listener, explainListen(flag, address, err)
 }
 
+func socketPath(address string) (path string, ok bool) {
+	path, ok = strings.CutPrefix(address, "unix:")
+	return strings.TrimPrefix(path, "//"), ok
+}
+
+// namesFile is false for the name of an abstract socket.
+func namesFile(path string) bool { return path != "" && path[0] != '@' }
+
 func listenUnix(flag, path string) (net.Listener, error) {
-	if path == "" || path[0] == '@' {
+	if !namesFile(path) {
 		return nil, fmt.Errorf("%s unix:PATH needs the path of a file, whose permissions guard the socket", flag)
 	}
 	removeStaleSocket(path)

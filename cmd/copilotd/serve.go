@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -15,6 +17,7 @@ import (
 type serveCommand struct {
 	Listen      string        `default:"127.0.0.1:50051" help:"Where to serve gRPC: a loopback HOST:PORT, or unix:PATH."`
 	DataDir     string        `placeholder:"DIR" help:"Where sessions are kept. Default: copilotd in XDG_STATE_HOME or ~/.local/state."`
+	HostAccess  bool          `help:"Let sessions use this host's files and shell, as the Copilot CLI does. Needs --listen unix:PATH."`
 	Retention   time.Duration `placeholder:"DURATION" help:"Delete a session this long after its last turn. Default: never."`
 	PprofListen string        `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
 
@@ -29,7 +32,7 @@ func (c *serveCommand) Validate(parsed *kong.Context) error {
 	if c.Limits.MaxJSONDepth > maxJSONDepth {
 		return fmt.Errorf("--max-json-depth can be at most %d: the runtime parses nothing deeper", maxJSONDepth)
 	}
-	return checkPositive(parsed.Flags())
+	return cmp.Or(checkPositive(parsed.Flags()), checkConflicts(parsed.Flags()), checkHostAccess(c.HostAccess, c.Listen))
 }
 
 func (c *serveCommand) Run(p *process) error {
@@ -38,7 +41,7 @@ func (c *serveCommand) Run(p *process) error {
 		return err
 	}
 	config.Logger = c.Log.logger(p.stderr)
-	listener, err := listen("--listen", c.Listen)
+	listener, err := listen("--listen", c.address())
 	if err != nil {
 		return err
 	}
@@ -66,8 +69,23 @@ func (c *serveCommand) Run(p *process) error {
 	})
 }
 
+// address is --listen. A runtime in this process moves it to another directory, where a relative path would not lead to
+// the socket that has to be removed at the end.
+func (c *serveCommand) address() string {
+	path, ok := socketPath(c.Listen)
+	if !ok || c.Runtime.Launch.RuntimeTransport != runtime.TransportInProcess || !namesFile(path) {
+		return c.Listen
+	}
+	if absolute, err := filepath.Abs(path); err == nil {
+		return "unix:" + absolute
+	}
+	return c.Listen
+}
+
 func (c *serveCommand) tenantConfig() (bridge.Config, error) {
-	settings, err := c.Model.settings()
+	settings, badModel := c.Model.settings()
+	pool, badRuntime := c.Runtime.poolConfig()
+	pool.HostAccess = c.HostAccess
 	settings.Limits = bridge.Limits{
 		PromptBytes:     int(c.Limits.MaxPromptSize),
 		JSONDepth:       c.Limits.MaxJSONDepth,
@@ -85,11 +103,6 @@ func (c *serveCommand) tenantConfig() (bridge.Config, error) {
 		Account:   c.Models.account(),
 		MaxLoaded: c.Runtime.MaxLoadedSessions,
 		Retention: c.Retention,
-		Runtime: runtime.PoolConfig{
-			Path:               c.Runtime.RuntimePath,
-			SessionsPerProcess: c.Runtime.SessionsPerRuntime,
-			MaxMemory:          int64(c.Runtime.RuntimeMaxMemory),
-			PingTimeout:        c.Runtime.RuntimePingTimeout,
-		},
-	}, err
+		Runtime:   pool,
+	}, cmp.Or(badModel, badRuntime)
 }

@@ -15,7 +15,7 @@ import (
 
 var binary string
 
-// Main builds the daemon, with the race detector if the tests have it, and runs the tests. Call it from TestMain.
+// Main builds the daemon, with the tests' own build tags and race detector, and runs the tests. Call it from TestMain.
 func Main(m *testing.M) {
 	dir, err := os.MkdirTemp("", "copilotd-test-")
 	if err == nil {
@@ -41,8 +41,19 @@ func Race() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+func tags() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "-tags" {
+				return setting.Value
+			}
+		}
+	}
+	return ""
+}
+
 func build() error {
-	out, err := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race()), "-o", binary,
+	out, err := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race()), "-tags="+tags(), "-o", binary,
 		"github.com/copilotd/copilotd/cmd/copilotd").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("build the daemon: %w\n%s", err, out)

@@ -70,15 +70,23 @@ func reap(lifeline io.Reader, reports io.Writer) {
 	}
 	_ = json.MarshalWrite(reports, report{PID: pid})
 
-	cut := make(chan struct{})
-	go func() { // ends with the process
-		defer close(cut)
-		_, _ = io.Copy(io.Discard, lifeline)
-	}()
+	tugs := make(chan struct{})
+	go listen(lifeline, tugs) // ends with the process
 	r := reaper{program: pid}
-	r.watch(exits, cut)
+	r.watch(exits, tugs)
 	r.sweep()
 	_ = json.MarshalWrite(reports, report{Status: r.status})
+}
+
+// listen passes on each byte of the lifeline, and closes tugs when it is cut.
+func listen(lifeline io.Reader, tugs chan<- struct{}) {
+	defer close(tugs)
+	for {
+		if _, err := lifeline.Read(make([]byte, 1)); err != nil {
+			return
+		}
+		tugs <- struct{}{}
+	}
 }
 
 func spawn(lifeline io.Reader) (pid int, err error) {
@@ -109,13 +117,17 @@ type reaper struct {
 	status  syscall.WaitStatus
 }
 
-// watch returns when the program exits or the lifeline is cut.
-func (r *reaper) watch(exits <-chan os.Signal, cut <-chan struct{}) {
+// watch returns when the program exits or the lifeline is cut. A tug on it asks
+// the program to exit.
+func (r *reaper) watch(exits <-chan os.Signal, tugs <-chan struct{}) {
 	for r.collect(); !r.exited; r.collect() {
 		select {
 		case <-exits:
-		case <-cut:
-			return
+		case _, held := <-tugs:
+			if !held {
+				return
+			}
+			_ = syscall.Kill(r.program, syscall.SIGTERM)
 		}
 	}
 }

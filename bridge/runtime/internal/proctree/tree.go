@@ -132,6 +132,12 @@ func (t *Tree) startProgram(command Command) error {
 	return nil
 }
 
+// Terminate sends SIGTERM to the program. The reaper does it, since only a parent
+// knows that the id is still the program's.
+func (t *Tree) Terminate() {
+	_, _ = t.lifeline.Write([]byte{0}) // it fails if the tree is ending anyway
+}
+
 // Kill ends the tree without waiting. It may be called at any time, repeatedly.
 func (t *Tree) Kill() {
 	closeAll(t.lifeline)

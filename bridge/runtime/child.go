@@ -1,0 +1,96 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"slices"
+
+	"github.com/copilotd/copilotd/bridge/runtime/internal/proctree"
+)
+
+// RunReaper must be the first call of main, and of TestMain, in a program that
+// uses a [Pool]. It returns at once, unless this process is the copy of the
+// program that watches over one runtime: that copy ends the runtime and all it
+// started when either the runtime or the daemon dies, and never returns.
+func RunReaper() { proctree.RunReaper() }
+
+// spawner is the transport that runs each runtime as a child process.
+type spawner struct {
+	command proctree.Command
+	tcp     bool // talk over a socket, not over standard input and output
+	logger  *slog.Logger
+}
+
+func newSpawner(ctx context.Context, config PoolConfig) (transport, error) {
+	s := &spawner{tcp: config.Transport == TransportTCP, logger: config.Logger}
+	var err error
+	if s.command, err = newCommand(config); err != nil {
+		return nil, err
+	}
+	if s.command.Hold, err = claimHome(ctx, config); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func newCommand(config PoolConfig) (proctree.Command, error) {
+	command := proctree.Command{
+		Path: config.Path,
+		Args: append(config.arguments(), "--headless"),
+		Dir:  config.WorkDir,
+		Env:  config.environment(os.Environ()),
+	}
+	if config.Transport == TransportTCP {
+		command.Env = append(command.Env, TokenVariable+"="+config.Token)
+	} else {
+		command.Args = append(command.Args, "--stdio")
+	}
+	if isScript(config.Path) {
+		node, err := exec.LookPath("node")
+		if err != nil {
+			return command, fmt.Errorf("%s needs node, which is not on PATH: install Node.js, or %s", config.Path, adviceOwnRuntime)
+		}
+		command.Path, command.Args = node, slices.Insert(command.Args, 0, config.Path)
+	}
+	return command, nil
+}
+
+func (s *spawner) open(ctx context.Context) (link, error) {
+	child := &child{}
+	command := s.command
+	command.Stderr = &child.stderr
+	var err error
+	if child.tree, err = proctree.Start(command); err != nil {
+		return nil, err
+	}
+	if s.tcp {
+		return dialChild(ctx, child, s.logger)
+	}
+	return child, nil
+}
+
+func (s *spawner) close() error { return s.command.Hold.Close() }
+
+// child is a link to a child process over its standard input and output.
+type child struct {
+	tree   *proctree.Tree
+	stderr tail
+}
+
+func (c *child) Read(p []byte) (int, error)  { return c.tree.Stdout.Read(p) }
+func (c *child) Write(p []byte) (int, error) { return c.tree.Stdin.Write(p) }
+func (c *child) Close() error                { return errors.Join(c.tree.Stdin.Close(), c.tree.Stdout.Close()) }
+
+func (c *child) PID() int   { return c.tree.PID }
+func (c *child) RSS() int64 { return c.tree.RSS() }
+func (c *child) Stop()      { _ = c.tree.Stdin.Close() }
+func (c *child) Kill()      { c.tree.Kill() }
+
+func (c *child) Wait() exit {
+	how := c.tree.Wait()
+	return exit{how: how, stderr: c.stderr.String()}
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+)
+
+// launchGroup is the group of launchFlags.
+const launchGroup = "Starting a runtime (not with --runtime-url)"
+
+// exclusive lists the flags that cannot be given together.
+var exclusive = []struct{ one, other, why string }{
+	{"github-token-file", "logged-in-user", "each names a GitHub identity"},
+	{"github-token-file", "provider-url", "each says where the models are"},
+	{"runtime-otel-endpoint", "runtime-otel-file", "the runtime has one exporter"},
+}
+
+// dependent lists the flags that have no effect without one of some others.
+var dependent = []struct {
+	flag  string
+	needs []string
+}{
+	{"runtime-token-file", []string{"runtime-url"}},
+	{"runtime-otel-protocol", []string{"runtime-otel-endpoint"}},
+	{"runtime-otel-source", []string{"runtime-otel-endpoint", "runtime-otel-file"}},
+	{"runtime-otel-capture-content", []string{"runtime-otel-endpoint", "runtime-otel-file"}},
+}
+
+// checkConflicts refuses a flag that another would silently override, whether it came as a flag or as a variable.
+func checkConflicts(flags []*kong.Flag) error {
+	given := func(name string) bool {
+		return slices.ContainsFunc(flags, func(flag *kong.Flag) bool { return flag.Name == name && isGiven(flag) })
+	}
+	for _, flag := range flags {
+		if flag.Group != nil && flag.Group.Key == launchGroup && isGiven(flag) && given("runtime-url") {
+			return fmt.Errorf("--%s cannot be used with --runtime-url: it applies to a runtime that the daemon starts", flag.Name)
+		}
+	}
+	for _, rule := range exclusive {
+		if given(rule.one) && given(rule.other) {
+			return fmt.Errorf("--%s cannot be used with --%s: %s", rule.one, rule.other, rule.why)
+		}
+	}
+	for _, rule := range dependent {
+		if given(rule.flag) && !slices.ContainsFunc(rule.needs, given) {
+			return fmt.Errorf("--%s needs --%s", rule.flag, strings.Join(rule.needs, " or --"))
+		}
+	}
+	return nil
+}
+
+// isGiven is meant for flags without a default. An empty value counts as none, so that it can cancel a variable.
+func isGiven(flag *kong.Flag) bool {
+	if list, ok := flag.Target.Interface().(lines); ok {
+		return len(list) > 0
+	}
+	return !flag.Target.IsZero()
+}
+
+// checkHostAccess keeps the host from callers that nothing identifies.
+func checkHostAccess(hostAccess bool, listen string) error {
+	if _, private := socketPath(listen); hostAccess && !private {
+		return errors.New("--host-access lets every caller run commands as this user, and any user of the host " +
+			"can reach a port: use it with --listen unix:PATH")
+	}
+	return nil
+}
