@@ -23,9 +23,10 @@ const (
 
 // daemon wires the parts together, for serve and for demo.
 type daemon struct {
-	dataDir string
-	tenant  bridge.Config
-	server  server.Config
+	dataDir       string
+	secretKeyFile string
+	tenant        bridge.Config
+	server        server.Config
 }
 
 // run serves for as long as while runs, then stops the parts in the opposite order. The context of while ends at the
@@ -39,8 +40,8 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 	if err := locateRuntime(p, &d.tenant.Runtime, dir); err != nil {
 		return err
 	}
-	if d.tenant.Store, err = store.OpenSQLite(p.stopping, dir.store()); err != nil {
-		return fmt.Errorf("cannot open the store %s: %w", dir.store(), err)
+	if d.tenant.Store, err = openStore(p.stopping, dir, d.secretKeyFile); err != nil {
+		return err
 	}
 	defer func() { err = errors.Join(err, d.tenant.Store.Close()) }()
 
@@ -55,6 +56,22 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 		err = errors.Join(err, closeErr)
 	}
 	return err
+}
+
+func openStore(ctx context.Context, dir *dataDir, keyFile string) (store.Store, error) {
+	key, err := openSecretKey(dir, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := store.OpenSQLite(ctx, dir.store())
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the store %s: %w", dir.store(), err)
+	}
+	sealed, err := store.Sealed(plain, key)
+	if err != nil {
+		return nil, errors.Join(err, plain.Close())
+	}
+	return sealed, nil
 }
 
 // locateRuntime settles the runtime's home, and finds or installs its executable if the daemon has to start it.

@@ -50,6 +50,10 @@ func resolveDataDir(path string) (string, error) {
 
 func (d *dataDir) store() string { return filepath.Join(d.path, "copilotd.db") }
 
+func (d *dataDir) secretKey() string { return filepath.Join(d.path, "secret.key") }
+
+func (d *dataDir) secretCheck() string { return filepath.Join(d.path, "secret.check") }
+
 func (d *dataDir) runtimeHome(tenant string) string { return filepath.Join(d.path, "tenants", tenant) }
 
 func (d *dataDir) Close() error { return d.lock.Close() }

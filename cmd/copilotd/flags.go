@@ -64,11 +64,28 @@ type limitFlags struct {
 	MaxQueuedTurns  int           `default:"100" help:"Queued turns in one session."`
 	DecisionTimeout time.Duration `default:"24h" help:"Deadline of a decision, such as a permission."`
 	ToolTimeout     time.Duration `default:"10m" help:"Deadline of a tool call, unless extended."`
+	HookTimeout     time.Duration `default:"30s" help:"Deadline of a hook."`
 	LeaseGrace      time.Duration `default:"10s" help:"How long work waits for its client to reconnect."`
 	Heartbeat       time.Duration `default:"15s" help:"Interval of heartbeats on streams."`
 	TurnSilence     time.Duration `default:"5m" help:"Longest time that a turn may go without an event."`
 	TurnDuration    time.Duration `default:"2h" help:"Longest time that a turn may work."`
 	TurnModelCalls  int           `default:"500" help:"Most model calls in one turn."`
+}
+
+func (f limitFlags) limits(idle time.Duration) bridge.Limits {
+	return bridge.Limits{
+		PromptBytes:     int(f.MaxPromptSize),
+		JSONDepth:       f.MaxJSONDepth,
+		QueuedTurns:     f.MaxQueuedTurns,
+		DecisionTimeout: f.DecisionTimeout,
+		ToolTimeout:     f.ToolTimeout,
+		HookTimeout:     f.HookTimeout,
+		LeaseGrace:      f.LeaseGrace,
+		TurnSilence:     f.TurnSilence,
+		TurnDuration:    f.TurnDuration,
+		TurnModelCalls:  f.TurnModelCalls,
+		IdleTimeout:     idle,
+	}
 }
 
 // maxJSONDepth leaves room for the envelope within what the runtime can parse.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -15,11 +16,12 @@ import (
 )
 
 type serveCommand struct {
-	Listen      string        `default:"127.0.0.1:50051" help:"Where to serve gRPC: a loopback HOST:PORT, or unix:PATH."`
-	DataDir     string        `placeholder:"DIR" help:"Where sessions are kept. Default: copilotd in XDG_STATE_HOME or ~/.local/state."`
-	HostAccess  bool          `help:"Let sessions use this host's files and shell, as the Copilot CLI does. Needs --listen unix:PATH."`
-	Retention   time.Duration `placeholder:"DURATION" help:"Delete a session this long after its last turn. Default: never."`
-	PprofListen string        `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
+	Listen        string        `default:"127.0.0.1:50051" help:"Where to serve gRPC: a loopback HOST:PORT, or unix:PATH."`
+	DataDir       string        `placeholder:"DIR" help:"Where sessions are kept. Default: copilotd in XDG_STATE_HOME or ~/.local/state."`
+	SecretKeyFile string        `placeholder:"FILE" help:"File with the key that encrypts stored secrets, 32 bytes as hex. Default: secret.key in --data-dir, made if need be."`
+	HostAccess    bool          `help:"Let sessions use this host's files and shell, as the Copilot CLI does. Needs --listen unix:PATH."`
+	Retention     time.Duration `placeholder:"DURATION" help:"Delete a session this long after its last turn. Default: never."`
+	PprofListen   string        `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
 
 	Model   modelFlags     `embed:"" group:"Model"`
 	Models  modelListFlags `embed:"" group:"Model"`
@@ -31,6 +33,9 @@ type serveCommand struct {
 func (c *serveCommand) Validate(parsed *kong.Context) error {
 	if c.Limits.MaxJSONDepth > maxJSONDepth {
 		return fmt.Errorf("--max-json-depth can be at most %d: the runtime parses nothing deeper", maxJSONDepth)
+	}
+	if c.Runtime.Launch.LoggedInUser && c.Model.ProviderURL == "" && os.Getenv(gitHubTokenVariable) != "" {
+		return fmt.Errorf("--logged-in-user cannot be used with %s set: each names a GitHub identity", gitHubTokenVariable)
 	}
 	return cmp.Or(checkPositive(parsed.Flags()), checkConflicts(parsed.Flags()), checkHostAccess(c.HostAccess, c.Listen))
 }
@@ -54,13 +59,14 @@ func (c *serveCommand) Run(p *process) error {
 		defer stop()
 	}
 	d := daemon{
-		dataDir: c.DataDir,
-		tenant:  config,
-		server:  server.Config{Heartbeat: c.Limits.Heartbeat, MaxRequestBytes: int(c.Limits.MaxRequestSize)},
+		dataDir:       c.DataDir,
+		secretKeyFile: c.SecretKeyFile,
+		tenant:        config,
+		server:        server.Config{Heartbeat: c.Limits.Heartbeat, MaxRequestBytes: int(c.Limits.MaxRequestSize)},
 	}
 	return d.run(p, listener, func(ctx context.Context) error {
 		config.Logger.Info("listening", "address", target(listener), "version", version())
-		if config.Settings.Provider == nil && config.Settings.GitHubToken == "" {
+		if config.Settings.Provider == nil && config.Settings.GitHubToken == "" && !config.Settings.RuntimeLogin {
 			config.Logger.Warn("no model is configured, so sessions cannot be created: set --provider-url and --model, or " + gitHubTokenVariable)
 		}
 		<-ctx.Done()
@@ -85,19 +91,10 @@ func (c *serveCommand) address() string {
 func (c *serveCommand) tenantConfig() (bridge.Config, error) {
 	settings, badModel := c.Model.settings()
 	pool, badRuntime := c.Runtime.poolConfig()
-	pool.HostAccess = c.HostAccess
-	settings.Limits = bridge.Limits{
-		PromptBytes:     int(c.Limits.MaxPromptSize),
-		JSONDepth:       c.Limits.MaxJSONDepth,
-		QueuedTurns:     c.Limits.MaxQueuedTurns,
-		DecisionTimeout: c.Limits.DecisionTimeout,
-		ToolTimeout:     c.Limits.ToolTimeout,
-		LeaseGrace:      c.Limits.LeaseGrace,
-		TurnSilence:     c.Limits.TurnSilence,
-		TurnDuration:    c.Limits.TurnDuration,
-		TurnModelCalls:  c.Limits.TurnModelCalls,
-		IdleTimeout:     c.Runtime.IdleTimeout,
-	}
+	pool.HostAccess, settings.HostAccess = c.HostAccess, c.HostAccess
+	settings.Limits = c.Limits.limits(c.Runtime.IdleTimeout)
+	// An existing runtime may have a login of its own, which only it can tell.
+	settings.RuntimeLogin = pool.LoggedInUser || pool.URL != "" && settings.Provider == nil
 	return bridge.Config{
 		Settings:  settings,
 		Account:   c.Models.account(),

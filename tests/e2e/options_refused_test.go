@@ -85,6 +85,7 @@ func TestBadOptionsAreRefusedInOneLine(t *testing.T) {
 		}
 		wantRefusedStart(t, nil, args, want)
 	}
+	wantRefusedStart(t, []string{"COPILOT_GITHUB_TOKEN=x"}, []string{"--logged-in-user"}, "each names a GitHub identity")
 	wantRefusedStart(t, []string{"COPILOTD_HOST_ACCESS=true"}, nil, "--listen unix:PATH")
 	wantRefusedStart(t, []string{"COPILOTD_RUNTIME_URL=" + places.Replace("URL")}, []string{"--runtime-log-level", "all"}, "--runtime-url")
 }

@@ -34,7 +34,7 @@ func (p *Plan) endpoint() endpoint {
 		return ownToken
 	case p.tenant.Provider != nil && !p.hasNamedProviders():
 		return tenantProvider
-	case p.tenant.GitHubToken != "":
+	case p.tenant.GitHubToken != "" || p.tenant.RuntimeLogin:
 		return tenantToken
 	}
 	return noEndpoint
@@ -63,7 +63,7 @@ func (p *Plan) addEndpoint(params Params) error {
 	switch {
 	case p.Wants(v1.CallbackKind_CALLBACK_KIND_GITHUB_TOKEN):
 		params[tokenRegistration] = ""
-	case p.endpoint() == tenantToken:
+	case p.endpoint() == tenantToken && p.tenant.GitHubToken != "":
 		params["gitHubToken"] = p.tenant.GitHubToken
 	case p.endpoint() == tenantProvider:
 		provider, err := transcode.Marshal(p.tenant.Provider)

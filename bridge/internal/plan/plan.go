@@ -15,6 +15,8 @@ type Tenant struct {
 	// Provider is the model's endpoint. Without one, GitHubToken reaches GitHub's.
 	Provider    *runtimev1.ProviderConfig
 	GitHubToken string
+	// RuntimeLogin lets a session that has no token reach GitHub as whoever the runtime is logged in as.
+	RuntimeLogin bool
 	// HostAccess lets sessions read files and run commands on the host, and gives them the CLI's defaults.
 	HostAccess bool
 	Limits     Limits
