@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"math"
 
@@ -11,18 +12,19 @@ import (
 
 // Attachment is one stream's hold on a session. One goroutine reads it, and it must be closed.
 type Attachment struct {
-	// Opened describes the session when the stream opened. Its heartbeat interval is the transport's to set.
-	Opened *v1.Opened
 	// Handler is nil if the stream takes no callbacks.
 	Handler *Handler
+	// Opened is set by Open. Its heartbeat interval is the transport's to set.
+	Opened *v1.Opened
 
 	session *session
+	request *v1.Open
 	reader  *journal.Reader
 }
 
-// Attach opens or creates a session for a stream. Attaching loads nothing.
-func (t *Tenant) Attach(ctx context.Context, open *v1.Open) (*Attachment, error) {
-	id := open.GetSessionId()
+// Attach takes hold of a session's id for a stream. Open comes next.
+func (t *Tenant) Attach(open *v1.Open) (*Attachment, error) {
+	id := cmp.Or(open.GetSessionId(), open.GetResume().GetSessionId())
 	if create := open.GetCreate(); create != nil {
 		id = t.sessionID(create)
 	}
@@ -30,18 +32,18 @@ func (t *Tenant) Attach(ctx context.Context, open *v1.Open) (*Attachment, error)
 	if err != nil {
 		return nil, err
 	}
-	a := &Attachment{session: s}
-	if err := a.open(ctx, open); err != nil {
-		a.Close()
-		return nil, err
-	}
-	return a, nil
+	return &Attachment{Handler: s.newHandler(open.GetHandlers()), session: s, request: open}, nil
 }
 
-func (a *Attachment) open(ctx context.Context, open *v1.Open) error {
-	s := a.session
+// SessionID is known before Open.
+func (a *Attachment) SessionID() string { return a.session.key.ID }
+
+// Open creates, resumes or only finds the session. The first two can raise callbacks, which the stream must pass on
+// meanwhile. Nothing but Handler and SessionID may be used until it has returned.
+func (a *Attachment) Open(ctx context.Context) error {
+	s, open := a.session, a.request
 	if create := open.GetCreate(); create != nil {
-		if err := s.createFrom(ctx, create); err != nil {
+		if err := s.createFrom(ctx, create, a.Handler); err != nil {
 			return err
 		}
 	}
@@ -57,13 +59,14 @@ func (a *Attachment) open(ctx context.Context, open *v1.Open) error {
 	if a.reader, err = j.Follow(after, open.GetFilter()); err != nil {
 		return err
 	}
-	if a.Opened.Session, err = s.tenant.Session(ctx, s.key.ID); err != nil {
-		return err
+	s.post(func() { s.addHandler(a.Handler) })
+	if resume := open.GetResume(); resume != nil {
+		if err := s.resume(ctx, resume.GetConfig()); err != nil {
+			return err
+		}
 	}
-	if open.GetHandlers() != nil {
-		a.Handler = s.handle(open.GetHandlers())
-	}
-	return nil
+	a.Opened.Session, err = s.tenant.Session(ctx, s.key.ID)
+	return err
 }
 
 // Close lets go of the session. Its turns go on.

@@ -14,8 +14,8 @@ import (
 
 // Respond returns once the answer is stored. Via is the stream that it came on, or nil.
 func (t *Tenant) Respond(ctx context.Context, request *v1.RespondRequest, via *Handler) (*v1.RespondResponse, error) {
-	return withSession(t, request.GetSessionId(), func(s *session) (*v1.RespondResponse, error) {
-		_, err := apply(ctx, s, func(m *machine.Machine) (any, error) { return nil, m.Respond(request, via.inner()) })
+	return withCallbacksOf(t, request.GetSessionId(), func(s *session) (*v1.RespondResponse, error) {
+		_, err := applyAnswer(ctx, s, func(m *machine.Machine) (any, error) { return nil, m.Respond(request, via.inner()) })
 		if errors.Is(err, machine.ErrNotPending) {
 			err = t.judgeLate(ctx, s.key, request, request, via.inner())
 		}
@@ -25,8 +25,8 @@ func (t *Tenant) Respond(ctx context.Context, request *v1.RespondRequest, via *H
 
 // Extend returns once the new deadline is stored. Via is the stream that the request came on, or nil.
 func (t *Tenant) Extend(ctx context.Context, request *v1.ExtendRequest, via *Handler) (*v1.ExtendResponse, error) {
-	return withSession(t, request.GetSessionId(), func(s *session) (*v1.ExtendResponse, error) {
-		response, err := apply(ctx, s, func(m *machine.Machine) (*v1.ExtendResponse, error) {
+	return withCallbacksOf(t, request.GetSessionId(), func(s *session) (*v1.ExtendResponse, error) {
+		response, err := applyAnswer(ctx, s, func(m *machine.Machine) (*v1.ExtendResponse, error) {
 			deadline, err := m.Extend(request, via.inner())
 			return &v1.ExtendResponse{Deadline: deadline}, err
 		})
@@ -52,6 +52,9 @@ func (t *Tenant) judgeLate(ctx context.Context, key store.Key, c claim, answer *
 }
 
 func (t *Tenant) storedCallback(ctx context.Context, key store.Key, id string) (*store.Callback, error) {
+	if key.ID == "" {
+		return nil, fault.InvalidRequest.New("session_id: must be set, since no callback %q is pending outside a session", id)
+	}
 	record, err := t.store.Callback(ctx, key, id)
 	if err != nil {
 		return nil, t.missing(ctx, key, err, fault.CallbackNotFound.New("session %q has no callback %q", key.ID, id))

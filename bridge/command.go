@@ -1,12 +1,14 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/store"
 )
 
@@ -15,13 +17,15 @@ type command struct {
 	// run is called by the owner once the session is known to be absent or live. It sees to it that reply is called, once.
 	run   func(reply func(error))
 	reply func(error)
+	// answers says that it may run while the session is being created or deleted, which can wait for a callback.
+	answers bool
 }
 
 func (s *session) submit(c command) {
 	switch {
 	case s.tenant.draining.Err() != nil:
 		c.reply(errDraining())
-	case s.stage == absent || s.stage == live:
+	case s.stage == absent || s.stage == live || c.answers && s.machine != nil:
 		c.run(c.reply)
 	default:
 		s.parked = append(s.parked, c)
@@ -29,9 +33,10 @@ func (s *session) submit(c command) {
 }
 
 // ask runs a command and waits for its reply. When ctx ends first the command may still take effect.
-func (s *session) ask(ctx context.Context, run func(reply func(error))) error {
+func (s *session) ask(ctx context.Context, c command) error {
 	replies := make(chan error, 1)
-	s.post(func() { s.submit(command{run: run, reply: func(err error) { replies <- err }}) })
+	c.reply = func(err error) { replies <- err }
+	s.post(func() { s.submit(c) })
 	select {
 	case err := <-replies:
 		return err
@@ -49,28 +54,42 @@ func (s *session) ask(ctx context.Context, run func(reply func(error))) error {
 
 // askLive is ask for a session that must exist.
 func (s *session) askLive(ctx context.Context, run func(reply func(error))) error {
-	return s.ask(ctx, func(reply func(error)) {
+	return s.ask(ctx, command{run: s.ifPresent(run)})
+}
+
+func (s *session) ifPresent(run func(reply func(error))) func(func(error)) {
+	return func(reply func(error)) {
 		if s.stage == absent {
 			reply(notFound(s.key.ID))
 			return
 		}
 		run(reply)
-	})
+	}
+}
+
+// afterCommit replies with an outcome once everything up to it is committed.
+func (s *session) afterCommit(reply func(error), outcome error) {
+	s.replies = append(s.replies, func(err error) { reply(cmp.Or(err, outcome)) })
 }
 
 // apply gives the machine an input, and returns its result once everything up to it is committed.
 func apply[T any](ctx context.Context, s *session, input func(*machine.Machine) (T, error)) (T, error) {
+	return applyAs(ctx, s, command{}, input)
+}
+
+// applyAnswer is apply for an input about a callback.
+func applyAnswer[T any](ctx context.Context, s *session, input func(*machine.Machine) (T, error)) (T, error) {
+	return applyAs(ctx, s, command{answers: true}, input)
+}
+
+func applyAs[T any](ctx context.Context, s *session, c command, input func(*machine.Machine) (T, error)) (T, error) {
 	var result, zero T
-	err := s.askLive(ctx, func(reply func(error)) {
+	c.run = s.ifPresent(func(reply func(error)) {
 		var refusal error
 		result, refusal = input(s.machine)
-		s.replies = append(s.replies, func(err error) {
-			if err == nil {
-				err = refusal
-			}
-			reply(err)
-		})
+		s.afterCommit(reply, refusal)
 	})
+	err := s.ask(ctx, c)
 	if err != nil {
 		return zero, err
 	}
@@ -83,16 +102,32 @@ func once[T any](ctx context.Context, s *session, requestID string, recall func(
 	if requestID == "" {
 		return run(ctx)
 	}
-	select {
-	case s.retries <- struct{}{}:
-		defer func() { <-s.retries }()
-	case <-ctx.Done():
-		return zero, ctx.Err()
+	unlock, err := s.lock(ctx)
+	if err != nil {
+		return zero, err
 	}
+	defer unlock()
 	if result, err := recall(); !errors.Is(err, store.ErrNotFound) {
 		return result, storeError(err)
 	}
 	return run(context.WithoutCancel(ctx))
+}
+
+func (s *session) lock(ctx context.Context) (unlock func(), err error) {
+	select {
+	case s.retries <- struct{}{}:
+		return func() { <-s.retries }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// currentPlan returns the session's plan, as of a moment ago.
+func (s *session) currentPlan(ctx context.Context) (p *plan.Plan, err error) {
+	if p = s.plan.Load(); p != nil {
+		return p, nil
+	}
+	return apply(ctx, s, func(m *machine.Machine) (*plan.Plan, error) { return m.Plan(), nil })
 }
 
 // openedJournal returns the session's journal, which can be read even while the store refuses writes.

@@ -2,9 +2,11 @@ package bridge
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/store"
 )
 
 // maxBacklog bounds what a session holds while a commit hangs. Beyond it the session starts again from the store, and
@@ -35,8 +37,22 @@ func (s *session) flush() {
 			return
 		}
 		s.failures = 0
+		s.announce(out)
 		s.reveal(m, out, replies)
 	})
+}
+
+// announce tells the tenant's watchers what a commit has changed.
+func (s *session) announce(out machine.Output) {
+	b := out.Batch
+	turned := slices.ContainsFunc(b.Entries, func(e *store.Entry) bool { return e.Kind == store.KindTurn })
+	switch {
+	case b.Origin != nil:
+		s.tenant.lifecycle.created(s.key.ID)
+	case s.stage == deleting:
+	case turned || b.Info != nil || b.Config != nil:
+		s.tenant.lifecycle.updated(s.key.ID)
+	}
 }
 
 // reveal shows the world an output that is now durable.
@@ -74,6 +90,8 @@ func (s *session) carryOut(effect machine.Effect) {
 		}
 	case machine.Notify:
 		effect.To.Post(effect.Notice)
+	case machine.Reply:
+		effect.To(effect.Result)
 	case machine.Ended:
 		s.waiters.wake(effect.Turn)
 		if s.link != nil && effect.ByRuntime {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/overflow"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -55,6 +56,12 @@ func (t *Tenant) readWhole(ctx context.Context, key store.Key, id overflow.ID) (
 		}
 		return proto.Marshal(record.Turn)
 	case overflow.KindCallback:
+		pending, err := withCallbacksOf(t, key.ID, func(s *session) (*v1.Callback, error) {
+			return applyAnswer(ctx, s, func(m *machine.Machine) (*v1.Callback, error) { return m.Pending(id.Key), nil })
+		})
+		if err == nil && pending != nil {
+			return proto.Marshal(pending)
+		}
 		record, err := t.store.Callback(ctx, key, id.Key)
 		if err != nil {
 			return nil, err

@@ -36,13 +36,22 @@ func (t *Tenant) changeServing(change func([]*callback.Handler) []*callback.Hand
 	for _, s := range t.sessions {
 		callback.Signal(s.poke)
 	}
+	callback.Signal(t.desk.poke)
 }
 
-// handle registers a handler for one session. It works in any stage, so that a stream keeps its place while the store fails.
-func (s *session) handle(spec *v1.Handlers) *Handler {
-	h := callback.NewHandler(spec)
-	s.post(func() { s.handlers = append(s.handlers, h) })
-	return &Handler{handler: h, announce: func() { callback.Signal(s.poke) }}
+// newHandler returns a handler for one session, which is offered nothing until it is added.
+func (s *session) newHandler(spec *v1.Handlers) *Handler {
+	if spec == nil {
+		return nil
+	}
+	return &Handler{handler: callback.NewHandler(spec), announce: func() { callback.Signal(s.poke) }}
+}
+
+// addHandler works in any stage, so that a stream keeps its place while the store fails. The owner calls it.
+func (s *session) addHandler(h *Handler) {
+	if h != nil && !slices.Contains(s.handlers, h.handler) {
+		s.handlers = append(s.handlers, h.handler)
+	}
 }
 
 func (h *Handler) inner() *callback.Handler {

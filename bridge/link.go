@@ -7,15 +7,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/event"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
-	"github.com/copilotd/copilotd/bridge/jsonrpc"
 	"github.com/copilotd/copilotd/bridge/runtime"
 )
 
@@ -30,7 +27,11 @@ const (
 // unloads it. It is also the session's runtime.Sink.
 type link struct {
 	session *session
+	plan    *plan.Plan
 	secrets []string
+	// attended ends when no machine will answer the runtime's requests any more.
+	attended context.Context
+	abandon  context.CancelFunc
 	// stopping ends when the owner wants the session out.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -46,9 +47,11 @@ type link struct {
 }
 
 func startLink(s *session, load machine.Load) *link {
-	l := &link{session: s, secrets: load.Plan.Secrets(), ready: make(chan struct{}, 1), lost: make(chan struct{})}
+	l := &link{session: s, plan: load.Plan, secrets: load.Plan.Secrets(), ready: make(chan struct{}, 1), lost: make(chan struct{})}
 	l.stopping, l.stop = context.WithCancel(s.tenant.alive)
+	l.attended, l.abandon = context.WithCancel(s.tenant.alive)
 	s.tenant.goroutines.Go(func() {
+		defer l.abandon()
 		defer l.stop()
 		err := l.run(load)
 		s.post(func() { s.unlinked(err) })
@@ -87,8 +90,7 @@ func (s *session) unlinked(err error) {
 // was lost. In each case no runtime has the session any more.
 func (l *link) run(load machine.Load) error {
 	s := l.session
-	params, err := load.Plan.Open(l.dir().HasLog())
-	if err != nil {
+	if err := load.Plan.Check(); err != nil {
 		return fault.From(err)
 	}
 	seat, err := s.tenant.pool.Acquire(l.stopping, s.key.ID, l, load.Isolated)
@@ -98,7 +100,7 @@ func (l *link) run(load machine.Load) error {
 	defer seat.Release()
 	l.seat.Store(seat)
 
-	snapshot, err := l.load(load, params)
+	snapshot, err := l.load(load)
 	if err == nil {
 		l.input(func(m *machine.Machine) {
 			if m.Loaded(snapshot); s.stage == creating && m.Resident() {
@@ -133,16 +135,35 @@ func (l *link) serve() {
 			return
 		}
 		for _, call := range l.takeCalls() {
-			err := l.call(call.Method, call.Params, nil)
-			if errors.Is(err, runtime.ErrLost) {
+			if call.Long {
+				l.session.tenant.goroutines.Go(func() { l.perform(l.attended, call) })
+				continue
+			}
+			ctx, cancel := l.callContext()
+			alive := l.perform(ctx, call)
+			if cancel(); !alive {
 				return
 			}
-			if err != nil {
-				l.session.log.Warn("the runtime failed a call", "method", call.Method, "error", err)
-			}
-			l.input(func(*machine.Machine) { call.Done(err) })
 		}
 	}
+}
+
+// perform reports false if the process is gone.
+func (l *link) perform(ctx context.Context, call machine.Call) bool {
+	var result any
+	if call.Result != nil {
+		result = call.Result
+	}
+	call.Params["sessionId"] = l.session.key.ID
+	err := l.seat.Load().Call(ctx, call.Method, call.Params, result)
+	if errors.Is(err, runtime.ErrLost) {
+		return false
+	}
+	if err != nil && l.attended.Err() == nil {
+		l.session.log.Warn("the runtime failed a call", "method", call.Method, "error", err)
+	}
+	l.input(func(*machine.Machine) { call.Done(err) })
+	return true
 }
 
 // detach returns an error if the process is gone, or had to be killed to get the session out of it.
@@ -156,9 +177,13 @@ func (l *link) detach(seat *runtime.Seat) error {
 	return err
 }
 
-// call is not cut short by stop, since the runtime could then act on it after the detach.
+// callContext is not cut short by stop, since the runtime could then act on a call after the detach.
+func (l *link) callContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(l.session.tenant.alive, callTimeout)
+}
+
 func (l *link) call(method string, params plan.Params, result any) error {
-	ctx, cancel := context.WithTimeout(l.session.tenant.alive, callTimeout)
+	ctx, cancel := l.callContext()
 	defer cancel()
 	params["sessionId"] = l.session.key.ID
 	return l.seat.Load().Call(ctx, method, params, result)
@@ -203,11 +228,6 @@ func (l *link) Event(raw []byte) {
 		e.Redact(l.secrets)
 		l.input(func(m *machine.Machine) { m.Event(e) })
 	}
-}
-
-// Request refuses, since the session has opted in to nothing that the runtime asks by request.
-func (l *link) Request(_ context.Context, method string, _ jsontext.Value) (any, error) {
-	return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "copilotd does not serve " + method}
 }
 
 func (l *link) Lost(error) { close(l.lost) }

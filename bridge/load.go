@@ -1,9 +1,9 @@
 package bridge
 
 import (
-	"maps"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/copilotd/copilotd/bridge/fault"
@@ -19,15 +19,17 @@ import (
 func (l *link) dir() statedir.Dir { return statedir.Of(l.session.tenant.home, l.session.key.ID) }
 
 // load puts the session into the runtime. Every error is a fault.
-func (l *link) load(load machine.Load, params plan.Params) (*machine.Snapshot, error) {
-	if load.Create && l.dir().HasLog() {
+func (l *link) load(load machine.Load) (*machine.Snapshot, error) {
+	stored, err := l.hasHistory()
+	if stored && load.Create {
 		return nil, fault.SessionExists.New("the runtime's home already holds a history for session %q", l.session.key.ID)
 	}
-	plan.Identify(params, l.session.key.ID)
-	snapshot := &machine.Snapshot{}
-	resumed, err := l.resume(load, params, snapshot)
+	snapshot, resumed := &machine.Snapshot{}, false
+	if stored {
+		resumed, err = l.resume(load, snapshot)
+	}
 	if err == nil && !resumed {
-		err = l.call("session.create", params, nil)
+		err = l.open("session.create", load, snapshot)
 	}
 	for _, call := range load.Plan.FollowUps() {
 		if err == nil {
@@ -47,28 +49,52 @@ func (l *link) load(load machine.Load, params plan.Params) (*machine.Snapshot, e
 	}
 }
 
-// resume reports false if the runtime has no history to resume, as for a session that has had no prompt yet.
-func (l *link) resume(load machine.Load, params plan.Params, snapshot *machine.Snapshot) (bool, error) {
-	// Asked for an id that it lacks, the runtime would resume any session whose id begins with it.
-	if !l.dir().HasLog() {
-		return false, nil
+// hasHistory reports whether the runtime has a log under exactly this id. It has none for a session that has had no
+// prompt, and asked to resume that it would take any session whose id begins the same.
+func (l *link) hasHistory() (bool, error) {
+	if l.session.tenant.pool.SharesDisk() {
+		return l.dir().HasLog(), nil
 	}
-	if load.Reconcile {
+	var result struct {
+		Session struct {
+			ID string `json:"sessionId"`
+		} `json:"session"`
+	}
+	err := l.call("session.getMetadata", plan.Params{}, &result)
+	return result.Session.ID == l.session.key.ID, err
+}
+
+// resume reports false if the runtime finds nothing in the log to resume.
+func (l *link) resume(load machine.Load, snapshot *machine.Snapshot) (bool, error) {
+	if load.Reconcile && l.session.tenant.pool.SharesDisk() {
 		if err := l.dir().Mend(); err != nil {
 			return false, storeError(err)
 		}
 	}
-	params = maps.Clone(params)
-	params["continuePendingWork"] = load.Continue
+	if err := l.open("session.resume", load, snapshot); err != nil {
+		if runtime.IsSessionNotFound(err) {
+			err = nil
+		}
+		return false, err
+	}
 	var result struct {
 		Recovery jsontext.Value `json:"transcriptRecovery"`
 	}
-	err := l.call("session.resume", params, &result)
-	if runtime.IsSessionNotFound(err) {
-		return false, nil
-	}
+	err := json.Unmarshal(snapshot.Result, &result, event.Lenient)
 	snapshot.Repaired = result.Recovery.Kind() == '{'
-	return err == nil, err
+	return true, err
+}
+
+func (l *link) open(method string, load machine.Load, snapshot *machine.Snapshot) error {
+	resuming := method == "session.resume"
+	params, err := load.Plan.Open(resuming)
+	if err != nil {
+		return err
+	}
+	if plan.Identify(params, l.session.key.ID); resuming {
+		params["continuePendingWork"] = load.Continue
+	}
+	return l.call(method, params, (*jsontext.Value)(&snapshot.Result))
 }
 
 // bookends are no part of the conversation, and are left out of the comparison. The runtime keeps no log of a stay in
@@ -126,7 +152,7 @@ func (l *link) pending() (map[string]bool, error) {
 
 // cleanUp removes what a failed create has left on disk. A history is never its own: it has sent no prompt.
 func (l *link) cleanUp(load machine.Load) {
-	if load.Create && !l.dir().HasLog() {
+	if load.Create && l.session.tenant.pool.SharesDisk() && !l.dir().HasLog() {
 		if err := l.dir().Remove(); err != nil {
 			l.session.log.Warn("cannot remove the files of a session that was not created", "error", err)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -33,11 +34,13 @@ type session struct {
 	done  chan struct{}
 	// refs is guarded by the tenant's mutex.
 	refs int
-	// retries is held from looking up a request id until its command is committed.
+	// retries is held from reading what a command depends on, a request id or the plan, until the command is committed.
 	retries chan struct{}
 	waiters turnWaiters
 	// journal is nil while the session does not exist. Only the owner stores to it.
 	journal atomic.Pointer[journal.Journal]
+	// plan is the machine's, for checking requests off the owner's goroutine. It is nil while the session does not exist.
+	plan atomic.Pointer[plan.Plan]
 
 	// The owner alone uses the rest.
 	stage   stage
@@ -116,6 +119,9 @@ func (s *session) step() {
 		m.Advance(s.handlers, *s.tenant.serving.Load())
 		for _, effect := range m.TakePrompt() {
 			s.carryOut(effect)
+		}
+		if s.stage == live {
+			s.plan.Store(m.Plan())
 		}
 		s.flush()
 		s.finishStage()

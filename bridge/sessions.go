@@ -16,7 +16,7 @@ import (
 // CreateSession returns once the runtime has accepted the configuration and the session is stored.
 func (t *Tenant) CreateSession(ctx context.Context, request *v1.CreateSessionRequest) (*v1.Session, error) {
 	return withSession(t, t.sessionID(request), func(s *session) (*v1.Session, error) {
-		if err := s.createFrom(ctx, request); err != nil {
+		if err := s.createFrom(ctx, request, nil); err != nil {
 			return nil, err
 		}
 		return t.Session(ctx, s.key.ID)
@@ -35,7 +35,9 @@ func (t *Tenant) sessionID(request *v1.CreateSessionRequest) string {
 	}
 }
 
-func (s *session) createFrom(ctx context.Context, request *v1.CreateSessionRequest) error {
+// createFrom registers the handler, if there is one, in time for the callbacks that creating needs. A create that is
+// refused because the session exists registers nothing.
+func (s *session) createFrom(ctx context.Context, request *v1.CreateSessionRequest, h *Handler) error {
 	config := request.GetConfig()
 	if config == nil {
 		config = &v1.SessionConfig{}
@@ -45,7 +47,12 @@ func (s *session) createFrom(ctx context.Context, request *v1.CreateSessionReque
 		return err
 	}
 	origin := store.Origin{Created: time.Now(), RequestID: request.GetRequestId(), Fingerprint: fingerprint(config)}
-	return s.ask(ctx, func(reply func(error)) { s.create(p, origin, reply) })
+	return s.ask(ctx, command{run: func(reply func(error)) {
+		if s.stage == absent {
+			s.addHandler(h)
+		}
+		s.create(p, origin, reply)
+	}})
 }
 
 // fingerprint tells a repeated request from another with the same request id.

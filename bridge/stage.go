@@ -109,7 +109,8 @@ func (s *session) closeJournal() {
 	if j := s.journal.Swap(nil); j != nil {
 		j.Close(fault.SessionNotFound.New("session %q was deleted", s.key.ID))
 	}
-	s.handlers, s.forgetAt = nil, time.Time{}
+	s.plan.Store(nil)
+	s.forgetAt = time.Time{}
 }
 
 // storeFailed starts the session again from what the store holds, as after a crash. Nothing that was not committed has
@@ -117,10 +118,11 @@ func (s *session) closeJournal() {
 func (s *session) storeFailed(err error) {
 	s.log.Error("the store failed; the session starts again from its last commit", "error", err)
 	if s.machine != nil {
-		s.machine.Discard()
+		s.machine.Discard(storeError(err))
 	}
 	if s.link != nil {
 		s.link.stop()
+		s.link.abandon()
 	}
 	s.stage, s.machine, s.cause = unknown, nil, v1.RecoveryCause_RECOVERY_CAUSE_STORE_FAILED
 	s.reopenAt = time.Now().Add(min(firstReopenPause<<min(s.failures, 8), maxReopenPause))
@@ -192,6 +194,9 @@ func (s *session) createFailed(err error) {
 	if s.tenant.draining.Err() != nil {
 		err = errDraining()
 	}
+	// Its last output has no rows, but may close callbacks and carry replies.
+	s.machine.NotLoaded(fault.From(err))
+	s.flush()
 	s.answerPending(err)
 	s.stage, s.machine = absent, nil
 	// Commands parked behind the create need another step.
@@ -199,10 +204,24 @@ func (s *session) createFailed(err error) {
 }
 
 func (s *session) erase() error {
-	if err := statedir.Of(s.tenant.home, s.key.ID).Remove(); err != nil {
+	if !s.tenant.pool.SharesDisk() {
+		if err := s.deleteRemotely(); err != nil {
+			return err
+		}
+	} else if err := statedir.Of(s.tenant.home, s.key.ID).Remove(); err != nil {
 		return err
 	}
 	return s.tenant.store.Delete(s.key)
+}
+
+// deleteRemotely needs no look at the result: a session that the runtime does not have is as good as deleted.
+func (s *session) deleteRemotely() error {
+	ctx, cancel := context.WithTimeout(s.tenant.alive, detachTimeout)
+	defer cancel()
+	if err := s.tenant.pool.Call(ctx, "session.delete", plan.Params{"sessionId": s.key.ID}, nil); err != nil {
+		return fault.RuntimeUnavailable.Wrap(err, "the runtime could not erase the session's files; the daemon keeps trying")
+	}
+	return nil
 }
 
 func (s *session) erased(err error) {
@@ -210,6 +229,7 @@ func (s *session) erased(err error) {
 		s.storeFailed(err)
 		return
 	}
-	s.stage, s.machine = unknown, nil
+	s.stage, s.machine, s.handlers = unknown, nil, nil
+	s.tenant.lifecycle.deleted(s.key.ID)
 	s.answerPending(nil)
 }

@@ -11,9 +11,11 @@ import (
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/bridge/store"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
 // Settings are what all of a tenant's sessions share: the model, its credentials and the limits.
@@ -53,6 +55,8 @@ type Tenant struct {
 	goroutines      sync.WaitGroup
 
 	residents residents
+	// desk owns the callbacks that belong to no session.
+	desk      *session
 	lifecycle lifecycle
 	account   account
 	// serving are the Serve streams. The slice is replaced, under mu, and never changed.
@@ -81,12 +85,16 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 	t.account.config = config.Account
 	t.settings.Limits = t.settings.Limits.WithDefaults()
 	config.Runtime.Logger = t.log
-	if t.pool, err = runtime.NewPool(ctx, config.Runtime); err != nil {
-		return nil, err
-	}
+	config.Runtime.Tenant = tenantSink{t}
 	t.alive, t.halt = context.WithCancel(context.WithoutCancel(ctx))
 	t.draining, t.drain = context.WithCancel(t.alive)
 	t.serving.Store(new([]*callback.Handler))
+	t.openDesk()
+	if t.pool, err = runtime.NewPool(ctx, config.Runtime); err != nil {
+		t.halt()
+		t.goroutines.Wait()
+		return nil, err
+	}
 	for _, id := range unfinished {
 		if s, err := t.acquire(id); err == nil {
 			s.release()
@@ -96,6 +104,16 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 		t.goroutines.Go(func() { t.enforceRetention(config.Retention) })
 	}
 	return t, nil
+}
+
+// openDesk starts an owner that the tenant holds until it closes.
+func (t *Tenant) openDesk() {
+	s := newSession(t, "")
+	s.stage, s.refs = live, 1
+	s.machine = machine.Desk(s.key, plan.New(&v1.SessionConfig{}, &t.settings), s.poke)
+	s.plan.Store(s.machine.Plan())
+	t.desk = s
+	t.goroutines.Go(s.run)
 }
 
 // Close unloads every session and stops the runtime. Open turns go on when the tenant is next opened. When ctx ends it
@@ -164,4 +182,12 @@ func withSession[T any](t *Tenant, id string, use func(*session) (T, error)) (re
 	}
 	defer s.release()
 	return use(s)
+}
+
+// withCallbacksOf is withSession, where no id stands for the tenant's own callbacks.
+func withCallbacksOf[T any](t *Tenant, id string, use func(*session) (T, error)) (T, error) {
+	if id == "" {
+		return use(t.desk)
+	}
+	return withSession(t, id, use)
 }

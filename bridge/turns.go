@@ -30,6 +30,13 @@ func (t *Tenant) Send(ctx context.Context, request *v1.SendRequest) (*v1.Turn, e
 			}
 			return overflow.Turn(first.Turn), nil
 		}, func(ctx context.Context) (*v1.Turn, error) {
+			p, err := s.currentPlan(ctx)
+			if err == nil {
+				err = p.CheckMessage(request.GetMessage())
+			}
+			if err != nil {
+				return nil, err
+			}
 			return apply(ctx, s, func(m *machine.Machine) (*v1.Turn, error) { return m.Send(uuid.NewString(), request, digest) })
 		})
 	})

@@ -26,9 +26,9 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 	if err := s.validate(first); err != nil {
 		return err
 	}
-	attachment, err := s.Tenant.Attach(ctx, first.GetOpen())
+	attachment, err := s.Tenant.Attach(first.GetOpen())
 	if err != nil {
-		return orCause(ctx, err)
+		return err
 	}
 	defer attachment.Close()
 	if first.GetOpen().GetHandlers().GetHeartbeats() {
@@ -54,6 +54,9 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 			return ctx.Err()
 		}
 		return stream.Send(&v1.AttachResponse{Frame: &v1.AttachResponse_Reply{Reply: s.reply(ctx, command.GetRef(), reply, err)}})
+	}
+	if err := f.open(ctx); err != nil {
+		return orCause(ctx, err)
 	}
 	return f.run(ctx)
 }
@@ -104,7 +107,7 @@ func (c *commander) bind(command *v1.AttachRequest) error {
 	default:
 		return errNoCommand
 	}
-	own := c.attachment.Opened.GetSession().GetSessionId()
+	own := c.attachment.SessionID()
 	if *id != "" && *id != own {
 		return fault.InvalidRequest.New("session_id: the stream is attached to %q, not to %q", own, *id)
 	}

@@ -25,6 +25,10 @@ type follower struct {
 	commands <-chan *v1.AttachRequest
 	// execute is given each command, and nil at the half-close.
 	execute func(*v1.AttachRequest) error
+	// early are the commands that came while the session was being opened.
+	early []*v1.AttachRequest
+	// asked says that a callback has been sent. Until then no answer can be one that opening waits for.
+	asked bool
 	// finished reports that the stream is to close once it has caught up.
 	finished <-chan error
 
@@ -38,7 +42,16 @@ func (f *follower) run(ctx context.Context) error {
 	if err := f.send(&v1.AttachResponse{Frame: &v1.AttachResponse_Opened{Opened: f.attachment.Opened}}); err != nil {
 		return err
 	}
-	err := orCause(ctx, f.loop(ctx))
+	var err error
+	for _, command := range f.early {
+		if err == nil {
+			err = f.execute(command)
+		}
+	}
+	if f.early = nil; err == nil {
+		err = f.loop(ctx)
+	}
+	err = orCause(ctx, err)
 	if errors.Is(err, errDraining) {
 		// The stream ends either way.
 		_ = f.send(&v1.AttachResponse{Frame: &v1.AttachResponse_Draining{Draining: &v1.Draining{}}})
@@ -103,11 +116,16 @@ func (f *follower) sendNotices(ctx context.Context) error {
 	if err := f.sendEntries(ctx); err != nil {
 		return err
 	}
+	return f.passNotices()
+}
+
+func (f *follower) passNotices() error {
 	for _, notice := range f.attachment.Handler.Take() {
 		frame := &v1.AttachResponse{Frame: &v1.AttachResponse_Callback{Callback: notice.Callback}}
 		if notice.Closed != nil {
 			frame.Frame = &v1.AttachResponse_CallbackClosed{CallbackClosed: notice.Closed}
 		}
+		f.asked = true
 		if err := f.send(frame); err != nil {
 			return err
 		}

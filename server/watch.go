@@ -7,15 +7,18 @@ import (
 func (s *sessionService) Watch(request *v1.WatchRequest, stream v1.SessionService_WatchServer) error {
 	ctx, cancel := s.untilDrain(stream.Context())
 	defer cancel(nil)
-	attachment, err := s.Tenant.Attach(ctx, &v1.Open{
+	attachment, err := s.Tenant.Attach(&v1.Open{
 		Target:        &v1.Open_SessionId{SessionId: request.GetSessionId()},
 		AfterSequence: request.AfterSequence,
 		Filter:        request.GetFilter(),
 	})
 	if err != nil {
-		return orCause(ctx, err)
+		return err
 	}
 	defer attachment.Close()
+	if err := attachment.Open(ctx); err != nil {
+		return orCause(ctx, err)
+	}
 	send := func(frame *v1.AttachResponse) error { return stream.Send(watchFrame(frame)) }
 	return (&follower{edge: s.edge, attachment: attachment, send: send}).run(ctx)
 }

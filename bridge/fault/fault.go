@@ -36,6 +36,8 @@ var (
 	TurnNotFound       = define(v1.ErrorReason_ERROR_REASON_TURN_NOT_FOUND, code.Code_NOT_FOUND, 0)
 	QueueFull          = define(v1.ErrorReason_ERROR_REASON_QUEUE_FULL, code.Code_RESOURCE_EXHAUSTED, 5*time.Second)
 	ModelNotConfigured = define(v1.ErrorReason_ERROR_REASON_MODEL_NOT_CONFIGURED, code.Code_FAILED_PRECONDITION, 0)
+	SessionBusy        = define(v1.ErrorReason_ERROR_REASON_SESSION_BUSY, code.Code_FAILED_PRECONDITION, 0)
+	NotEnabled         = define(v1.ErrorReason_ERROR_REASON_NOT_ENABLED, code.Code_FAILED_PRECONDITION, 0)
 
 	CallbackNotFound  = define(v1.ErrorReason_ERROR_REASON_CALLBACK_NOT_FOUND, code.Code_NOT_FOUND, 0)
 	CallbackAnswered  = define(v1.ErrorReason_ERROR_REASON_CALLBACK_ALREADY_ANSWERED, code.Code_FAILED_PRECONDITION, 0)
@@ -49,6 +51,8 @@ var (
 	TurnDurationLimit  = define(v1.ErrorReason_ERROR_REASON_TURN_DURATION_LIMIT, code.Code_DEADLINE_EXCEEDED, 0)
 	TurnModelCallLimit = define(v1.ErrorReason_ERROR_REASON_TURN_MODEL_CALL_LIMIT, code.Code_RESOURCE_EXHAUSTED, 0)
 	TurnRecoveryLimit  = define(v1.ErrorReason_ERROR_REASON_TURN_RECOVERY_LIMIT, code.Code_ABORTED, 0)
+	PromptBlocked      = define(v1.ErrorReason_ERROR_REASON_PROMPT_BLOCKED, code.Code_FAILED_PRECONDITION, 0)
+	OutputInvalid      = define(v1.ErrorReason_ERROR_REASON_OUTPUT_INVALID, code.Code_FAILED_PRECONDITION, 0)
 
 	ModelBadRequest       = define(v1.ErrorReason_ERROR_REASON_MODEL_BAD_REQUEST, code.Code_INVALID_ARGUMENT, 0)
 	ModelUnauthenticated  = define(v1.ErrorReason_ERROR_REASON_MODEL_UNAUTHENTICATED, code.Code_FAILED_PRECONDITION, 0)

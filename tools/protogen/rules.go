@@ -57,6 +57,7 @@ var runtimeRules = rules{
 		{definition: "OpenCanvasInstance"},
 		{definition: "SessionAuthStatus"},
 		{definition: "PermissionDecision", flow: input},
+		{definition: "PermissionDecisionContext"},
 		{definition: "ProtocolExternalToolDefinition", flow: input},
 		{definition: "ProviderConfig", flow: input},
 	},

@@ -182,6 +182,16 @@ func (h *Handler) Post(notice Notice) {
 	Signal(h.ready)
 }
 
+// Revoke tells the handler that a callback which is not stored has been withdrawn, with no commit to wait for.
+func (h *Handler) Revoke(closed *v1.CallbackClosed) {
+	if !byKind[closed.GetKind()].Stored && h.Told(Ref{closed.GetSessionId(), closed.GetCallbackId()}) {
+		h.Post(Notice{Closed: &v1.CallbackClosed{
+			CallbackId: closed.GetCallbackId(), SessionId: closed.GetSessionId(), Kind: closed.GetKind(),
+			Outcome: v1.CallbackOutcome_CALLBACK_OUTCOME_WITHDRAWN,
+		}})
+	}
+}
+
 // Ready is signalled when Take may return something.
 func (h *Handler) Ready() <-chan struct{} { return h.ready }
 

@@ -3,10 +3,16 @@
 package callback
 
 import (
+	"cmp"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/jsonrpc"
+	"github.com/copilotd/copilotd/bridge/transcode"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -16,65 +22,107 @@ type Kind struct {
 	// Work is leased to one client. Anything else is a decision, offered to all.
 	Work bool
 
-	// RaisedBy and ClosedBy are event types whose data has a requestId, which becomes the callback's id.
-	RaisedBy, ClosedBy string
-	// AnswerBy is the runtime's method that takes the answer.
-	AnswerBy string
-	// PendingBy is the runtime's method that lists the requests that have survived a resume.
-	PendingBy string
+	// Stored callbacks are committed, listed and journaled. One whose answer is a secret must not be.
+	Stored bool
+	// Independent callbacks belong to no turn, and stay open when one ends.
+	Independent bool
 
-	// Decode fills in the callback's request from the event's data.
-	Decode func(p *plan.Plan, data []byte, callback *v1.Callback) (Disposition, error)
-	// Encode checks an answer and returns what the runtime is given. The error arm is the fail-closed default.
-	Encode func(answer *v1.RespondRequest) (plan.Params, error)
+	// Sessionless callbacks belong to the tenant. They are independent, and not stored.
+	Sessionless bool
+
+	// A kind arrives either as an event or as a request.
+	//
+	// RaisedBy and ClosedBy are event types whose data has a requestId, which becomes the callback's id. AnswerBy is the
+	// runtime's method that takes the answer. PendingBy lists the requests that survive a resume, if this kind does.
+	RaisedBy, ClosedBy, AnswerBy, PendingBy string
+	// Methods are the runtime's requests, which take the answer as their result.
+	Methods []string
+
+	// Decode fills in the callback's request.
+	Decode func(p *plan.Plan, request Request, callback *v1.Callback) (Disposition, error)
+	// Encode checks an answer and returns what the runtime is given: plan.Params for AnswerBy, or else the request's
+	// result or a *jsonrpc.Error. The error arm is the fail-closed default, and must encode even if Decode has failed.
+	Encode func(callback *v1.Callback, answer *v1.RespondRequest) (any, error)
+}
+
+// Request is what the runtime sent: an event's type and data, or a request's method and parameters.
+type Request struct {
+	Name string
+	Data []byte
 }
 
 // Disposition is what to do with a decoded request.
 type Disposition struct {
-	// Ignore says that the runtime expects no answer.
+	// Ignore says that the runtime expects no answer to an event.
 	Ignore bool
 	// Answer is the daemon's own, when no client is to be asked.
 	Answer *v1.RespondRequest
-	// Timeout sets the deadline.
+	// Timeout sets the deadline. Zero is that of a hook for work, and that of a decision otherwise.
 	Timeout time.Duration
+	// Independent is Kind.Independent for this request alone.
+	Independent bool
+	// Farewell says that the runtime waits for the answer before it lets go of a session.
+	Farewell bool
 }
 
-// Kinds is the table.
-var Kinds = []*Kind{
-	{
-		Kind:      v1.CallbackKind_CALLBACK_KIND_TOOL,
-		Work:      true,
-		RaisedBy:  "external_tool.requested",
-		ClosedBy:  "external_tool.completed",
-		AnswerBy:  "session.tools.handlePendingToolCall",
-		PendingBy: "session.tools.listPendingRequests",
-		Decode:    decodeTool,
-		Encode:    encodeTool,
-	},
-	{
-		Kind:      v1.CallbackKind_CALLBACK_KIND_PERMISSION,
-		RaisedBy:  "permission.requested",
-		ClosedBy:  "permission.completed",
-		AnswerBy:  "session.permissions.handlePendingPermissionRequest",
-		PendingBy: "session.permissions.pendingRequests",
-		Decode:    decodePermission,
-		Encode:    encodePermission,
-	},
+// Decoded is a request that is ready to be raised.
+type Decoded struct {
+	Kind     *Kind
+	Callback *v1.Callback
+	Disposition
+}
+
+// Read decodes a request. One that cannot be read gets its default without anyone being asked.
+func (k *Kind) Read(p *plan.Plan, request Request) Decoded {
+	d := Decoded{Kind: k, Callback: &v1.Callback{Kind: k.Kind, Attempt: 1}}
+	var err error
+	if d.Disposition, err = k.Decode(p, request, d.Callback); err != nil {
+		d.Disposition = Disposition{Answer: Failure("The request could not be read.")}
+	}
+	if d.Timeout == 0 {
+		if d.Timeout = p.Limits.DecisionTimeout; k.Work {
+			d.Timeout = p.Limits.HookTimeout
+		}
+	}
+	d.Independent = d.Independent || k.Independent || k.Sessionless
+	return d
+}
+
+// Render is Encode for an answer that has been checked, or is the daemon's own.
+func Render(callback *v1.Callback, answer *v1.RespondRequest) any {
+	rendered, _ := Of(callback).Encode(callback, answer)
+	return rendered
+}
+
+// Check refuses an answer that does not fit its callback, or that the runtime could not parse. It would take the latter
+// for a handler's failure, on which a hook fails open.
+func Check(p *plan.Plan, callback *v1.Callback, answer *v1.RespondRequest) error {
+	if err := p.CheckAnswer(answer); err != nil {
+		return err
+	}
+	_, err := Of(callback).Encode(callback, answer)
+	return err
 }
 
 var (
-	byKind   = index(func(k *Kind) v1.CallbackKind { return k.Kind })
-	raisedBy = index(func(k *Kind) string { return k.RaisedBy })
-	closedBy = index(func(k *Kind) string { return k.ClosedBy })
+	byKind   = index(func(k *Kind) []v1.CallbackKind { return []v1.CallbackKind{k.Kind} })
+	raisedBy = index(func(k *Kind) []string { return []string{k.RaisedBy} })
+	closedBy = index(func(k *Kind) []string { return []string{k.ClosedBy} })
+	byMethod = index(func(k *Kind) []string { return k.Methods })
 )
 
-func index[K comparable](key func(*Kind) K) map[K]*Kind {
+func index[K comparable](keys func(*Kind) []K) map[K]*Kind {
 	kinds := map[K]*Kind{}
 	for _, kind := range Kinds {
-		kinds[key(kind)] = kind
+		for _, key := range keys(kind) {
+			kinds[key] = kind
+		}
 	}
 	return kinds
 }
+
+// RequestedBy returns the kind that one of the runtime's methods raises, or nil.
+func RequestedBy(method string) *Kind { return byMethod[method] }
 
 // Of returns a callback's row.
 func Of(callback *v1.Callback) *Kind { return byKind[callback.GetKind()] }
@@ -105,4 +153,18 @@ func EndsTurn(answer *v1.RespondRequest) bool {
 
 func wrongArm(want string) error {
 	return fault.InvalidRequest.New("answer: this callback takes %q or \"error\"", want)
+}
+
+// marshal writes the arm of an answer, or a part of it, as the runtime's JSON.
+func marshal(field string, m proto.Message) (jsontext.Value, error) {
+	text, err := transcode.Marshal(m)
+	if err != nil {
+		return nil, fault.InvalidRequest.New("%s: %v", field, err)
+	}
+	return text, nil
+}
+
+// refusal is the default of a request that has no result for "no".
+func refusal(answer *v1.RespondRequest) *jsonrpc.Error {
+	return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: cmp.Or(answer.GetError(), "The handler failed.")}
 }

@@ -3,6 +3,7 @@ package callback
 import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/copilotd/copilotd/bridge/internal/event"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
@@ -26,25 +27,25 @@ func (f permissionFacts) needsPerson() bool {
 	return flag != "" && flag != "false" && flag != "null"
 }
 
-func decodePermission(p *plan.Plan, data []byte, callback *v1.Callback) (Disposition, error) {
+func decodePermission(p *plan.Plan, raw Request, callback *v1.Callback) (Disposition, error) {
 	var facts permissionFacts
-	if err := json.Unmarshal(data, &facts, event.Lenient); err != nil {
+	if err := json.Unmarshal(raw.Data, &facts, event.Lenient); err != nil {
 		return Disposition{}, err
 	}
 	request := &runtimev1.PermissionRequestedData{}
-	if err := transcode.Unmarshal(data, request); err != nil {
+	if err := transcode.Unmarshal(raw.Data, request); err != nil {
 		return Disposition{}, err
 	}
 	callback.Request = &v1.Callback_Permission{Permission: &v1.PermissionPrompt{
-		Kind:       facts.Request.Kind,
-		Request:    request.GetPermissionRequest(),
-		Prompt:     request.GetPromptRequest(),
-		ToolCallId: facts.Request.ToolCallID,
+		Kind:        facts.Request.Kind,
+		Request:     request.GetPermissionRequest(),
+		Prompt:      request.GetPromptRequest(),
+		ToolCallId:  facts.Request.ToolCallID,
+		NeedsPerson: facts.needsPerson(),
 	}}
 	return Disposition{
-		Ignore:  request.GetResolvedByHook(),
-		Answer:  decide(p, request.GetPermissionRequest(), facts),
-		Timeout: p.Limits.DecisionTimeout,
+		Ignore: request.GetResolvedByHook(),
+		Answer: decide(p, request.GetPermissionRequest(), facts),
 	}, nil
 }
 
@@ -73,31 +74,43 @@ func decision(answer *v1.PermissionAnswer) *v1.RespondRequest {
 	return &v1.RespondRequest{Answer: &v1.RespondRequest_Permission{Permission: answer}}
 }
 
-func encodePermission(answer *v1.RespondRequest) (plan.Params, error) {
-	var result plan.Params
-	switch permission := answer.GetPermission(); {
-	case IsFailure(answer):
-		result = plan.Params{"kind": "user-not-available"}
-	case permission.GetApproveOnce() != nil:
-		result = plan.Params{"kind": "approve-once"}
-	case permission.GetReject() != nil:
-		result = plan.Params{"kind": "reject"}
-		if feedback := permission.GetReject().GetFeedback(); feedback != "" {
-			result["feedback"] = feedback
-		}
-	default:
+func encodePermission(_ *v1.Callback, answer *v1.RespondRequest) (any, error) {
+	if IsFailure(answer) {
+		return plan.Params{"result": plan.Params{"kind": "user-not-available"}}, nil
+	}
+	permission := answer.GetPermission()
+	result := runtimeDecision(permission)
+	if result.GetKind() == nil {
 		return nil, wrongArm("permission")
 	}
-	return plan.Params{"result": result}, nil
+	text, err := marshal("permission", result)
+	params := plan.Params{"result": text}
+	if context := permission.GetContext(); context != nil && err == nil {
+		params["decisionContext"], err = marshal("permission.context", context)
+	}
+	return params, err
 }
 
-// Again returns what to tell a runtime that asks again for an answer that it may already have acted on. An approval of
-// anything but a client's tool is not repeated, because the runtime starts those at once and would start them twice.
-func Again(callback *v1.Callback, answer *v1.RespondRequest) *v1.RespondRequest {
-	permission := answer.GetPermission()
-	if permission == nil || permission.GetReject() != nil || callback.GetPermission().GetRequest().GetCustomTool() != nil {
-		return answer
+// runtimeDecision relies on the arms of the two messages having the same names.
+func runtimeDecision(permission *v1.PermissionAnswer) *runtimev1.PermissionDecision {
+	result := &runtimev1.PermissionDecision{}
+	m := permission.ProtoReflect()
+	arm := m.WhichOneof(m.Descriptor().Oneofs().ByName("decision"))
+	if arm == nil {
+		return result
 	}
-	return reject("This was approved and may have been started before the runtime was interrupted. " +
-		"Its outcome is unknown, and it was not run again.")
+	target := result.ProtoReflect().Mutable(field(result, arm.TextName())).Message()
+	if target.Descriptor() == arm.Message() {
+		proto.Merge(target.Interface(), m.Get(arm).Message().Interface())
+	}
+	if feedback := permission.GetReject().GetFeedback(); feedback != "" {
+		result.GetReject().Feedback = &feedback
+	}
+	return result
+}
+
+// Approves reports whether an answer lets something be done.
+func Approves(answer *v1.RespondRequest) bool {
+	permission := answer.GetPermission()
+	return permission != nil && permission.GetReject() == nil && permission.GetUserNotAvailable() == nil
 }

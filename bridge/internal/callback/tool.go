@@ -2,8 +2,6 @@ package callback
 
 import (
 	"cmp"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
@@ -12,9 +10,9 @@ import (
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-func decodeTool(p *plan.Plan, data []byte, callback *v1.Callback) (Disposition, error) {
+func decodeTool(p *plan.Plan, raw Request, callback *v1.Callback) (Disposition, error) {
 	request := &runtimev1.ExternalToolRequestedData{}
-	if err := transcode.Unmarshal(data, request); err != nil {
+	if err := transcode.Unmarshal(raw.Data, request); err != nil {
 		return Disposition{}, err
 	}
 	call := &v1.ToolCall{
@@ -23,6 +21,7 @@ func decodeTool(p *plan.Plan, data []byte, callback *v1.Callback) (Disposition, 
 		ToolCallId:    request.GetToolCallId(),
 	}
 	callback.Request = &v1.Callback_Tool{Tool: call}
+	callback.Traceparent, callback.Tracestate = request.GetTraceparent(), request.GetTracestate()
 	tool := p.Tool(call.GetName())
 	if why := mismatch(tool, call.GetArgumentsJson()); why != "" {
 		return Disposition{Answer: Failure(why)}, nil
@@ -53,77 +52,44 @@ var resultTypes = map[v1.ToolOutcome]string{
 	v1.ToolOutcome_TOOL_OUTCOME_REJECTED: "rejected",
 }
 
-// encodeTool sends a failure as a result, because the runtime discards the text of its own error member.
-func encodeTool(answer *v1.RespondRequest) (plan.Params, error) {
-	tool := answer.GetTool()
+// toolResult turns a failure into a result, because the runtime discards the text of its own error member.
+func toolResult(answer *v1.RespondRequest) *v1.ToolResult {
 	if IsFailure(answer) {
-		tool = &v1.ToolResult{Text: cmp.Or(answer.GetError(), "The tool failed."), Outcome: v1.ToolOutcome_TOOL_OUTCOME_FAILURE}
+		return &v1.ToolResult{Text: cmp.Or(answer.GetError(), "The tool failed."), Outcome: v1.ToolOutcome_TOOL_OUTCOME_FAILURE}
 	}
+	return answer.GetTool()
+}
+
+func encodeTool(_ *v1.Callback, answer *v1.RespondRequest) (any, error) {
+	tool := toolResult(answer)
 	if tool == nil {
 		return nil, wrongArm("tool")
 	}
-	result := plan.Params{"textResultForLlm": tool.GetText(), "resultType": "success"}
-	if failure, ok := resultTypes[tool.GetOutcome()]; ok {
-		result["resultType"], result["error"] = failure, tool.GetText()
+	result := &runtimev1.ExternalToolTextResultForLlm{
+		TextResultForLlm:  tool.GetText(),
+		ResultType:        new("success"),
+		ToolTelemetryJson: tool.GetTelemetryJson(),
 	}
-	return plan.Params{"result": result}, nil
+	if failure, ok := resultTypes[tool.GetOutcome()]; ok {
+		result.ResultType, result.Error = &failure, new(cmp.Or(tool.GetError(), tool.GetText()))
+	}
+	if log := tool.GetSessionLog(); log != "" {
+		result.SessionLog = &log
+	}
+	if values := tool.GetBinaryResults(); len(values) > 0 {
+		result.BinaryResultsForLlm = &runtimev1.ExternalToolTextResultForLlmBinaryResultsForLlmList{Values: values}
+	}
+	if values := tool.GetContents(); len(values) > 0 {
+		result.Contents = &runtimev1.ExternalToolTextResultForLlmContentList{Values: values}
+	}
+	if values := tool.GetToolReferences(); len(values) > 0 {
+		result.ToolReferences = &runtimev1.StringList{Values: values}
+	}
+	text, err := marshal("tool", result)
+	return plan.Params{"result": text}, err
 }
 
 // Idempotent reports whether work may go to a second client.
 func Idempotent(p *plan.Plan, callback *v1.Callback) bool {
 	return p.Tool(callback.GetTool().GetName()).GetIdempotent()
-}
-
-// defaultContextTokens is what the runtime assumes of a model that it knows nothing about.
-const defaultContextTokens = 128_000
-
-// shortResult is a size in tokens that is always taken, so that a sender who is refused can say why instead.
-const shortResult = 500
-
-// Fit estimates an answer's tokens, and refuses one that the model could not hold beside those already used. The runtime
-// would drop the results together with their calls, and the model would call the tools again.
-func Fit(answer *v1.RespondRequest, contextTokens, used int) (tokens int, err error) {
-	field, text := "tool.text", answer.GetTool().GetText()
-	if IsFailure(answer) {
-		field, text = "error", answer.GetError()
-	}
-	contextTokens = cmp.Or(contextTokens, defaultContextTokens)
-	room := max(contextTokens*3/4-used, shortResult)
-	if tokens = estimateTokens(text); tokens > room {
-		return 0, fault.TooLarge.New("%s is about %d tokens, and a model with a context of %d has room for %d: send less",
-			field, tokens, contextTokens, room)
-	}
-	return tokens, nil
-}
-
-// estimateTokens follows how byte-pair encodings split text: a short word after a space is one token or little more, and
-// long words, other scripts and short runs of mixed case, digits and punctuation, as in base64 or hex, are dear. It errs
-// on the high side for real text.
-func estimateTokens(text string) int {
-	const (
-		token     = 24 // in the units counted below
-		shortWord = 5
-	)
-	var cost, run int
-	var previous rune
-	var afterSpace bool
-	for _, r := range text {
-		inWord := unicode.IsLower(r) && unicode.IsLetter(previous)
-		switch run++; {
-		case r > unicode.MaxASCII:
-			cost += token * (utf8.RuneLen(r) - 1)
-		case r == previous && !unicode.IsDigit(r), inWord && afterSpace && run <= shortWord:
-			cost += token / 8
-		case inWord && run > shortWord:
-			cost += token * 2 / 3
-		case inWord, unicode.IsDigit(r) && unicode.IsDigit(previous):
-			cost += token / 3
-		case r == ' ':
-			// It joins the word that follows.
-		default:
-			cost, run, afterSpace = cost+token, 1, previous == ' '
-		}
-		previous = r
-	}
-	return cost / token
 }

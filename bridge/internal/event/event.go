@@ -124,7 +124,9 @@ type Facts struct {
 	ChunkIndex   float64    `json:"chunkIndex"`
 	ChunkCount   float64    `json:"chunkCount"`
 
-	Aborted bool `json:"aborted"`
+	Aborted     bool   `json:"aborted"`
+	Mode        string `json:"mode"`
+	WarningType string `json:"warningType"`
 
 	ErrorType  string  `json:"errorType"`
 	Message    string  `json:"message"`

@@ -1,8 +1,10 @@
 package machine
 
 import (
+	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -18,19 +20,21 @@ var ErrNotPending = errors.New("the callback is not pending")
 
 // Respond is the input of a client's answer. Via is the stream that it came on, or nil.
 func (m *Machine) Respond(request *v1.RespondRequest, via *callback.Handler) error {
-	r, err := m.claim(request.GetCallbackId(), request.GetLeaseToken(), via)
-	if err != nil {
-		return err
-	}
 	answer := &v1.RespondRequest{Answer: request.GetAnswer()}
-	if _, err := r.kind.Encode(answer); err != nil {
+	r, err := m.claim(request.GetCallbackId(), request.GetLeaseToken(), answer, via)
+	if r == nil || err != nil {
 		return err
 	}
-	tokens, err := callback.Fit(answer, m.header.ContextTokens, m.resultTokens)
-	if err != nil {
+	if err := callback.Check(m.plan, r.public(), answer); err != nil {
 		return err
 	}
-	m.resultTokens += tokens
+	if r.public().GetTool() != nil {
+		tokens, err := callback.Fit(answer, m.header.ContextTokens, m.resultTokens)
+		if err != nil {
+			return err
+		}
+		m.resultTokens += tokens
+	}
 	outcome := v1.CallbackOutcome_CALLBACK_OUTCOME_ANSWERED
 	if callback.IsFailure(answer) {
 		outcome = v1.CallbackOutcome_CALLBACK_OUTCOME_HANDLER_FAILED
@@ -41,7 +45,7 @@ func (m *Machine) Respond(request *v1.RespondRequest, via *callback.Handler) err
 
 // Extend is the input of a client's request for more time. It returns the deadline.
 func (m *Machine) Extend(request *v1.ExtendRequest, via *callback.Handler) (*timestamppb.Timestamp, error) {
-	r, err := m.claim(request.GetCallbackId(), request.GetLeaseToken(), via)
+	r, err := m.claim(request.GetCallbackId(), request.GetLeaseToken(), nil, via)
 	switch {
 	case err != nil:
 		return nil, err
@@ -57,17 +61,48 @@ func (m *Machine) Extend(request *v1.ExtendRequest, via *callback.Handler) (*tim
 	return r.public().GetDeadline(), nil
 }
 
-// claim returns a pending callback that the caller may act on.
-func (m *Machine) claim(id, token string, via *callback.Handler) (*request, error) {
-	r := m.requests[id]
-	if r == nil || r.unsaved || r.Closed != nil {
-		return nil, ErrNotPending
-	}
-	if m.passed(r.public().GetDeadline().AsTime()) {
+// claim returns a pending callback that the caller may act on. It returns neither that nor an error if the answer repeats
+// the one that closed a callback which is not stored.
+func (m *Machine) claim(id, token string, answer *v1.RespondRequest, via *callback.Handler) (*request, error) {
+	if r := m.requests[id]; r != nil && !r.unsaved && r.Closed == nil {
+		if !m.passed(r.public().GetDeadline().AsTime()) {
+			return r, checkLease(&r.Callback, token, via)
+		}
 		m.expire(r)
-		return nil, ErrNotPending
 	}
-	return r, checkLease(&r.Callback, token, via)
+	for _, closed := range m.recent {
+		if closed.Closed.GetCallbackId() == id {
+			return nil, JudgeLate(&closed, digest(answer), token, via)
+		}
+	}
+	return nil, ErrNotPending
+}
+
+// maxRecent is how many closed callbacks that are not stored can still tell a late answer why it is late.
+const maxRecent = 128
+
+// remember keeps what JudgeLate needs, without the request or the answer, which may be large or secret.
+func (m *Machine) remember(r *request) {
+	if len(m.recent) == maxRecent {
+		m.recent = m.recent[1:]
+	}
+	m.recent = append(m.recent, store.Callback{
+		Callback: &v1.Callback{Kind: r.kind.Kind}, Client: r.Client, Token: r.Token, Closed: r.Closed, Answer: digest(r.Answer),
+	})
+}
+
+// digest is an answer that equals the digest of an equal answer only.
+func digest(answer *v1.RespondRequest) *v1.RespondRequest {
+	wire, _ := proto.MarshalOptions{Deterministic: true}.Marshal(answer)
+	return callback.Failure(fmt.Sprintf("%x", sha256.Sum256(wire)))
+}
+
+// Pending returns a callback that has not closed, or nil.
+func (m *Machine) Pending(id string) *v1.Callback {
+	if r := m.requests[id]; r != nil && !r.unsaved && r.Closed == nil {
+		return proto.CloneOf(r.public())
+	}
+	return nil
 }
 
 func checkLease(record *store.Callback, token string, via *callback.Handler) error {

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -16,7 +17,9 @@ import (
 type desk struct {
 	requests map[string]*request
 	// pending are those that clients can see and have not closed, oldest first.
-	pending       []*request
+	pending []*request
+	// recent remembers how the last callbacks that are not stored were closed.
+	recent        []store.Callback
 	newestHandler uint64
 	// resultTokens estimates the tool results taken since the last model call, which the next must hold together.
 	resultTokens int
@@ -29,6 +32,12 @@ type request struct {
 	// unsaved says that the runtime's log may not have the request yet. No client hears of it until then: a tool that
 	// ran for a request which a crash then erased would be called again.
 	unsaved bool
+	// recovered says that the runtime took the request up from its log.
+	recovered bool
+	// independent and farewell are as in callback.Disposition.
+	independent, farewell bool
+	// settle takes the answer of a callback that did not come as an event. It is nil for a withdrawn one.
+	settle func(answer *v1.RespondRequest)
 
 	// offered are the handlers that have been told of it and are still there.
 	offered []*callback.Handler
@@ -43,6 +52,9 @@ func (r *request) public() *v1.Callback { return r.Callback.Callback }
 
 func (r *request) id() string { return r.public().GetCallbackId() }
 
+// survives reports whether a runtime can take the request up again after a resume.
+func (r *request) survives() bool { return r.kind.PendingBy != "" && r.public().AgentId == nil }
+
 func (r *request) ref() callback.Ref {
 	return callback.Ref{Session: r.public().GetSessionId(), ID: r.id()}
 }
@@ -54,7 +66,10 @@ func (m *Machine) restoreCallbacks(records []*store.Callback) {
 		if r.Closed != nil {
 			continue
 		}
-		m.pending = append(m.pending, r)
+		if m.pending = append(m.pending, r); !r.survives() {
+			m.withdraw(r)
+			continue
+		}
 		// A client that finished while the daemon was away gets the chance to say so.
 		if soonest := m.now.Add(m.plan.Limits.LeaseGrace); r.Client != "" && r.public().GetDeadline().AsTime().Before(soonest) {
 			r.public().Deadline = timestamppb.New(soonest)
@@ -62,29 +77,59 @@ func (m *Machine) restoreCallbacks(records []*store.Callback) {
 	}
 }
 
-func (m *Machine) raise(kind *callback.Kind, e *event.Event) {
+// raise opens the callback that an event asks for, and returns it unless there is none.
+func (m *Machine) raise(kind *callback.Kind, e *event.Event) *request {
 	id := e.Facts().RequestID
-	if m.requests[id] != nil || m.current != nil && m.current.Ending != nil {
-		return
+	decoded := kind.Read(m.plan, callback.Request{Name: e.Type, Data: e.Data})
+	if m.requests[id] != nil || decoded.Ignore {
+		return nil
 	}
-	public := &v1.Callback{CallbackId: id, SessionId: m.key.ID, TurnId: m.currentID(), Attempt: 1, Kind: kind.Kind}
 	if e.AgentID != "" {
-		public.AgentId = &e.AgentID
+		decoded.Callback.AgentId = &e.AgentID
 	}
-	disposition, err := kind.Decode(m.plan, e.Data, public)
-	if err != nil {
-		disposition = callback.Disposition{Answer: callback.Failure("The request could not be read.")}
-	}
-	if disposition.Ignore {
-		return
-	}
-	r := &request{Callback: store.Callback{Callback: public}, kind: kind, unsaved: true}
-	m.requests[id] = r
-	m.save(func() {
-		if m.requests[id] == r {
-			m.admit(r, disposition)
+	if m.current != nil && m.current.run.recovered {
+		for _, earlier := range m.requests {
+			decoded.Answer = cmp.Or(decoded.Answer, callback.Unapproved(earlier.public(), decoded.Callback))
 		}
+	}
+	return m.open(id, decoded, nil)
+}
+
+// Ask is the input of one of the runtime's requests, under an id that the caller has made up. Reply is an effect, which
+// is given the request's result.
+func (m *Machine) Ask(id string, decoded callback.Decoded, reply func(result any)) {
+	m.open(id, decoded, func(answer *v1.RespondRequest) {
+		answer = cmp.Or(answer, callback.Failure("The request was withdrawn."))
+		m.emit(Reply{To: reply, Result: callback.Render(decoded.Callback, answer)})
 	})
+}
+
+// Cancel is the input that the runtime has withdrawn a request.
+func (m *Machine) Cancel(id string) { m.withdraw(m.requests[id]) }
+
+func (m *Machine) open(id string, decoded callback.Decoded, settle func(*v1.RespondRequest)) *request {
+	r := &request{
+		Callback: store.Callback{Callback: decoded.Callback}, kind: decoded.Kind,
+		unsaved: true, independent: decoded.Independent, farewell: decoded.Farewell, settle: settle,
+	}
+	public := r.public()
+	if public.CallbackId, public.SessionId = id, m.key.ID; !r.independent {
+		public.TurnId = m.currentID()
+	}
+	m.requests[id] = r
+	switch {
+	case !r.independent && m.current != nil && m.current.Ending != nil:
+		m.dismiss(r)
+	case r.survives():
+		m.save(func() {
+			if m.requests[id] == r {
+				m.admit(r, decoded.Disposition)
+			}
+		})
+	default:
+		m.admit(r, decoded.Disposition)
+	}
+	return r
 }
 
 func (m *Machine) admit(r *request, disposition callback.Disposition) {
@@ -95,82 +140,4 @@ func (m *Machine) admit(r *request, disposition callback.Disposition) {
 	if disposition.Answer != nil {
 		m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_POLICY, disposition.Answer, nil)
 	}
-}
-
-// answer closes a callback and tells the runtime, once that is committed.
-func (m *Machine) answer(r *request, outcome v1.CallbackOutcome, answer *v1.RespondRequest, by *callback.Handler) {
-	r.Answer = answer
-	m.close(r, outcome, by)
-	if m.phase == loaded {
-		m.deliver(r)
-	}
-}
-
-func (m *Machine) deliver(r *request) {
-	answer := r.Answer
-	switch {
-	case answer == nil:
-		answer = callback.Failure("The request was withdrawn.")
-	case callback.EndsTurn(answer) && m.current != nil && m.current.run.recovered:
-		m.stop(rejection())
-		return
-	case r.Delivered:
-		answer = callback.Again(r.public(), answer)
-	}
-	// The answer was checked when it was given.
-	params, _ := r.kind.Encode(answer)
-	params["requestId"] = r.id()
-	r.Delivered, m.lastAnswer = true, m.now
-	m.touchRequest(r)
-	m.call(r.kind.AnswerBy, params)
-}
-
-func (m *Machine) close(r *request, outcome v1.CallbackOutcome, by *callback.Handler) {
-	r.Closed = &v1.CallbackClosed{
-		CallbackId: r.id(), SessionId: m.key.ID, Kind: r.kind.Kind, Outcome: outcome, ClientId: by.ClientID(),
-	}
-	m.pending = exclude(m.pending, r)
-	m.touchRequest(r)
-	m.appendMessage(store.KindCallbackClosed, r.public().GetTurnId(), r.Closed)
-	for _, h := range r.offered {
-		h.Free(r.ref())
-		m.emit(Notify{To: h, Notice: callback.Notice{Closed: r.Closed}})
-	}
-	r.offered = nil
-}
-
-// withdraw closes a request that the runtime no longer waits for. It may be nil or closed.
-func (m *Machine) withdraw(r *request) {
-	switch {
-	case r == nil || r.Closed != nil:
-	case r.unsaved:
-		delete(m.requests, r.id())
-	default:
-		m.close(r, v1.CallbackOutcome_CALLBACK_OUTCOME_WITHDRAWN, nil)
-	}
-}
-
-func (m *Machine) withdrawAll() {
-	m.dropUnsaved()
-	for _, r := range m.pending {
-		m.withdraw(r)
-	}
-}
-
-func (m *Machine) dropUnsaved() {
-	for id, r := range m.requests {
-		if r.unsaved {
-			delete(m.requests, id)
-		}
-	}
-}
-
-// rejected reports whether one of the current turn's callbacks got an answer that ends it.
-func (m *Machine) rejected() bool {
-	for _, r := range m.requests {
-		if public := r.public(); callback.EndsTurn(r.Answer) && public.AgentId == nil && public.GetTurnId() == m.current.id() {
-			return true
-		}
-	}
-	return false
 }

@@ -6,31 +6,32 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/overflow"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// What the model reads when a tool gives no result.
+// What the model reads when a callback gets no answer.
 const (
 	neverRan       = "The tool was not run: no client took the call before its deadline."
 	timedOut       = "The tool gave no result before its deadline. Its outcome is unknown: it may have run."
+	noAnswer       = "No client answered."
 	outcomeUnknown = "The client that was running the tool was lost. Its outcome is unknown: it may have run."
 )
 
 // dispatch brings every pending callback up to date with the time and with who is there.
 func (m *Machine) dispatch(own, shared []*callback.Handler) {
-	if m.stopped {
-		return
-	}
 	if len(m.pending) > 0 {
 		m.newestHandler = max(m.newestHandler, newest(own), newest(shared))
 	}
 	for _, r := range m.pending {
 		silent := r.forgetDeparted()
 		switch {
-		case r.Closed != nil:
+		case r.Closed != nil, m.stopped && !r.farewell:
+		case r.farewell && m.phase == unloading && !m.hasten(r, own, shared):
+			m.expire(r)
 		case m.passed(r.public().GetDeadline().AsTime()):
 			m.expire(r)
 		case !r.kind.Work:
@@ -67,9 +68,22 @@ func (r *request) forgetDeparted() (silent bool) {
 	return silent
 }
 
+// farewellPatience is the most that a callback may hold up an unload.
+const farewellPatience = 5 * time.Second
+
+// hasten shortens the deadline of a callback that an unload waits for, and reports whether anyone is there to take it.
+func (m *Machine) hasten(r *request, own, shared []*callback.Handler) bool {
+	if latest := m.now.Add(farewellPatience); r.public().GetDeadline().AsTime().After(latest) {
+		r.public().Deadline = timestamppb.New(latest)
+	}
+	return slices.ContainsFunc(slices.Concat(own, shared), func(h *callback.Handler) bool { return h.Takes(r.public()) })
+}
+
 func (m *Machine) expire(r *request) {
 	text := timedOut
-	if r.Client == "" && r.public().GetAttempt() == 1 {
+	if r.public().GetTool() == nil {
+		text = noAnswer
+	} else if r.Client == "" && r.public().GetAttempt() == 1 {
 		text = neverRan
 	}
 	m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_EXPIRED, callback.Failure(text), nil)
@@ -118,6 +132,8 @@ func (m *Machine) keepLease(r *request, silent bool, own, shared []*callback.Han
 	case callback.Idempotent(m.plan, r.public()):
 		r.public().Attempt++
 		m.release(r)
+	case r.public().GetTool() == nil:
+		m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_LEASE_LOST, callback.Failure(noAnswer), nil)
 	default:
 		m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_LEASE_LOST, callback.Failure(outcomeUnknown), nil)
 	}
@@ -153,19 +169,29 @@ func (m *Machine) lease(r *request, handlers []*callback.Handler) bool {
 }
 
 func (m *Machine) callbackDeadline() (first time.Time) {
-	if m.stopped {
-		return first
-	}
 	for _, r := range m.pending {
-		first = earliest(first, r.public().GetDeadline().AsTime(), r.graceEnds)
+		if !m.stopped || r.farewell {
+			first = earliest(first, r.public().GetDeadline().AsTime(), r.graceEnds)
+		}
 	}
 	return first
 }
 
-// Discard gives up the places held for offers that were never made, before the machine is thrown away.
-func (m *Machine) Discard() {
+// Discard comes before the machine is thrown away. It fails its errands, withdraws the offers of callbacks that the next
+// machine will not have, and gives up the places held for offers that were never made.
+func (m *Machine) Discard(err error) {
+	m.failErrands(err)
+	m.interruptErrands()
+	for _, effect := range m.out.Effects {
+		if n, ok := effect.(Notify); ok && n.Notice.Closed != nil {
+			n.To.Revoke(n.Notice.Closed)
+		}
+	}
 	for _, r := range m.pending {
 		for _, h := range r.offered {
+			if !r.kind.Stored {
+				h.Revoke(&v1.CallbackClosed{CallbackId: r.id(), SessionId: m.key.ID, Kind: r.kind.Kind})
+			}
 			if !h.Told(r.ref()) {
 				h.Free(r.ref())
 			}

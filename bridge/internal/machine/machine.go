@@ -10,6 +10,7 @@
 package machine
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/internal/callback"
@@ -28,6 +29,8 @@ type Machine struct {
 
 	origin store.Origin
 	header store.Header
+	// info is what the runtime has said about the session.
+	info *v1.Session
 	// stored is false until the runtime has accepted a new session. Nothing is written before that.
 	stored bool
 
@@ -35,20 +38,21 @@ type Machine struct {
 	residence
 	turns
 	desk
+	errands
 	changes
 }
 
 // Create returns the machine of a session that is not stored yet. Floor is the store's sequence floor.
 func Create(key store.Key, p *plan.Plan, origin store.Origin, floor uint64, wake chan<- struct{}) *Machine {
 	origin.Base = floor + 1
-	m := open(key, p, &store.State{Origin: origin, Header: store.Header{Updated: origin.Created, Reserved: origin.Base}}, wake)
+	m := newMachine(key, p, &store.State{Origin: origin, Header: store.Header{Updated: origin.Created, Reserved: origin.Base}}, wake)
 	m.now, m.wanted = origin.Created, true
 	return m
 }
 
 // Open returns the machine of a stored session. Cause is why its last machine is gone, if that matters.
 func Open(key store.Key, p *plan.Plan, state *store.State, cause v1.RecoveryCause, now time.Time, wake chan<- struct{}) *Machine {
-	m := open(key, p, state, wake)
+	m := newMachine(key, p, state, wake)
 	m.now, m.stored, m.cause = now, true, cause
 	m.restoreTurns(state.Turns)
 	m.restoreCallbacks(state.Callbacks)
@@ -64,12 +68,21 @@ func Open(key store.Key, p *plan.Plan, state *store.State, cause v1.RecoveryCaus
 	return m
 }
 
-func open(key store.Key, p *plan.Plan, state *store.State, wake chan<- struct{}) *Machine {
+func newMachine(key store.Key, p *plan.Plan, state *store.State, wake chan<- struct{}) *Machine {
 	m := &Machine{key: key, plan: p, wake: wake, origin: state.Origin, header: state.Header}
 	m.head, m.lastEphemeral = m.header.Reserved, m.header.LastEphemeral
+	m.info = cmp.Or(state.Info, &v1.Session{})
 	m.requests = map[string]*request{}
 	return m
 }
+
+// Desk returns a machine that is never stored or loaded, for the callbacks that belong to no session.
+func Desk(key store.Key, p *plan.Plan, wake chan<- struct{}) *Machine {
+	return newMachine(key, p, &store.State{}, wake)
+}
+
+// Plan is the session's configuration in force.
+func (m *Machine) Plan() *plan.Plan { return m.plan }
 
 // Origin is how the session was created.
 func (m *Machine) Origin() store.Origin { return m.origin }

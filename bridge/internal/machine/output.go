@@ -3,6 +3,7 @@ package machine
 import (
 	"slices"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/copilotd/copilotd/bridge/internal/callback"
@@ -45,6 +46,10 @@ type Call struct {
 	Method string
 	// Params lack the session's id.
 	Params plan.Params
+	// Result receives the result, if it is not nil.
+	Result *jsontext.Value
+	// Long says that the call waits for a person, so it has no timeout and holds up no other.
+	Long bool
 	// Done is an input, to be given the outcome. It is dropped if the runtime is lost first.
 	Done func(err error)
 }
@@ -53,6 +58,12 @@ type Call struct {
 type Notify struct {
 	To     *callback.Handler
 	Notice callback.Notice
+}
+
+// Reply answers one of the runtime's requests.
+type Reply struct {
+	To     func(result any)
+	Result any
 }
 
 // Ended reports a turn's terminal state.
@@ -66,6 +77,7 @@ func (Load) effect()   {}
 func (Unload) effect() {}
 func (Call) effect()   {}
 func (Notify) effect() {}
+func (Reply) effect()  {}
 func (Ended) effect()  {}
 
 // changes gathers an Output. Records are copied only when it is taken, so one that changes twice is written once.
@@ -74,6 +86,7 @@ type changes struct {
 	backlog       int
 	prompt        []Effect
 	dirtyHeader   bool
+	dirtyInfo     bool
 	dirtyTurns    []*turn
 	dirtyRequests []*request
 }
@@ -84,6 +97,9 @@ func (m *Machine) Take() Output {
 	out.Batch.Key = m.key
 	if m.dirtyHeader && m.stored {
 		out.Batch.Header, m.dirtyHeader = new(m.header), false
+	}
+	if m.dirtyInfo && m.stored {
+		out.Batch.Info, m.dirtyInfo = proto.CloneOf(m.info), false
 	}
 	for _, t := range m.dirtyTurns {
 		out.Batch.Turns = append(out.Batch.Turns, t.record())
@@ -153,7 +169,11 @@ func (m *Machine) editHeader() *store.Header {
 
 func (m *Machine) touchTurn(t *turn) { m.dirtyTurns = include(m.dirtyTurns, t) }
 
-func (m *Machine) touchRequest(r *request) { m.dirtyRequests = include(m.dirtyRequests, r) }
+func (m *Machine) touchRequest(r *request) {
+	if r.kind.Stored && !r.unsaved {
+		m.dirtyRequests = include(m.dirtyRequests, r)
+	}
+}
 
 func include[T comparable](list []T, item T) []T {
 	if slices.Contains(list, item) {

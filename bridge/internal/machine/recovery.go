@@ -12,7 +12,7 @@ import (
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// Snapshot is what a runtime knows of a session that it has just loaded. It is empty if there is nothing to reconcile.
+// Snapshot is what a runtime knows of a session that it has just loaded. Journal is nil if there is nothing to reconcile.
 type Snapshot struct {
 	// Journal maps the id of each event in the journal to its sequence.
 	Journal map[string]uint64
@@ -20,6 +20,8 @@ type Snapshot struct {
 	History []*event.Event
 	// Pending holds the ids of the requests that can still be answered. It was read after History.
 	Pending map[string]bool
+	// Result is what the runtime answered to the create or the resume. It is always set.
+	Result []byte
 	// Repaired says that the runtime found its log damaged.
 	Repaired bool
 }
@@ -49,7 +51,7 @@ func (m *Machine) recover(s *Snapshot) {
 	}
 	m.joinRead()
 	for _, r := range m.pending {
-		if r.graceEnds = (time.Time{}); !s.Pending[r.id()] {
+		if r.graceEnds = (time.Time{}); r.kind.PendingBy != "" && !s.Pending[r.id()] {
 			m.withdraw(r)
 		}
 	}
@@ -105,22 +107,34 @@ func (m *Machine) carryOn(t *turn, pending []*event.Event) {
 	case !t.run.begun:
 		m.sendPrompt(t)
 	case len(pending) > 0:
+		t.run.unformatted = true
 		m.takeUp(pending)
 	case t.run.answered:
-		m.finish(nil, false)
+		m.conclude(t, false)
 	default:
-		// With no messages this makes the model go on. It would do so after a final answer too, so it comes last.
-		m.call("session.sendMessages", plan.Params{"messages": []any{}})
+		m.goOn(t)
 	}
+}
+
+// goOn has the model take another step, with no new message. It would do so after a final answer too.
+func (m *Machine) goOn(t *turn) {
+	params := plan.ContinueParams(t.Message)
+	params["messages"] = []any{}
+	t.run.answered, t.run.unformatted = false, false
+	m.call("session.sendMessages", params)
 }
 
 // takeUp gives each pending request its stored answer, or raises it if the daemon never got to.
 func (m *Machine) takeUp(pending []*event.Event) {
 	for _, e := range pending {
-		switch r := m.requests[e.Facts().RequestID]; {
-		case r == nil:
-			m.raise(callback.RaisedBy(e.Type), e)
-		case r.Closed != nil:
+		r := m.requests[e.Facts().RequestID]
+		if r == nil {
+			r = m.raise(callback.RaisedBy(e.Type), e)
+		}
+		if r == nil {
+			continue
+		}
+		if r.recovered = true; r.Closed != nil {
 			m.deliver(r)
 		}
 	}

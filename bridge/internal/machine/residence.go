@@ -6,6 +6,7 @@ import (
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/info"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -73,6 +74,14 @@ func (m *Machine) Evict() { m.evicted = m.Resident() }
 func (m *Machine) Stop() {
 	m.stopped = true
 	m.unload()
+	m.failErrands(m.stopReason())
+}
+
+func (m *Machine) stopReason() error {
+	if m.header.Deleted {
+		return fault.SessionNotFound.New("session %q was deleted", m.key.ID)
+	}
+	return fault.Draining.New("the daemon is stopping; try again")
 }
 
 // Delete hides the session from clients, ends its turns and stops it. The owner then erases it.
@@ -87,7 +96,7 @@ func (m *Machine) Delete() {
 }
 
 func (m *Machine) needsRuntime() bool {
-	return !m.stopped && (m.wanted || m.current != nil || len(m.queue) > 0)
+	return !m.stopped && (m.wanted || len(m.todo) > 0 || m.current != nil || len(m.queue) > 0)
 }
 
 func (m *Machine) advanceUnloaded() {
@@ -110,7 +119,8 @@ func (m *Machine) advanceUnloaded() {
 }
 
 func (m *Machine) advanceLoaded() {
-	between := m.current == nil && !m.background
+	m.runErrands()
+	between := m.current == nil && !m.background && len(m.todo) == 0
 	switch {
 	case between && (m.evicted || m.isolated && len(m.queue) == 0), m.passed(m.idleDeadline()):
 		m.unload()
@@ -151,6 +161,7 @@ func (m *Machine) Loaded(snapshot *Snapshot) {
 	m.endWithoutRuntime()
 	m.phase, m.agreed, m.wanted, m.refusals, m.lastEvent = loaded, true, false, 0, m.now
 	m.dropPending = false
+	m.dirtyInfo = info.Loaded(m.info, snapshot.Result, m.plan.HostAccess()) || m.dirtyInfo
 	if !m.stored {
 		m.stored = true
 		m.out.Batch.Origin, m.out.Batch.Config = new(m.origin), m.plan.Config
@@ -176,6 +187,9 @@ func (m *Machine) Released() {
 // Lost is the input that the session's runtime process is gone.
 func (m *Machine) Lost() {
 	m.cause = v1.RecoveryCause_RECOVERY_CAUSE_RUNTIME_LOST
+	if m.phase != unloading {
+		m.failErrands(errInterrupted)
+	}
 	if !m.stored {
 		m.refusals++
 		m.wanted = m.refusals < loadAttempts
@@ -189,6 +203,7 @@ func (m *Machine) Lost() {
 // NotLoaded is the input that a load has failed. Turns wait for as long as there is no runtime, but not for one that
 // keeps refusing the session.
 func (m *Machine) NotLoaded(err *fault.Error) {
+	m.failErrands(err)
 	m.vacate()
 	m.wanted, m.retryAt = false, m.now.Add(loadRetry)
 	if fault.RuntimeUnavailable.Is(err) || fault.StoreUnavailable.Is(err) || m.stopped {
@@ -204,7 +219,8 @@ func (m *Machine) vacate() {
 	m.phase, m.agreed, m.evicted, m.background = unloaded, false, false, false
 	m.early, m.seen, m.lastAnswer = nil, recentIDs{}, time.Time{}
 	m.dropCalls()
-	m.dropUnsaved()
+	m.abandon()
+	m.interruptErrands()
 }
 
 // blame counts an interruption against the turn that may have caused it. One that was only waiting for a client did
@@ -229,8 +245,8 @@ func (m *Machine) endWithoutRuntime() {
 		m.failFront(fault.TurnRecoveryLimit.New(
 			"the turn was recovered %d times without making progress; it may be what crashes the runtime", maxStalls).Detail())
 	}
-	if m.current == nil {
-		m.withdrawAll()
+	if m.current == nil && m.phase == unloaded {
+		m.dismissTurns()
 	}
 }
 

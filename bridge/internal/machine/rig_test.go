@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/event"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
@@ -195,7 +197,11 @@ func (r *rig) expectCalls(want ...string) {
 		if prompt, ok := call.Params["prompt"]; ok {
 			text += fmt.Sprint(" ", prompt)
 		}
-		if result, ok := call.Params["result"].(plan.Params); ok {
+		if given, ok := call.Params["result"]; ok {
+			var result plan.Params
+			if wire, err := json.Marshal(given); err != nil || json.Unmarshal(wire, &result) != nil {
+				r.Fatalf("the result %v is no object", given)
+			}
 			text = fmt.Sprint(call.Params["requestId"], " ", result["kind"], " ", result["resultType"])
 		}
 		got = append(got, text)

@@ -6,6 +6,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/info"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/runtime"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -16,6 +17,9 @@ const stopPatience = 5 * time.Second
 
 // persistence is the type of error with which a runtime says that it cannot write its log.
 const persistence = "persistence"
+
+// harmless are the types of error that say nothing about a turn. A notification is a line that a client has logged.
+var harmless = map[string]bool{persistence: true, "notification": true}
 
 // run is what the root agent's events say about a turn. Live events and recovered history go through the same fold.
 type run struct {
@@ -30,6 +34,8 @@ type run struct {
 	failure  *v1.ErrorDetail
 	// recovered says that the runtime has taken the turn up from its log, and so no longer ends it on a rejection.
 	recovered bool
+	// unformatted says that the runtime went on from a recovered request, and so has lost the response schema.
+	unformatted bool
 }
 
 func (m *Machine) startNext() {
@@ -52,7 +58,9 @@ func (m *Machine) sendPrompt(t *turn) {
 }
 
 func sendParams(t *turn) plan.Params {
-	return plan.Params{"prompt": t.Message.GetPrompt(), "source": t.tag()}
+	params := plan.MessageParams(t.Message)
+	params["source"] = t.tag()
+	return params
 }
 
 // Event is the input of one of the session's events.
@@ -65,6 +73,7 @@ func (m *Machine) Event(e *event.Event) {
 		return
 	}
 	m.lastEvent = m.now
+	m.dirtyInfo = info.Apply(m.info, e, m.plan.HostAccess()) || m.dirtyInfo
 	if m.current != nil {
 		m.current.silent = 0
 	}
@@ -99,8 +108,13 @@ func (m *Machine) observe(e *event.Event) {
 		m.noteSteering(source)
 	}
 	// A prompt that the runtime cannot begin on, for want of a model or a tool, is never recorded.
-	if e.Type == "session.error" && (run.begun || !m.background) && e.Facts().ErrorType != persistence {
+	if e.Type == "session.error" && (run.begun || !m.background) && !harmless[e.Facts().ErrorType] {
 		run.begun, run.failure = true, failure(e.Facts()).Detail()
+	}
+	if e.Type == "session.warning" && !run.begun {
+		if facts := e.Facts(); facts.WarningType == "policy_blocked" {
+			run.begun, run.failure = true, fault.PromptBlocked.New("a hook blocked the prompt: %s", facts.Message).Detail()
+		}
 	}
 	if !run.begun {
 		return
@@ -155,7 +169,12 @@ func (m *Machine) react(e *event.Event) {
 			m.editHeader().ContextTokens = tokens
 		}
 	case "session.idle":
-		m.idle(e.Facts().Aborted)
+		// Autopilot goes idle between its rounds, and says when it has stopped.
+		if facts := e.Facts(); facts.Mode != "autopilot" || facts.Aborted || m.current == nil || m.outcome(m.current) != nil {
+			m.idle(facts.Aborted)
+		}
+	case "session.autopilot_stopped":
+		m.idle(false)
 	}
 }
 
@@ -199,10 +218,28 @@ func (m *Machine) idle(aborted bool) {
 		t.run.aborted = t.run.aborted || aborted
 		m.joinRead()
 		strays := m.strayMessages()
-		m.finish(m.outcome(t), true)
-		m.promote(strays, t.Ending != nil && !t.run.aborted)
+		if m.conclude(t, true); m.current == nil {
+			m.promote(strays, t.Ending != nil && !t.run.aborted)
+		}
 	}
 	m.background, m.writeFailures = false, 0
+}
+
+// conclude ends a turn that the runtime has stopped working on, unless it is owed a try with its response schema.
+func (m *Machine) conclude(t *turn, byRuntime bool) {
+	reason := m.outcome(t)
+	if reason == nil {
+		err := plan.CheckOutput(t.Message, t.run.text)
+		switch {
+		case err == nil:
+		case t.run.unformatted || !byRuntime:
+			m.goOn(t)
+			return
+		default:
+			reason = fault.OutputInvalid.New("the answer does not satisfy the response schema: %v", err).Detail()
+		}
+	}
+	m.finish(reason, byRuntime)
 }
 
 // outcome is why a turn that the runtime has stopped working on did not succeed, or nil.
@@ -231,7 +268,7 @@ func (m *Machine) stop(reason *v1.ErrorDetail) {
 	}
 	t.Ending, t.expectBy = reason, m.now.Add(stopPatience)
 	m.touchTurn(t)
-	m.withdrawAll()
+	m.dismissTurns()
 	if m.phase == loaded {
 		m.call("session.abort", plan.Params{})
 	}

@@ -111,7 +111,7 @@ func (m *Machine) promote(strays []*turn, abortUnderWay bool) {
 func (m *Machine) undoAbort(t *turn) {
 	t.bystander, t.run.aborted = false, false
 	if t.run.begun {
-		m.withdrawAll()
+		m.dismissTurns()
 		m.carryOn(t, nil)
 	}
 }

@@ -68,13 +68,9 @@ func (m *Machine) restoreTurns(records []*store.Turn) {
 	}
 }
 
-// Send accepts a turn under an id that the caller has made up.
+// Send accepts a turn, whose message has been checked, under an id that the caller has made up.
 func (m *Machine) Send(turnID string, request *v1.SendRequest, fingerprint []byte) (*v1.Turn, error) {
-	limits := m.plan.Limits
-	if size := len(request.GetMessage().GetPrompt()); size > limits.PromptBytes {
-		return nil, fault.TooLarge.New("message.prompt is %d bytes, and the limit is %d", size, limits.PromptBytes)
-	}
-	if len(m.queue) >= limits.QueuedTurns {
+	if len(m.queue) >= m.plan.Limits.QueuedTurns {
 		return nil, fault.QueueFull.New("the session already has %d queued turns, which is the limit", len(m.queue))
 	}
 	t := &turn{Turn: store.Turn{Message: request.GetMessage(), Fingerprint: fingerprint, Turn: &v1.Turn{
@@ -156,10 +152,13 @@ func (m *Machine) failFront(reason *v1.ErrorDetail) {
 
 // finish ends the current turn and those that joined it. A nil reason is success.
 func (m *Machine) finish(reason *v1.ErrorDetail, byRuntime bool) {
-	m.withdrawAll()
+	m.dismissTurns()
 	if t := m.current; t != nil {
 		for _, member := range append([]*turn{t}, m.joined...) {
 			member.public().Text = t.run.text
+			if reason == nil && member.Message.GetResponseSchemaJson() != "" {
+				member.public().OutputJson = t.run.text
+			}
 			m.end(member, reason, byRuntime)
 		}
 		if reason == nil && t.Crashes == 0 {
@@ -170,8 +169,7 @@ func (m *Machine) finish(reason *v1.ErrorDetail, byRuntime bool) {
 		t.steering = notSent
 	}
 	m.current, m.joined = nil, nil
-	m.editHeader().Settled = m.head
-	clear(m.requests)
+	m.settleDesk()
 }
 
 func (m *Machine) end(t *turn, reason *v1.ErrorDetail, byRuntime bool) {

@@ -190,7 +190,8 @@ func (*AttachRequest_Heartbeat) isAttachRequest_Command() {}
 // What the daemon sends on an Attach stream.
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Later releases add arms; skip a frame that you do not know.
+	// Later releases add arms; skip a frame that you do not know. Callbacks that loading the session needs, such as for a
+	// token, come before `opened`, and their answers run ahead of commands that wait for it.
 	//
 	// Types that are valid to be assigned to Frame:
 	//
@@ -368,6 +369,7 @@ type Open struct {
 	//
 	//	*Open_SessionId
 	//	*Open_Create
+	//	*Open_Resume
 	Target isOpen_Target `protobuf_oneof:"target"`
 	// Entries after this sequence are sent. Unset: from now. 0: from the start. Beyond the head: OUT_OF_RANGE.
 	AfterSequence *uint64 `protobuf:"varint,4,opt,name=after_sequence,json=afterSequence,proto3,oneof" json:"after_sequence,omitempty"`
@@ -434,6 +436,15 @@ func (x *Open) GetCreate() *CreateSessionRequest {
 	return nil
 }
 
+func (x *Open) GetResume() *ResumeSessionRequest {
+	if x != nil {
+		if x, ok := x.Target.(*Open_Resume); ok {
+			return x.Resume
+		}
+	}
+	return nil
+}
+
 func (x *Open) GetAfterSequence() uint64 {
 	if x != nil && x.AfterSequence != nil {
 		return *x.AfterSequence
@@ -469,9 +480,16 @@ type Open_Create struct {
 	Create *CreateSessionRequest `protobuf:"bytes,2,opt,name=create,proto3,oneof"`
 }
 
+type Open_Resume struct {
+	// One that exists, loaded now.
+	Resume *ResumeSessionRequest `protobuf:"bytes,3,opt,name=resume,proto3,oneof"`
+}
+
 func (*Open_SessionId) isOpen_Target() {}
 
 func (*Open_Create) isOpen_Target() {}
+
+func (*Open_Resume) isOpen_Target() {}
 
 // The stream is open.
 type Opened struct {
@@ -745,11 +763,12 @@ const file_copilotd_v1_attach_proto_rawDesc = "" +
 	"\x05reply\x18\x05 \x01(\v2\x12.copilotd.v1.ReplyH\x00R\x05reply\x126\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x16.copilotd.v1.HeartbeatH\x00R\theartbeat\x123\n" +
 	"\bdraining\x18\a \x01(\v2\x15.copilotd.v1.DrainingH\x00R\bdrainingB\a\n" +
-	"\x05frame\"\xb8\x02\n" +
+	"\x05frame\"\xf5\x02\n" +
 	"\x04Open\x12>\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$H\x00R\tsessionId\x12;\n" +
-	"\x06create\x18\x02 \x01(\v2!.copilotd.v1.CreateSessionRequestH\x00R\x06create\x12*\n" +
+	"\x06create\x18\x02 \x01(\v2!.copilotd.v1.CreateSessionRequestH\x00R\x06create\x12;\n" +
+	"\x06resume\x18\x03 \x01(\v2!.copilotd.v1.ResumeSessionRequestH\x00R\x06resume\x12*\n" +
 	"\x0eafter_sequence\x18\x04 \x01(\x04H\x01R\rafterSequence\x88\x01\x01\x120\n" +
 	"\x06filter\x18\x05 \x01(\v2\x18.copilotd.v1.EventFilterR\x06filter\x121\n" +
 	"\bhandlers\x18\x06 \x01(\v2\x15.copilotd.v1.HandlersR\bhandlersB\x0f\n" +
@@ -804,10 +823,11 @@ var file_copilotd_v1_attach_proto_goTypes = []any{
 	(*Reply)(nil),                // 14: copilotd.v1.Reply
 	(*Draining)(nil),             // 15: copilotd.v1.Draining
 	(*CreateSessionRequest)(nil), // 16: copilotd.v1.CreateSessionRequest
-	(*EventFilter)(nil),          // 17: copilotd.v1.EventFilter
-	(*Handlers)(nil),             // 18: copilotd.v1.Handlers
-	(*Session)(nil),              // 19: copilotd.v1.Session
-	(*durationpb.Duration)(nil),  // 20: google.protobuf.Duration
+	(*ResumeSessionRequest)(nil), // 17: copilotd.v1.ResumeSessionRequest
+	(*EventFilter)(nil),          // 18: copilotd.v1.EventFilter
+	(*Handlers)(nil),             // 19: copilotd.v1.Handlers
+	(*Session)(nil),              // 20: copilotd.v1.Session
+	(*durationpb.Duration)(nil),  // 21: google.protobuf.Duration
 }
 var file_copilotd_v1_attach_proto_depIdxs = []int32{
 	2,  // 0: copilotd.v1.AttachRequest.open:type_name -> copilotd.v1.Open
@@ -824,20 +844,21 @@ var file_copilotd_v1_attach_proto_depIdxs = []int32{
 	10, // 11: copilotd.v1.AttachResponse.heartbeat:type_name -> copilotd.v1.Heartbeat
 	15, // 12: copilotd.v1.AttachResponse.draining:type_name -> copilotd.v1.Draining
 	16, // 13: copilotd.v1.Open.create:type_name -> copilotd.v1.CreateSessionRequest
-	17, // 14: copilotd.v1.Open.filter:type_name -> copilotd.v1.EventFilter
-	18, // 15: copilotd.v1.Open.handlers:type_name -> copilotd.v1.Handlers
-	19, // 16: copilotd.v1.Opened.session:type_name -> copilotd.v1.Session
-	20, // 17: copilotd.v1.Opened.heartbeat_interval:type_name -> google.protobuf.Duration
-	17, // 18: copilotd.v1.WatchRequest.filter:type_name -> copilotd.v1.EventFilter
-	3,  // 19: copilotd.v1.WatchResponse.opened:type_name -> copilotd.v1.Opened
-	11, // 20: copilotd.v1.WatchResponse.batch:type_name -> copilotd.v1.EntryBatch
-	10, // 21: copilotd.v1.WatchResponse.heartbeat:type_name -> copilotd.v1.Heartbeat
-	15, // 22: copilotd.v1.WatchResponse.draining:type_name -> copilotd.v1.Draining
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	17, // 14: copilotd.v1.Open.resume:type_name -> copilotd.v1.ResumeSessionRequest
+	18, // 15: copilotd.v1.Open.filter:type_name -> copilotd.v1.EventFilter
+	19, // 16: copilotd.v1.Open.handlers:type_name -> copilotd.v1.Handlers
+	20, // 17: copilotd.v1.Opened.session:type_name -> copilotd.v1.Session
+	21, // 18: copilotd.v1.Opened.heartbeat_interval:type_name -> google.protobuf.Duration
+	18, // 19: copilotd.v1.WatchRequest.filter:type_name -> copilotd.v1.EventFilter
+	3,  // 20: copilotd.v1.WatchResponse.opened:type_name -> copilotd.v1.Opened
+	11, // 21: copilotd.v1.WatchResponse.batch:type_name -> copilotd.v1.EntryBatch
+	10, // 22: copilotd.v1.WatchResponse.heartbeat:type_name -> copilotd.v1.Heartbeat
+	15, // 23: copilotd.v1.WatchResponse.draining:type_name -> copilotd.v1.Draining
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_attach_proto_init() }
@@ -871,6 +892,7 @@ func file_copilotd_v1_attach_proto_init() {
 	file_copilotd_v1_attach_proto_msgTypes[2].OneofWrappers = []any{
 		(*Open_SessionId)(nil),
 		(*Open_Create)(nil),
+		(*Open_Resume)(nil),
 	}
 	file_copilotd_v1_attach_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_v1_attach_proto_msgTypes[5].OneofWrappers = []any{

@@ -8,7 +8,6 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -24,71 +23,6 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
-
-// How a tool call went.
-type ToolOutcome int32
-
-const (
-	// The same as TOOL_OUTCOME_SUCCESS.
-	ToolOutcome_TOOL_OUTCOME_UNSPECIFIED ToolOutcome = 0
-	// The tool did its work.
-	ToolOutcome_TOOL_OUTCOME_SUCCESS ToolOutcome = 1
-	// The tool failed. The turn goes on.
-	ToolOutcome_TOOL_OUTCOME_FAILURE ToolOutcome = 2
-	// The tool was not allowed to do its work. The turn goes on.
-	ToolOutcome_TOOL_OUTCOME_DENIED ToolOutcome = 3
-	// The tool ran out of time. The turn goes on.
-	ToolOutcome_TOOL_OUTCOME_TIMEOUT ToolOutcome = 4
-	// The user said no. The turn ends as aborted.
-	ToolOutcome_TOOL_OUTCOME_REJECTED ToolOutcome = 5
-)
-
-// Enum value maps for ToolOutcome.
-var (
-	ToolOutcome_name = map[int32]string{
-		0: "TOOL_OUTCOME_UNSPECIFIED",
-		1: "TOOL_OUTCOME_SUCCESS",
-		2: "TOOL_OUTCOME_FAILURE",
-		3: "TOOL_OUTCOME_DENIED",
-		4: "TOOL_OUTCOME_TIMEOUT",
-		5: "TOOL_OUTCOME_REJECTED",
-	}
-	ToolOutcome_value = map[string]int32{
-		"TOOL_OUTCOME_UNSPECIFIED": 0,
-		"TOOL_OUTCOME_SUCCESS":     1,
-		"TOOL_OUTCOME_FAILURE":     2,
-		"TOOL_OUTCOME_DENIED":      3,
-		"TOOL_OUTCOME_TIMEOUT":     4,
-		"TOOL_OUTCOME_REJECTED":    5,
-	}
-)
-
-func (x ToolOutcome) Enum() *ToolOutcome {
-	p := new(ToolOutcome)
-	*p = x
-	return p
-}
-
-func (x ToolOutcome) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (ToolOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_callback_proto_enumTypes[0].Descriptor()
-}
-
-func (ToolOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_callback_proto_enumTypes[0]
-}
-
-func (x ToolOutcome) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use ToolOutcome.Descriptor instead.
-func (ToolOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{0}
-}
 
 // How a callback closed. Only an answer or the session's policy can approve anything.
 type CallbackOutcome int32
@@ -144,11 +78,11 @@ func (x CallbackOutcome) String() string {
 }
 
 func (CallbackOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_v1_callback_proto_enumTypes[1].Descriptor()
+	return file_copilotd_v1_callback_proto_enumTypes[0].Descriptor()
 }
 
 func (CallbackOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_v1_callback_proto_enumTypes[1]
+	return &file_copilotd_v1_callback_proto_enumTypes[0]
 }
 
 func (x CallbackOutcome) Number() protoreflect.EnumNumber {
@@ -157,7 +91,7 @@ func (x CallbackOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CallbackOutcome.Descriptor instead.
 func (CallbackOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{1}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{0}
 }
 
 // Something that the agent needs from a client. Answer it with a RespondRequest, on a stream or by the unary call.
@@ -165,22 +99,25 @@ func (CallbackOutcome) EnumDescriptor() ([]byte, []int) {
 // A callback is state, not history: a stream that handles it is offered it for as long as it is pending, and replaying
 // the journal offers nothing. There are two sorts.
 //
-// A decision (a permission) is offered to every stream that handles its kind, and the first valid answer wins.
+// A decision (a permission, a question) is offered to every stream that handles its kind, and the first valid answer wins.
 //
-// Work (a tool call) is leased to one client. When that client opens another stream with its Handlers.client_id it is
+// Work (a tool call, a hook) is leased to one client. When that client opens another stream with its Handlers.client_id it is
 // offered the same attempt again, so remember which callback ids are running or answered. When it stays away for longer
 // than the grace period, an idempotent tool goes to another client, and any other fails with an unknown outcome.
+//
+// Tool calls and a session's decisions are stored, listed and journaled. Other callbacks are held in memory, so only a
+// stream gets them. Tool calls and permissions stay pending through a crash; the rest are then withdrawn.
 type Callback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Stays the same through reconnects, attempts and restarts.
 	CallbackId string `protobuf:"bytes,1,opt,name=callback_id,json=callbackId,proto3" json:"callback_id,omitempty"`
-	// The session that asks.
+	// The session that asks. Empty for a callback that belongs to none.
 	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The turn that waits for the answer, if any.
 	TurnId string `protobuf:"bytes,3,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
 	// Starts at 1, and grows each time that the work passes to another client.
 	Attempt uint32 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// With no answer by then, a permission is denied and a tool call fails.
+	// With no answer by then the kind's default applies, which never approves anything.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// What is asked.
 	//
@@ -188,6 +125,8 @@ type Callback struct {
 	//
 	//	*Callback_Tool
 	//	*Callback_Permission
+	//	*Callback_Hook
+	//	*Callback_UserInput
 	Request isCallback_Request `protobuf_oneof:"request"`
 	// Proves the lease on work. Only the stream that holds the lease gets it, never a list.
 	LeaseToken string `protobuf:"bytes,10,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
@@ -196,7 +135,11 @@ type Callback struct {
 	// Set when large fields were left out. Read the whole callback before acting on it.
 	Overflow *Overflow `protobuf:"bytes,12,opt,name=overflow,proto3" json:"overflow,omitempty"`
 	// Which arm of `request` is set.
-	Kind          CallbackKind `protobuf:"varint,13,opt,name=kind,proto3,enum=copilotd.v1.CallbackKind" json:"kind,omitempty"`
+	Kind CallbackKind `protobuf:"varint,13,opt,name=kind,proto3,enum=copilotd.v1.CallbackKind" json:"kind,omitempty"`
+	// W3C trace context to parent the handler's work to, when the runtime traces.
+	Traceparent string `protobuf:"bytes,14,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Goes with traceparent.
+	Tracestate    string `protobuf:"bytes,15,opt,name=tracestate,proto3" json:"tracestate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,6 +234,24 @@ func (x *Callback) GetPermission() *PermissionPrompt {
 	return nil
 }
 
+func (x *Callback) GetHook() *HookCall {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Hook); ok {
+			return x.Hook
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetUserInput() *UserInputPrompt {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_UserInput); ok {
+			return x.UserInput
+		}
+	}
+	return nil
+}
+
 func (x *Callback) GetLeaseToken() string {
 	if x != nil {
 		return x.LeaseToken
@@ -319,6 +280,20 @@ func (x *Callback) GetKind() CallbackKind {
 	return CallbackKind_CALLBACK_KIND_UNSPECIFIED
 }
 
+func (x *Callback) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *Callback) GetTracestate() string {
+	if x != nil {
+		return x.Tracestate
+	}
+	return ""
+}
+
 type isCallback_Request interface {
 	isCallback_Request()
 }
@@ -333,9 +308,23 @@ type Callback_Permission struct {
 	Permission *PermissionPrompt `protobuf:"bytes,7,opt,name=permission,proto3,oneof"`
 }
 
+type Callback_Hook struct {
+	// Run a hook. Answer with RespondRequest.hook.
+	Hook *HookCall `protobuf:"bytes,8,opt,name=hook,proto3,oneof"`
+}
+
+type Callback_UserInput struct {
+	// Answer a question. Answer with RespondRequest.user_input.
+	UserInput *UserInputPrompt `protobuf:"bytes,9,opt,name=user_input,json=userInput,proto3,oneof"`
+}
+
 func (*Callback_Tool) isCallback_Request() {}
 
 func (*Callback_Permission) isCallback_Request() {}
+
+func (*Callback_Hook) isCallback_Request() {}
+
+func (*Callback_UserInput) isCallback_Request() {}
 
 // Which callbacks a stream takes.
 type Handlers struct {
@@ -430,144 +419,8 @@ func (x *Handlers) GetHeartbeats() bool {
 	return false
 }
 
-// The model's call of a tool from SessionConfig.tools.
-type ToolCall struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The tool's name.
-	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A JSON object that satisfies the tool's schema. A call that does not goes back to the model instead.
-	ArgumentsJson string `protobuf:"bytes,2,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
-	// The model's id for the call, as in tool events and in the permission request for it.
-	ToolCallId    string `protobuf:"bytes,3,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ToolCall) Reset() {
-	*x = ToolCall{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ToolCall) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ToolCall) ProtoMessage() {}
-
-func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
-func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *ToolCall) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *ToolCall) GetArgumentsJson() string {
-	if x != nil {
-		return x.ArgumentsJson
-	}
-	return ""
-}
-
-func (x *ToolCall) GetToolCallId() string {
-	if x != nil {
-		return x.ToolCallId
-	}
-	return ""
-}
-
-// The agent wants to do something that needs consent.
-type PermissionPrompt struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The runtime's name for the sort of request. A call of a session's own tool is "custom-tool".
-	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	// What would be done.
-	Request *v1.PermissionRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
-	// The same, arranged for showing to a person.
-	Prompt *v1.PermissionPromptRequest `protobuf:"bytes,3,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	// The tool call that waits for the decision, if any.
-	ToolCallId    string `protobuf:"bytes,4,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PermissionPrompt) Reset() {
-	*x = PermissionPrompt{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PermissionPrompt) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PermissionPrompt) ProtoMessage() {}
-
-func (x *PermissionPrompt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PermissionPrompt.ProtoReflect.Descriptor instead.
-func (*PermissionPrompt) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *PermissionPrompt) GetKind() string {
-	if x != nil {
-		return x.Kind
-	}
-	return ""
-}
-
-func (x *PermissionPrompt) GetRequest() *v1.PermissionRequest {
-	if x != nil {
-		return x.Request
-	}
-	return nil
-}
-
-func (x *PermissionPrompt) GetPrompt() *v1.PermissionPromptRequest {
-	if x != nil {
-		return x.Prompt
-	}
-	return nil
-}
-
-func (x *PermissionPrompt) GetToolCallId() string {
-	if x != nil {
-		return x.ToolCallId
-	}
-	return ""
-}
-
-// Answers a callback. The answer is stored before the call returns. Repeating it succeeds; an answer that is refused as
+// Answers a callback. A stored callback's answer is stored before the call
+// returns. Repeating it succeeds; an answer that is refused as
 // invalid leaves the callback pending.
 type RespondRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -582,6 +435,8 @@ type RespondRequest struct {
 	//	*RespondRequest_Error
 	//	*RespondRequest_Tool
 	//	*RespondRequest_Permission
+	//	*RespondRequest_UserInput
+	//	*RespondRequest_Hook
 	Answer isRespondRequest_Answer `protobuf_oneof:"answer"`
 	// From the callback. May be left out on a stream of the client that holds the lease, and for work that nobody holds.
 	LeaseToken    string `protobuf:"bytes,7,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
@@ -591,7 +446,7 @@ type RespondRequest struct {
 
 func (x *RespondRequest) Reset() {
 	*x = RespondRequest{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[4]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +458,7 @@ func (x *RespondRequest) String() string {
 func (*RespondRequest) ProtoMessage() {}
 
 func (x *RespondRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[4]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +471,7 @@ func (x *RespondRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RespondRequest.ProtoReflect.Descriptor instead.
 func (*RespondRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{4}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RespondRequest) GetSessionId() string {
@@ -667,6 +522,24 @@ func (x *RespondRequest) GetPermission() *PermissionAnswer {
 	return nil
 }
 
+func (x *RespondRequest) GetUserInput() *UserInputAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_UserInput); ok {
+			return x.UserInput
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetHook() *HookAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Hook); ok {
+			return x.Hook
+		}
+	}
+	return nil
+}
+
 func (x *RespondRequest) GetLeaseToken() string {
 	if x != nil {
 		return x.LeaseToken
@@ -679,7 +552,8 @@ type isRespondRequest_Answer interface {
 }
 
 type RespondRequest_Error struct {
-	// The handler failed. A permission is denied; a tool call fails, and the model reads this text.
+	// The handler failed, and the kind's default applies: a permission is denied; a tool call fails, and the model reads
+	// this text.
 	Error string `protobuf:"bytes,3,opt,name=error,proto3,oneof"`
 }
 
@@ -693,11 +567,25 @@ type RespondRequest_Permission struct {
 	Permission *PermissionAnswer `protobuf:"bytes,5,opt,name=permission,proto3,oneof"`
 }
 
+type RespondRequest_UserInput struct {
+	// For Callback.user_input.
+	UserInput *UserInputAnswer `protobuf:"bytes,6,opt,name=user_input,json=userInput,proto3,oneof"`
+}
+
+type RespondRequest_Hook struct {
+	// For Callback.hook.
+	Hook *HookAnswer `protobuf:"bytes,8,opt,name=hook,proto3,oneof"`
+}
+
 func (*RespondRequest_Error) isRespondRequest_Answer() {}
 
 func (*RespondRequest_Tool) isRespondRequest_Answer() {}
 
 func (*RespondRequest_Permission) isRespondRequest_Answer() {}
+
+func (*RespondRequest_UserInput) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Hook) isRespondRequest_Answer() {}
 
 // The answer was stored.
 type RespondResponse struct {
@@ -708,7 +596,7 @@ type RespondResponse struct {
 
 func (x *RespondResponse) Reset() {
 	*x = RespondResponse{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[5]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +608,7 @@ func (x *RespondResponse) String() string {
 func (*RespondResponse) ProtoMessage() {}
 
 func (x *RespondResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[5]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,232 +621,7 @@ func (x *RespondResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RespondResponse.ProtoReflect.Descriptor instead.
 func (*RespondResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{5}
-}
-
-// What a tool returned.
-type ToolResult struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the model reads, unchanged. Text too large for the model's context is refused.
-	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// How the call went. Unspecified: success.
-	Outcome       ToolOutcome `protobuf:"varint,2,opt,name=outcome,proto3,enum=copilotd.v1.ToolOutcome" json:"outcome,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ToolResult) Reset() {
-	*x = ToolResult{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ToolResult) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ToolResult) ProtoMessage() {}
-
-func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
-func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *ToolResult) GetText() string {
-	if x != nil {
-		return x.Text
-	}
-	return ""
-}
-
-func (x *ToolResult) GetOutcome() ToolOutcome {
-	if x != nil {
-		return x.Outcome
-	}
-	return ToolOutcome_TOOL_OUTCOME_UNSPECIFIED
-}
-
-// A decision on a permission request.
-type PermissionAnswer struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// What was decided.
-	//
-	// Types that are valid to be assigned to Decision:
-	//
-	//	*PermissionAnswer_ApproveOnce
-	//	*PermissionAnswer_Reject
-	Decision      isPermissionAnswer_Decision `protobuf_oneof:"decision"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PermissionAnswer) Reset() {
-	*x = PermissionAnswer{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PermissionAnswer) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PermissionAnswer) ProtoMessage() {}
-
-func (x *PermissionAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PermissionAnswer.ProtoReflect.Descriptor instead.
-func (*PermissionAnswer) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *PermissionAnswer) GetDecision() isPermissionAnswer_Decision {
-	if x != nil {
-		return x.Decision
-	}
-	return nil
-}
-
-func (x *PermissionAnswer) GetApproveOnce() *ApproveOnce {
-	if x != nil {
-		if x, ok := x.Decision.(*PermissionAnswer_ApproveOnce); ok {
-			return x.ApproveOnce
-		}
-	}
-	return nil
-}
-
-func (x *PermissionAnswer) GetReject() *Reject {
-	if x != nil {
-		if x, ok := x.Decision.(*PermissionAnswer_Reject); ok {
-			return x.Reject
-		}
-	}
-	return nil
-}
-
-type isPermissionAnswer_Decision interface {
-	isPermissionAnswer_Decision()
-}
-
-type PermissionAnswer_ApproveOnce struct {
-	// Allow this one request.
-	ApproveOnce *ApproveOnce `protobuf:"bytes,1,opt,name=approve_once,json=approveOnce,proto3,oneof"`
-}
-
-type PermissionAnswer_Reject struct {
-	// Refuse it.
-	Reject *Reject `protobuf:"bytes,2,opt,name=reject,proto3,oneof"`
-}
-
-func (*PermissionAnswer_ApproveOnce) isPermissionAnswer_Decision() {}
-
-func (*PermissionAnswer_Reject) isPermissionAnswer_Decision() {}
-
-// Allows one request.
-type ApproveOnce struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ApproveOnce) Reset() {
-	*x = ApproveOnce{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ApproveOnce) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ApproveOnce) ProtoMessage() {}
-
-func (x *ApproveOnce) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ApproveOnce.ProtoReflect.Descriptor instead.
-func (*ApproveOnce) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{8}
-}
-
-// Refuses a request.
-type Reject struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// With feedback, the model reads it and the turn goes on. Without, the turn ends as aborted.
-	Feedback      string `protobuf:"bytes,1,opt,name=feedback,proto3" json:"feedback,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Reject) Reset() {
-	*x = Reject{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Reject) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Reject) ProtoMessage() {}
-
-func (x *Reject) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Reject.ProtoReflect.Descriptor instead.
-func (*Reject) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *Reject) GetFeedback() string {
-	if x != nil {
-		return x.Feedback
-	}
-	return ""
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{3}
 }
 
 // Asks for more time to finish work.
@@ -978,7 +641,7 @@ type ExtendRequest struct {
 
 func (x *ExtendRequest) Reset() {
 	*x = ExtendRequest{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[10]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +653,7 @@ func (x *ExtendRequest) String() string {
 func (*ExtendRequest) ProtoMessage() {}
 
 func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[10]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +666,7 @@ func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendRequest.ProtoReflect.Descriptor instead.
 func (*ExtendRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{10}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ExtendRequest) GetSessionId() string {
@@ -1045,7 +708,7 @@ type ExtendResponse struct {
 
 func (x *ExtendResponse) Reset() {
 	*x = ExtendResponse{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[11]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +720,7 @@ func (x *ExtendResponse) String() string {
 func (*ExtendResponse) ProtoMessage() {}
 
 func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[11]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +733,7 @@ func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendResponse.ProtoReflect.Descriptor instead.
 func (*ExtendResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{11}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ExtendResponse) GetDeadline() *timestamppb.Timestamp {
@@ -1099,7 +762,7 @@ type CallbackClosed struct {
 
 func (x *CallbackClosed) Reset() {
 	*x = CallbackClosed{}
-	mi := &file_copilotd_v1_callback_proto_msgTypes[12]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +774,7 @@ func (x *CallbackClosed) String() string {
 func (*CallbackClosed) ProtoMessage() {}
 
 func (x *CallbackClosed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_v1_callback_proto_msgTypes[12]
+	mi := &file_copilotd_v1_callback_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +787,7 @@ func (x *CallbackClosed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallbackClosed.ProtoReflect.Descriptor instead.
 func (*CallbackClosed) Descriptor() ([]byte, []int) {
-	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{12}
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CallbackClosed) GetCallbackId() string {
@@ -1166,7 +829,7 @@ var File_copilotd_v1_callback_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\n" +
-	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
+	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16copilotd/v1/hook.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1ccopilotd/v1/permission.proto\x1a\x1acopilotd/v1/question.proto\x1a\x16copilotd/v1/tool.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\x05\n" +
 	"\bCallback\x12\x1f\n" +
 	"\vcallback_id\x18\x01 \x01(\tR\n" +
 	"callbackId\x12\x1d\n" +
@@ -1178,13 +841,20 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x04tool\x18\x06 \x01(\v2\x15.copilotd.v1.ToolCallH\x00R\x04tool\x12?\n" +
 	"\n" +
 	"permission\x18\a \x01(\v2\x1d.copilotd.v1.PermissionPromptH\x00R\n" +
-	"permission\x12\x1f\n" +
+	"permission\x12+\n" +
+	"\x04hook\x18\b \x01(\v2\x15.copilotd.v1.HookCallH\x00R\x04hook\x12=\n" +
+	"\n" +
+	"user_input\x18\t \x01(\v2\x1c.copilotd.v1.UserInputPromptH\x00R\tuserInput\x12\x1f\n" +
 	"\vlease_token\x18\n" +
 	" \x01(\tR\n" +
 	"leaseToken\x12\x1e\n" +
 	"\bagent_id\x18\v \x01(\tH\x01R\aagentId\x88\x01\x01\x121\n" +
 	"\boverflow\x18\f \x01(\v2\x15.copilotd.v1.OverflowR\boverflow\x12-\n" +
-	"\x04kind\x18\r \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kindB\t\n" +
+	"\x04kind\x18\r \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kind\x12 \n" +
+	"\vtraceparent\x18\x0e \x01(\tR\vtraceparent\x12\x1e\n" +
+	"\n" +
+	"tracestate\x18\x0f \x01(\tR\n" +
+	"tracestateB\t\n" +
 	"\arequestB\v\n" +
 	"\t_agent_id\"\x88\x02\n" +
 	"\bHandlers\x12\x10\n" +
@@ -1195,18 +865,7 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\rmax_in_flight\x18\x05 \x01(\rR\vmaxInFlight\x12\x1e\n" +
 	"\n" +
 	"heartbeats\x18\x06 \x01(\bR\n" +
-	"heartbeats\"g\n" +
-	"\bToolCall\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
-	"\x0earguments_json\x18\x02 \x01(\tR\rargumentsJson\x12 \n" +
-	"\ftool_call_id\x18\x03 \x01(\tR\n" +
-	"toolCallId\"\xd0\x01\n" +
-	"\x10PermissionPrompt\x12\x12\n" +
-	"\x04kind\x18\x01 \x01(\tR\x04kind\x12@\n" +
-	"\arequest\x18\x02 \x01(\v2&.copilotd.runtime.v1.PermissionRequestR\arequest\x12D\n" +
-	"\x06prompt\x18\x03 \x01(\v2,.copilotd.runtime.v1.PermissionPromptRequestR\x06prompt\x12 \n" +
-	"\ftool_call_id\x18\x04 \x01(\tR\n" +
-	"toolCallId\"\xbf\x02\n" +
+	"heartbeats\"\xad\x03\n" +
 	"\x0eRespondRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,128}$R\tsessionId\x12+\n" +
@@ -1217,22 +876,14 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x04tool\x18\x04 \x01(\v2\x17.copilotd.v1.ToolResultH\x00R\x04tool\x12?\n" +
 	"\n" +
 	"permission\x18\x05 \x01(\v2\x1d.copilotd.v1.PermissionAnswerH\x00R\n" +
-	"permission\x12)\n" +
+	"permission\x12=\n" +
+	"\n" +
+	"user_input\x18\x06 \x01(\v2\x1c.copilotd.v1.UserInputAnswerH\x00R\tuserInput\x12-\n" +
+	"\x04hook\x18\b \x01(\v2\x17.copilotd.v1.HookAnswerH\x00R\x04hook\x12)\n" +
 	"\vlease_token\x18\a \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\n" +
 	"leaseTokenB\x0f\n" +
 	"\x06answer\x12\x05\xbaH\x02\b\x01\"\x11\n" +
-	"\x0fRespondResponse\"^\n" +
-	"\n" +
-	"ToolResult\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\x12<\n" +
-	"\aoutcome\x18\x02 \x01(\x0e2\x18.copilotd.v1.ToolOutcomeB\b\xbaH\x05\x82\x01\x02\x10\x01R\aoutcome\"\x93\x01\n" +
-	"\x10PermissionAnswer\x12=\n" +
-	"\fapprove_once\x18\x01 \x01(\v2\x18.copilotd.v1.ApproveOnceH\x00R\vapproveOnce\x12-\n" +
-	"\x06reject\x18\x02 \x01(\v2\x13.copilotd.v1.RejectH\x00R\x06rejectB\x11\n" +
-	"\bdecision\x12\x05\xbaH\x02\b\x01\"\r\n" +
-	"\vApproveOnce\"/\n" +
-	"\x06Reject\x12%\n" +
-	"\bfeedback\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\bfeedback\"\xef\x01\n" +
+	"\x0fRespondResponse\"\xef\x01\n" +
 	"\rExtendRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,128}$R\tsessionId\x12+\n" +
@@ -1251,14 +902,7 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12-\n" +
 	"\x04kind\x18\x03 \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kind\x126\n" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x1c.copilotd.v1.CallbackOutcomeR\aoutcome\x12\x1b\n" +
-	"\tclient_id\x18\x05 \x01(\tR\bclientId*\xad\x01\n" +
-	"\vToolOutcome\x12\x1c\n" +
-	"\x18TOOL_OUTCOME_UNSPECIFIED\x10\x00\x12\x18\n" +
-	"\x14TOOL_OUTCOME_SUCCESS\x10\x01\x12\x18\n" +
-	"\x14TOOL_OUTCOME_FAILURE\x10\x02\x12\x17\n" +
-	"\x13TOOL_OUTCOME_DENIED\x10\x03\x12\x18\n" +
-	"\x14TOOL_OUTCOME_TIMEOUT\x10\x04\x12\x19\n" +
-	"\x15TOOL_OUTCOME_REJECTED\x10\x05*\xf3\x01\n" +
+	"\tclient_id\x18\x05 \x01(\tR\bclientId*\xf3\x01\n" +
 	"\x0fCallbackOutcome\x12 \n" +
 	"\x1cCALLBACK_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CALLBACK_OUTCOME_ANSWERED\x10\x01\x12#\n" +
@@ -1281,54 +925,52 @@ func file_copilotd_v1_callback_proto_rawDescGZIP() []byte {
 	return file_copilotd_v1_callback_proto_rawDescData
 }
 
-var file_copilotd_v1_callback_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_copilotd_v1_callback_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_copilotd_v1_callback_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_copilotd_v1_callback_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_copilotd_v1_callback_proto_goTypes = []any{
-	(ToolOutcome)(0),                   // 0: copilotd.v1.ToolOutcome
-	(CallbackOutcome)(0),               // 1: copilotd.v1.CallbackOutcome
-	(*Callback)(nil),                   // 2: copilotd.v1.Callback
-	(*Handlers)(nil),                   // 3: copilotd.v1.Handlers
-	(*ToolCall)(nil),                   // 4: copilotd.v1.ToolCall
-	(*PermissionPrompt)(nil),           // 5: copilotd.v1.PermissionPrompt
-	(*RespondRequest)(nil),             // 6: copilotd.v1.RespondRequest
-	(*RespondResponse)(nil),            // 7: copilotd.v1.RespondResponse
-	(*ToolResult)(nil),                 // 8: copilotd.v1.ToolResult
-	(*PermissionAnswer)(nil),           // 9: copilotd.v1.PermissionAnswer
-	(*ApproveOnce)(nil),                // 10: copilotd.v1.ApproveOnce
-	(*Reject)(nil),                     // 11: copilotd.v1.Reject
-	(*ExtendRequest)(nil),              // 12: copilotd.v1.ExtendRequest
-	(*ExtendResponse)(nil),             // 13: copilotd.v1.ExtendResponse
-	(*CallbackClosed)(nil),             // 14: copilotd.v1.CallbackClosed
-	(*timestamppb.Timestamp)(nil),      // 15: google.protobuf.Timestamp
-	(*Overflow)(nil),                   // 16: copilotd.v1.Overflow
-	(CallbackKind)(0),                  // 17: copilotd.v1.CallbackKind
-	(*v1.PermissionRequest)(nil),       // 18: copilotd.runtime.v1.PermissionRequest
-	(*v1.PermissionPromptRequest)(nil), // 19: copilotd.runtime.v1.PermissionPromptRequest
-	(*durationpb.Duration)(nil),        // 20: google.protobuf.Duration
+	(CallbackOutcome)(0),          // 0: copilotd.v1.CallbackOutcome
+	(*Callback)(nil),              // 1: copilotd.v1.Callback
+	(*Handlers)(nil),              // 2: copilotd.v1.Handlers
+	(*RespondRequest)(nil),        // 3: copilotd.v1.RespondRequest
+	(*RespondResponse)(nil),       // 4: copilotd.v1.RespondResponse
+	(*ExtendRequest)(nil),         // 5: copilotd.v1.ExtendRequest
+	(*ExtendResponse)(nil),        // 6: copilotd.v1.ExtendResponse
+	(*CallbackClosed)(nil),        // 7: copilotd.v1.CallbackClosed
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*ToolCall)(nil),              // 9: copilotd.v1.ToolCall
+	(*PermissionPrompt)(nil),      // 10: copilotd.v1.PermissionPrompt
+	(*HookCall)(nil),              // 11: copilotd.v1.HookCall
+	(*UserInputPrompt)(nil),       // 12: copilotd.v1.UserInputPrompt
+	(*Overflow)(nil),              // 13: copilotd.v1.Overflow
+	(CallbackKind)(0),             // 14: copilotd.v1.CallbackKind
+	(*ToolResult)(nil),            // 15: copilotd.v1.ToolResult
+	(*PermissionAnswer)(nil),      // 16: copilotd.v1.PermissionAnswer
+	(*UserInputAnswer)(nil),       // 17: copilotd.v1.UserInputAnswer
+	(*HookAnswer)(nil),            // 18: copilotd.v1.HookAnswer
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
 }
 var file_copilotd_v1_callback_proto_depIdxs = []int32{
-	15, // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
-	4,  // 1: copilotd.v1.Callback.tool:type_name -> copilotd.v1.ToolCall
-	5,  // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
-	16, // 3: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
-	17, // 4: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
-	17, // 5: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
-	18, // 6: copilotd.v1.PermissionPrompt.request:type_name -> copilotd.runtime.v1.PermissionRequest
-	19, // 7: copilotd.v1.PermissionPrompt.prompt:type_name -> copilotd.runtime.v1.PermissionPromptRequest
-	8,  // 8: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
-	9,  // 9: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
-	0,  // 10: copilotd.v1.ToolResult.outcome:type_name -> copilotd.v1.ToolOutcome
-	10, // 11: copilotd.v1.PermissionAnswer.approve_once:type_name -> copilotd.v1.ApproveOnce
-	11, // 12: copilotd.v1.PermissionAnswer.reject:type_name -> copilotd.v1.Reject
-	20, // 13: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
-	15, // 14: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
-	17, // 15: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
-	1,  // 16: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	8,  // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
+	9,  // 1: copilotd.v1.Callback.tool:type_name -> copilotd.v1.ToolCall
+	10, // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
+	11, // 3: copilotd.v1.Callback.hook:type_name -> copilotd.v1.HookCall
+	12, // 4: copilotd.v1.Callback.user_input:type_name -> copilotd.v1.UserInputPrompt
+	13, // 5: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
+	14, // 6: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
+	14, // 7: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
+	15, // 8: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
+	16, // 9: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
+	17, // 10: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
+	18, // 11: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
+	19, // 12: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
+	8,  // 13: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
+	14, // 14: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
+	0,  // 15: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_callback_proto_init() }
@@ -1336,28 +978,32 @@ func file_copilotd_v1_callback_proto_init() {
 	if File_copilotd_v1_callback_proto != nil {
 		return
 	}
+	file_copilotd_v1_hook_proto_init()
 	file_copilotd_v1_kinds_proto_init()
 	file_copilotd_v1_overflow_proto_init()
+	file_copilotd_v1_permission_proto_init()
+	file_copilotd_v1_question_proto_init()
+	file_copilotd_v1_tool_proto_init()
 	file_copilotd_v1_callback_proto_msgTypes[0].OneofWrappers = []any{
 		(*Callback_Tool)(nil),
 		(*Callback_Permission)(nil),
+		(*Callback_Hook)(nil),
+		(*Callback_UserInput)(nil),
 	}
-	file_copilotd_v1_callback_proto_msgTypes[4].OneofWrappers = []any{
+	file_copilotd_v1_callback_proto_msgTypes[2].OneofWrappers = []any{
 		(*RespondRequest_Error)(nil),
 		(*RespondRequest_Tool)(nil),
 		(*RespondRequest_Permission)(nil),
-	}
-	file_copilotd_v1_callback_proto_msgTypes[7].OneofWrappers = []any{
-		(*PermissionAnswer_ApproveOnce)(nil),
-		(*PermissionAnswer_Reject)(nil),
+		(*RespondRequest_UserInput)(nil),
+		(*RespondRequest_Hook)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_callback_proto_rawDesc), len(file_copilotd_v1_callback_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   13,
+			NumEnums:      1,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

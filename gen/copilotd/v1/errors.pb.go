@@ -53,6 +53,10 @@ const (
 	ErrorReason_ERROR_REASON_QUEUE_FULL ErrorReason = 23
 	// FAILED_PRECONDITION. The daemon has no model to use; the message says what to set.
 	ErrorReason_ERROR_REASON_MODEL_NOT_CONFIGURED ErrorReason = 24
+	// FAILED_PRECONDITION. The call needs a session with no open turn and no pending callback.
+	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 25
+	// FAILED_PRECONDITION. The session's configuration does not opt in to what the call needs.
+	ErrorReason_ERROR_REASON_NOT_ENABLED ErrorReason = 26
 	// NOT_FOUND. The session has no such callback.
 	ErrorReason_ERROR_REASON_CALLBACK_NOT_FOUND ErrorReason = 40
 	// FAILED_PRECONDITION. A different answer came first.
@@ -75,6 +79,10 @@ const (
 	ErrorReason_ERROR_REASON_TURN_MODEL_CALL_LIMIT ErrorReason = 64
 	// ABORTED. The turn was recovered three times without making progress.
 	ErrorReason_ERROR_REASON_TURN_RECOVERY_LIMIT ErrorReason = 65
+	// FAILED_PRECONDITION. A hook blocked the prompt, or gave no answer. The model never saw it.
+	ErrorReason_ERROR_REASON_PROMPT_BLOCKED ErrorReason = 66
+	// FAILED_PRECONDITION. The answer does not satisfy the message's response schema. Turn.text has it.
+	ErrorReason_ERROR_REASON_OUTPUT_INVALID ErrorReason = 67
 	// INVALID_ARGUMENT. The model's endpoint refused the request, as with HTTP 400.
 	ErrorReason_ERROR_REASON_MODEL_BAD_REQUEST ErrorReason = 80
 	// FAILED_PRECONDITION. The model's endpoint refused the daemon's credentials.
@@ -119,6 +127,8 @@ var (
 		22:  "ERROR_REASON_TURN_NOT_FOUND",
 		23:  "ERROR_REASON_QUEUE_FULL",
 		24:  "ERROR_REASON_MODEL_NOT_CONFIGURED",
+		25:  "ERROR_REASON_SESSION_BUSY",
+		26:  "ERROR_REASON_NOT_ENABLED",
 		40:  "ERROR_REASON_CALLBACK_NOT_FOUND",
 		41:  "ERROR_REASON_CALLBACK_ALREADY_ANSWERED",
 		42:  "ERROR_REASON_CALLBACK_EXPIRED",
@@ -130,6 +140,8 @@ var (
 		63:  "ERROR_REASON_TURN_DURATION_LIMIT",
 		64:  "ERROR_REASON_TURN_MODEL_CALL_LIMIT",
 		65:  "ERROR_REASON_TURN_RECOVERY_LIMIT",
+		66:  "ERROR_REASON_PROMPT_BLOCKED",
+		67:  "ERROR_REASON_OUTPUT_INVALID",
 		80:  "ERROR_REASON_MODEL_BAD_REQUEST",
 		81:  "ERROR_REASON_MODEL_UNAUTHENTICATED",
 		82:  "ERROR_REASON_MODEL_RATE_LIMITED",
@@ -158,6 +170,8 @@ var (
 		"ERROR_REASON_TURN_NOT_FOUND":            22,
 		"ERROR_REASON_QUEUE_FULL":                23,
 		"ERROR_REASON_MODEL_NOT_CONFIGURED":      24,
+		"ERROR_REASON_SESSION_BUSY":              25,
+		"ERROR_REASON_NOT_ENABLED":               26,
 		"ERROR_REASON_CALLBACK_NOT_FOUND":        40,
 		"ERROR_REASON_CALLBACK_ALREADY_ANSWERED": 41,
 		"ERROR_REASON_CALLBACK_EXPIRED":          42,
@@ -169,6 +183,8 @@ var (
 		"ERROR_REASON_TURN_DURATION_LIMIT":       63,
 		"ERROR_REASON_TURN_MODEL_CALL_LIMIT":     64,
 		"ERROR_REASON_TURN_RECOVERY_LIMIT":       65,
+		"ERROR_REASON_PROMPT_BLOCKED":            66,
+		"ERROR_REASON_OUTPUT_INVALID":            67,
 		"ERROR_REASON_MODEL_BAD_REQUEST":         80,
 		"ERROR_REASON_MODEL_UNAUTHENTICATED":     81,
 		"ERROR_REASON_MODEL_RATE_LIMITED":        82,
@@ -298,8 +314,7 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x18.copilotd.v1.ErrorReasonR\x06reason\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter*\xaf\n" +
-	"\n" +
+	"retryAfter*\xae\v\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15ERROR_REASON_INTERNAL\x10\x01\x12 \n" +
@@ -313,7 +328,9 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_SESSION_EXISTS\x10\x15\x12\x1f\n" +
 	"\x1bERROR_REASON_TURN_NOT_FOUND\x10\x16\x12\x1b\n" +
 	"\x17ERROR_REASON_QUEUE_FULL\x10\x17\x12%\n" +
-	"!ERROR_REASON_MODEL_NOT_CONFIGURED\x10\x18\x12#\n" +
+	"!ERROR_REASON_MODEL_NOT_CONFIGURED\x10\x18\x12\x1d\n" +
+	"\x19ERROR_REASON_SESSION_BUSY\x10\x19\x12\x1c\n" +
+	"\x18ERROR_REASON_NOT_ENABLED\x10\x1a\x12#\n" +
 	"\x1fERROR_REASON_CALLBACK_NOT_FOUND\x10(\x12*\n" +
 	"&ERROR_REASON_CALLBACK_ALREADY_ANSWERED\x10)\x12!\n" +
 	"\x1dERROR_REASON_CALLBACK_EXPIRED\x10*\x12#\n" +
@@ -324,7 +341,9 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\x1fERROR_REASON_TURN_SILENCE_LIMIT\x10>\x12$\n" +
 	" ERROR_REASON_TURN_DURATION_LIMIT\x10?\x12&\n" +
 	"\"ERROR_REASON_TURN_MODEL_CALL_LIMIT\x10@\x12$\n" +
-	" ERROR_REASON_TURN_RECOVERY_LIMIT\x10A\x12\"\n" +
+	" ERROR_REASON_TURN_RECOVERY_LIMIT\x10A\x12\x1f\n" +
+	"\x1bERROR_REASON_PROMPT_BLOCKED\x10B\x12\x1f\n" +
+	"\x1bERROR_REASON_OUTPUT_INVALID\x10C\x12\"\n" +
 	"\x1eERROR_REASON_MODEL_BAD_REQUEST\x10P\x12&\n" +
 	"\"ERROR_REASON_MODEL_UNAUTHENTICATED\x10Q\x12#\n" +
 	"\x1fERROR_REASON_MODEL_RATE_LIMITED\x10R\x12#\n" +

@@ -81,7 +81,7 @@ func (x *Overflow) GetSize() uint64 {
 // Names a message to read whole.
 type ReadOverflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The session that the message belongs to.
+	// The session that the message belongs to. Empty for a callback that belongs to none.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// From the message's Overflow.
 	OverflowId    string `protobuf:"bytes,2,opt,name=overflow_id,json=overflowId,proto3" json:"overflow_id,omitempty"`
@@ -191,7 +191,7 @@ const file_copilotd_v1_overflow_proto_rawDesc = "" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\"\x80\x01\n" +
 	"\x13ReadOverflowRequest\x12<\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\x12+\n" +
+	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,128}$R\tsessionId\x12+\n" +
 	"\voverflow_id\x18\x02 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01\x18\x80\x02R\n" +
 	"overflowId\",\n" +

@@ -621,7 +621,7 @@ var File_copilotd_v1_session_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"\n" +
-	"!copilotd/v1/session_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/attach.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x16copilotd/v1/turn.proto\"\xb7\x01\n" +
+	"!copilotd/v1/session_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/attach.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x18copilotd/v1/change.proto\x1a\x18copilotd/v1/dialog.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x16copilotd/v1/turn.proto\"\xb7\x01\n" +
 	"\x12SendAndWaitRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\x12:\n" +
@@ -666,7 +666,7 @@ const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x04R\tpageToken\"t\n" +
 	"\x15ListCallbacksResponse\x123\n" +
 	"\tcallbacks\x18\x01 \x03(\v2\x15.copilotd.v1.CallbackR\tcallbacks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xa7\a\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xa6\f\n" +
 	"\x0eSessionService\x12E\n" +
 	"\x06Attach\x12\x1a.copilotd.v1.AttachRequest\x1a\x1b.copilotd.v1.AttachResponse(\x010\x01\x12E\n" +
 	"\x05Watch\x12\x19.copilotd.v1.WatchRequest\x1a\x1a.copilotd.v1.WatchResponse\"\x03\x90\x02\x010\x01\x12;\n" +
@@ -678,7 +678,17 @@ const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"\vListEntries\x12\x1f.copilotd.v1.ListEntriesRequest\x1a .copilotd.v1.ListEntriesResponse\"\x03\x90\x02\x01\x12[\n" +
 	"\rListCallbacks\x12!.copilotd.v1.ListCallbacksRequest\x1a\".copilotd.v1.ListCallbacksResponse\"\x03\x90\x02\x01\x12I\n" +
 	"\aRespond\x12\x1b.copilotd.v1.RespondRequest\x1a\x1c.copilotd.v1.RespondResponse\"\x03\x90\x02\x02\x12A\n" +
-	"\x06Extend\x12\x1a.copilotd.v1.ExtendRequest\x1a\x1b.copilotd.v1.ExtendResponse\x12Z\n" +
+	"\x06Extend\x12\x1a.copilotd.v1.ExtendRequest\x1a\x1b.copilotd.v1.ExtendResponse\x12G\n" +
+	"\bSetModel\x12\x1c.copilotd.v1.SetModelRequest\x1a\x1d.copilotd.v1.SetModelResponse\x12G\n" +
+	"\bSetTools\x12\x1c.copilotd.v1.SetToolsRequest\x1a\x1d.copilotd.v1.SetToolsResponse\x12V\n" +
+	"\rUpdateSession\x12!.copilotd.v1.UpdateSessionRequest\x1a\".copilotd.v1.UpdateSessionResponse\x12M\n" +
+	"\n" +
+	"Disconnect\x12\x1e.copilotd.v1.DisconnectRequest\x1a\x1f.copilotd.v1.DisconnectResponse\x128\n" +
+	"\x03Log\x12\x17.copilotd.v1.LogRequest\x1a\x18.copilotd.v1.LogResponse\x12A\n" +
+	"\x06Elicit\x12\x1a.copilotd.v1.ElicitRequest\x1a\x1b.copilotd.v1.ElicitResponse\x12D\n" +
+	"\aConfirm\x12\x1b.copilotd.v1.ConfirmRequest\x1a\x1c.copilotd.v1.ConfirmResponse\x12A\n" +
+	"\x06Select\x12\x1a.copilotd.v1.SelectRequest\x1a\x1b.copilotd.v1.SelectResponse\x12>\n" +
+	"\x05Input\x12\x19.copilotd.v1.InputRequest\x1a\x1a.copilotd.v1.InputResponse\x12Z\n" +
 	"\fReadOverflow\x12 .copilotd.v1.ReadOverflowRequest\x1a!.copilotd.v1.ReadOverflowResponse\"\x03\x90\x02\x010\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
@@ -717,14 +727,32 @@ var file_copilotd_v1_session_service_proto_goTypes = []any{
 	(*AbortRequest)(nil),          // 18: copilotd.v1.AbortRequest
 	(*RespondRequest)(nil),        // 19: copilotd.v1.RespondRequest
 	(*ExtendRequest)(nil),         // 20: copilotd.v1.ExtendRequest
-	(*ReadOverflowRequest)(nil),   // 21: copilotd.v1.ReadOverflowRequest
-	(*AttachResponse)(nil),        // 22: copilotd.v1.AttachResponse
-	(*WatchResponse)(nil),         // 23: copilotd.v1.WatchResponse
-	(*SendResponse)(nil),          // 24: copilotd.v1.SendResponse
-	(*AbortResponse)(nil),         // 25: copilotd.v1.AbortResponse
-	(*RespondResponse)(nil),       // 26: copilotd.v1.RespondResponse
-	(*ExtendResponse)(nil),        // 27: copilotd.v1.ExtendResponse
-	(*ReadOverflowResponse)(nil),  // 28: copilotd.v1.ReadOverflowResponse
+	(*SetModelRequest)(nil),       // 21: copilotd.v1.SetModelRequest
+	(*SetToolsRequest)(nil),       // 22: copilotd.v1.SetToolsRequest
+	(*UpdateSessionRequest)(nil),  // 23: copilotd.v1.UpdateSessionRequest
+	(*DisconnectRequest)(nil),     // 24: copilotd.v1.DisconnectRequest
+	(*LogRequest)(nil),            // 25: copilotd.v1.LogRequest
+	(*ElicitRequest)(nil),         // 26: copilotd.v1.ElicitRequest
+	(*ConfirmRequest)(nil),        // 27: copilotd.v1.ConfirmRequest
+	(*SelectRequest)(nil),         // 28: copilotd.v1.SelectRequest
+	(*InputRequest)(nil),          // 29: copilotd.v1.InputRequest
+	(*ReadOverflowRequest)(nil),   // 30: copilotd.v1.ReadOverflowRequest
+	(*AttachResponse)(nil),        // 31: copilotd.v1.AttachResponse
+	(*WatchResponse)(nil),         // 32: copilotd.v1.WatchResponse
+	(*SendResponse)(nil),          // 33: copilotd.v1.SendResponse
+	(*AbortResponse)(nil),         // 34: copilotd.v1.AbortResponse
+	(*RespondResponse)(nil),       // 35: copilotd.v1.RespondResponse
+	(*ExtendResponse)(nil),        // 36: copilotd.v1.ExtendResponse
+	(*SetModelResponse)(nil),      // 37: copilotd.v1.SetModelResponse
+	(*SetToolsResponse)(nil),      // 38: copilotd.v1.SetToolsResponse
+	(*UpdateSessionResponse)(nil), // 39: copilotd.v1.UpdateSessionResponse
+	(*DisconnectResponse)(nil),    // 40: copilotd.v1.DisconnectResponse
+	(*LogResponse)(nil),           // 41: copilotd.v1.LogResponse
+	(*ElicitResponse)(nil),        // 42: copilotd.v1.ElicitResponse
+	(*ConfirmResponse)(nil),       // 43: copilotd.v1.ConfirmResponse
+	(*SelectResponse)(nil),        // 44: copilotd.v1.SelectResponse
+	(*InputResponse)(nil),         // 45: copilotd.v1.InputResponse
+	(*ReadOverflowResponse)(nil),  // 46: copilotd.v1.ReadOverflowResponse
 }
 var file_copilotd_v1_session_service_proto_depIdxs = []int32{
 	10, // 0: copilotd.v1.SendAndWaitRequest.message:type_name -> copilotd.v1.UserMessage
@@ -745,21 +773,39 @@ var file_copilotd_v1_session_service_proto_depIdxs = []int32{
 	8,  // 15: copilotd.v1.SessionService.ListCallbacks:input_type -> copilotd.v1.ListCallbacksRequest
 	19, // 16: copilotd.v1.SessionService.Respond:input_type -> copilotd.v1.RespondRequest
 	20, // 17: copilotd.v1.SessionService.Extend:input_type -> copilotd.v1.ExtendRequest
-	21, // 18: copilotd.v1.SessionService.ReadOverflow:input_type -> copilotd.v1.ReadOverflowRequest
-	22, // 19: copilotd.v1.SessionService.Attach:output_type -> copilotd.v1.AttachResponse
-	23, // 20: copilotd.v1.SessionService.Watch:output_type -> copilotd.v1.WatchResponse
-	24, // 21: copilotd.v1.SessionService.Send:output_type -> copilotd.v1.SendResponse
-	1,  // 22: copilotd.v1.SessionService.SendAndWait:output_type -> copilotd.v1.SendAndWaitResponse
-	3,  // 23: copilotd.v1.SessionService.GetTurn:output_type -> copilotd.v1.GetTurnResponse
-	5,  // 24: copilotd.v1.SessionService.ListTurns:output_type -> copilotd.v1.ListTurnsResponse
-	25, // 25: copilotd.v1.SessionService.Abort:output_type -> copilotd.v1.AbortResponse
-	7,  // 26: copilotd.v1.SessionService.ListEntries:output_type -> copilotd.v1.ListEntriesResponse
-	9,  // 27: copilotd.v1.SessionService.ListCallbacks:output_type -> copilotd.v1.ListCallbacksResponse
-	26, // 28: copilotd.v1.SessionService.Respond:output_type -> copilotd.v1.RespondResponse
-	27, // 29: copilotd.v1.SessionService.Extend:output_type -> copilotd.v1.ExtendResponse
-	28, // 30: copilotd.v1.SessionService.ReadOverflow:output_type -> copilotd.v1.ReadOverflowResponse
-	19, // [19:31] is the sub-list for method output_type
-	7,  // [7:19] is the sub-list for method input_type
+	21, // 18: copilotd.v1.SessionService.SetModel:input_type -> copilotd.v1.SetModelRequest
+	22, // 19: copilotd.v1.SessionService.SetTools:input_type -> copilotd.v1.SetToolsRequest
+	23, // 20: copilotd.v1.SessionService.UpdateSession:input_type -> copilotd.v1.UpdateSessionRequest
+	24, // 21: copilotd.v1.SessionService.Disconnect:input_type -> copilotd.v1.DisconnectRequest
+	25, // 22: copilotd.v1.SessionService.Log:input_type -> copilotd.v1.LogRequest
+	26, // 23: copilotd.v1.SessionService.Elicit:input_type -> copilotd.v1.ElicitRequest
+	27, // 24: copilotd.v1.SessionService.Confirm:input_type -> copilotd.v1.ConfirmRequest
+	28, // 25: copilotd.v1.SessionService.Select:input_type -> copilotd.v1.SelectRequest
+	29, // 26: copilotd.v1.SessionService.Input:input_type -> copilotd.v1.InputRequest
+	30, // 27: copilotd.v1.SessionService.ReadOverflow:input_type -> copilotd.v1.ReadOverflowRequest
+	31, // 28: copilotd.v1.SessionService.Attach:output_type -> copilotd.v1.AttachResponse
+	32, // 29: copilotd.v1.SessionService.Watch:output_type -> copilotd.v1.WatchResponse
+	33, // 30: copilotd.v1.SessionService.Send:output_type -> copilotd.v1.SendResponse
+	1,  // 31: copilotd.v1.SessionService.SendAndWait:output_type -> copilotd.v1.SendAndWaitResponse
+	3,  // 32: copilotd.v1.SessionService.GetTurn:output_type -> copilotd.v1.GetTurnResponse
+	5,  // 33: copilotd.v1.SessionService.ListTurns:output_type -> copilotd.v1.ListTurnsResponse
+	34, // 34: copilotd.v1.SessionService.Abort:output_type -> copilotd.v1.AbortResponse
+	7,  // 35: copilotd.v1.SessionService.ListEntries:output_type -> copilotd.v1.ListEntriesResponse
+	9,  // 36: copilotd.v1.SessionService.ListCallbacks:output_type -> copilotd.v1.ListCallbacksResponse
+	35, // 37: copilotd.v1.SessionService.Respond:output_type -> copilotd.v1.RespondResponse
+	36, // 38: copilotd.v1.SessionService.Extend:output_type -> copilotd.v1.ExtendResponse
+	37, // 39: copilotd.v1.SessionService.SetModel:output_type -> copilotd.v1.SetModelResponse
+	38, // 40: copilotd.v1.SessionService.SetTools:output_type -> copilotd.v1.SetToolsResponse
+	39, // 41: copilotd.v1.SessionService.UpdateSession:output_type -> copilotd.v1.UpdateSessionResponse
+	40, // 42: copilotd.v1.SessionService.Disconnect:output_type -> copilotd.v1.DisconnectResponse
+	41, // 43: copilotd.v1.SessionService.Log:output_type -> copilotd.v1.LogResponse
+	42, // 44: copilotd.v1.SessionService.Elicit:output_type -> copilotd.v1.ElicitResponse
+	43, // 45: copilotd.v1.SessionService.Confirm:output_type -> copilotd.v1.ConfirmResponse
+	44, // 46: copilotd.v1.SessionService.Select:output_type -> copilotd.v1.SelectResponse
+	45, // 47: copilotd.v1.SessionService.Input:output_type -> copilotd.v1.InputResponse
+	46, // 48: copilotd.v1.SessionService.ReadOverflow:output_type -> copilotd.v1.ReadOverflowResponse
+	28, // [28:49] is the sub-list for method output_type
+	7,  // [7:28] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
 	7,  // [7:7] is the sub-list for extension extendee
 	0,  // [0:7] is the sub-list for field type_name
@@ -772,6 +818,8 @@ func file_copilotd_v1_session_service_proto_init() {
 	}
 	file_copilotd_v1_attach_proto_init()
 	file_copilotd_v1_callback_proto_init()
+	file_copilotd_v1_change_proto_init()
+	file_copilotd_v1_dialog_proto_init()
 	file_copilotd_v1_journal_proto_init()
 	file_copilotd_v1_message_proto_init()
 	file_copilotd_v1_overflow_proto_init()

@@ -30,6 +30,15 @@ const (
 	SessionService_ListCallbacks_FullMethodName = "/copilotd.v1.SessionService/ListCallbacks"
 	SessionService_Respond_FullMethodName       = "/copilotd.v1.SessionService/Respond"
 	SessionService_Extend_FullMethodName        = "/copilotd.v1.SessionService/Extend"
+	SessionService_SetModel_FullMethodName      = "/copilotd.v1.SessionService/SetModel"
+	SessionService_SetTools_FullMethodName      = "/copilotd.v1.SessionService/SetTools"
+	SessionService_UpdateSession_FullMethodName = "/copilotd.v1.SessionService/UpdateSession"
+	SessionService_Disconnect_FullMethodName    = "/copilotd.v1.SessionService/Disconnect"
+	SessionService_Log_FullMethodName           = "/copilotd.v1.SessionService/Log"
+	SessionService_Elicit_FullMethodName        = "/copilotd.v1.SessionService/Elicit"
+	SessionService_Confirm_FullMethodName       = "/copilotd.v1.SessionService/Confirm"
+	SessionService_Select_FullMethodName        = "/copilotd.v1.SessionService/Select"
+	SessionService_Input_FullMethodName         = "/copilotd.v1.SessionService/Input"
 	SessionService_ReadOverflow_FullMethodName  = "/copilotd.v1.SessionService/ReadOverflow"
 )
 
@@ -74,6 +83,26 @@ type SessionServiceClient interface {
 	Respond(ctx context.Context, in *RespondRequest, opts ...grpc.CallOption) (*RespondResponse, error)
 	// Moves the deadline of work that the caller holds.
 	Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error)
+	// Switches the model, from the next model call on. Like the two below, it outlasts a reload.
+	SetModel(ctx context.Context, in *SetModelRequest, opts ...grpc.CallOption) (*SetModelResponse, error)
+	// Replaces the tools, from the next model call on.
+	SetTools(ctx context.Context, in *SetToolsRequest, opts ...grpc.CallOption) (*SetToolsResponse, error)
+	// Changes any part of the configuration, by loading the session again. It is refused while the session has work to
+	// do, and nothing changes if the runtime refuses the result.
+	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
+	// Unloads the session now instead of when it has been idle. Its streams stay, and its next turn loads it again.
+	Disconnect(ctx context.Context, in *DisconnectRequest, opts ...grpc.CallOption) (*DisconnectResponse, error)
+	// Adds a line to the session's timeline.
+	Log(ctx context.Context, in *LogRequest, opts ...grpc.CallOption) (*LogResponse, error)
+	// Raises an elicitation callback and waits for its answer. The session must have opted in to that kind. If the caller
+	// leaves, the callback stays until it is answered or expires.
+	Elicit(ctx context.Context, in *ElicitRequest, opts ...grpc.CallOption) (*ElicitResponse, error)
+	// Elicit, for yes or no.
+	Confirm(ctx context.Context, in *ConfirmRequest, opts ...grpc.CallOption) (*ConfirmResponse, error)
+	// Elicit, for one of some options.
+	Select(ctx context.Context, in *SelectRequest, opts ...grpc.CallOption) (*SelectResponse, error)
+	// Elicit, for a line of text.
+	Input(ctx context.Context, in *InputRequest, opts ...grpc.CallOption) (*InputResponse, error)
 	// Streams the whole of a message that came with an Overflow.
 	ReadOverflow(ctx context.Context, in *ReadOverflowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOverflowResponse], error)
 }
@@ -208,6 +237,96 @@ func (c *sessionServiceClient) Extend(ctx context.Context, in *ExtendRequest, op
 	return out, nil
 }
 
+func (c *sessionServiceClient) SetModel(ctx context.Context, in *SetModelRequest, opts ...grpc.CallOption) (*SetModelResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetModelResponse)
+	err := c.cc.Invoke(ctx, SessionService_SetModel_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) SetTools(ctx context.Context, in *SetToolsRequest, opts ...grpc.CallOption) (*SetToolsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetToolsResponse)
+	err := c.cc.Invoke(ctx, SessionService_SetTools_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateSessionResponse)
+	err := c.cc.Invoke(ctx, SessionService_UpdateSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) Disconnect(ctx context.Context, in *DisconnectRequest, opts ...grpc.CallOption) (*DisconnectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DisconnectResponse)
+	err := c.cc.Invoke(ctx, SessionService_Disconnect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) Log(ctx context.Context, in *LogRequest, opts ...grpc.CallOption) (*LogResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LogResponse)
+	err := c.cc.Invoke(ctx, SessionService_Log_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) Elicit(ctx context.Context, in *ElicitRequest, opts ...grpc.CallOption) (*ElicitResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ElicitResponse)
+	err := c.cc.Invoke(ctx, SessionService_Elicit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) Confirm(ctx context.Context, in *ConfirmRequest, opts ...grpc.CallOption) (*ConfirmResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmResponse)
+	err := c.cc.Invoke(ctx, SessionService_Confirm_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) Select(ctx context.Context, in *SelectRequest, opts ...grpc.CallOption) (*SelectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SelectResponse)
+	err := c.cc.Invoke(ctx, SessionService_Select_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) Input(ctx context.Context, in *InputRequest, opts ...grpc.CallOption) (*InputResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InputResponse)
+	err := c.cc.Invoke(ctx, SessionService_Input_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sessionServiceClient) ReadOverflow(ctx context.Context, in *ReadOverflowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOverflowResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[2], SessionService_ReadOverflow_FullMethodName, cOpts...)
@@ -268,6 +387,26 @@ type SessionServiceServer interface {
 	Respond(context.Context, *RespondRequest) (*RespondResponse, error)
 	// Moves the deadline of work that the caller holds.
 	Extend(context.Context, *ExtendRequest) (*ExtendResponse, error)
+	// Switches the model, from the next model call on. Like the two below, it outlasts a reload.
+	SetModel(context.Context, *SetModelRequest) (*SetModelResponse, error)
+	// Replaces the tools, from the next model call on.
+	SetTools(context.Context, *SetToolsRequest) (*SetToolsResponse, error)
+	// Changes any part of the configuration, by loading the session again. It is refused while the session has work to
+	// do, and nothing changes if the runtime refuses the result.
+	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
+	// Unloads the session now instead of when it has been idle. Its streams stay, and its next turn loads it again.
+	Disconnect(context.Context, *DisconnectRequest) (*DisconnectResponse, error)
+	// Adds a line to the session's timeline.
+	Log(context.Context, *LogRequest) (*LogResponse, error)
+	// Raises an elicitation callback and waits for its answer. The session must have opted in to that kind. If the caller
+	// leaves, the callback stays until it is answered or expires.
+	Elicit(context.Context, *ElicitRequest) (*ElicitResponse, error)
+	// Elicit, for yes or no.
+	Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error)
+	// Elicit, for one of some options.
+	Select(context.Context, *SelectRequest) (*SelectResponse, error)
+	// Elicit, for a line of text.
+	Input(context.Context, *InputRequest) (*InputResponse, error)
 	// Streams the whole of a message that came with an Overflow.
 	ReadOverflow(*ReadOverflowRequest, grpc.ServerStreamingServer[ReadOverflowResponse]) error
 	mustEmbedUnimplementedSessionServiceServer()
@@ -312,6 +451,33 @@ func (UnimplementedSessionServiceServer) Respond(context.Context, *RespondReques
 }
 func (UnimplementedSessionServiceServer) Extend(context.Context, *ExtendRequest) (*ExtendResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Extend not implemented")
+}
+func (UnimplementedSessionServiceServer) SetModel(context.Context, *SetModelRequest) (*SetModelResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetModel not implemented")
+}
+func (UnimplementedSessionServiceServer) SetTools(context.Context, *SetToolsRequest) (*SetToolsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetTools not implemented")
+}
+func (UnimplementedSessionServiceServer) UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateSession not implemented")
+}
+func (UnimplementedSessionServiceServer) Disconnect(context.Context, *DisconnectRequest) (*DisconnectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Disconnect not implemented")
+}
+func (UnimplementedSessionServiceServer) Log(context.Context, *LogRequest) (*LogResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Log not implemented")
+}
+func (UnimplementedSessionServiceServer) Elicit(context.Context, *ElicitRequest) (*ElicitResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Elicit not implemented")
+}
+func (UnimplementedSessionServiceServer) Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Confirm not implemented")
+}
+func (UnimplementedSessionServiceServer) Select(context.Context, *SelectRequest) (*SelectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Select not implemented")
+}
+func (UnimplementedSessionServiceServer) Input(context.Context, *InputRequest) (*InputResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Input not implemented")
 }
 func (UnimplementedSessionServiceServer) ReadOverflow(*ReadOverflowRequest, grpc.ServerStreamingServer[ReadOverflowResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadOverflow not implemented")
@@ -517,6 +683,168 @@ func _SessionService_Extend_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionService_SetModel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetModelRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).SetModel(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_SetModel_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).SetModel(ctx, req.(*SetModelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_SetTools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetToolsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).SetTools(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_SetTools_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).SetTools(ctx, req.(*SetToolsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_UpdateSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).UpdateSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_UpdateSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).UpdateSession(ctx, req.(*UpdateSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_Disconnect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DisconnectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).Disconnect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_Disconnect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).Disconnect(ctx, req.(*DisconnectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_Log_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LogRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).Log(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_Log_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).Log(ctx, req.(*LogRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_Elicit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ElicitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).Elicit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_Elicit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).Elicit(ctx, req.(*ElicitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_Confirm_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).Confirm(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_Confirm_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).Confirm(ctx, req.(*ConfirmRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_Select_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SelectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).Select(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_Select_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).Select(ctx, req.(*SelectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_Input_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InputRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).Input(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_Input_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).Input(ctx, req.(*InputRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SessionService_ReadOverflow_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ReadOverflowRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -570,6 +898,42 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Extend",
 			Handler:    _SessionService_Extend_Handler,
+		},
+		{
+			MethodName: "SetModel",
+			Handler:    _SessionService_SetModel_Handler,
+		},
+		{
+			MethodName: "SetTools",
+			Handler:    _SessionService_SetTools_Handler,
+		},
+		{
+			MethodName: "UpdateSession",
+			Handler:    _SessionService_UpdateSession_Handler,
+		},
+		{
+			MethodName: "Disconnect",
+			Handler:    _SessionService_Disconnect_Handler,
+		},
+		{
+			MethodName: "Log",
+			Handler:    _SessionService_Log_Handler,
+		},
+		{
+			MethodName: "Elicit",
+			Handler:    _SessionService_Elicit_Handler,
+		},
+		{
+			MethodName: "Confirm",
+			Handler:    _SessionService_Confirm_Handler,
+		},
+		{
+			MethodName: "Select",
+			Handler:    _SessionService_Select_Handler,
+		},
+		{
+			MethodName: "Input",
+			Handler:    _SessionService_Input_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -98,6 +98,8 @@ type Turn struct {
 	State TurnState `protobuf:"varint,2,opt,name=state,proto3,enum=copilotd.v1.TurnState" json:"state,omitempty"`
 	// The agent's last message. Set when the turn ends.
 	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// The same, when the message had a response schema and the turn has completed: JSON that satisfies the schema.
+	OutputJson string `protobuf:"bytes,4,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
 	// Why it failed or was aborted.
 	Error *ErrorDetail `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
 	// The session that it belongs to.
@@ -171,6 +173,13 @@ func (x *Turn) GetState() TurnState {
 func (x *Turn) GetText() string {
 	if x != nil {
 		return x.Text
+	}
+	return ""
+}
+
+func (x *Turn) GetOutputJson() string {
+	if x != nil {
+		return x.OutputJson
 	}
 	return ""
 }
@@ -542,11 +551,13 @@ var File_copilotd_v1_turn_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_turn_proto_rawDesc = "" +
 	"\n" +
-	"\x16copilotd/v1/turn.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/errors.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x04\n" +
+	"\x16copilotd/v1/turn.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/errors.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf6\x04\n" +
 	"\x04Turn\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.copilotd.v1.TurnStateR\x05state\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\x12.\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x1f\n" +
+	"\voutput_json\x18\x04 \x01(\tR\n" +
+	"outputJson\x12.\n" +
 	"\x05error\x18\x05 \x01(\v2\x18.copilotd.v1.ErrorDetailR\x05error\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x06 \x01(\tR\tsessionId\x12\x1d\n" +

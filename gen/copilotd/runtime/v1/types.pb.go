@@ -4541,6 +4541,58 @@ func (PermissionApprovalEvaluationReasonCode) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
+type PermissionDecisionOutcome int32
+
+const (
+	PermissionDecisionOutcome_PERMISSION_DECISION_OUTCOME_UNSPECIFIED      PermissionDecisionOutcome = 0
+	PermissionDecisionOutcome_PERMISSION_DECISION_OUTCOME_AUTO_APPROVED    PermissionDecisionOutcome = 1
+	PermissionDecisionOutcome_PERMISSION_DECISION_OUTCOME_AUTOPILOT_DENIED PermissionDecisionOutcome = 2
+	PermissionDecisionOutcome_PERMISSION_DECISION_OUTCOME_PROMPTED_USER    PermissionDecisionOutcome = 3
+)
+
+// Enum value maps for PermissionDecisionOutcome.
+var (
+	PermissionDecisionOutcome_name = map[int32]string{
+		0: "PERMISSION_DECISION_OUTCOME_UNSPECIFIED",
+		1: "PERMISSION_DECISION_OUTCOME_AUTO_APPROVED",
+		2: "PERMISSION_DECISION_OUTCOME_AUTOPILOT_DENIED",
+		3: "PERMISSION_DECISION_OUTCOME_PROMPTED_USER",
+	}
+	PermissionDecisionOutcome_value = map[string]int32{
+		"PERMISSION_DECISION_OUTCOME_UNSPECIFIED":      0,
+		"PERMISSION_DECISION_OUTCOME_AUTO_APPROVED":    1,
+		"PERMISSION_DECISION_OUTCOME_AUTOPILOT_DENIED": 2,
+		"PERMISSION_DECISION_OUTCOME_PROMPTED_USER":    3,
+	}
+)
+
+func (x PermissionDecisionOutcome) Enum() *PermissionDecisionOutcome {
+	p := new(PermissionDecisionOutcome)
+	*p = x
+	return p
+}
+
+func (x PermissionDecisionOutcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PermissionDecisionOutcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
+}
+
+func (PermissionDecisionOutcome) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
+}
+
+func (x PermissionDecisionOutcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PermissionDecisionOutcome.Descriptor instead.
+func (PermissionDecisionOutcome) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+}
+
 type PermissionDecisionSource int32
 
 const (
@@ -4583,11 +4635,11 @@ func (x PermissionDecisionSource) String() string {
 }
 
 func (PermissionDecisionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
 }
 
 func (PermissionDecisionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
 }
 
 func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
@@ -4596,7 +4648,65 @@ func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionSource.Descriptor instead.
 func (PermissionDecisionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+}
+
+type PermissionDecisionSurface int32
+
+const (
+	PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_UNSPECIFIED PermissionDecisionSurface = 0
+	PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_TUI         PermissionDecisionSurface = 1
+	PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_PROMPT_MODE PermissionDecisionSurface = 2
+	PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_COPILOT_APP PermissionDecisionSurface = 3
+	PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_ACP         PermissionDecisionSurface = 4
+	PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_SDK         PermissionDecisionSurface = 5
+)
+
+// Enum value maps for PermissionDecisionSurface.
+var (
+	PermissionDecisionSurface_name = map[int32]string{
+		0: "PERMISSION_DECISION_SURFACE_UNSPECIFIED",
+		1: "PERMISSION_DECISION_SURFACE_TUI",
+		2: "PERMISSION_DECISION_SURFACE_PROMPT_MODE",
+		3: "PERMISSION_DECISION_SURFACE_COPILOT_APP",
+		4: "PERMISSION_DECISION_SURFACE_ACP",
+		5: "PERMISSION_DECISION_SURFACE_SDK",
+	}
+	PermissionDecisionSurface_value = map[string]int32{
+		"PERMISSION_DECISION_SURFACE_UNSPECIFIED": 0,
+		"PERMISSION_DECISION_SURFACE_TUI":         1,
+		"PERMISSION_DECISION_SURFACE_PROMPT_MODE": 2,
+		"PERMISSION_DECISION_SURFACE_COPILOT_APP": 3,
+		"PERMISSION_DECISION_SURFACE_ACP":         4,
+		"PERMISSION_DECISION_SURFACE_SDK":         5,
+	}
+)
+
+func (x PermissionDecisionSurface) Enum() *PermissionDecisionSurface {
+	p := new(PermissionDecisionSurface)
+	*p = x
+	return p
+}
+
+func (x PermissionDecisionSurface) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PermissionDecisionSurface) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
+}
+
+func (PermissionDecisionSurface) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
+}
+
+func (x PermissionDecisionSurface) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PermissionDecisionSurface.Descriptor instead.
+func (PermissionDecisionSurface) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 type PermissionMessageAuthorizationPolarity int32
@@ -4632,11 +4742,11 @@ func (x PermissionMessageAuthorizationPolarity) String() string {
 }
 
 func (PermissionMessageAuthorizationPolarity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
 }
 
 func (PermissionMessageAuthorizationPolarity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
 }
 
 func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber {
@@ -4645,7 +4755,7 @@ func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionMessageAuthorizationPolarity.Descriptor instead.
 func (PermissionMessageAuthorizationPolarity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 type PermissionMode int32
@@ -4684,11 +4794,11 @@ func (x PermissionMode) String() string {
 }
 
 func (PermissionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
 }
 
 func (PermissionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
 }
 
 func (x PermissionMode) Number() protoreflect.EnumNumber {
@@ -4697,7 +4807,7 @@ func (x PermissionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionMode.Descriptor instead.
 func (PermissionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 type PermissionPromptRequestPathAccessKind int32
@@ -4736,11 +4846,11 @@ func (x PermissionPromptRequestPathAccessKind) String() string {
 }
 
 func (PermissionPromptRequestPathAccessKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
 }
 
 func (PermissionPromptRequestPathAccessKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
 }
 
 func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber {
@@ -4749,7 +4859,7 @@ func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber 
 
 // Deprecated: Use PermissionPromptRequestPathAccessKind.Descriptor instead.
 func (PermissionPromptRequestPathAccessKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 type PermissionRecommendation int32
@@ -4782,11 +4892,11 @@ func (x PermissionRecommendation) String() string {
 }
 
 func (PermissionRecommendation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
 }
 
 func (PermissionRecommendation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
 }
 
 func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
@@ -4795,7 +4905,7 @@ func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecommendation.Descriptor instead.
 func (PermissionRecommendation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 type PermissionRecoveryAttemptDisposition int32
@@ -4843,11 +4953,11 @@ func (x PermissionRecoveryAttemptDisposition) String() string {
 }
 
 func (PermissionRecoveryAttemptDisposition) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
 }
 
 func (PermissionRecoveryAttemptDisposition) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
 }
 
 func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
@@ -4856,7 +4966,7 @@ func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptDisposition.Descriptor instead.
 func (PermissionRecoveryAttemptDisposition) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 type PermissionRecoveryAttemptReason int32
@@ -4907,11 +5017,11 @@ func (x PermissionRecoveryAttemptReason) String() string {
 }
 
 func (PermissionRecoveryAttemptReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
 }
 
 func (PermissionRecoveryAttemptReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
 }
 
 func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
@@ -4920,7 +5030,7 @@ func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptReason.Descriptor instead.
 func (PermissionRecoveryAttemptReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 type PermissionRecoveryAttemptRelation int32
@@ -4959,11 +5069,11 @@ func (x PermissionRecoveryAttemptRelation) String() string {
 }
 
 func (PermissionRecoveryAttemptRelation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
 }
 
 func (PermissionRecoveryAttemptRelation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
 }
 
 func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
@@ -4972,7 +5082,7 @@ func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptRelation.Descriptor instead.
 func (PermissionRecoveryAttemptRelation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 type PermissionRecoveryOnBlocked int32
@@ -5008,11 +5118,11 @@ func (x PermissionRecoveryOnBlocked) String() string {
 }
 
 func (PermissionRecoveryOnBlocked) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
 }
 
 func (PermissionRecoveryOnBlocked) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
 }
 
 func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
@@ -5021,7 +5131,7 @@ func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryOnBlocked.Descriptor instead.
 func (PermissionRecoveryOnBlocked) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 type PermissionRecoveryReason int32
@@ -5072,11 +5182,11 @@ func (x PermissionRecoveryReason) String() string {
 }
 
 func (PermissionRecoveryReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
 }
 
 func (PermissionRecoveryReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
 }
 
 func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
@@ -5085,7 +5195,7 @@ func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryReason.Descriptor instead.
 func (PermissionRecoveryReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 type PermissionRecoveryStatus int32
@@ -5127,11 +5237,11 @@ func (x PermissionRecoveryStatus) String() string {
 }
 
 func (PermissionRecoveryStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
 }
 
 func (PermissionRecoveryStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
 }
 
 func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
@@ -5140,7 +5250,7 @@ func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryStatus.Descriptor instead.
 func (PermissionRecoveryStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 type PermissionRequestMemoryAction int32
@@ -5176,11 +5286,11 @@ func (x PermissionRequestMemoryAction) String() string {
 }
 
 func (PermissionRequestMemoryAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
 }
 
 func (PermissionRequestMemoryAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
 }
 
 func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
@@ -5189,7 +5299,7 @@ func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryAction.Descriptor instead.
 func (PermissionRequestMemoryAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 type PermissionRequestMemoryDirection int32
@@ -5225,11 +5335,11 @@ func (x PermissionRequestMemoryDirection) String() string {
 }
 
 func (PermissionRequestMemoryDirection) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
 }
 
 func (PermissionRequestMemoryDirection) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
 }
 
 func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
@@ -5238,7 +5348,7 @@ func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryDirection.Descriptor instead.
 func (PermissionRequestMemoryDirection) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 type PermissionRequestMemoryScope int32
@@ -5274,11 +5384,11 @@ func (x PermissionRequestMemoryScope) String() string {
 }
 
 func (PermissionRequestMemoryScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
 }
 
 func (PermissionRequestMemoryScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
 }
 
 func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
@@ -5287,7 +5397,59 @@ func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryScope.Descriptor instead.
 func (PermissionRequestMemoryScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+}
+
+type PermissionResponseCapability int32
+
+const (
+	PermissionResponseCapability_PERMISSION_RESPONSE_CAPABILITY_UNSPECIFIED PermissionResponseCapability = 0
+	PermissionResponseCapability_PERMISSION_RESPONSE_CAPABILITY_INTERACTIVE PermissionResponseCapability = 1
+	PermissionResponseCapability_PERMISSION_RESPONSE_CAPABILITY_HEADLESS    PermissionResponseCapability = 2
+	PermissionResponseCapability_PERMISSION_RESPONSE_CAPABILITY_NONE        PermissionResponseCapability = 3
+)
+
+// Enum value maps for PermissionResponseCapability.
+var (
+	PermissionResponseCapability_name = map[int32]string{
+		0: "PERMISSION_RESPONSE_CAPABILITY_UNSPECIFIED",
+		1: "PERMISSION_RESPONSE_CAPABILITY_INTERACTIVE",
+		2: "PERMISSION_RESPONSE_CAPABILITY_HEADLESS",
+		3: "PERMISSION_RESPONSE_CAPABILITY_NONE",
+	}
+	PermissionResponseCapability_value = map[string]int32{
+		"PERMISSION_RESPONSE_CAPABILITY_UNSPECIFIED": 0,
+		"PERMISSION_RESPONSE_CAPABILITY_INTERACTIVE": 1,
+		"PERMISSION_RESPONSE_CAPABILITY_HEADLESS":    2,
+		"PERMISSION_RESPONSE_CAPABILITY_NONE":        3,
+	}
+)
+
+func (x PermissionResponseCapability) Enum() *PermissionResponseCapability {
+	p := new(PermissionResponseCapability)
+	*p = x
+	return p
+}
+
+func (x PermissionResponseCapability) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PermissionResponseCapability) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+}
+
+func (PermissionResponseCapability) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+}
+
+func (x PermissionResponseCapability) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PermissionResponseCapability.Descriptor instead.
+func (PermissionResponseCapability) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
 }
 
 type PermissionSandboxPathGrantAccess int32
@@ -5323,11 +5485,11 @@ func (x PermissionSandboxPathGrantAccess) String() string {
 }
 
 func (PermissionSandboxPathGrantAccess) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
 }
 
 func (PermissionSandboxPathGrantAccess) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
 }
 
 func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
@@ -5336,7 +5498,7 @@ func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionSandboxPathGrantAccess.Descriptor instead.
 func (PermissionSandboxPathGrantAccess) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 type PersistedBinaryResultType int32
@@ -5372,11 +5534,11 @@ func (x PersistedBinaryResultType) String() string {
 }
 
 func (PersistedBinaryResultType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
 }
 
 func (PersistedBinaryResultType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
 }
 
 func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
@@ -5385,7 +5547,7 @@ func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PersistedBinaryResultType.Descriptor instead.
 func (PersistedBinaryResultType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
 }
 
 type PlanChangedOperation int32
@@ -5424,11 +5586,11 @@ func (x PlanChangedOperation) String() string {
 }
 
 func (PlanChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
 }
 
 func (PlanChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
 }
 
 func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
@@ -5437,7 +5599,7 @@ func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PlanChangedOperation.Descriptor instead.
 func (PlanChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 type ProtocolAppendMode int32
@@ -5470,11 +5632,11 @@ func (x ProtocolAppendMode) String() string {
 }
 
 func (ProtocolAppendMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
 }
 
 func (ProtocolAppendMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
 }
 
 func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
@@ -5483,7 +5645,7 @@ func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolAppendMode.Descriptor instead.
 func (ProtocolAppendMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 type ProtocolCustomizeMode int32
@@ -5516,11 +5678,11 @@ func (x ProtocolCustomizeMode) String() string {
 }
 
 func (ProtocolCustomizeMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
 }
 
 func (ProtocolCustomizeMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
 }
 
 func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
@@ -5529,7 +5691,7 @@ func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolCustomizeMode.Descriptor instead.
 func (ProtocolCustomizeMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type ProtocolExternalToolDefer int32
@@ -5565,11 +5727,11 @@ func (x ProtocolExternalToolDefer) String() string {
 }
 
 func (ProtocolExternalToolDefer) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
 }
 
 func (ProtocolExternalToolDefer) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
 }
 
 func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
@@ -5578,7 +5740,7 @@ func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolExternalToolDefer.Descriptor instead.
 func (ProtocolExternalToolDefer) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 type ProtocolReplaceMode int32
@@ -5611,11 +5773,11 @@ func (x ProtocolReplaceMode) String() string {
 }
 
 func (ProtocolReplaceMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
 }
 
 func (ProtocolReplaceMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
 }
 
 func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
@@ -5624,7 +5786,7 @@ func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolReplaceMode.Descriptor instead.
 func (ProtocolReplaceMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 type ProtocolStaticSectionAction int32
@@ -5666,11 +5828,11 @@ func (x ProtocolStaticSectionAction) String() string {
 }
 
 func (ProtocolStaticSectionAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
 }
 
 func (ProtocolStaticSectionAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
 }
 
 func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
@@ -5679,7 +5841,7 @@ func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolStaticSectionAction.Descriptor instead.
 func (ProtocolStaticSectionAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 type ProviderConfigModelProvider int32
@@ -5730,11 +5892,11 @@ func (x ProviderConfigModelProvider) String() string {
 }
 
 func (ProviderConfigModelProvider) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
 }
 
 func (ProviderConfigModelProvider) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
 }
 
 func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
@@ -5743,7 +5905,7 @@ func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigModelProvider.Descriptor instead.
 func (ProviderConfigModelProvider) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 type ProviderConfigTransport int32
@@ -5779,11 +5941,11 @@ func (x ProviderConfigTransport) String() string {
 }
 
 func (ProviderConfigTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
 }
 
 func (ProviderConfigTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
 }
 
 func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
@@ -5792,7 +5954,7 @@ func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigTransport.Descriptor instead.
 func (ProviderConfigTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 type ProviderConfigType int32
@@ -5831,11 +5993,11 @@ func (x ProviderConfigType) String() string {
 }
 
 func (ProviderConfigType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
 }
 
 func (ProviderConfigType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
 }
 
 func (x ProviderConfigType) Number() protoreflect.EnumNumber {
@@ -5844,7 +6006,7 @@ func (x ProviderConfigType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigType.Descriptor instead.
 func (ProviderConfigType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 type ProviderConfigWireApi int32
@@ -5880,11 +6042,11 @@ func (x ProviderConfigWireApi) String() string {
 }
 
 func (ProviderConfigWireApi) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
 }
 
 func (ProviderConfigWireApi) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
 }
 
 func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
@@ -5893,7 +6055,7 @@ func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigWireApi.Descriptor instead.
 func (ProviderConfigWireApi) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 type ProviderMonthlyUsageScope int32
@@ -5929,11 +6091,11 @@ func (x ProviderMonthlyUsageScope) String() string {
 }
 
 func (ProviderMonthlyUsageScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
 }
 
 func (ProviderMonthlyUsageScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
 }
 
 func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
@@ -5942,7 +6104,7 @@ func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageScope.Descriptor instead.
 func (ProviderMonthlyUsageScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 type ProviderMonthlyUsageState int32
@@ -5984,11 +6146,11 @@ func (x ProviderMonthlyUsageState) String() string {
 }
 
 func (ProviderMonthlyUsageState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
 }
 
 func (ProviderMonthlyUsageState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
 }
 
 func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
@@ -5997,7 +6159,7 @@ func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageState.Descriptor instead.
 func (ProviderMonthlyUsageState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 type ProviderQuotaAccessState int32
@@ -6042,11 +6204,11 @@ func (x ProviderQuotaAccessState) String() string {
 }
 
 func (ProviderQuotaAccessState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
 }
 
 func (ProviderQuotaAccessState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
 }
 
 func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
@@ -6055,7 +6217,7 @@ func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAccessState.Descriptor instead.
 func (ProviderQuotaAccessState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 type ProviderQuotaAcquisitionStatus int32
@@ -6094,11 +6256,11 @@ func (x ProviderQuotaAcquisitionStatus) String() string {
 }
 
 func (ProviderQuotaAcquisitionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
 }
 
 func (ProviderQuotaAcquisitionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
 }
 
 func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
@@ -6107,7 +6269,7 @@ func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAcquisitionStatus.Descriptor instead.
 func (ProviderQuotaAcquisitionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 type ProviderQuotaCapacityState int32
@@ -6158,11 +6320,11 @@ func (x ProviderQuotaCapacityState) String() string {
 }
 
 func (ProviderQuotaCapacityState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
 }
 
 func (ProviderQuotaCapacityState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
 }
 
 func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
@@ -6171,7 +6333,7 @@ func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaCapacityState.Descriptor instead.
 func (ProviderQuotaCapacityState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 type ProviderQuotaObservationKind int32
@@ -6207,11 +6369,11 @@ func (x ProviderQuotaObservationKind) String() string {
 }
 
 func (ProviderQuotaObservationKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
 }
 
 func (ProviderQuotaObservationKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
 }
 
 func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
@@ -6220,7 +6382,7 @@ func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaObservationKind.Descriptor instead.
 func (ProviderQuotaObservationKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 type ProviderQuotaQuantityKind int32
@@ -6259,11 +6421,11 @@ func (x ProviderQuotaQuantityKind) String() string {
 }
 
 func (ProviderQuotaQuantityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
 }
 
 func (ProviderQuotaQuantityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
 }
 
 func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
@@ -6272,7 +6434,7 @@ func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaQuantityKind.Descriptor instead.
 func (ProviderQuotaQuantityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 type ProviderQuotaUnit int32
@@ -6314,11 +6476,11 @@ func (x ProviderQuotaUnit) String() string {
 }
 
 func (ProviderQuotaUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
 }
 
 func (ProviderQuotaUnit) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
 }
 
 func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
@@ -6327,7 +6489,7 @@ func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaUnit.Descriptor instead.
 func (ProviderQuotaUnit) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 type ReasoningSummary int32
@@ -6366,11 +6528,11 @@ func (x ReasoningSummary) String() string {
 }
 
 func (ReasoningSummary) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
 }
 
 func (ReasoningSummary) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
 }
 
 func (x ReasoningSummary) Number() protoreflect.EnumNumber {
@@ -6379,7 +6541,7 @@ func (x ReasoningSummary) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ReasoningSummary.Descriptor instead.
 func (ReasoningSummary) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 type RemediationAction int32
@@ -6427,11 +6589,11 @@ func (x RemediationAction) String() string {
 }
 
 func (RemediationAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
 }
 
 func (RemediationAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
 }
 
 func (x RemediationAction) Number() protoreflect.EnumNumber {
@@ -6440,7 +6602,7 @@ func (x RemediationAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemediationAction.Descriptor instead.
 func (RemediationAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 type RemoteSessionMode int32
@@ -6479,11 +6641,11 @@ func (x RemoteSessionMode) String() string {
 }
 
 func (RemoteSessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
 }
 
 func (RemoteSessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
 }
 
 func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
@@ -6492,7 +6654,7 @@ func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemoteSessionMode.Descriptor instead.
 func (RemoteSessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 type ScheduleOrigin int32
@@ -6528,11 +6690,11 @@ func (x ScheduleOrigin) String() string {
 }
 
 func (ScheduleOrigin) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
 }
 
 func (ScheduleOrigin) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
 }
 
 func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
@@ -6541,7 +6703,7 @@ func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ScheduleOrigin.Descriptor instead.
 func (ScheduleOrigin) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 type SendAgentMode int32
@@ -6583,11 +6745,11 @@ func (x SendAgentMode) String() string {
 }
 
 func (SendAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
 }
 
 func (SendAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
 }
 
 func (x SendAgentMode) Number() protoreflect.EnumNumber {
@@ -6596,7 +6758,7 @@ func (x SendAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SendAgentMode.Descriptor instead.
 func (SendAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 type SessionLimitsExhaustedResponseAction int32
@@ -6638,11 +6800,11 @@ func (x SessionLimitsExhaustedResponseAction) String() string {
 }
 
 func (SessionLimitsExhaustedResponseAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
 }
 
 func (SessionLimitsExhaustedResponseAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
 }
 
 func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
@@ -6651,7 +6813,7 @@ func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitsExhaustedResponseAction.Descriptor instead.
 func (SessionLimitsExhaustedResponseAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 type SessionMode int32
@@ -6690,11 +6852,11 @@ func (x SessionMode) String() string {
 }
 
 func (SessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
 }
 
 func (SessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
 }
 
 func (x SessionMode) Number() protoreflect.EnumNumber {
@@ -6703,7 +6865,7 @@ func (x SessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionMode.Descriptor instead.
 func (SessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type ShutdownType int32
@@ -6739,11 +6901,11 @@ func (x ShutdownType) String() string {
 }
 
 func (ShutdownType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
 }
 
 func (ShutdownType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
 }
 
 func (x ShutdownType) Number() protoreflect.EnumNumber {
@@ -6752,7 +6914,7 @@ func (x ShutdownType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShutdownType.Descriptor instead.
 func (ShutdownType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type SkillInvokedTrigger int32
@@ -6791,11 +6953,11 @@ func (x SkillInvokedTrigger) String() string {
 }
 
 func (SkillInvokedTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
 }
 
 func (SkillInvokedTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
 }
 
 func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
@@ -6804,7 +6966,7 @@ func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInvokedTrigger.Descriptor instead.
 func (SkillInvokedTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 type SkillSource int32
@@ -6858,11 +7020,11 @@ func (x SkillSource) String() string {
 }
 
 func (SkillSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
 }
 
 func (SkillSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
 }
 
 func (x SkillSource) Number() protoreflect.EnumNumber {
@@ -6871,7 +7033,7 @@ func (x SkillSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillSource.Descriptor instead.
 func (SkillSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type SubagentModelSelectionSource int32
@@ -6922,11 +7084,11 @@ func (x SubagentModelSelectionSource) String() string {
 }
 
 func (SubagentModelSelectionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
 }
 
 func (SubagentModelSelectionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
 }
 
 func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
@@ -6935,7 +7097,7 @@ func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentModelSelectionSource.Descriptor instead.
 func (SubagentModelSelectionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 type SubagentTaskModelSource int32
@@ -6977,11 +7139,11 @@ func (x SubagentTaskModelSource) String() string {
 }
 
 func (SubagentTaskModelSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
 }
 
 func (SubagentTaskModelSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
 }
 
 func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
@@ -6990,7 +7152,7 @@ func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentTaskModelSource.Descriptor instead.
 func (SubagentTaskModelSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type SystemMessageRole int32
@@ -7026,11 +7188,11 @@ func (x SystemMessageRole) String() string {
 }
 
 func (SystemMessageRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
 }
 
 func (SystemMessageRole) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
 }
 
 func (x SystemMessageRole) Number() protoreflect.EnumNumber {
@@ -7039,7 +7201,7 @@ func (x SystemMessageRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SystemMessageRole.Descriptor instead.
 func (SystemMessageRole) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 type SystemNotificationAgentCompletedStatus int32
@@ -7075,11 +7237,11 @@ func (x SystemNotificationAgentCompletedStatus) String() string {
 }
 
 func (SystemNotificationAgentCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
 }
 
 func (SystemNotificationAgentCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
 }
 
 func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber {
@@ -7088,7 +7250,7 @@ func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber
 
 // Deprecated: Use SystemNotificationAgentCompletedStatus.Descriptor instead.
 func (SystemNotificationAgentCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 type SystemNotificationWorkflowCompletedStatus int32
@@ -7133,11 +7295,11 @@ func (x SystemNotificationWorkflowCompletedStatus) String() string {
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
 }
 
 func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNumber {
@@ -7146,7 +7308,7 @@ func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNum
 
 // Deprecated: Use SystemNotificationWorkflowCompletedStatus.Descriptor instead.
 func (SystemNotificationWorkflowCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 type TaskBlockerKind int32
@@ -7179,11 +7341,11 @@ func (x TaskBlockerKind) String() string {
 }
 
 func (TaskBlockerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
 }
 
 func (TaskBlockerKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
 }
 
 func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
@@ -7192,7 +7354,7 @@ func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskBlockerKind.Descriptor instead.
 func (TaskBlockerKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 type TaskCompletionOutcome int32
@@ -7231,11 +7393,11 @@ func (x TaskCompletionOutcome) String() string {
 }
 
 func (TaskCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
 }
 
 func (TaskCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
 }
 
 func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -7244,7 +7406,7 @@ func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskCompletionOutcome.Descriptor instead.
 func (TaskCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 type ToolExecutionCompleteContentResourceLinkIconTheme int32
@@ -7280,11 +7442,11 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) String() string {
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
 }
 
 func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -7293,7 +7455,7 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIconTheme.Descriptor instead.
 func (ToolExecutionCompleteContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 type ToolExecutionCompleteFileEditKind int32
@@ -7332,11 +7494,11 @@ func (x ToolExecutionCompleteFileEditKind) String() string {
 }
 
 func (ToolExecutionCompleteFileEditKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
 }
 
 func (ToolExecutionCompleteFileEditKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
 }
 
 func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
@@ -7345,7 +7507,7 @@ func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolExecutionCompleteFileEditKind.Descriptor instead.
 func (ToolExecutionCompleteFileEditKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 type ToolExecutionCompleteToolDescriptionMetaUIVisibility int32
@@ -7381,11 +7543,11 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
 }
 
 func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -7394,7 +7556,7 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protorefl
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type ToolExecutionStartToolDescriptionMetaUIVisibility int32
@@ -7430,11 +7592,11 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
 }
 
 func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -7443,7 +7605,7 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type ToolShellOutputStream int32
@@ -7482,11 +7644,11 @@ func (x ToolShellOutputStream) String() string {
 }
 
 func (ToolShellOutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
 }
 
 func (ToolShellOutputStream) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
 }
 
 func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
@@ -7495,7 +7657,7 @@ func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolShellOutputStream.Descriptor instead.
 func (ToolShellOutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 type UIEphemeralQueryPhase int32
@@ -7540,11 +7702,11 @@ func (x UIEphemeralQueryPhase) String() string {
 }
 
 func (UIEphemeralQueryPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
 }
 
 func (UIEphemeralQueryPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
 }
 
 func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
@@ -7553,7 +7715,7 @@ func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UIEphemeralQueryPhase.Descriptor instead.
 func (UIEphemeralQueryPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type UserMessageAgentMode int32
@@ -7595,11 +7757,11 @@ func (x UserMessageAgentMode) String() string {
 }
 
 func (UserMessageAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
 }
 
 func (UserMessageAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
 }
 
 func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
@@ -7608,7 +7770,7 @@ func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageAgentMode.Descriptor instead.
 func (UserMessageAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 type UserMessageDelivery int32
@@ -7647,11 +7809,11 @@ func (x UserMessageDelivery) String() string {
 }
 
 func (UserMessageDelivery) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
 }
 
 func (UserMessageDelivery) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
 }
 
 func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
@@ -7660,7 +7822,7 @@ func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageDelivery.Descriptor instead.
 func (UserMessageDelivery) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 type Verbosity int32
@@ -7699,11 +7861,11 @@ func (x Verbosity) String() string {
 }
 
 func (Verbosity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
 }
 
 func (Verbosity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
 }
 
 func (x Verbosity) Number() protoreflect.EnumNumber {
@@ -7712,7 +7874,7 @@ func (x Verbosity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verbosity.Descriptor instead.
 func (Verbosity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 type WorkflowPermissionOperation int32
@@ -7748,11 +7910,11 @@ func (x WorkflowPermissionOperation) String() string {
 }
 
 func (WorkflowPermissionOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[145].Descriptor()
 }
 
 func (WorkflowPermissionOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[145]
 }
 
 func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
@@ -7761,7 +7923,7 @@ func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowPermissionOperation.Descriptor instead.
 func (WorkflowPermissionOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 type WorkflowRunSettledStatus int32
@@ -7806,11 +7968,11 @@ func (x WorkflowRunSettledStatus) String() string {
 }
 
 func (WorkflowRunSettledStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[146].Descriptor()
 }
 
 func (WorkflowRunSettledStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[146]
 }
 
 func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
@@ -7819,7 +7981,7 @@ func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunSettledStatus.Descriptor instead.
 func (WorkflowRunSettledStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
 }
 
 type WorkingDirectoryContextHostType int32
@@ -7855,11 +8017,11 @@ func (x WorkingDirectoryContextHostType) String() string {
 }
 
 func (WorkingDirectoryContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[147].Descriptor()
 }
 
 func (WorkingDirectoryContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[147]
 }
 
 func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
@@ -7868,7 +8030,7 @@ func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkingDirectoryContextHostType.Descriptor instead.
 func (WorkingDirectoryContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
 }
 
 type WorkspaceFileChangedOperation int32
@@ -7904,11 +8066,11 @@ func (x WorkspaceFileChangedOperation) String() string {
 }
 
 func (WorkspaceFileChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[145].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[148].Descriptor()
 }
 
 func (WorkspaceFileChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[145]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[148]
 }
 
 func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
@@ -7917,7 +8079,7 @@ func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceFileChangedOperation.Descriptor instead.
 func (WorkspaceFileChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
 }
 
 type AssistantMessageReasoningBlocks struct {
@@ -20855,6 +21017,87 @@ func (x *PermissionDecisionCancelled) GetReason() string {
 	return ""
 }
 
+type PermissionDecisionContext struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `outcome`. Required.
+	Outcome PermissionDecisionOutcome `protobuf:"varint,1,opt,name=outcome,proto3,enum=copilotd.runtime.v1.PermissionDecisionOutcome" json:"outcome,omitempty"`
+	// `source`. Required.
+	Source PermissionDecisionSource `protobuf:"varint,2,opt,name=source,proto3,enum=copilotd.runtime.v1.PermissionDecisionSource" json:"source,omitempty"`
+	// `surface`. Required.
+	Surface PermissionDecisionSurface `protobuf:"varint,3,opt,name=surface,proto3,enum=copilotd.runtime.v1.PermissionDecisionSurface" json:"surface,omitempty"`
+	// `responseCapability`.
+	ResponseCapability PermissionResponseCapability `protobuf:"varint,4,opt,name=response_capability,json=responseCapability,proto3,enum=copilotd.runtime.v1.PermissionResponseCapability" json:"response_capability,omitempty"`
+	// `userFeedback`.
+	UserFeedback  *string `protobuf:"bytes,5,opt,name=user_feedback,json=userFeedback,proto3,oneof" json:"user_feedback,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PermissionDecisionContext) Reset() {
+	*x = PermissionDecisionContext{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PermissionDecisionContext) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PermissionDecisionContext) ProtoMessage() {}
+
+func (x *PermissionDecisionContext) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PermissionDecisionContext.ProtoReflect.Descriptor instead.
+func (*PermissionDecisionContext) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
+}
+
+func (x *PermissionDecisionContext) GetOutcome() PermissionDecisionOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return PermissionDecisionOutcome_PERMISSION_DECISION_OUTCOME_UNSPECIFIED
+}
+
+func (x *PermissionDecisionContext) GetSource() PermissionDecisionSource {
+	if x != nil {
+		return x.Source
+	}
+	return PermissionDecisionSource_PERMISSION_DECISION_SOURCE_UNSPECIFIED
+}
+
+func (x *PermissionDecisionContext) GetSurface() PermissionDecisionSurface {
+	if x != nil {
+		return x.Surface
+	}
+	return PermissionDecisionSurface_PERMISSION_DECISION_SURFACE_UNSPECIFIED
+}
+
+func (x *PermissionDecisionContext) GetResponseCapability() PermissionResponseCapability {
+	if x != nil {
+		return x.ResponseCapability
+	}
+	return PermissionResponseCapability_PERMISSION_RESPONSE_CAPABILITY_UNSPECIFIED
+}
+
+func (x *PermissionDecisionContext) GetUserFeedback() string {
+	if x != nil && x.UserFeedback != nil {
+		return *x.UserFeedback
+	}
+	return ""
+}
+
 type PermissionDecisionDeniedByContentExclusionPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `path`. Required.
@@ -20867,7 +21110,7 @@ type PermissionDecisionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDecisionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20879,7 +21122,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDecisionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20892,7 +21135,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
 }
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) GetPath() string {
@@ -20921,7 +21164,7 @@ type PermissionDecisionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDecisionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20933,7 +21176,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDecisionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20946,7 +21189,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
 }
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) GetMessage() string {
@@ -20973,7 +21216,7 @@ type PermissionDecisionDeniedByRules struct {
 
 func (x *PermissionDecisionDeniedByRules) Reset() {
 	*x = PermissionDecisionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20985,7 +21228,7 @@ func (x *PermissionDecisionDeniedByRules) String() string {
 func (*PermissionDecisionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20998,7 +21241,7 @@ func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
 }
 
 func (x *PermissionDecisionDeniedByRules) GetRules() []*PermissionRule {
@@ -21020,7 +21263,7 @@ type PermissionDecisionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDecisionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21032,7 +21275,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) String() string {
 func (*PermissionDecisionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21045,7 +21288,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
 }
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) GetFeedback() string {
@@ -21070,7 +21313,7 @@ type PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21082,7 +21325,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Strin
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21095,7 +21338,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Proto
 
 // Deprecated: Use PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
 }
 
 type PermissionDecisionReject struct {
@@ -21108,7 +21351,7 @@ type PermissionDecisionReject struct {
 
 func (x *PermissionDecisionReject) Reset() {
 	*x = PermissionDecisionReject{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21120,7 +21363,7 @@ func (x *PermissionDecisionReject) String() string {
 func (*PermissionDecisionReject) ProtoMessage() {}
 
 func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21133,7 +21376,7 @@ func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionReject.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionReject) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
 }
 
 func (x *PermissionDecisionReject) GetFeedback() string {
@@ -21151,7 +21394,7 @@ type PermissionDecisionUserNotAvailable struct {
 
 func (x *PermissionDecisionUserNotAvailable) Reset() {
 	*x = PermissionDecisionUserNotAvailable{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21163,7 +21406,7 @@ func (x *PermissionDecisionUserNotAvailable) String() string {
 func (*PermissionDecisionUserNotAvailable) ProtoMessage() {}
 
 func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21176,7 +21419,7 @@ func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PermissionDecisionUserNotAvailable.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionUserNotAvailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
 }
 
 type PermissionDeniedByContentExclusionPolicy struct {
@@ -21191,7 +21434,7 @@ type PermissionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21203,7 +21446,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21216,7 +21459,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.M
 
 // Deprecated: Use PermissionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
 }
 
 func (x *PermissionDeniedByContentExclusionPolicy) GetPath() string {
@@ -21245,7 +21488,7 @@ type PermissionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21257,7 +21500,7 @@ func (x *PermissionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21270,7 +21513,7 @@ func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use PermissionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
 }
 
 func (x *PermissionDeniedByPermissionRequestHook) GetMessage() string {
@@ -21297,7 +21540,7 @@ type PermissionDeniedByRules struct {
 
 func (x *PermissionDeniedByRules) Reset() {
 	*x = PermissionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21309,7 +21552,7 @@ func (x *PermissionDeniedByRules) String() string {
 func (*PermissionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21322,7 +21565,7 @@ func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
 }
 
 func (x *PermissionDeniedByRules) GetRules() []*PermissionRule {
@@ -21344,7 +21587,7 @@ type PermissionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21356,7 +21599,7 @@ func (x *PermissionDeniedInteractivelyByUser) String() string {
 func (*PermissionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21369,7 +21612,7 @@ func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
 }
 
 func (x *PermissionDeniedInteractivelyByUser) GetFeedback() string {
@@ -21394,7 +21637,7 @@ type PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21406,7 +21649,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) String() stri
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21419,7 +21662,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect(
 
 // Deprecated: Use PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
 }
 
 // One of several shapes, told apart in JSON by `kind`.
@@ -21448,7 +21691,7 @@ type PermissionPromptRequest struct {
 
 func (x *PermissionPromptRequest) Reset() {
 	*x = PermissionPromptRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21460,7 +21703,7 @@ func (x *PermissionPromptRequest) String() string {
 func (*PermissionPromptRequest) ProtoMessage() {}
 
 func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21473,7 +21716,7 @@ func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequest.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
 }
 
 func (x *PermissionPromptRequest) GetKind() isPermissionPromptRequest_Kind {
@@ -21730,7 +21973,7 @@ type PermissionPromptRequestCommands struct {
 
 func (x *PermissionPromptRequestCommands) Reset() {
 	*x = PermissionPromptRequestCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21742,7 +21985,7 @@ func (x *PermissionPromptRequestCommands) String() string {
 func (*PermissionPromptRequestCommands) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21755,7 +21998,7 @@ func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestCommands.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
 }
 
 func (x *PermissionPromptRequestCommands) GetToolCallId() string {
@@ -21860,7 +22103,7 @@ type PermissionPromptRequestCustomTool struct {
 
 func (x *PermissionPromptRequestCustomTool) Reset() {
 	*x = PermissionPromptRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21872,7 +22115,7 @@ func (x *PermissionPromptRequestCustomTool) String() string {
 func (*PermissionPromptRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21885,7 +22128,7 @@ func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionPromptRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
 }
 
 func (x *PermissionPromptRequestCustomTool) GetToolCallId() string {
@@ -21939,7 +22182,7 @@ type PermissionPromptRequestExtensionEnvAccess struct {
 
 func (x *PermissionPromptRequestExtensionEnvAccess) Reset() {
 	*x = PermissionPromptRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21951,7 +22194,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) String() string {
 func (*PermissionPromptRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21964,7 +22207,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use PermissionPromptRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
 }
 
 func (x *PermissionPromptRequestExtensionEnvAccess) GetToolCallId() string {
@@ -22011,7 +22254,7 @@ type PermissionPromptRequestExtensionManagement struct {
 
 func (x *PermissionPromptRequestExtensionManagement) Reset() {
 	*x = PermissionPromptRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22023,7 +22266,7 @@ func (x *PermissionPromptRequestExtensionManagement) String() string {
 func (*PermissionPromptRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22036,7 +22279,7 @@ func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionPromptRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
 }
 
 func (x *PermissionPromptRequestExtensionManagement) GetToolCallId() string {
@@ -22083,7 +22326,7 @@ type PermissionPromptRequestExtensionPermissionAccess struct {
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionPromptRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22095,7 +22338,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) String() string {
 func (*PermissionPromptRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22108,7 +22351,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use PermissionPromptRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
 }
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -22157,7 +22400,7 @@ type PermissionPromptRequestHook struct {
 
 func (x *PermissionPromptRequestHook) Reset() {
 	*x = PermissionPromptRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22169,7 +22412,7 @@ func (x *PermissionPromptRequestHook) String() string {
 func (*PermissionPromptRequestHook) ProtoMessage() {}
 
 func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22182,7 +22425,7 @@ func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
 }
 
 func (x *PermissionPromptRequestHook) GetToolCallId() string {
@@ -22246,7 +22489,7 @@ type PermissionPromptRequestMcp struct {
 
 func (x *PermissionPromptRequestMcp) Reset() {
 	*x = PermissionPromptRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22258,7 +22501,7 @@ func (x *PermissionPromptRequestMcp) String() string {
 func (*PermissionPromptRequestMcp) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22271,7 +22514,7 @@ func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
 }
 
 func (x *PermissionPromptRequestMcp) GetToolCallId() string {
@@ -22365,7 +22608,7 @@ type PermissionPromptRequestMemory struct {
 
 func (x *PermissionPromptRequestMemory) Reset() {
 	*x = PermissionPromptRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22377,7 +22620,7 @@ func (x *PermissionPromptRequestMemory) String() string {
 func (*PermissionPromptRequestMemory) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22390,7 +22633,7 @@ func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
 }
 
 func (x *PermissionPromptRequestMemory) GetToolCallId() string {
@@ -22483,7 +22726,7 @@ type PermissionPromptRequestPath struct {
 
 func (x *PermissionPromptRequestPath) Reset() {
 	*x = PermissionPromptRequestPath{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22495,7 +22738,7 @@ func (x *PermissionPromptRequestPath) String() string {
 func (*PermissionPromptRequestPath) ProtoMessage() {}
 
 func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22508,7 +22751,7 @@ func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestPath.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestPath) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
 }
 
 func (x *PermissionPromptRequestPath) GetToolCallId() string {
@@ -22573,7 +22816,7 @@ type PermissionPromptRequestRead struct {
 
 func (x *PermissionPromptRequestRead) Reset() {
 	*x = PermissionPromptRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22585,7 +22828,7 @@ func (x *PermissionPromptRequestRead) String() string {
 func (*PermissionPromptRequestRead) ProtoMessage() {}
 
 func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22598,7 +22841,7 @@ func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
 }
 
 func (x *PermissionPromptRequestRead) GetToolCallId() string {
@@ -22667,7 +22910,7 @@ type PermissionPromptRequestUrl struct {
 
 func (x *PermissionPromptRequestUrl) Reset() {
 	*x = PermissionPromptRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22679,7 +22922,7 @@ func (x *PermissionPromptRequestUrl) String() string {
 func (*PermissionPromptRequestUrl) ProtoMessage() {}
 
 func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22692,7 +22935,7 @@ func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
 }
 
 func (x *PermissionPromptRequestUrl) GetToolCallId() string {
@@ -22795,7 +23038,7 @@ type PermissionPromptRequestWorkflow struct {
 
 func (x *PermissionPromptRequestWorkflow) Reset() {
 	*x = PermissionPromptRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22807,7 +23050,7 @@ func (x *PermissionPromptRequestWorkflow) String() string {
 func (*PermissionPromptRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22820,7 +23063,7 @@ func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
 }
 
 func (x *PermissionPromptRequestWorkflow) GetToolCallId() string {
@@ -22977,7 +23220,7 @@ type PermissionPromptRequestWrite struct {
 
 func (x *PermissionPromptRequestWrite) Reset() {
 	*x = PermissionPromptRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22989,7 +23232,7 @@ func (x *PermissionPromptRequestWrite) String() string {
 func (*PermissionPromptRequestWrite) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23002,7 +23245,7 @@ func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
 }
 
 func (x *PermissionPromptRequestWrite) GetToolCallId() string {
@@ -23105,7 +23348,7 @@ type PermissionRecoveryAttempt struct {
 
 func (x *PermissionRecoveryAttempt) Reset() {
 	*x = PermissionRecoveryAttempt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23117,7 +23360,7 @@ func (x *PermissionRecoveryAttempt) String() string {
 func (*PermissionRecoveryAttempt) ProtoMessage() {}
 
 func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23130,7 +23373,7 @@ func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRecoveryAttempt.ProtoReflect.Descriptor instead.
 func (*PermissionRecoveryAttempt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
 }
 
 func (x *PermissionRecoveryAttempt) GetAttemptId() string {
@@ -23235,7 +23478,7 @@ type PermissionRequest struct {
 
 func (x *PermissionRequest) Reset() {
 	*x = PermissionRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23247,7 +23490,7 @@ func (x *PermissionRequest) String() string {
 func (*PermissionRequest) ProtoMessage() {}
 
 func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23260,7 +23503,7 @@ func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequest.ProtoReflect.Descriptor instead.
 func (*PermissionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
 }
 
 func (x *PermissionRequest) GetKind() isPermissionRequest_Kind {
@@ -23488,7 +23731,7 @@ type PermissionRequestCustomTool struct {
 
 func (x *PermissionRequestCustomTool) Reset() {
 	*x = PermissionRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23500,7 +23743,7 @@ func (x *PermissionRequestCustomTool) String() string {
 func (*PermissionRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23513,7 +23756,7 @@ func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
 }
 
 func (x *PermissionRequestCustomTool) GetToolCallId() string {
@@ -23565,7 +23808,7 @@ type PermissionRequestExtensionEnvAccess struct {
 
 func (x *PermissionRequestExtensionEnvAccess) Reset() {
 	*x = PermissionRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23577,7 +23820,7 @@ func (x *PermissionRequestExtensionEnvAccess) String() string {
 func (*PermissionRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23590,7 +23833,7 @@ func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
 }
 
 func (x *PermissionRequestExtensionEnvAccess) GetToolCallId() string {
@@ -23628,7 +23871,7 @@ type PermissionRequestExtensionManagement struct {
 
 func (x *PermissionRequestExtensionManagement) Reset() {
 	*x = PermissionRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23640,7 +23883,7 @@ func (x *PermissionRequestExtensionManagement) String() string {
 func (*PermissionRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23653,7 +23896,7 @@ func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
 }
 
 func (x *PermissionRequestExtensionManagement) GetToolCallId() string {
@@ -23691,7 +23934,7 @@ type PermissionRequestExtensionPermissionAccess struct {
 
 func (x *PermissionRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23703,7 +23946,7 @@ func (x *PermissionRequestExtensionPermissionAccess) String() string {
 func (*PermissionRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23716,7 +23959,7 @@ func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
 }
 
 func (x *PermissionRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -23756,7 +23999,7 @@ type PermissionRequestHook struct {
 
 func (x *PermissionRequestHook) Reset() {
 	*x = PermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23768,7 +24011,7 @@ func (x *PermissionRequestHook) String() string {
 func (*PermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23781,7 +24024,7 @@ func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
 }
 
 func (x *PermissionRequestHook) GetToolCallId() string {
@@ -23836,7 +24079,7 @@ type PermissionRequestMcp struct {
 
 func (x *PermissionRequestMcp) Reset() {
 	*x = PermissionRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23848,7 +24091,7 @@ func (x *PermissionRequestMcp) String() string {
 func (*PermissionRequestMcp) ProtoMessage() {}
 
 func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23861,7 +24104,7 @@ func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
 }
 
 func (x *PermissionRequestMcp) GetToolCallId() string {
@@ -23954,7 +24197,7 @@ type PermissionRequestMemory struct {
 
 func (x *PermissionRequestMemory) Reset() {
 	*x = PermissionRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23966,7 +24209,7 @@ func (x *PermissionRequestMemory) String() string {
 func (*PermissionRequestMemory) ProtoMessage() {}
 
 func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23979,7 +24222,7 @@ func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
 }
 
 func (x *PermissionRequestMemory) GetToolCallId() string {
@@ -24097,7 +24340,7 @@ type PermissionRequestRead struct {
 
 func (x *PermissionRequestRead) Reset() {
 	*x = PermissionRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24109,7 +24352,7 @@ func (x *PermissionRequestRead) String() string {
 func (*PermissionRequestRead) ProtoMessage() {}
 
 func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24122,7 +24365,7 @@ func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
 }
 
 func (x *PermissionRequestRead) GetToolCallId() string {
@@ -24223,7 +24466,7 @@ type PermissionRequestShell struct {
 
 func (x *PermissionRequestShell) Reset() {
 	*x = PermissionRequestShell{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24235,7 +24478,7 @@ func (x *PermissionRequestShell) String() string {
 func (*PermissionRequestShell) ProtoMessage() {}
 
 func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24248,7 +24491,7 @@ func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShell.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShell) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
 }
 
 func (x *PermissionRequestShell) GetToolCallId() string {
@@ -24382,7 +24625,7 @@ type PermissionRequestShellCommand struct {
 
 func (x *PermissionRequestShellCommand) Reset() {
 	*x = PermissionRequestShellCommand{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24394,7 +24637,7 @@ func (x *PermissionRequestShellCommand) String() string {
 func (*PermissionRequestShellCommand) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24407,7 +24650,7 @@ func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShellCommand.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommand) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
 }
 
 func (x *PermissionRequestShellCommand) GetIdentifier() string {
@@ -24436,7 +24679,7 @@ type PermissionRequestShellCommandSegment struct {
 
 func (x *PermissionRequestShellCommandSegment) Reset() {
 	*x = PermissionRequestShellCommandSegment{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24448,7 +24691,7 @@ func (x *PermissionRequestShellCommandSegment) String() string {
 func (*PermissionRequestShellCommandSegment) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24461,7 +24704,7 @@ func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestShellCommandSegment.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommandSegment) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
 }
 
 func (x *PermissionRequestShellCommandSegment) GetIdentifier() string {
@@ -24488,7 +24731,7 @@ type PermissionRequestShellPossibleUrl struct {
 
 func (x *PermissionRequestShellPossibleUrl) Reset() {
 	*x = PermissionRequestShellPossibleUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24500,7 +24743,7 @@ func (x *PermissionRequestShellPossibleUrl) String() string {
 func (*PermissionRequestShellPossibleUrl) ProtoMessage() {}
 
 func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24513,7 +24756,7 @@ func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionRequestShellPossibleUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellPossibleUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
 }
 
 func (x *PermissionRequestShellPossibleUrl) GetUrl() string {
@@ -24545,7 +24788,7 @@ type PermissionRequestUrl struct {
 
 func (x *PermissionRequestUrl) Reset() {
 	*x = PermissionRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24557,7 +24800,7 @@ func (x *PermissionRequestUrl) String() string {
 func (*PermissionRequestUrl) ProtoMessage() {}
 
 func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24570,7 +24813,7 @@ func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
 }
 
 func (x *PermissionRequestUrl) GetToolCallId() string {
@@ -24664,7 +24907,7 @@ type PermissionRequestWorkflow struct {
 
 func (x *PermissionRequestWorkflow) Reset() {
 	*x = PermissionRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24676,7 +24919,7 @@ func (x *PermissionRequestWorkflow) String() string {
 func (*PermissionRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24689,7 +24932,7 @@ func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
 }
 
 func (x *PermissionRequestWorkflow) GetToolCallId() string {
@@ -24843,7 +25086,7 @@ type PermissionRequestWrite struct {
 
 func (x *PermissionRequestWrite) Reset() {
 	*x = PermissionRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24855,7 +25098,7 @@ func (x *PermissionRequestWrite) String() string {
 func (*PermissionRequestWrite) ProtoMessage() {}
 
 func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24868,7 +25111,7 @@ func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
 }
 
 func (x *PermissionRequestWrite) GetToolCallId() string {
@@ -24978,7 +25221,7 @@ type PermissionResult struct {
 
 func (x *PermissionResult) Reset() {
 	*x = PermissionResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24990,7 +25233,7 @@ func (x *PermissionResult) String() string {
 func (*PermissionResult) ProtoMessage() {}
 
 func (x *PermissionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25003,7 +25246,7 @@ func (x *PermissionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionResult.ProtoReflect.Descriptor instead.
 func (*PermissionResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
 }
 
 func (x *PermissionResult) GetKind() isPermissionResult_Kind {
@@ -25195,7 +25438,7 @@ type PermissionRule struct {
 
 func (x *PermissionRule) Reset() {
 	*x = PermissionRule{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25207,7 +25450,7 @@ func (x *PermissionRule) String() string {
 func (*PermissionRule) ProtoMessage() {}
 
 func (x *PermissionRule) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25220,7 +25463,7 @@ func (x *PermissionRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRule.ProtoReflect.Descriptor instead.
 func (*PermissionRule) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
 }
 
 func (x *PermissionRule) GetKind() string {
@@ -25255,7 +25498,7 @@ type PermissionSandboxPathGrant struct {
 
 func (x *PermissionSandboxPathGrant) Reset() {
 	*x = PermissionSandboxPathGrant{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25267,7 +25510,7 @@ func (x *PermissionSandboxPathGrant) String() string {
 func (*PermissionSandboxPathGrant) ProtoMessage() {}
 
 func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25280,7 +25523,7 @@ func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionSandboxPathGrant.ProtoReflect.Descriptor instead.
 func (*PermissionSandboxPathGrant) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
 }
 
 func (x *PermissionSandboxPathGrant) GetPath() string {
@@ -25330,7 +25573,7 @@ type PermissionWriteFileContent struct {
 
 func (x *PermissionWriteFileContent) Reset() {
 	*x = PermissionWriteFileContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25342,7 +25585,7 @@ func (x *PermissionWriteFileContent) String() string {
 func (*PermissionWriteFileContent) ProtoMessage() {}
 
 func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25355,7 +25598,7 @@ func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileContent.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
 }
 
 func (x *PermissionWriteFileContent) GetPath() string {
@@ -25384,7 +25627,7 @@ type PermissionWriteFileEdit struct {
 
 func (x *PermissionWriteFileEdit) Reset() {
 	*x = PermissionWriteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25396,7 +25639,7 @@ func (x *PermissionWriteFileEdit) String() string {
 func (*PermissionWriteFileEdit) ProtoMessage() {}
 
 func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25409,7 +25652,7 @@ func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileEdit.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
 }
 
 func (x *PermissionWriteFileEdit) GetBefore() *PermissionWriteFileContent {
@@ -25454,7 +25697,7 @@ type PersistedBinaryResult struct {
 
 func (x *PersistedBinaryResult) Reset() {
 	*x = PersistedBinaryResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25466,7 +25709,7 @@ func (x *PersistedBinaryResult) String() string {
 func (*PersistedBinaryResult) ProtoMessage() {}
 
 func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25479,7 +25722,7 @@ func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistedBinaryResult.ProtoReflect.Descriptor instead.
 func (*PersistedBinaryResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
 }
 
 func (x *PersistedBinaryResult) GetType() PersistedBinaryResultType {
@@ -25580,7 +25823,7 @@ type ProtocolExternalToolDefinition struct {
 
 func (x *ProtocolExternalToolDefinition) Reset() {
 	*x = ProtocolExternalToolDefinition{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25592,7 +25835,7 @@ func (x *ProtocolExternalToolDefinition) String() string {
 func (*ProtocolExternalToolDefinition) ProtoMessage() {}
 
 func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25605,7 +25848,7 @@ func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolDefinition.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolDefinition) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
 }
 
 func (x *ProtocolExternalToolDefinition) GetName() string {
@@ -25690,7 +25933,7 @@ type ProtocolExternalToolNamespace struct {
 
 func (x *ProtocolExternalToolNamespace) Reset() {
 	*x = ProtocolExternalToolNamespace{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25702,7 +25945,7 @@ func (x *ProtocolExternalToolNamespace) String() string {
 func (*ProtocolExternalToolNamespace) ProtoMessage() {}
 
 func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25715,7 +25958,7 @@ func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolNamespace.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolNamespace) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
 }
 
 func (x *ProtocolExternalToolNamespace) GetName() string {
@@ -25744,7 +25987,7 @@ type ProtocolImageGenerationOptions struct {
 
 func (x *ProtocolImageGenerationOptions) Reset() {
 	*x = ProtocolImageGenerationOptions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25756,7 +25999,7 @@ func (x *ProtocolImageGenerationOptions) String() string {
 func (*ProtocolImageGenerationOptions) ProtoMessage() {}
 
 func (x *ProtocolImageGenerationOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25769,7 +26012,7 @@ func (x *ProtocolImageGenerationOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolImageGenerationOptions.ProtoReflect.Descriptor instead.
 func (*ProtocolImageGenerationOptions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
 }
 
 func (x *ProtocolImageGenerationOptions) GetEnabled() bool {
@@ -25802,7 +26045,7 @@ type ProtocolSectionOverride struct {
 
 func (x *ProtocolSectionOverride) Reset() {
 	*x = ProtocolSectionOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25814,7 +26057,7 @@ func (x *ProtocolSectionOverride) String() string {
 func (*ProtocolSectionOverride) ProtoMessage() {}
 
 func (x *ProtocolSectionOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25827,7 +26070,7 @@ func (x *ProtocolSectionOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverride.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
 }
 
 func (x *ProtocolSectionOverride) GetAction() isProtocolSectionOverride_Action {
@@ -25912,7 +26155,7 @@ type ProtocolSectionOverrideMap struct {
 
 func (x *ProtocolSectionOverrideMap) Reset() {
 	*x = ProtocolSectionOverrideMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25924,7 +26167,7 @@ func (x *ProtocolSectionOverrideMap) String() string {
 func (*ProtocolSectionOverrideMap) ProtoMessage() {}
 
 func (x *ProtocolSectionOverrideMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25937,7 +26180,7 @@ func (x *ProtocolSectionOverrideMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverrideMap.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverrideMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
 }
 
 func (x *ProtocolSectionOverrideMap) GetValues() map[string]*ProtocolSectionOverride {
@@ -25955,7 +26198,7 @@ type ProtocolSectionOverridePreserve struct {
 
 func (x *ProtocolSectionOverridePreserve) Reset() {
 	*x = ProtocolSectionOverridePreserve{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25967,7 +26210,7 @@ func (x *ProtocolSectionOverridePreserve) String() string {
 func (*ProtocolSectionOverridePreserve) ProtoMessage() {}
 
 func (x *ProtocolSectionOverridePreserve) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25980,7 +26223,7 @@ func (x *ProtocolSectionOverridePreserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverridePreserve.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverridePreserve) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
 }
 
 type ProtocolSectionOverrideTransform struct {
@@ -25991,7 +26234,7 @@ type ProtocolSectionOverrideTransform struct {
 
 func (x *ProtocolSectionOverrideTransform) Reset() {
 	*x = ProtocolSectionOverrideTransform{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26003,7 +26246,7 @@ func (x *ProtocolSectionOverrideTransform) String() string {
 func (*ProtocolSectionOverrideTransform) ProtoMessage() {}
 
 func (x *ProtocolSectionOverrideTransform) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26016,7 +26259,7 @@ func (x *ProtocolSectionOverrideTransform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverrideTransform.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverrideTransform) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
 }
 
 type ProtocolStaticSectionOverride struct {
@@ -26033,7 +26276,7 @@ type ProtocolStaticSectionOverride struct {
 
 func (x *ProtocolStaticSectionOverride) Reset() {
 	*x = ProtocolStaticSectionOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26045,7 +26288,7 @@ func (x *ProtocolStaticSectionOverride) String() string {
 func (*ProtocolStaticSectionOverride) ProtoMessage() {}
 
 func (x *ProtocolStaticSectionOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26058,7 +26301,7 @@ func (x *ProtocolStaticSectionOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolStaticSectionOverride.ProtoReflect.Descriptor instead.
 func (*ProtocolStaticSectionOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
 }
 
 func (x *ProtocolStaticSectionOverride) GetAction() ProtocolStaticSectionAction {
@@ -26096,7 +26339,7 @@ type ProtocolSystemMessageAppendConfig struct {
 
 func (x *ProtocolSystemMessageAppendConfig) Reset() {
 	*x = ProtocolSystemMessageAppendConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26108,7 +26351,7 @@ func (x *ProtocolSystemMessageAppendConfig) String() string {
 func (*ProtocolSystemMessageAppendConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageAppendConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26121,7 +26364,7 @@ func (x *ProtocolSystemMessageAppendConfig) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ProtocolSystemMessageAppendConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageAppendConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
 }
 
 func (x *ProtocolSystemMessageAppendConfig) GetMode() ProtocolAppendMode {
@@ -26161,7 +26404,7 @@ type ProtocolSystemMessageConfig struct {
 
 func (x *ProtocolSystemMessageConfig) Reset() {
 	*x = ProtocolSystemMessageConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26173,7 +26416,7 @@ func (x *ProtocolSystemMessageConfig) String() string {
 func (*ProtocolSystemMessageConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26186,7 +26429,7 @@ func (x *ProtocolSystemMessageConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSystemMessageConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
 }
 
 func (x *ProtocolSystemMessageConfig) GetMode() isProtocolSystemMessageConfig_Mode {
@@ -26277,7 +26520,7 @@ type ProtocolSystemMessageCustomizeConfig struct {
 
 func (x *ProtocolSystemMessageCustomizeConfig) Reset() {
 	*x = ProtocolSystemMessageCustomizeConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26289,7 +26532,7 @@ func (x *ProtocolSystemMessageCustomizeConfig) String() string {
 func (*ProtocolSystemMessageCustomizeConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageCustomizeConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26302,7 +26545,7 @@ func (x *ProtocolSystemMessageCustomizeConfig) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ProtocolSystemMessageCustomizeConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageCustomizeConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
 }
 
 func (x *ProtocolSystemMessageCustomizeConfig) GetMode() ProtocolCustomizeMode {
@@ -26349,7 +26592,7 @@ type ProtocolSystemMessageReplaceConfig struct {
 
 func (x *ProtocolSystemMessageReplaceConfig) Reset() {
 	*x = ProtocolSystemMessageReplaceConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26361,7 +26604,7 @@ func (x *ProtocolSystemMessageReplaceConfig) String() string {
 func (*ProtocolSystemMessageReplaceConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageReplaceConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26374,7 +26617,7 @@ func (x *ProtocolSystemMessageReplaceConfig) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ProtocolSystemMessageReplaceConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageReplaceConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
 }
 
 func (x *ProtocolSystemMessageReplaceConfig) GetMode() ProtocolReplaceMode {
@@ -26449,7 +26692,7 @@ type ProviderConfig struct {
 
 func (x *ProviderConfig) Reset() {
 	*x = ProviderConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26461,7 +26704,7 @@ func (x *ProviderConfig) String() string {
 func (*ProviderConfig) ProtoMessage() {}
 
 func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26474,7 +26717,7 @@ func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfig.ProtoReflect.Descriptor instead.
 func (*ProviderConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
 }
 
 func (x *ProviderConfig) GetType() ProviderConfigType {
@@ -26613,7 +26856,7 @@ type ProviderConfigAzure struct {
 
 func (x *ProviderConfigAzure) Reset() {
 	*x = ProviderConfigAzure{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26625,7 +26868,7 @@ func (x *ProviderConfigAzure) String() string {
 func (*ProviderConfigAzure) ProtoMessage() {}
 
 func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26638,7 +26881,7 @@ func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfigAzure.ProtoReflect.Descriptor instead.
 func (*ProviderConfigAzure) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
 }
 
 func (x *ProviderConfigAzure) GetApiVersion() string {
@@ -26678,7 +26921,7 @@ type ProviderModelConfig struct {
 
 func (x *ProviderModelConfig) Reset() {
 	*x = ProviderModelConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26690,7 +26933,7 @@ func (x *ProviderModelConfig) String() string {
 func (*ProviderModelConfig) ProtoMessage() {}
 
 func (x *ProviderModelConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26703,7 +26946,7 @@ func (x *ProviderModelConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderModelConfig.ProtoReflect.Descriptor instead.
 func (*ProviderModelConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
 }
 
 func (x *ProviderModelConfig) GetId() string {
@@ -26811,7 +27054,7 @@ type ProviderMonthlyUsage struct {
 
 func (x *ProviderMonthlyUsage) Reset() {
 	*x = ProviderMonthlyUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26823,7 +27066,7 @@ func (x *ProviderMonthlyUsage) String() string {
 func (*ProviderMonthlyUsage) ProtoMessage() {}
 
 func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26836,7 +27079,7 @@ func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderMonthlyUsage.ProtoReflect.Descriptor instead.
 func (*ProviderMonthlyUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
 }
 
 func (x *ProviderMonthlyUsage) GetState() ProviderMonthlyUsageState {
@@ -26939,7 +27182,7 @@ type ProviderQuotaBudgetMetadata struct {
 
 func (x *ProviderQuotaBudgetMetadata) Reset() {
 	*x = ProviderQuotaBudgetMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26951,7 +27194,7 @@ func (x *ProviderQuotaBudgetMetadata) String() string {
 func (*ProviderQuotaBudgetMetadata) ProtoMessage() {}
 
 func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26964,7 +27207,7 @@ func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaBudgetMetadata.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaBudgetMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
 }
 
 func (x *ProviderQuotaBudgetMetadata) GetUnlimited() bool {
@@ -27104,7 +27347,7 @@ type ProviderQuotaState struct {
 
 func (x *ProviderQuotaState) Reset() {
 	*x = ProviderQuotaState{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27116,7 +27359,7 @@ func (x *ProviderQuotaState) String() string {
 func (*ProviderQuotaState) ProtoMessage() {}
 
 func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27129,7 +27372,7 @@ func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaState.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaState) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
 }
 
 func (x *ProviderQuotaState) GetProvider() *ModelProviderRef {
@@ -27328,7 +27571,7 @@ type ResponsesReasoning struct {
 
 func (x *ResponsesReasoning) Reset() {
 	*x = ResponsesReasoning{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27340,7 +27583,7 @@ func (x *ResponsesReasoning) String() string {
 func (*ResponsesReasoning) ProtoMessage() {}
 
 func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27353,7 +27596,7 @@ func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResponsesReasoning.ProtoReflect.Descriptor instead.
 func (*ResponsesReasoning) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
 }
 
 func (x *ResponsesReasoning) GetModel() string {
@@ -27403,7 +27646,7 @@ type SandboxConfig struct {
 
 func (x *SandboxConfig) Reset() {
 	*x = SandboxConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27415,7 +27658,7 @@ func (x *SandboxConfig) String() string {
 func (*SandboxConfig) ProtoMessage() {}
 
 func (x *SandboxConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27428,7 +27671,7 @@ func (x *SandboxConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfig.ProtoReflect.Descriptor instead.
 func (*SandboxConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
 }
 
 func (x *SandboxConfig) GetEnabled() bool {
@@ -27506,7 +27749,7 @@ type SandboxConfigAuth struct {
 
 func (x *SandboxConfigAuth) Reset() {
 	*x = SandboxConfigAuth{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27518,7 +27761,7 @@ func (x *SandboxConfigAuth) String() string {
 func (*SandboxConfigAuth) ProtoMessage() {}
 
 func (x *SandboxConfigAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27531,7 +27774,7 @@ func (x *SandboxConfigAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigAuth.ProtoReflect.Descriptor instead.
 func (*SandboxConfigAuth) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
 }
 
 func (x *SandboxConfigAuth) GetGit() bool {
@@ -27564,7 +27807,7 @@ type SandboxConfigUserPolicy struct {
 
 func (x *SandboxConfigUserPolicy) Reset() {
 	*x = SandboxConfigUserPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27576,7 +27819,7 @@ func (x *SandboxConfigUserPolicy) String() string {
 func (*SandboxConfigUserPolicy) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27589,7 +27832,7 @@ func (x *SandboxConfigUserPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigUserPolicy.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
 }
 
 func (x *SandboxConfigUserPolicy) GetFilesystem() *SandboxConfigUserPolicyFilesystem {
@@ -27630,7 +27873,7 @@ type SandboxConfigUserPolicyExperimental struct {
 
 func (x *SandboxConfigUserPolicyExperimental) Reset() {
 	*x = SandboxConfigUserPolicyExperimental{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27642,7 +27885,7 @@ func (x *SandboxConfigUserPolicyExperimental) String() string {
 func (*SandboxConfigUserPolicyExperimental) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyExperimental) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27655,7 +27898,7 @@ func (x *SandboxConfigUserPolicyExperimental) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SandboxConfigUserPolicyExperimental.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyExperimental) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
 }
 
 func (x *SandboxConfigUserPolicyExperimental) GetSeatbelt() *SandboxConfigUserPolicyExperimentalSeatbelt {
@@ -27675,7 +27918,7 @@ type SandboxConfigUserPolicyExperimentalSeatbelt struct {
 
 func (x *SandboxConfigUserPolicyExperimentalSeatbelt) Reset() {
 	*x = SandboxConfigUserPolicyExperimentalSeatbelt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27687,7 +27930,7 @@ func (x *SandboxConfigUserPolicyExperimentalSeatbelt) String() string {
 func (*SandboxConfigUserPolicyExperimentalSeatbelt) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyExperimentalSeatbelt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27700,7 +27943,7 @@ func (x *SandboxConfigUserPolicyExperimentalSeatbelt) ProtoReflect() protoreflec
 
 // Deprecated: Use SandboxConfigUserPolicyExperimentalSeatbelt.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyExperimentalSeatbelt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
 }
 
 func (x *SandboxConfigUserPolicyExperimentalSeatbelt) GetKeychainAccess() bool {
@@ -27726,7 +27969,7 @@ type SandboxConfigUserPolicyFilesystem struct {
 
 func (x *SandboxConfigUserPolicyFilesystem) Reset() {
 	*x = SandboxConfigUserPolicyFilesystem{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27738,7 +27981,7 @@ func (x *SandboxConfigUserPolicyFilesystem) String() string {
 func (*SandboxConfigUserPolicyFilesystem) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyFilesystem) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27751,7 +27994,7 @@ func (x *SandboxConfigUserPolicyFilesystem) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SandboxConfigUserPolicyFilesystem.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyFilesystem) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
 }
 
 func (x *SandboxConfigUserPolicyFilesystem) GetReadwritePaths() *StringList {
@@ -27800,7 +28043,7 @@ type SandboxConfigUserPolicyNetwork struct {
 
 func (x *SandboxConfigUserPolicyNetwork) Reset() {
 	*x = SandboxConfigUserPolicyNetwork{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27812,7 +28055,7 @@ func (x *SandboxConfigUserPolicyNetwork) String() string {
 func (*SandboxConfigUserPolicyNetwork) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyNetwork) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27825,7 +28068,7 @@ func (x *SandboxConfigUserPolicyNetwork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigUserPolicyNetwork.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyNetwork) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
 }
 
 func (x *SandboxConfigUserPolicyNetwork) GetAllowedHosts() *StringList {
@@ -27877,7 +28120,7 @@ type SandboxConfigUserPolicyNetworkProxy struct {
 
 func (x *SandboxConfigUserPolicyNetworkProxy) Reset() {
 	*x = SandboxConfigUserPolicyNetworkProxy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27889,7 +28132,7 @@ func (x *SandboxConfigUserPolicyNetworkProxy) String() string {
 func (*SandboxConfigUserPolicyNetworkProxy) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyNetworkProxy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27902,7 +28145,7 @@ func (x *SandboxConfigUserPolicyNetworkProxy) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SandboxConfigUserPolicyNetworkProxy.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyNetworkProxy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
 }
 
 func (x *SandboxConfigUserPolicyNetworkProxy) GetUrl() string {
@@ -27936,7 +28179,7 @@ type SandboxConfigUserPolicySeatbelt struct {
 
 func (x *SandboxConfigUserPolicySeatbelt) Reset() {
 	*x = SandboxConfigUserPolicySeatbelt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27948,7 +28191,7 @@ func (x *SandboxConfigUserPolicySeatbelt) String() string {
 func (*SandboxConfigUserPolicySeatbelt) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicySeatbelt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27961,7 +28204,7 @@ func (x *SandboxConfigUserPolicySeatbelt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigUserPolicySeatbelt.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicySeatbelt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
 }
 
 func (x *SandboxConfigUserPolicySeatbelt) GetKeychainAccess() bool {
@@ -27981,7 +28224,7 @@ type SandboxCredentialsConfig struct {
 
 func (x *SandboxCredentialsConfig) Reset() {
 	*x = SandboxCredentialsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27993,7 +28236,7 @@ func (x *SandboxCredentialsConfig) String() string {
 func (*SandboxCredentialsConfig) ProtoMessage() {}
 
 func (x *SandboxCredentialsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28006,7 +28249,7 @@ func (x *SandboxCredentialsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxCredentialsConfig.ProtoReflect.Descriptor instead.
 func (*SandboxCredentialsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
 }
 
 func (x *SandboxCredentialsConfig) GetEnvVars() map[string]*SandboxMaskedEnvVar {
@@ -28026,7 +28269,7 @@ type SandboxMaskedEnvVar struct {
 
 func (x *SandboxMaskedEnvVar) Reset() {
 	*x = SandboxMaskedEnvVar{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28038,7 +28281,7 @@ func (x *SandboxMaskedEnvVar) String() string {
 func (*SandboxMaskedEnvVar) ProtoMessage() {}
 
 func (x *SandboxMaskedEnvVar) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28051,7 +28294,7 @@ func (x *SandboxMaskedEnvVar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxMaskedEnvVar.ProtoReflect.Descriptor instead.
 func (*SandboxMaskedEnvVar) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
 }
 
 func (x *SandboxMaskedEnvVar) GetInjectHosts() []string {
@@ -28083,7 +28326,7 @@ type SessionAuthStatus struct {
 
 func (x *SessionAuthStatus) Reset() {
 	*x = SessionAuthStatus{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28095,7 +28338,7 @@ func (x *SessionAuthStatus) String() string {
 func (*SessionAuthStatus) ProtoMessage() {}
 
 func (x *SessionAuthStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28108,7 +28351,7 @@ func (x *SessionAuthStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionAuthStatus.ProtoReflect.Descriptor instead.
 func (*SessionAuthStatus) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
 }
 
 func (x *SessionAuthStatus) GetIsAuthenticated() bool {
@@ -28170,7 +28413,7 @@ type SessionLimitsConfig struct {
 
 func (x *SessionLimitsConfig) Reset() {
 	*x = SessionLimitsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28182,7 +28425,7 @@ func (x *SessionLimitsConfig) String() string {
 func (*SessionLimitsConfig) ProtoMessage() {}
 
 func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28195,7 +28438,7 @@ func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsConfig.ProtoReflect.Descriptor instead.
 func (*SessionLimitsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
 }
 
 func (x *SessionLimitsConfig) GetMaxAiCredits() float64 {
@@ -28221,7 +28464,7 @@ type SessionLimitsExhaustedResponse struct {
 
 func (x *SessionLimitsExhaustedResponse) Reset() {
 	*x = SessionLimitsExhaustedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28233,7 +28476,7 @@ func (x *SessionLimitsExhaustedResponse) String() string {
 func (*SessionLimitsExhaustedResponse) ProtoMessage() {}
 
 func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28246,7 +28489,7 @@ func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsExhaustedResponse.ProtoReflect.Descriptor instead.
 func (*SessionLimitsExhaustedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
 }
 
 func (x *SessionLimitsExhaustedResponse) GetAction() SessionLimitsExhaustedResponseAction {
@@ -28297,7 +28540,7 @@ type SessionManagedPermissions struct {
 
 func (x *SessionManagedPermissions) Reset() {
 	*x = SessionManagedPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28309,7 +28552,7 @@ func (x *SessionManagedPermissions) String() string {
 func (*SessionManagedPermissions) ProtoMessage() {}
 
 func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28322,7 +28565,7 @@ func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionManagedPermissions.ProtoReflect.Descriptor instead.
 func (*SessionManagedPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
 }
 
 func (x *SessionManagedPermissions) GetDisableBypassPermissionsMode() string {
@@ -28377,7 +28620,7 @@ type SessionManagedSettings struct {
 
 func (x *SessionManagedSettings) Reset() {
 	*x = SessionManagedSettings{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28389,7 +28632,7 @@ func (x *SessionManagedSettings) String() string {
 func (*SessionManagedSettings) ProtoMessage() {}
 
 func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28402,7 +28645,7 @@ func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionManagedSettings.ProtoReflect.Descriptor instead.
 func (*SessionManagedSettings) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
 }
 
 func (x *SessionManagedSettings) GetPermissions() *SessionManagedPermissions {
@@ -28430,7 +28673,7 @@ type ShutdownAgentMetric struct {
 
 func (x *ShutdownAgentMetric) Reset() {
 	*x = ShutdownAgentMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28442,7 +28685,7 @@ func (x *ShutdownAgentMetric) String() string {
 func (*ShutdownAgentMetric) ProtoMessage() {}
 
 func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28455,7 +28698,7 @@ func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownAgentMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownAgentMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
 }
 
 func (x *ShutdownAgentMetric) GetAgentName() string {
@@ -28507,7 +28750,7 @@ type ShutdownCodeChanges struct {
 
 func (x *ShutdownCodeChanges) Reset() {
 	*x = ShutdownCodeChanges{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28519,7 +28762,7 @@ func (x *ShutdownCodeChanges) String() string {
 func (*ShutdownCodeChanges) ProtoMessage() {}
 
 func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28532,7 +28775,7 @@ func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownCodeChanges.ProtoReflect.Descriptor instead.
 func (*ShutdownCodeChanges) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
 }
 
 func (x *ShutdownCodeChanges) GetLinesAdded() int64 {
@@ -28572,7 +28815,7 @@ type ShutdownModelMetric struct {
 
 func (x *ShutdownModelMetric) Reset() {
 	*x = ShutdownModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28584,7 +28827,7 @@ func (x *ShutdownModelMetric) String() string {
 func (*ShutdownModelMetric) ProtoMessage() {}
 
 func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28597,7 +28840,7 @@ func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
 }
 
 func (x *ShutdownModelMetric) GetRequests() *ShutdownModelMetricRequests {
@@ -28640,7 +28883,7 @@ type ShutdownModelMetricRequests struct {
 
 func (x *ShutdownModelMetricRequests) Reset() {
 	*x = ShutdownModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28652,7 +28895,7 @@ func (x *ShutdownModelMetricRequests) String() string {
 func (*ShutdownModelMetricRequests) ProtoMessage() {}
 
 func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28665,7 +28908,7 @@ func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
 }
 
 func (x *ShutdownModelMetricRequests) GetCount() int64 {
@@ -28692,7 +28935,7 @@ type ShutdownModelMetricTokenDetail struct {
 
 func (x *ShutdownModelMetricTokenDetail) Reset() {
 	*x = ShutdownModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28704,7 +28947,7 @@ func (x *ShutdownModelMetricTokenDetail) String() string {
 func (*ShutdownModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28717,7 +28960,7 @@ func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
 }
 
 func (x *ShutdownModelMetricTokenDetail) GetTokenCount() int64 {
@@ -28745,7 +28988,7 @@ type ShutdownModelMetricUsage struct {
 
 func (x *ShutdownModelMetricUsage) Reset() {
 	*x = ShutdownModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28757,7 +29000,7 @@ func (x *ShutdownModelMetricUsage) String() string {
 func (*ShutdownModelMetricUsage) ProtoMessage() {}
 
 func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28770,7 +29013,7 @@ func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
 }
 
 func (x *ShutdownModelMetricUsage) GetInputTokens() int64 {
@@ -28818,7 +29061,7 @@ type ShutdownTokenDetail struct {
 
 func (x *ShutdownTokenDetail) Reset() {
 	*x = ShutdownTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28830,7 +29073,7 @@ func (x *ShutdownTokenDetail) String() string {
 func (*ShutdownTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28843,7 +29086,7 @@ func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
 }
 
 func (x *ShutdownTokenDetail) GetTokenCount() int64 {
@@ -28879,7 +29122,7 @@ type SkillsLoadedSkill struct {
 
 func (x *SkillsLoadedSkill) Reset() {
 	*x = SkillsLoadedSkill{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28891,7 +29134,7 @@ func (x *SkillsLoadedSkill) String() string {
 func (*SkillsLoadedSkill) ProtoMessage() {}
 
 func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28904,7 +29147,7 @@ func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillsLoadedSkill.ProtoReflect.Descriptor instead.
 func (*SkillsLoadedSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
 }
 
 func (x *SkillsLoadedSkill) GetName() string {
@@ -28980,7 +29223,7 @@ type StringList struct {
 
 func (x *StringList) Reset() {
 	*x = StringList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28992,7 +29235,7 @@ func (x *StringList) String() string {
 func (*StringList) ProtoMessage() {}
 
 func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29005,7 +29248,7 @@ func (x *StringList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringList.ProtoReflect.Descriptor instead.
 func (*StringList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
 }
 
 func (x *StringList) GetValues() []string {
@@ -29025,7 +29268,7 @@ type StringMap struct {
 
 func (x *StringMap) Reset() {
 	*x = StringMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29037,7 +29280,7 @@ func (x *StringMap) String() string {
 func (*StringMap) ProtoMessage() {}
 
 func (x *StringMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29050,7 +29293,7 @@ func (x *StringMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringMap.ProtoReflect.Descriptor instead.
 func (*StringMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
 }
 
 func (x *StringMap) GetValues() map[string]string {
@@ -29074,7 +29317,7 @@ type SystemMessageBlock struct {
 
 func (x *SystemMessageBlock) Reset() {
 	*x = SystemMessageBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29086,7 +29329,7 @@ func (x *SystemMessageBlock) String() string {
 func (*SystemMessageBlock) ProtoMessage() {}
 
 func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29099,7 +29342,7 @@ func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
 }
 
 func (x *SystemMessageBlock) GetContent() string {
@@ -29133,7 +29376,7 @@ type SystemMessageBlockList struct {
 
 func (x *SystemMessageBlockList) Reset() {
 	*x = SystemMessageBlockList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29145,7 +29388,7 @@ func (x *SystemMessageBlockList) String() string {
 func (*SystemMessageBlockList) ProtoMessage() {}
 
 func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29158,7 +29401,7 @@ func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageBlockList.ProtoReflect.Descriptor instead.
 func (*SystemMessageBlockList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
 }
 
 func (x *SystemMessageBlockList) GetValues() []*SystemMessageBlock {
@@ -29182,7 +29425,7 @@ type SystemMessageContentBlock struct {
 
 func (x *SystemMessageContentBlock) Reset() {
 	*x = SystemMessageContentBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29194,7 +29437,7 @@ func (x *SystemMessageContentBlock) String() string {
 func (*SystemMessageContentBlock) ProtoMessage() {}
 
 func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29207,7 +29450,7 @@ func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageContentBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageContentBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
 }
 
 func (x *SystemMessageContentBlock) GetContent() string {
@@ -29243,7 +29486,7 @@ type SystemMessageMetadata struct {
 
 func (x *SystemMessageMetadata) Reset() {
 	*x = SystemMessageMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29255,7 +29498,7 @@ func (x *SystemMessageMetadata) String() string {
 func (*SystemMessageMetadata) ProtoMessage() {}
 
 func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29268,7 +29511,7 @@ func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageMetadata.ProtoReflect.Descriptor instead.
 func (*SystemMessageMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
 }
 
 func (x *SystemMessageMetadata) GetPromptVersion() string {
@@ -29306,7 +29549,7 @@ type SystemNotification struct {
 
 func (x *SystemNotification) Reset() {
 	*x = SystemNotification{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29318,7 +29561,7 @@ func (x *SystemNotification) String() string {
 func (*SystemNotification) ProtoMessage() {}
 
 func (x *SystemNotification) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29331,7 +29574,7 @@ func (x *SystemNotification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotification.ProtoReflect.Descriptor instead.
 func (*SystemNotification) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
 }
 
 func (x *SystemNotification) GetType() isSystemNotification_Type {
@@ -29503,7 +29746,7 @@ type SystemNotificationAgentCompleted struct {
 
 func (x *SystemNotificationAgentCompleted) Reset() {
 	*x = SystemNotificationAgentCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29515,7 +29758,7 @@ func (x *SystemNotificationAgentCompleted) String() string {
 func (*SystemNotificationAgentCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29528,7 +29771,7 @@ func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
 }
 
 func (x *SystemNotificationAgentCompleted) GetAgentId() string {
@@ -29596,7 +29839,7 @@ type SystemNotificationAgentIdle struct {
 
 func (x *SystemNotificationAgentIdle) Reset() {
 	*x = SystemNotificationAgentIdle{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29608,7 +29851,7 @@ func (x *SystemNotificationAgentIdle) String() string {
 func (*SystemNotificationAgentIdle) ProtoMessage() {}
 
 func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29621,7 +29864,7 @@ func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentIdle.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentIdle) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
 }
 
 func (x *SystemNotificationAgentIdle) GetAgentId() string {
@@ -29668,7 +29911,7 @@ type SystemNotificationInstructionDiscovered struct {
 
 func (x *SystemNotificationInstructionDiscovered) Reset() {
 	*x = SystemNotificationInstructionDiscovered{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29680,7 +29923,7 @@ func (x *SystemNotificationInstructionDiscovered) String() string {
 func (*SystemNotificationInstructionDiscovered) ProtoMessage() {}
 
 func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29693,7 +29936,7 @@ func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationInstructionDiscovered.ProtoReflect.Descriptor instead.
 func (*SystemNotificationInstructionDiscovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
 }
 
 func (x *SystemNotificationInstructionDiscovered) GetSourcePath() string {
@@ -29740,7 +29983,7 @@ type SystemNotificationNewInboxMessage struct {
 
 func (x *SystemNotificationNewInboxMessage) Reset() {
 	*x = SystemNotificationNewInboxMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29752,7 +29995,7 @@ func (x *SystemNotificationNewInboxMessage) String() string {
 func (*SystemNotificationNewInboxMessage) ProtoMessage() {}
 
 func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29765,7 +30008,7 @@ func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SystemNotificationNewInboxMessage.ProtoReflect.Descriptor instead.
 func (*SystemNotificationNewInboxMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
 }
 
 func (x *SystemNotificationNewInboxMessage) GetEntryId() string {
@@ -29810,7 +30053,7 @@ type SystemNotificationShellCompleted struct {
 
 func (x *SystemNotificationShellCompleted) Reset() {
 	*x = SystemNotificationShellCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29822,7 +30065,7 @@ func (x *SystemNotificationShellCompleted) String() string {
 func (*SystemNotificationShellCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29835,7 +30078,7 @@ func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationShellCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
 }
 
 func (x *SystemNotificationShellCompleted) GetShellId() string {
@@ -29871,7 +30114,7 @@ type SystemNotificationShellDetachedCompleted struct {
 
 func (x *SystemNotificationShellDetachedCompleted) Reset() {
 	*x = SystemNotificationShellDetachedCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29883,7 +30126,7 @@ func (x *SystemNotificationShellDetachedCompleted) String() string {
 func (*SystemNotificationShellDetachedCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29896,7 +30139,7 @@ func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SystemNotificationShellDetachedCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellDetachedCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
 }
 
 func (x *SystemNotificationShellDetachedCompleted) GetShellId() string {
@@ -29923,7 +30166,7 @@ type SystemNotificationUnclassified struct {
 
 func (x *SystemNotificationUnclassified) Reset() {
 	*x = SystemNotificationUnclassified{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29935,7 +30178,7 @@ func (x *SystemNotificationUnclassified) String() string {
 func (*SystemNotificationUnclassified) ProtoMessage() {}
 
 func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29948,7 +30191,7 @@ func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationUnclassified.ProtoReflect.Descriptor instead.
 func (*SystemNotificationUnclassified) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
 }
 
 func (x *SystemNotificationUnclassified) GetMetadataJson() string {
@@ -29990,7 +30233,7 @@ type SystemNotificationWorkflowCompleted struct {
 
 func (x *SystemNotificationWorkflowCompleted) Reset() {
 	*x = SystemNotificationWorkflowCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30002,7 +30245,7 @@ func (x *SystemNotificationWorkflowCompleted) String() string {
 func (*SystemNotificationWorkflowCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30015,7 +30258,7 @@ func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
 }
 
 func (x *SystemNotificationWorkflowCompleted) GetRunId() string {
@@ -30117,7 +30360,7 @@ type SystemNotificationWorkflowPauseInfo struct {
 
 func (x *SystemNotificationWorkflowPauseInfo) Reset() {
 	*x = SystemNotificationWorkflowPauseInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30129,7 +30372,7 @@ func (x *SystemNotificationWorkflowPauseInfo) String() string {
 func (*SystemNotificationWorkflowPauseInfo) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30142,7 +30385,7 @@ func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfo.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
 }
 
 func (x *SystemNotificationWorkflowPauseInfo) GetType() isSystemNotificationWorkflowPauseInfo_Type {
@@ -30213,7 +30456,7 @@ type SystemNotificationWorkflowPauseInfoCheckpoint struct {
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoCheckpoint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30225,7 +30468,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) String() string {
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30238,7 +30481,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protorefl
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoCheckpoint.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
 }
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) GetKey() string {
@@ -30256,7 +30499,7 @@ type SystemNotificationWorkflowPauseInfoUser struct {
 
 func (x *SystemNotificationWorkflowPauseInfoUser) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30268,7 +30511,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) String() string {
 func (*SystemNotificationWorkflowPauseInfoUser) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30281,7 +30524,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoUser.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
 }
 
 // One of several shapes, told apart in JSON by `type`.
@@ -30304,7 +30547,7 @@ type ToolExecutionCompleteContent struct {
 
 func (x *ToolExecutionCompleteContent) Reset() {
 	*x = ToolExecutionCompleteContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30316,7 +30559,7 @@ func (x *ToolExecutionCompleteContent) String() string {
 func (*ToolExecutionCompleteContent) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30329,7 +30572,7 @@ func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContent.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
 }
 
 func (x *ToolExecutionCompleteContent) GetType() isToolExecutionCompleteContent_Type {
@@ -30478,7 +30721,7 @@ type ToolExecutionCompleteContentAudio struct {
 
 func (x *ToolExecutionCompleteContentAudio) Reset() {
 	*x = ToolExecutionCompleteContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30490,7 +30733,7 @@ func (x *ToolExecutionCompleteContentAudio) String() string {
 func (*ToolExecutionCompleteContentAudio) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30503,7 +30746,7 @@ func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentAudio.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
 }
 
 func (x *ToolExecutionCompleteContentAudio) GetData() []byte {
@@ -30532,7 +30775,7 @@ type ToolExecutionCompleteContentImage struct {
 
 func (x *ToolExecutionCompleteContentImage) Reset() {
 	*x = ToolExecutionCompleteContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30544,7 +30787,7 @@ func (x *ToolExecutionCompleteContentImage) String() string {
 func (*ToolExecutionCompleteContentImage) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30557,7 +30800,7 @@ func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentImage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
 }
 
 func (x *ToolExecutionCompleteContentImage) GetData() []byte {
@@ -30584,7 +30827,7 @@ type ToolExecutionCompleteContentResource struct {
 
 func (x *ToolExecutionCompleteContentResource) Reset() {
 	*x = ToolExecutionCompleteContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30596,7 +30839,7 @@ func (x *ToolExecutionCompleteContentResource) String() string {
 func (*ToolExecutionCompleteContentResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30609,7 +30852,7 @@ func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
 }
 
 func (x *ToolExecutionCompleteContentResource) GetResource() *ToolExecutionCompleteContentResourceDetails {
@@ -30635,7 +30878,7 @@ type ToolExecutionCompleteContentResourceDetails struct {
 
 func (x *ToolExecutionCompleteContentResourceDetails) Reset() {
 	*x = ToolExecutionCompleteContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30647,7 +30890,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) String() string {
 func (*ToolExecutionCompleteContentResourceDetails) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30660,7 +30903,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflec
 
 // Deprecated: Use ToolExecutionCompleteContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
 }
 
 func (x *ToolExecutionCompleteContentResourceDetails) GetUri() string {
@@ -30713,7 +30956,7 @@ type ToolExecutionCompleteContentResourceLink struct {
 
 func (x *ToolExecutionCompleteContentResourceLink) Reset() {
 	*x = ToolExecutionCompleteContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30725,7 +30968,7 @@ func (x *ToolExecutionCompleteContentResourceLink) String() string {
 func (*ToolExecutionCompleteContentResourceLink) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30738,7 +30981,7 @@ func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
 }
 
 func (x *ToolExecutionCompleteContentResourceLink) GetIcons() []*ToolExecutionCompleteContentResourceLinkIcon {
@@ -30808,7 +31051,7 @@ type ToolExecutionCompleteContentResourceLinkIcon struct {
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) Reset() {
 	*x = ToolExecutionCompleteContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30820,7 +31063,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) String() string {
 func (*ToolExecutionCompleteContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30833,7 +31076,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protorefle
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
 }
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) GetSrc() string {
@@ -30891,7 +31134,7 @@ type ToolExecutionCompleteContentShellExit struct {
 
 func (x *ToolExecutionCompleteContentShellExit) Reset() {
 	*x = ToolExecutionCompleteContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30903,7 +31146,7 @@ func (x *ToolExecutionCompleteContentShellExit) String() string {
 func (*ToolExecutionCompleteContentShellExit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30916,7 +31159,7 @@ func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteContentShellExit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
 }
 
 func (x *ToolExecutionCompleteContentShellExit) GetShellId() string {
@@ -30975,7 +31218,7 @@ type ToolExecutionCompleteContentTerminal struct {
 
 func (x *ToolExecutionCompleteContentTerminal) Reset() {
 	*x = ToolExecutionCompleteContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30987,7 +31230,7 @@ func (x *ToolExecutionCompleteContentTerminal) String() string {
 func (*ToolExecutionCompleteContentTerminal) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31000,7 +31243,7 @@ func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentTerminal.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
 }
 
 func (x *ToolExecutionCompleteContentTerminal) GetText() string {
@@ -31034,7 +31277,7 @@ type ToolExecutionCompleteContentText struct {
 
 func (x *ToolExecutionCompleteContentText) Reset() {
 	*x = ToolExecutionCompleteContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31046,7 +31289,7 @@ func (x *ToolExecutionCompleteContentText) String() string {
 func (*ToolExecutionCompleteContentText) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31059,7 +31302,7 @@ func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContentText.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
 }
 
 func (x *ToolExecutionCompleteContentText) GetText() string {
@@ -31085,7 +31328,7 @@ type ToolExecutionCompleteError struct {
 
 func (x *ToolExecutionCompleteError) Reset() {
 	*x = ToolExecutionCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31097,7 +31340,7 @@ func (x *ToolExecutionCompleteError) String() string {
 func (*ToolExecutionCompleteError) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31110,7 +31353,7 @@ func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteError.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
 }
 
 func (x *ToolExecutionCompleteError) GetMessage() string {
@@ -31155,7 +31398,7 @@ type ToolExecutionCompleteFileEdit struct {
 
 func (x *ToolExecutionCompleteFileEdit) Reset() {
 	*x = ToolExecutionCompleteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31167,7 +31410,7 @@ func (x *ToolExecutionCompleteFileEdit) String() string {
 func (*ToolExecutionCompleteFileEdit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31180,7 +31423,7 @@ func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteFileEdit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
 }
 
 func (x *ToolExecutionCompleteFileEdit) GetPath() string {
@@ -31228,7 +31471,7 @@ type ToolExecutionCompleteResult struct {
 
 func (x *ToolExecutionCompleteResult) Reset() {
 	*x = ToolExecutionCompleteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31240,7 +31483,7 @@ func (x *ToolExecutionCompleteResult) String() string {
 func (*ToolExecutionCompleteResult) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31253,7 +31496,7 @@ func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteResult.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
 }
 
 func (x *ToolExecutionCompleteResult) GetContent() string {
@@ -31322,7 +31565,7 @@ type ToolExecutionCompleteShellExecution struct {
 
 func (x *ToolExecutionCompleteShellExecution) Reset() {
 	*x = ToolExecutionCompleteShellExecution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31334,7 +31577,7 @@ func (x *ToolExecutionCompleteShellExecution) String() string {
 func (*ToolExecutionCompleteShellExecution) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31347,7 +31590,7 @@ func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteShellExecution.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteShellExecution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
 }
 
 func (x *ToolExecutionCompleteShellExecution) GetExitCode() int64 {
@@ -31371,7 +31614,7 @@ type ToolExecutionCompleteToolDescription struct {
 
 func (x *ToolExecutionCompleteToolDescription) Reset() {
 	*x = ToolExecutionCompleteToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31383,7 +31626,7 @@ func (x *ToolExecutionCompleteToolDescription) String() string {
 func (*ToolExecutionCompleteToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31396,7 +31639,7 @@ func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
 }
 
 func (x *ToolExecutionCompleteToolDescription) GetName() string {
@@ -31430,7 +31673,7 @@ type ToolExecutionCompleteToolDescriptionMeta struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31442,7 +31685,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) String() string {
 func (*ToolExecutionCompleteToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31455,7 +31698,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) GetUi() *ToolExecutionCompleteToolDescriptionMetaUI {
@@ -31479,7 +31722,7 @@ type ToolExecutionCompleteToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31491,7 +31734,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) String() string {
 func (*ToolExecutionCompleteToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31504,7 +31747,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) GetResourceUri() string {
@@ -31546,7 +31789,7 @@ type ToolExecutionCompleteUIResource struct {
 
 func (x *ToolExecutionCompleteUIResource) Reset() {
 	*x = ToolExecutionCompleteUIResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31558,7 +31801,7 @@ func (x *ToolExecutionCompleteUIResource) String() string {
 func (*ToolExecutionCompleteUIResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31571,7 +31814,7 @@ func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteUIResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
 }
 
 func (x *ToolExecutionCompleteUIResource) GetUri() string {
@@ -31619,7 +31862,7 @@ type ToolExecutionCompleteUIResourceMeta struct {
 
 func (x *ToolExecutionCompleteUIResourceMeta) Reset() {
 	*x = ToolExecutionCompleteUIResourceMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31631,7 +31874,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) String() string {
 func (*ToolExecutionCompleteUIResourceMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31644,7 +31887,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
 }
 
 func (x *ToolExecutionCompleteUIResourceMeta) GetUi() *ToolExecutionCompleteUIResourceMetaUI {
@@ -31670,7 +31913,7 @@ type ToolExecutionCompleteUIResourceMetaUI struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31682,7 +31925,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31695,7 +31938,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) GetCsp() *ToolExecutionCompleteUIResourceMetaUICsp {
@@ -31742,7 +31985,7 @@ type ToolExecutionCompleteUIResourceMetaUICsp struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUICsp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31754,7 +31997,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUICsp) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31767,7 +32010,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUICsp.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUICsp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) GetConnectDomains() []string {
@@ -31814,7 +32057,7 @@ type ToolExecutionCompleteUIResourceMetaUIPermissions struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUIPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31826,7 +32069,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31839,7 +32082,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protor
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUIPermissions.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) GetCameraJson() string {
@@ -31884,7 +32127,7 @@ type ToolExecutionStartShellToolInfo struct {
 
 func (x *ToolExecutionStartShellToolInfo) Reset() {
 	*x = ToolExecutionStartShellToolInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31896,7 +32139,7 @@ func (x *ToolExecutionStartShellToolInfo) String() string {
 func (*ToolExecutionStartShellToolInfo) ProtoMessage() {}
 
 func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31909,7 +32152,7 @@ func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionStartShellToolInfo.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartShellToolInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
 }
 
 func (x *ToolExecutionStartShellToolInfo) GetPossiblePaths() []string {
@@ -31947,7 +32190,7 @@ type ToolExecutionStartToolDescription struct {
 
 func (x *ToolExecutionStartToolDescription) Reset() {
 	*x = ToolExecutionStartToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31959,7 +32202,7 @@ func (x *ToolExecutionStartToolDescription) String() string {
 func (*ToolExecutionStartToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31972,7 +32215,7 @@ func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionStartToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
 }
 
 func (x *ToolExecutionStartToolDescription) GetName() string {
@@ -32006,7 +32249,7 @@ type ToolExecutionStartToolDescriptionMeta struct {
 
 func (x *ToolExecutionStartToolDescriptionMeta) Reset() {
 	*x = ToolExecutionStartToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32018,7 +32261,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) String() string {
 func (*ToolExecutionStartToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32031,7 +32274,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
 }
 
 func (x *ToolExecutionStartToolDescriptionMeta) GetUi() *ToolExecutionStartToolDescriptionMetaUI {
@@ -32055,7 +32298,7 @@ type ToolExecutionStartToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionStartToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32067,7 +32310,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) String() string {
 func (*ToolExecutionStartToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32080,7 +32323,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
 }
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) GetResourceUri() string {
@@ -32132,7 +32375,7 @@ type ToolExecutionUsage struct {
 
 func (x *ToolExecutionUsage) Reset() {
 	*x = ToolExecutionUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32144,7 +32387,7 @@ func (x *ToolExecutionUsage) String() string {
 func (*ToolExecutionUsage) ProtoMessage() {}
 
 func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32157,7 +32400,7 @@ func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
 }
 
 func (x *ToolExecutionUsage) GetRequestId() string {
@@ -32242,7 +32485,7 @@ type ToolExecutionUsageTokenDetails struct {
 
 func (x *ToolExecutionUsageTokenDetails) Reset() {
 	*x = ToolExecutionUsageTokenDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32254,7 +32497,7 @@ func (x *ToolExecutionUsageTokenDetails) String() string {
 func (*ToolExecutionUsageTokenDetails) ProtoMessage() {}
 
 func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32267,7 +32510,7 @@ func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsageTokenDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsageTokenDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
 }
 
 func (x *ToolExecutionUsageTokenDetails) GetImageTokens() int64 {
@@ -32298,7 +32541,7 @@ type UsageAccountingIdentity struct {
 
 func (x *UsageAccountingIdentity) Reset() {
 	*x = UsageAccountingIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32310,7 +32553,7 @@ func (x *UsageAccountingIdentity) String() string {
 func (*UsageAccountingIdentity) ProtoMessage() {}
 
 func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32323,7 +32566,7 @@ func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageAccountingIdentity.ProtoReflect.Descriptor instead.
 func (*UsageAccountingIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
 }
 
 func (x *UsageAccountingIdentity) GetSourceSessionId() string {
@@ -32369,7 +32612,7 @@ type UsageMetricsModelMetric struct {
 
 func (x *UsageMetricsModelMetric) Reset() {
 	*x = UsageMetricsModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32381,7 +32624,7 @@ func (x *UsageMetricsModelMetric) String() string {
 func (*UsageMetricsModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32394,7 +32637,7 @@ func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
 }
 
 func (x *UsageMetricsModelMetric) GetAiCreditsStatus() AiCreditsStatus {
@@ -32458,7 +32701,7 @@ type UsageMetricsModelMetricRequests struct {
 
 func (x *UsageMetricsModelMetricRequests) Reset() {
 	*x = UsageMetricsModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32470,7 +32713,7 @@ func (x *UsageMetricsModelMetricRequests) String() string {
 func (*UsageMetricsModelMetricRequests) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32483,7 +32726,7 @@ func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
 }
 
 func (x *UsageMetricsModelMetricRequests) GetCount() int64 {
@@ -32510,7 +32753,7 @@ type UsageMetricsModelMetricTokenDetail struct {
 
 func (x *UsageMetricsModelMetricTokenDetail) Reset() {
 	*x = UsageMetricsModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32522,7 +32765,7 @@ func (x *UsageMetricsModelMetricTokenDetail) String() string {
 func (*UsageMetricsModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32535,7 +32778,7 @@ func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UsageMetricsModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
 }
 
 func (x *UsageMetricsModelMetricTokenDetail) GetTokenCount() int64 {
@@ -32563,7 +32806,7 @@ type UsageMetricsModelMetricUsage struct {
 
 func (x *UsageMetricsModelMetricUsage) Reset() {
 	*x = UsageMetricsModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32575,7 +32818,7 @@ func (x *UsageMetricsModelMetricUsage) String() string {
 func (*UsageMetricsModelMetricUsage) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32588,7 +32831,7 @@ func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
 }
 
 func (x *UsageMetricsModelMetricUsage) GetInputTokens() int64 {
@@ -32642,7 +32885,7 @@ type UsageMetricsProviderModelMetric struct {
 
 func (x *UsageMetricsProviderModelMetric) Reset() {
 	*x = UsageMetricsProviderModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32654,7 +32897,7 @@ func (x *UsageMetricsProviderModelMetric) String() string {
 func (*UsageMetricsProviderModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32667,7 +32910,7 @@ func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsProviderModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsProviderModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
 }
 
 func (x *UsageMetricsProviderModelMetric) GetProvider() *ModelProviderRef {
@@ -32721,7 +32964,7 @@ type UserToolSessionApproval struct {
 
 func (x *UserToolSessionApproval) Reset() {
 	*x = UserToolSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32733,7 +32976,7 @@ func (x *UserToolSessionApproval) String() string {
 func (*UserToolSessionApproval) ProtoMessage() {}
 
 func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32746,7 +32989,7 @@ func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApproval.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
 }
 
 func (x *UserToolSessionApproval) GetKind() isUserToolSessionApproval_Kind {
@@ -32936,7 +33179,7 @@ type UserToolSessionApprovalCommands struct {
 
 func (x *UserToolSessionApprovalCommands) Reset() {
 	*x = UserToolSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32948,7 +33191,7 @@ func (x *UserToolSessionApprovalCommands) String() string {
 func (*UserToolSessionApprovalCommands) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32961,7 +33204,7 @@ func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
 }
 
 func (x *UserToolSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -32981,7 +33224,7 @@ type UserToolSessionApprovalCustomTool struct {
 
 func (x *UserToolSessionApprovalCustomTool) Reset() {
 	*x = UserToolSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32993,7 +33236,7 @@ func (x *UserToolSessionApprovalCustomTool) String() string {
 func (*UserToolSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33006,7 +33249,7 @@ func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use UserToolSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
 }
 
 func (x *UserToolSessionApprovalCustomTool) GetToolName() string {
@@ -33028,7 +33271,7 @@ type UserToolSessionApprovalExtensionEnvAccess struct {
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33040,7 +33283,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) String() string {
 func (*UserToolSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33053,7 +33296,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use UserToolSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
 }
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -33080,7 +33323,7 @@ type UserToolSessionApprovalExtensionManagement struct {
 
 func (x *UserToolSessionApprovalExtensionManagement) Reset() {
 	*x = UserToolSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33092,7 +33335,7 @@ func (x *UserToolSessionApprovalExtensionManagement) String() string {
 func (*UserToolSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33105,7 +33348,7 @@ func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use UserToolSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
 }
 
 func (x *UserToolSessionApprovalExtensionManagement) GetOperation() string {
@@ -33125,7 +33368,7 @@ type UserToolSessionApprovalExtensionPermissionAccess struct {
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33137,7 +33380,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) String() string {
 func (*UserToolSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33150,7 +33393,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use UserToolSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
 }
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -33172,7 +33415,7 @@ type UserToolSessionApprovalMcp struct {
 
 func (x *UserToolSessionApprovalMcp) Reset() {
 	*x = UserToolSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33184,7 +33427,7 @@ func (x *UserToolSessionApprovalMcp) String() string {
 func (*UserToolSessionApprovalMcp) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33197,7 +33440,7 @@ func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
 }
 
 func (x *UserToolSessionApprovalMcp) GetServerName() string {
@@ -33222,7 +33465,7 @@ type UserToolSessionApprovalMemory struct {
 
 func (x *UserToolSessionApprovalMemory) Reset() {
 	*x = UserToolSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33234,7 +33477,7 @@ func (x *UserToolSessionApprovalMemory) String() string {
 func (*UserToolSessionApprovalMemory) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33247,7 +33490,7 @@ func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
 }
 
 type UserToolSessionApprovalRead struct {
@@ -33258,7 +33501,7 @@ type UserToolSessionApprovalRead struct {
 
 func (x *UserToolSessionApprovalRead) Reset() {
 	*x = UserToolSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33270,7 +33513,7 @@ func (x *UserToolSessionApprovalRead) String() string {
 func (*UserToolSessionApprovalRead) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33283,7 +33526,7 @@ func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
 }
 
 type UserToolSessionApprovalWorkflow struct {
@@ -33296,7 +33539,7 @@ type UserToolSessionApprovalWorkflow struct {
 
 func (x *UserToolSessionApprovalWorkflow) Reset() {
 	*x = UserToolSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33308,7 +33551,7 @@ func (x *UserToolSessionApprovalWorkflow) String() string {
 func (*UserToolSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33321,7 +33564,7 @@ func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
 }
 
 func (x *UserToolSessionApprovalWorkflow) GetApprovalKey() string {
@@ -33339,7 +33582,7 @@ type UserToolSessionApprovalWrite struct {
 
 func (x *UserToolSessionApprovalWrite) Reset() {
 	*x = UserToolSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33351,7 +33594,7 @@ func (x *UserToolSessionApprovalWrite) String() string {
 func (*UserToolSessionApprovalWrite) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33364,7 +33607,7 @@ func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{320}
 }
 
 type WorkflowPermissionPhase struct {
@@ -33379,7 +33622,7 @@ type WorkflowPermissionPhase struct {
 
 func (x *WorkflowPermissionPhase) Reset() {
 	*x = WorkflowPermissionPhase{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[321]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33391,7 +33634,7 @@ func (x *WorkflowPermissionPhase) String() string {
 func (*WorkflowPermissionPhase) ProtoMessage() {}
 
 func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[321]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33404,7 +33647,7 @@ func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPermissionPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowPermissionPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{320}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{321}
 }
 
 func (x *WorkflowPermissionPhase) GetTitle() string {
@@ -34629,7 +34872,14 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\bapproval\x18\x01 \x01(\v2,.copilotd.runtime.v1.UserToolSessionApprovalB\x04\xf8\xb8\x19\x01R\bapproval:#\xb2\xb8\x19\x1f{\"kind\":\"approved-for-session\"}\"_\n" +
 	"\x1bPermissionDecisionCancelled\x12\x1b\n" +
 	"\x06reason\x18\x01 \x01(\tH\x00R\x06reason\x88\x01\x01:\x18\xb2\xb8\x19\x14{\"kind\":\"cancelled\"}B\t\n" +
-	"\a_reason\"\x9f\x01\n" +
+	"\a_reason\"\xa8\x03\n" +
+	"\x19PermissionDecisionContext\x12N\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2..copilotd.runtime.v1.PermissionDecisionOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12K\n" +
+	"\x06source\x18\x02 \x01(\x0e2-.copilotd.runtime.v1.PermissionDecisionSourceB\x04\xf8\xb8\x19\x01R\x06source\x12N\n" +
+	"\asurface\x18\x03 \x01(\x0e2..copilotd.runtime.v1.PermissionDecisionSurfaceB\x04\xf8\xb8\x19\x01R\asurface\x12b\n" +
+	"\x13response_capability\x18\x04 \x01(\x0e21.copilotd.runtime.v1.PermissionResponseCapabilityR\x12responseCapability\x12(\n" +
+	"\ruser_feedback\x18\x05 \x01(\tH\x00R\fuserFeedback\x88\x01\x01B\x10\n" +
+	"\x0e_user_feedback\"\x9f\x01\n" +
 	"0PermissionDecisionDeniedByContentExclusionPolicy\x12\x18\n" +
 	"\x04path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12\x1e\n" +
 	"\amessage\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\amessage:1\xb2\xb8\x19-{\"kind\":\"denied-by-content-exclusion-policy\"}\"\xbf\x01\n" +
@@ -36392,14 +36642,26 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"6PERMISSION_APPROVAL_EVALUATION_REASON_CODE_UNAVAILABLE\x10\x1f\x12O\n" +
 	"8PERMISSION_APPROVAL_EVALUATION_REASON_CODE_JUDGE_VERDICT\x10 \x1a\x11¹\x19\rjudge-verdict\x12K\n" +
 	"6PERMISSION_APPROVAL_EVALUATION_REASON_CODE_JUDGE_ERROR\x10!\x1a\x0f¹\x19\vjudge-error\x128\n" +
-	"4PERMISSION_APPROVAL_EVALUATION_REASON_CODE_INHERITED\x10\"*\xc3\x02\n" +
+	"4PERMISSION_APPROVAL_EVALUATION_REASON_CODE_INHERITED\x10\"*\xd8\x01\n" +
+	"\x19PermissionDecisionOutcome\x12+\n" +
+	"'PERMISSION_DECISION_OUTCOME_UNSPECIFIED\x10\x00\x12-\n" +
+	")PERMISSION_DECISION_OUTCOME_AUTO_APPROVED\x10\x01\x120\n" +
+	",PERMISSION_DECISION_OUTCOME_AUTOPILOT_DENIED\x10\x02\x12-\n" +
+	")PERMISSION_DECISION_OUTCOME_PROMPTED_USER\x10\x03*\xc3\x02\n" +
 	"\x18PermissionDecisionSource\x12*\n" +
 	"&PERMISSION_DECISION_SOURCE_UNSPECIFIED\x10\x00\x120\n" +
 	",PERMISSION_DECISION_SOURCE_ASSISTED_APPROVAL\x10\x01\x12-\n" +
 	")PERMISSION_DECISION_SOURCE_HUMAN_RESPONSE\x10\x02\x12*\n" +
 	"&PERMISSION_DECISION_SOURCE_HOST_POLICY\x10\x03\x122\n" +
 	".PERMISSION_DECISION_SOURCE_UNATTENDED_FALLBACK\x10\x04\x12:\n" +
-	"6PERMISSION_DECISION_SOURCE_AUTHORIZATION_CARRY_FORWARD\x10\x05*\xce\x01\n" +
+	"6PERMISSION_DECISION_SOURCE_AUTHORIZATION_CARRY_FORWARD\x10\x05*\x91\x02\n" +
+	"\x19PermissionDecisionSurface\x12+\n" +
+	"'PERMISSION_DECISION_SURFACE_UNSPECIFIED\x10\x00\x12#\n" +
+	"\x1fPERMISSION_DECISION_SURFACE_TUI\x10\x01\x12+\n" +
+	"'PERMISSION_DECISION_SURFACE_PROMPT_MODE\x10\x02\x12+\n" +
+	"'PERMISSION_DECISION_SURFACE_COPILOT_APP\x10\x03\x12#\n" +
+	"\x1fPERMISSION_DECISION_SURFACE_ACP\x10\x04\x12#\n" +
+	"\x1fPERMISSION_DECISION_SURFACE_SDK\x10\x05*\xce\x01\n" +
 	"&PermissionMessageAuthorizationPolarity\x129\n" +
 	"5PERMISSION_MESSAGE_AUTHORIZATION_POLARITY_UNSPECIFIED\x10\x00\x123\n" +
 	"/PERMISSION_MESSAGE_AUTHORIZATION_POLARITY_GRANT\x10\x01\x124\n" +
@@ -36469,7 +36731,12 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1cPermissionRequestMemoryScope\x12/\n" +
 	"+PERMISSION_REQUEST_MEMORY_SCOPE_UNSPECIFIED\x10\x00\x12.\n" +
 	"*PERMISSION_REQUEST_MEMORY_SCOPE_REPOSITORY\x10\x01\x12(\n" +
-	"$PERMISSION_REQUEST_MEMORY_SCOPE_USER\x10\x02*\xcb\x01\n" +
+	"$PERMISSION_REQUEST_MEMORY_SCOPE_USER\x10\x02*\xd4\x01\n" +
+	"\x1cPermissionResponseCapability\x12.\n" +
+	"*PERMISSION_RESPONSE_CAPABILITY_UNSPECIFIED\x10\x00\x12.\n" +
+	"*PERMISSION_RESPONSE_CAPABILITY_INTERACTIVE\x10\x01\x12+\n" +
+	"'PERMISSION_RESPONSE_CAPABILITY_HEADLESS\x10\x02\x12'\n" +
+	"#PERMISSION_RESPONSE_CAPABILITY_NONE\x10\x03*\xcb\x01\n" +
 	" PermissionSandboxPathGrantAccess\x124\n" +
 	"0PERMISSION_SANDBOX_PATH_GRANT_ACCESS_UNSPECIFIED\x10\x00\x12-\n" +
 	")PERMISSION_SANDBOX_PATH_GRANT_ACCESS_READ\x10\x01\x12B\n" +
@@ -36745,8 +37012,8 @@ func file_copilotd_runtime_v1_types_proto_rawDescGZIP() []byte {
 	return file_copilotd_runtime_v1_types_proto_rawDescData
 }
 
-var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 146)
-var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 329)
+var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 149)
+var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 330)
 var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(AbortReason)(0),                                                        // 0: copilotd.runtime.v1.AbortReason
 	(AdaptiveThinkingSupport)(0),                                            // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
@@ -36830,488 +37097,492 @@ var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(PermissionApprovalEvaluationEvaluationStage)(0),                        // 79: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
 	(PermissionApprovalEvaluationJudgeStatus)(0),                            // 80: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
 	(PermissionApprovalEvaluationReasonCode)(0),                             // 81: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	(PermissionDecisionSource)(0),                                           // 82: copilotd.runtime.v1.PermissionDecisionSource
-	(PermissionMessageAuthorizationPolarity)(0),                             // 83: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
-	(PermissionMode)(0),                                                     // 84: copilotd.runtime.v1.PermissionMode
-	(PermissionPromptRequestPathAccessKind)(0),                              // 85: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	(PermissionRecommendation)(0),                                           // 86: copilotd.runtime.v1.PermissionRecommendation
-	(PermissionRecoveryAttemptDisposition)(0),                               // 87: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	(PermissionRecoveryAttemptReason)(0),                                    // 88: copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	(PermissionRecoveryAttemptRelation)(0),                                  // 89: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	(PermissionRecoveryOnBlocked)(0),                                        // 90: copilotd.runtime.v1.PermissionRecoveryOnBlocked
-	(PermissionRecoveryReason)(0),                                           // 91: copilotd.runtime.v1.PermissionRecoveryReason
-	(PermissionRecoveryStatus)(0),                                           // 92: copilotd.runtime.v1.PermissionRecoveryStatus
-	(PermissionRequestMemoryAction)(0),                                      // 93: copilotd.runtime.v1.PermissionRequestMemoryAction
-	(PermissionRequestMemoryDirection)(0),                                   // 94: copilotd.runtime.v1.PermissionRequestMemoryDirection
-	(PermissionRequestMemoryScope)(0),                                       // 95: copilotd.runtime.v1.PermissionRequestMemoryScope
-	(PermissionSandboxPathGrantAccess)(0),                                   // 96: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	(PersistedBinaryResultType)(0),                                          // 97: copilotd.runtime.v1.PersistedBinaryResultType
-	(PlanChangedOperation)(0),                                               // 98: copilotd.runtime.v1.PlanChangedOperation
-	(ProtocolAppendMode)(0),                                                 // 99: copilotd.runtime.v1.ProtocolAppendMode
-	(ProtocolCustomizeMode)(0),                                              // 100: copilotd.runtime.v1.ProtocolCustomizeMode
-	(ProtocolExternalToolDefer)(0),                                          // 101: copilotd.runtime.v1.ProtocolExternalToolDefer
-	(ProtocolReplaceMode)(0),                                                // 102: copilotd.runtime.v1.ProtocolReplaceMode
-	(ProtocolStaticSectionAction)(0),                                        // 103: copilotd.runtime.v1.ProtocolStaticSectionAction
-	(ProviderConfigModelProvider)(0),                                        // 104: copilotd.runtime.v1.ProviderConfigModelProvider
-	(ProviderConfigTransport)(0),                                            // 105: copilotd.runtime.v1.ProviderConfigTransport
-	(ProviderConfigType)(0),                                                 // 106: copilotd.runtime.v1.ProviderConfigType
-	(ProviderConfigWireApi)(0),                                              // 107: copilotd.runtime.v1.ProviderConfigWireApi
-	(ProviderMonthlyUsageScope)(0),                                          // 108: copilotd.runtime.v1.ProviderMonthlyUsageScope
-	(ProviderMonthlyUsageState)(0),                                          // 109: copilotd.runtime.v1.ProviderMonthlyUsageState
-	(ProviderQuotaAccessState)(0),                                           // 110: copilotd.runtime.v1.ProviderQuotaAccessState
-	(ProviderQuotaAcquisitionStatus)(0),                                     // 111: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	(ProviderQuotaCapacityState)(0),                                         // 112: copilotd.runtime.v1.ProviderQuotaCapacityState
-	(ProviderQuotaObservationKind)(0),                                       // 113: copilotd.runtime.v1.ProviderQuotaObservationKind
-	(ProviderQuotaQuantityKind)(0),                                          // 114: copilotd.runtime.v1.ProviderQuotaQuantityKind
-	(ProviderQuotaUnit)(0),                                                  // 115: copilotd.runtime.v1.ProviderQuotaUnit
-	(ReasoningSummary)(0),                                                   // 116: copilotd.runtime.v1.ReasoningSummary
-	(RemediationAction)(0),                                                  // 117: copilotd.runtime.v1.RemediationAction
-	(RemoteSessionMode)(0),                                                  // 118: copilotd.runtime.v1.RemoteSessionMode
-	(ScheduleOrigin)(0),                                                     // 119: copilotd.runtime.v1.ScheduleOrigin
-	(SendAgentMode)(0),                                                      // 120: copilotd.runtime.v1.SendAgentMode
-	(SessionLimitsExhaustedResponseAction)(0),                               // 121: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	(SessionMode)(0),                                                        // 122: copilotd.runtime.v1.SessionMode
-	(ShutdownType)(0),                                                       // 123: copilotd.runtime.v1.ShutdownType
-	(SkillInvokedTrigger)(0),                                                // 124: copilotd.runtime.v1.SkillInvokedTrigger
-	(SkillSource)(0),                                                        // 125: copilotd.runtime.v1.SkillSource
-	(SubagentModelSelectionSource)(0),                                       // 126: copilotd.runtime.v1.SubagentModelSelectionSource
-	(SubagentTaskModelSource)(0),                                            // 127: copilotd.runtime.v1.SubagentTaskModelSource
-	(SystemMessageRole)(0),                                                  // 128: copilotd.runtime.v1.SystemMessageRole
-	(SystemNotificationAgentCompletedStatus)(0),                             // 129: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	(SystemNotificationWorkflowCompletedStatus)(0),                          // 130: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	(TaskBlockerKind)(0),                                                    // 131: copilotd.runtime.v1.TaskBlockerKind
-	(TaskCompletionOutcome)(0),                                              // 132: copilotd.runtime.v1.TaskCompletionOutcome
-	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                  // 133: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	(ToolExecutionCompleteFileEditKind)(0),                                  // 134: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),               // 135: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                  // 136: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	(ToolShellOutputStream)(0),                                              // 137: copilotd.runtime.v1.ToolShellOutputStream
-	(UIEphemeralQueryPhase)(0),                                              // 138: copilotd.runtime.v1.UIEphemeralQueryPhase
-	(UserMessageAgentMode)(0),                                               // 139: copilotd.runtime.v1.UserMessageAgentMode
-	(UserMessageDelivery)(0),                                                // 140: copilotd.runtime.v1.UserMessageDelivery
-	(Verbosity)(0),                                                          // 141: copilotd.runtime.v1.Verbosity
-	(WorkflowPermissionOperation)(0),                                        // 142: copilotd.runtime.v1.WorkflowPermissionOperation
-	(WorkflowRunSettledStatus)(0),                                           // 143: copilotd.runtime.v1.WorkflowRunSettledStatus
-	(WorkingDirectoryContextHostType)(0),                                    // 144: copilotd.runtime.v1.WorkingDirectoryContextHostType
-	(WorkspaceFileChangedOperation)(0),                                      // 145: copilotd.runtime.v1.WorkspaceFileChangedOperation
-	(*AssistantMessageReasoningBlocks)(nil),                                 // 146: copilotd.runtime.v1.AssistantMessageReasoningBlocks
-	(*AssistantMessageServerTools)(nil),                                     // 147: copilotd.runtime.v1.AssistantMessageServerTools
-	(*AssistantMessageToolRequest)(nil),                                     // 148: copilotd.runtime.v1.AssistantMessageToolRequest
-	(*AssistantMessageToolRequestCaller)(nil),                               // 149: copilotd.runtime.v1.AssistantMessageToolRequestCaller
-	(*AssistantUsageCopilotUsage)(nil),                                      // 150: copilotd.runtime.v1.AssistantUsageCopilotUsage
-	(*Attachment)(nil),                                                      // 151: copilotd.runtime.v1.Attachment
-	(*AttachmentBlob)(nil),                                                  // 152: copilotd.runtime.v1.AttachmentBlob
-	(*AttachmentDirectory)(nil),                                             // 153: copilotd.runtime.v1.AttachmentDirectory
-	(*AttachmentExtensionContext)(nil),                                      // 154: copilotd.runtime.v1.AttachmentExtensionContext
-	(*AttachmentFile)(nil),                                                  // 155: copilotd.runtime.v1.AttachmentFile
-	(*AttachmentFileLineRange)(nil),                                         // 156: copilotd.runtime.v1.AttachmentFileLineRange
-	(*AttachmentGitHubActionsJob)(nil),                                      // 157: copilotd.runtime.v1.AttachmentGitHubActionsJob
-	(*AttachmentGitHubCommit)(nil),                                          // 158: copilotd.runtime.v1.AttachmentGitHubCommit
-	(*AttachmentGitHubFile)(nil),                                            // 159: copilotd.runtime.v1.AttachmentGitHubFile
-	(*AttachmentGitHubFileDiff)(nil),                                        // 160: copilotd.runtime.v1.AttachmentGitHubFileDiff
-	(*AttachmentGitHubFileDiffSide)(nil),                                    // 161: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	(*AttachmentGitHubReference)(nil),                                       // 162: copilotd.runtime.v1.AttachmentGitHubReference
-	(*AttachmentGitHubRelease)(nil),                                         // 163: copilotd.runtime.v1.AttachmentGitHubRelease
-	(*AttachmentGitHubRepository)(nil),                                      // 164: copilotd.runtime.v1.AttachmentGitHubRepository
-	(*AttachmentGitHubSnippet)(nil),                                         // 165: copilotd.runtime.v1.AttachmentGitHubSnippet
-	(*AttachmentGitHubTreeComparison)(nil),                                  // 166: copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	(*AttachmentGitHubTreeComparisonSide)(nil),                              // 167: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	(*AttachmentGitHubUrl)(nil),                                             // 168: copilotd.runtime.v1.AttachmentGitHubUrl
-	(*AttachmentSelection)(nil),                                             // 169: copilotd.runtime.v1.AttachmentSelection
-	(*AttachmentSelectionDetails)(nil),                                      // 170: copilotd.runtime.v1.AttachmentSelectionDetails
-	(*AttachmentSelectionDetailsEnd)(nil),                                   // 171: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	(*AttachmentSelectionDetailsStart)(nil),                                 // 172: copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	(*AutopilotOptions)(nil),                                                // 173: copilotd.runtime.v1.AutopilotOptions
-	(*CanvasAction)(nil),                                                    // 174: copilotd.runtime.v1.CanvasAction
-	(*CanvasRegistryChangedCanvas)(nil),                                     // 175: copilotd.runtime.v1.CanvasRegistryChangedCanvas
-	(*CanvasRegistryChangedCanvasAction)(nil),                               // 176: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	(*CapabilitiesChangedUI)(nil),                                           // 177: copilotd.runtime.v1.CapabilitiesChangedUI
-	(*CapiSessionOptions)(nil),                                              // 178: copilotd.runtime.v1.CapiSessionOptions
-	(*CitableSource)(nil),                                                   // 179: copilotd.runtime.v1.CitableSource
-	(*CitationLocation)(nil),                                                // 180: copilotd.runtime.v1.CitationLocation
-	(*CitationLocationBlock)(nil),                                           // 181: copilotd.runtime.v1.CitationLocationBlock
-	(*CitationLocationChar)(nil),                                            // 182: copilotd.runtime.v1.CitationLocationChar
-	(*CitationLocationPage)(nil),                                            // 183: copilotd.runtime.v1.CitationLocationPage
-	(*CitationReference)(nil),                                               // 184: copilotd.runtime.v1.CitationReference
-	(*CitationSource)(nil),                                                  // 185: copilotd.runtime.v1.CitationSource
-	(*CitationSpan)(nil),                                                    // 186: copilotd.runtime.v1.CitationSpan
-	(*Citations)(nil),                                                       // 187: copilotd.runtime.v1.Citations
-	(*CommandsChangedCommand)(nil),                                          // 188: copilotd.runtime.v1.CommandsChangedCommand
-	(*CompactionCompleteCompactionTokensUsed)(nil),                          // 189: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
-	(*CompletionReceiptEventRange)(nil),                                     // 190: copilotd.runtime.v1.CompletionReceiptEventRange
-	(*CompletionReceiptFinalTool)(nil),                                      // 191: copilotd.runtime.v1.CompletionReceiptFinalTool
-	(*CustomAgentsUpdatedAgent)(nil),                                        // 192: copilotd.runtime.v1.CustomAgentsUpdatedAgent
-	(*DiagnosticSourcesConfiguration)(nil),                                  // 193: copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	(*DiagnosticsConfiguration)(nil),                                        // 194: copilotd.runtime.v1.DiagnosticsConfiguration
-	(*ElicitationRequestedSchema)(nil),                                      // 195: copilotd.runtime.v1.ElicitationRequestedSchema
-	(*ExtensionsLoadedExtension)(nil),                                       // 196: copilotd.runtime.v1.ExtensionsLoadedExtension
-	(*ExternalToolTextResultForLlm)(nil),                                    // 197: copilotd.runtime.v1.ExternalToolTextResultForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                 // 198: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),             // 199: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	(*ExternalToolTextResultForLlmContent)(nil),                             // 200: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	(*ExternalToolTextResultForLlmContentAudio)(nil),                        // 201: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	(*ExternalToolTextResultForLlmContentImage)(nil),                        // 202: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	(*ExternalToolTextResultForLlmContentList)(nil),                         // 203: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	(*ExternalToolTextResultForLlmContentResource)(nil),                     // 204: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),              // 205: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                 // 206: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),             // 207: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),         // 208: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	(*ExternalToolTextResultForLlmContentShellExit)(nil),                    // 209: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	(*ExternalToolTextResultForLlmContentTerminal)(nil),                     // 210: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	(*ExternalToolTextResultForLlmContentText)(nil),                         // 211: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	(*FilterMapping)(nil),                                                   // 212: copilotd.runtime.v1.FilterMapping
-	(*FusionAttribution)(nil),                                               // 213: copilotd.runtime.v1.FusionAttribution
-	(*FusionCritic)(nil),                                                    // 214: copilotd.runtime.v1.FusionCritic
-	(*FusionFollowUpRecommendation)(nil),                                    // 215: copilotd.runtime.v1.FusionFollowUpRecommendation
-	(*FusionPhasePlanStep)(nil),                                             // 216: copilotd.runtime.v1.FusionPhasePlanStep
-	(*FusionPhaseUsage)(nil),                                                // 217: copilotd.runtime.v1.FusionPhaseUsage
-	(*FusionScores)(nil),                                                    // 218: copilotd.runtime.v1.FusionScores
-	(*GitHubMcpToolConfig)(nil),                                             // 219: copilotd.runtime.v1.GitHubMcpToolConfig
-	(*GitHubRepoRef)(nil),                                                   // 220: copilotd.runtime.v1.GitHubRepoRef
-	(*HandoffRepository)(nil),                                               // 221: copilotd.runtime.v1.HandoffRepository
-	(*HeaderEntry)(nil),                                                     // 222: copilotd.runtime.v1.HeaderEntry
-	(*HookEndError)(nil),                                                    // 223: copilotd.runtime.v1.HookEndError
-	(*HumanResponseRecordedResponse)(nil),                                   // 224: copilotd.runtime.v1.HumanResponseRecordedResponse
-	(*HumanResponseRecordedResponseAskUser)(nil),                            // 225: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	(*HumanResponseRecordedResponseExitPlanMode)(nil),                       // 226: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	(*HumanResponseRecordedResponseUserInput)(nil),                          // 227: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	(*IndexedSearchDataIncremental)(nil),                                    // 228: copilotd.runtime.v1.IndexedSearchDataIncremental
-	(*IndexedSearchDataServerError)(nil),                                    // 229: copilotd.runtime.v1.IndexedSearchDataServerError
-	(*IndexedSearchDataStartup)(nil),                                        // 230: copilotd.runtime.v1.IndexedSearchDataStartup
-	(*IndexedSearchDataStatus)(nil),                                         // 231: copilotd.runtime.v1.IndexedSearchDataStatus
-	(*ManagedPermissionsContext)(nil),                                       // 232: copilotd.runtime.v1.ManagedPermissionsContext
-	(*McpAppToolCallCompleteError)(nil),                                     // 233: copilotd.runtime.v1.McpAppToolCallCompleteError
-	(*McpAppToolCallCompleteToolMeta)(nil),                                  // 234: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
-	(*McpAppToolCallCompleteToolMetaUI)(nil),                                // 235: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	(*McpDiagnosticSourceConfiguration)(nil),                                // 236: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
-	(*McpOauthHttpResponse)(nil),                                            // 237: copilotd.runtime.v1.McpOauthHttpResponse
-	(*McpOauthRequiredStaticClientConfig)(nil),                              // 238: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
-	(*McpOauthWWWAuthenticateParams)(nil),                                   // 239: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	(*McpSafeForTelemetry)(nil),                                             // 240: copilotd.runtime.v1.McpSafeForTelemetry
-	(*McpSafeForTelemetryFields)(nil),                                       // 241: copilotd.runtime.v1.McpSafeForTelemetryFields
-	(*McpServerAuthConfig)(nil),                                             // 242: copilotd.runtime.v1.McpServerAuthConfig
-	(*McpServerAuthConfigRedirectPort)(nil),                                 // 243: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
-	(*McpServerConfig)(nil),                                                 // 244: copilotd.runtime.v1.McpServerConfig
-	(*McpServerConfigHttp)(nil),                                             // 245: copilotd.runtime.v1.McpServerConfigHttp
-	(*McpServerConfigStdio)(nil),                                            // 246: copilotd.runtime.v1.McpServerConfigStdio
-	(*McpServerMetadata)(nil),                                               // 247: copilotd.runtime.v1.McpServerMetadata
-	(*McpServersLoadedServer)(nil),                                          // 248: copilotd.runtime.v1.McpServersLoadedServer
-	(*MemoryConfiguration)(nil),                                             // 249: copilotd.runtime.v1.MemoryConfiguration
-	(*Model)(nil),                                                           // 250: copilotd.runtime.v1.Model
-	(*ModelBilling)(nil),                                                    // 251: copilotd.runtime.v1.ModelBilling
-	(*ModelBillingPromo)(nil),                                               // 252: copilotd.runtime.v1.ModelBillingPromo
-	(*ModelBillingTokenPrices)(nil),                                         // 253: copilotd.runtime.v1.ModelBillingTokenPrices
-	(*ModelBillingTokenPricesLongContext)(nil),                              // 254: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	(*ModelCallFailureRequestFingerprint)(nil),                              // 255: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
-	(*ModelCapabilities)(nil),                                               // 256: copilotd.runtime.v1.ModelCapabilities
-	(*ModelCapabilitiesLimits)(nil),                                         // 257: copilotd.runtime.v1.ModelCapabilitiesLimits
-	(*ModelCapabilitiesLimitsVision)(nil),                                   // 258: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	(*ModelCapabilitiesOverride)(nil),                                       // 259: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(*ModelCapabilitiesOverrideLimits)(nil),                                 // 260: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	(*ModelCapabilitiesOverrideLimitsVision)(nil),                           // 261: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	(*ModelCapabilitiesOverrideSupports)(nil),                               // 262: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	(*ModelCapabilitiesSupports)(nil),                                       // 263: copilotd.runtime.v1.ModelCapabilitiesSupports
-	(*ModelMessage)(nil),                                                    // 264: copilotd.runtime.v1.ModelMessage
-	(*ModelPolicy)(nil),                                                     // 265: copilotd.runtime.v1.ModelPolicy
-	(*ModelProviderRef)(nil),                                                // 266: copilotd.runtime.v1.ModelProviderRef
-	(*ModelWarningText)(nil),                                                // 267: copilotd.runtime.v1.ModelWarningText
-	(*NamedProviderConfig)(nil),                                             // 268: copilotd.runtime.v1.NamedProviderConfig
-	(*OpenCanvasInstance)(nil),                                              // 269: copilotd.runtime.v1.OpenCanvasInstance
-	(*PermissionApprovalEvaluation)(nil),                                    // 270: copilotd.runtime.v1.PermissionApprovalEvaluation
-	(*PermissionApproved)(nil),                                              // 271: copilotd.runtime.v1.PermissionApproved
-	(*PermissionApprovedForLocation)(nil),                                   // 272: copilotd.runtime.v1.PermissionApprovedForLocation
-	(*PermissionApprovedForSession)(nil),                                    // 273: copilotd.runtime.v1.PermissionApprovedForSession
-	(*PermissionApprovedReadOnlyForSession)(nil),                            // 274: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	(*PermissionAssistedApproval)(nil),                                      // 275: copilotd.runtime.v1.PermissionAssistedApproval
-	(*PermissionCancelled)(nil),                                             // 276: copilotd.runtime.v1.PermissionCancelled
-	(*PermissionDecision)(nil),                                              // 277: copilotd.runtime.v1.PermissionDecision
-	(*PermissionDecisionApproveForLocation)(nil),                            // 278: copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	(*PermissionDecisionApproveForLocationApproval)(nil),                    // 279: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),            // 280: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),          // 281: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),  // 282: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil), // 283: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 284: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 285: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 286: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 287: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 288: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 289: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 290: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	(*PermissionDecisionApproveForSession)(nil),                                   // 291: copilotd.runtime.v1.PermissionDecisionApproveForSession
-	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 292: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 293: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 294: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 295: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 296: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 297: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 298: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 299: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 300: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 301: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 302: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 303: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	(*PermissionDecisionApproveOnce)(nil),                                         // 304: copilotd.runtime.v1.PermissionDecisionApproveOnce
-	(*PermissionDecisionApprovePermanently)(nil),                                  // 305: copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 306: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	(*PermissionDecisionApproved)(nil),                                            // 307: copilotd.runtime.v1.PermissionDecisionApproved
-	(*PermissionDecisionApprovedForLocation)(nil),                                 // 308: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	(*PermissionDecisionApprovedForSession)(nil),                                  // 309: copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	(*PermissionDecisionCancelled)(nil),                                           // 310: copilotd.runtime.v1.PermissionDecisionCancelled
-	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 311: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 312: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	(*PermissionDecisionDeniedByRules)(nil),                                       // 313: copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 314: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 315: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionDecisionReject)(nil),                                              // 316: copilotd.runtime.v1.PermissionDecisionReject
-	(*PermissionDecisionUserNotAvailable)(nil),                                    // 317: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 318: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 319: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	(*PermissionDeniedByRules)(nil),                                               // 320: copilotd.runtime.v1.PermissionDeniedByRules
-	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 321: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 322: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionPromptRequest)(nil),                                               // 323: copilotd.runtime.v1.PermissionPromptRequest
-	(*PermissionPromptRequestCommands)(nil),                                       // 324: copilotd.runtime.v1.PermissionPromptRequestCommands
-	(*PermissionPromptRequestCustomTool)(nil),                                     // 325: copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 326: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	(*PermissionPromptRequestExtensionManagement)(nil),                            // 327: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 328: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	(*PermissionPromptRequestHook)(nil),                                           // 329: copilotd.runtime.v1.PermissionPromptRequestHook
-	(*PermissionPromptRequestMcp)(nil),                                            // 330: copilotd.runtime.v1.PermissionPromptRequestMcp
-	(*PermissionPromptRequestMemory)(nil),                                         // 331: copilotd.runtime.v1.PermissionPromptRequestMemory
-	(*PermissionPromptRequestPath)(nil),                                           // 332: copilotd.runtime.v1.PermissionPromptRequestPath
-	(*PermissionPromptRequestRead)(nil),                                           // 333: copilotd.runtime.v1.PermissionPromptRequestRead
-	(*PermissionPromptRequestUrl)(nil),                                            // 334: copilotd.runtime.v1.PermissionPromptRequestUrl
-	(*PermissionPromptRequestWorkflow)(nil),                                       // 335: copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	(*PermissionPromptRequestWrite)(nil),                                          // 336: copilotd.runtime.v1.PermissionPromptRequestWrite
-	(*PermissionRecoveryAttempt)(nil),                                             // 337: copilotd.runtime.v1.PermissionRecoveryAttempt
-	(*PermissionRequest)(nil),                                                     // 338: copilotd.runtime.v1.PermissionRequest
-	(*PermissionRequestCustomTool)(nil),                                           // 339: copilotd.runtime.v1.PermissionRequestCustomTool
-	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 340: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	(*PermissionRequestExtensionManagement)(nil),                                  // 341: copilotd.runtime.v1.PermissionRequestExtensionManagement
-	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 342: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	(*PermissionRequestHook)(nil),                                                 // 343: copilotd.runtime.v1.PermissionRequestHook
-	(*PermissionRequestMcp)(nil),                                                  // 344: copilotd.runtime.v1.PermissionRequestMcp
-	(*PermissionRequestMemory)(nil),                                               // 345: copilotd.runtime.v1.PermissionRequestMemory
-	(*PermissionRequestRead)(nil),                                                 // 346: copilotd.runtime.v1.PermissionRequestRead
-	(*PermissionRequestShell)(nil),                                                // 347: copilotd.runtime.v1.PermissionRequestShell
-	(*PermissionRequestShellCommand)(nil),                                         // 348: copilotd.runtime.v1.PermissionRequestShellCommand
-	(*PermissionRequestShellCommandSegment)(nil),                                  // 349: copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	(*PermissionRequestShellPossibleUrl)(nil),                                     // 350: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	(*PermissionRequestUrl)(nil),                                                  // 351: copilotd.runtime.v1.PermissionRequestUrl
-	(*PermissionRequestWorkflow)(nil),                                             // 352: copilotd.runtime.v1.PermissionRequestWorkflow
-	(*PermissionRequestWrite)(nil),                                                // 353: copilotd.runtime.v1.PermissionRequestWrite
-	(*PermissionResult)(nil),                                                      // 354: copilotd.runtime.v1.PermissionResult
-	(*PermissionRule)(nil),                                                        // 355: copilotd.runtime.v1.PermissionRule
-	(*PermissionSandboxPathGrant)(nil),                                            // 356: copilotd.runtime.v1.PermissionSandboxPathGrant
-	(*PermissionWriteFileContent)(nil),                                            // 357: copilotd.runtime.v1.PermissionWriteFileContent
-	(*PermissionWriteFileEdit)(nil),                                               // 358: copilotd.runtime.v1.PermissionWriteFileEdit
-	(*PersistedBinaryResult)(nil),                                                 // 359: copilotd.runtime.v1.PersistedBinaryResult
-	(*ProtocolExternalToolDefinition)(nil),                                        // 360: copilotd.runtime.v1.ProtocolExternalToolDefinition
-	(*ProtocolExternalToolNamespace)(nil),                                         // 361: copilotd.runtime.v1.ProtocolExternalToolNamespace
-	(*ProtocolImageGenerationOptions)(nil),                                        // 362: copilotd.runtime.v1.ProtocolImageGenerationOptions
-	(*ProtocolSectionOverride)(nil),                                               // 363: copilotd.runtime.v1.ProtocolSectionOverride
-	(*ProtocolSectionOverrideMap)(nil),                                            // 364: copilotd.runtime.v1.ProtocolSectionOverrideMap
-	(*ProtocolSectionOverridePreserve)(nil),                                       // 365: copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	(*ProtocolSectionOverrideTransform)(nil),                                      // 366: copilotd.runtime.v1.ProtocolSectionOverrideTransform
-	(*ProtocolStaticSectionOverride)(nil),                                         // 367: copilotd.runtime.v1.ProtocolStaticSectionOverride
-	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 368: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
-	(*ProtocolSystemMessageConfig)(nil),                                           // 369: copilotd.runtime.v1.ProtocolSystemMessageConfig
-	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 370: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
-	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 371: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
-	(*ProviderConfig)(nil),                                                        // 372: copilotd.runtime.v1.ProviderConfig
-	(*ProviderConfigAzure)(nil),                                                   // 373: copilotd.runtime.v1.ProviderConfigAzure
-	(*ProviderModelConfig)(nil),                                                   // 374: copilotd.runtime.v1.ProviderModelConfig
-	(*ProviderMonthlyUsage)(nil),                                                  // 375: copilotd.runtime.v1.ProviderMonthlyUsage
-	(*ProviderQuotaBudgetMetadata)(nil),                                           // 376: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	(*ProviderQuotaState)(nil),                                                    // 377: copilotd.runtime.v1.ProviderQuotaState
-	(*ResponsesReasoning)(nil),                                                    // 378: copilotd.runtime.v1.ResponsesReasoning
-	(*SandboxConfig)(nil),                                                         // 379: copilotd.runtime.v1.SandboxConfig
-	(*SandboxConfigAuth)(nil),                                                     // 380: copilotd.runtime.v1.SandboxConfigAuth
-	(*SandboxConfigUserPolicy)(nil),                                               // 381: copilotd.runtime.v1.SandboxConfigUserPolicy
-	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 382: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
-	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 383: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
-	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 384: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
-	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 385: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
-	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 386: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 387: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
-	(*SandboxCredentialsConfig)(nil),                                              // 388: copilotd.runtime.v1.SandboxCredentialsConfig
-	(*SandboxMaskedEnvVar)(nil),                                                   // 389: copilotd.runtime.v1.SandboxMaskedEnvVar
-	(*SessionAuthStatus)(nil),                                                     // 390: copilotd.runtime.v1.SessionAuthStatus
-	(*SessionLimitsConfig)(nil),                                                   // 391: copilotd.runtime.v1.SessionLimitsConfig
-	(*SessionLimitsExhaustedResponse)(nil),                                        // 392: copilotd.runtime.v1.SessionLimitsExhaustedResponse
-	(*SessionManagedPermissions)(nil),                                             // 393: copilotd.runtime.v1.SessionManagedPermissions
-	(*SessionManagedSettings)(nil),                                                // 394: copilotd.runtime.v1.SessionManagedSettings
-	(*ShutdownAgentMetric)(nil),                                                   // 395: copilotd.runtime.v1.ShutdownAgentMetric
-	(*ShutdownCodeChanges)(nil),                                                   // 396: copilotd.runtime.v1.ShutdownCodeChanges
-	(*ShutdownModelMetric)(nil),                                                   // 397: copilotd.runtime.v1.ShutdownModelMetric
-	(*ShutdownModelMetricRequests)(nil),                                           // 398: copilotd.runtime.v1.ShutdownModelMetricRequests
-	(*ShutdownModelMetricTokenDetail)(nil),                                        // 399: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	(*ShutdownModelMetricUsage)(nil),                                              // 400: copilotd.runtime.v1.ShutdownModelMetricUsage
-	(*ShutdownTokenDetail)(nil),                                                   // 401: copilotd.runtime.v1.ShutdownTokenDetail
-	(*SkillsLoadedSkill)(nil),                                                     // 402: copilotd.runtime.v1.SkillsLoadedSkill
-	(*StringList)(nil),                                                            // 403: copilotd.runtime.v1.StringList
-	(*StringMap)(nil),                                                             // 404: copilotd.runtime.v1.StringMap
-	(*SystemMessageBlock)(nil),                                                    // 405: copilotd.runtime.v1.SystemMessageBlock
-	(*SystemMessageBlockList)(nil),                                                // 406: copilotd.runtime.v1.SystemMessageBlockList
-	(*SystemMessageContentBlock)(nil),                                             // 407: copilotd.runtime.v1.SystemMessageContentBlock
-	(*SystemMessageMetadata)(nil),                                                 // 408: copilotd.runtime.v1.SystemMessageMetadata
-	(*SystemNotification)(nil),                                                    // 409: copilotd.runtime.v1.SystemNotification
-	(*SystemNotificationAgentCompleted)(nil),                                      // 410: copilotd.runtime.v1.SystemNotificationAgentCompleted
-	(*SystemNotificationAgentIdle)(nil),                                           // 411: copilotd.runtime.v1.SystemNotificationAgentIdle
-	(*SystemNotificationInstructionDiscovered)(nil),                               // 412: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	(*SystemNotificationNewInboxMessage)(nil),                                     // 413: copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	(*SystemNotificationShellCompleted)(nil),                                      // 414: copilotd.runtime.v1.SystemNotificationShellCompleted
-	(*SystemNotificationShellDetachedCompleted)(nil),                              // 415: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	(*SystemNotificationUnclassified)(nil),                                        // 416: copilotd.runtime.v1.SystemNotificationUnclassified
-	(*SystemNotificationWorkflowCompleted)(nil),                                   // 417: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 418: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 419: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 420: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	(*ToolExecutionCompleteContent)(nil),                                          // 421: copilotd.runtime.v1.ToolExecutionCompleteContent
-	(*ToolExecutionCompleteContentAudio)(nil),                                     // 422: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	(*ToolExecutionCompleteContentImage)(nil),                                     // 423: copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	(*ToolExecutionCompleteContentResource)(nil),                                  // 424: copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 425: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 426: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 427: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 428: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 429: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	(*ToolExecutionCompleteContentText)(nil),                                      // 430: copilotd.runtime.v1.ToolExecutionCompleteContentText
-	(*ToolExecutionCompleteError)(nil),                                            // 431: copilotd.runtime.v1.ToolExecutionCompleteError
-	(*ToolExecutionCompleteFileEdit)(nil),                                         // 432: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
-	(*ToolExecutionCompleteResult)(nil),                                           // 433: copilotd.runtime.v1.ToolExecutionCompleteResult
-	(*ToolExecutionCompleteShellExecution)(nil),                                   // 434: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
-	(*ToolExecutionCompleteToolDescription)(nil),                                  // 435: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
-	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 436: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 437: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	(*ToolExecutionCompleteUIResource)(nil),                                       // 438: copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 439: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 440: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 441: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 442: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	(*ToolExecutionStartShellToolInfo)(nil),                                       // 443: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
-	(*ToolExecutionStartToolDescription)(nil),                                     // 444: copilotd.runtime.v1.ToolExecutionStartToolDescription
-	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 445: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 446: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	(*ToolExecutionUsage)(nil),                                                    // 447: copilotd.runtime.v1.ToolExecutionUsage
-	(*ToolExecutionUsageTokenDetails)(nil),                                        // 448: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	(*UsageAccountingIdentity)(nil),                                               // 449: copilotd.runtime.v1.UsageAccountingIdentity
-	(*UsageMetricsModelMetric)(nil),                                               // 450: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*UsageMetricsModelMetricRequests)(nil),                                       // 451: copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 452: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	(*UsageMetricsModelMetricUsage)(nil),                                          // 453: copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	(*UsageMetricsProviderModelMetric)(nil),                                       // 454: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*UserToolSessionApproval)(nil),                                               // 455: copilotd.runtime.v1.UserToolSessionApproval
-	(*UserToolSessionApprovalCommands)(nil),                                       // 456: copilotd.runtime.v1.UserToolSessionApprovalCommands
-	(*UserToolSessionApprovalCustomTool)(nil),                                     // 457: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 458: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 459: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 460: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	(*UserToolSessionApprovalMcp)(nil),                                            // 461: copilotd.runtime.v1.UserToolSessionApprovalMcp
-	(*UserToolSessionApprovalMemory)(nil),                                         // 462: copilotd.runtime.v1.UserToolSessionApprovalMemory
-	(*UserToolSessionApprovalRead)(nil),                                           // 463: copilotd.runtime.v1.UserToolSessionApprovalRead
-	(*UserToolSessionApprovalWorkflow)(nil),                                       // 464: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	(*UserToolSessionApprovalWrite)(nil),                                          // 465: copilotd.runtime.v1.UserToolSessionApprovalWrite
-	(*WorkflowPermissionPhase)(nil),                                               // 466: copilotd.runtime.v1.WorkflowPermissionPhase
-	nil,                                                                           // 467: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
-	nil,                                                                           // 468: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	nil,                                                                           // 469: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	nil,                                                                           // 470: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	nil,                                                                           // 471: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	nil,                                                                           // 472: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	nil,                                                                           // 473: copilotd.runtime.v1.StringMap.ValuesEntry
-	nil,                                                                           // 474: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	(*timestamppb.Timestamp)(nil),                                                 // 475: google.protobuf.Timestamp
+	(PermissionDecisionOutcome)(0),                                          // 82: copilotd.runtime.v1.PermissionDecisionOutcome
+	(PermissionDecisionSource)(0),                                           // 83: copilotd.runtime.v1.PermissionDecisionSource
+	(PermissionDecisionSurface)(0),                                          // 84: copilotd.runtime.v1.PermissionDecisionSurface
+	(PermissionMessageAuthorizationPolarity)(0),                             // 85: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
+	(PermissionMode)(0),                                                     // 86: copilotd.runtime.v1.PermissionMode
+	(PermissionPromptRequestPathAccessKind)(0),                              // 87: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	(PermissionRecommendation)(0),                                           // 88: copilotd.runtime.v1.PermissionRecommendation
+	(PermissionRecoveryAttemptDisposition)(0),                               // 89: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	(PermissionRecoveryAttemptReason)(0),                                    // 90: copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	(PermissionRecoveryAttemptRelation)(0),                                  // 91: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	(PermissionRecoveryOnBlocked)(0),                                        // 92: copilotd.runtime.v1.PermissionRecoveryOnBlocked
+	(PermissionRecoveryReason)(0),                                           // 93: copilotd.runtime.v1.PermissionRecoveryReason
+	(PermissionRecoveryStatus)(0),                                           // 94: copilotd.runtime.v1.PermissionRecoveryStatus
+	(PermissionRequestMemoryAction)(0),                                      // 95: copilotd.runtime.v1.PermissionRequestMemoryAction
+	(PermissionRequestMemoryDirection)(0),                                   // 96: copilotd.runtime.v1.PermissionRequestMemoryDirection
+	(PermissionRequestMemoryScope)(0),                                       // 97: copilotd.runtime.v1.PermissionRequestMemoryScope
+	(PermissionResponseCapability)(0),                                       // 98: copilotd.runtime.v1.PermissionResponseCapability
+	(PermissionSandboxPathGrantAccess)(0),                                   // 99: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	(PersistedBinaryResultType)(0),                                          // 100: copilotd.runtime.v1.PersistedBinaryResultType
+	(PlanChangedOperation)(0),                                               // 101: copilotd.runtime.v1.PlanChangedOperation
+	(ProtocolAppendMode)(0),                                                 // 102: copilotd.runtime.v1.ProtocolAppendMode
+	(ProtocolCustomizeMode)(0),                                              // 103: copilotd.runtime.v1.ProtocolCustomizeMode
+	(ProtocolExternalToolDefer)(0),                                          // 104: copilotd.runtime.v1.ProtocolExternalToolDefer
+	(ProtocolReplaceMode)(0),                                                // 105: copilotd.runtime.v1.ProtocolReplaceMode
+	(ProtocolStaticSectionAction)(0),                                        // 106: copilotd.runtime.v1.ProtocolStaticSectionAction
+	(ProviderConfigModelProvider)(0),                                        // 107: copilotd.runtime.v1.ProviderConfigModelProvider
+	(ProviderConfigTransport)(0),                                            // 108: copilotd.runtime.v1.ProviderConfigTransport
+	(ProviderConfigType)(0),                                                 // 109: copilotd.runtime.v1.ProviderConfigType
+	(ProviderConfigWireApi)(0),                                              // 110: copilotd.runtime.v1.ProviderConfigWireApi
+	(ProviderMonthlyUsageScope)(0),                                          // 111: copilotd.runtime.v1.ProviderMonthlyUsageScope
+	(ProviderMonthlyUsageState)(0),                                          // 112: copilotd.runtime.v1.ProviderMonthlyUsageState
+	(ProviderQuotaAccessState)(0),                                           // 113: copilotd.runtime.v1.ProviderQuotaAccessState
+	(ProviderQuotaAcquisitionStatus)(0),                                     // 114: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	(ProviderQuotaCapacityState)(0),                                         // 115: copilotd.runtime.v1.ProviderQuotaCapacityState
+	(ProviderQuotaObservationKind)(0),                                       // 116: copilotd.runtime.v1.ProviderQuotaObservationKind
+	(ProviderQuotaQuantityKind)(0),                                          // 117: copilotd.runtime.v1.ProviderQuotaQuantityKind
+	(ProviderQuotaUnit)(0),                                                  // 118: copilotd.runtime.v1.ProviderQuotaUnit
+	(ReasoningSummary)(0),                                                   // 119: copilotd.runtime.v1.ReasoningSummary
+	(RemediationAction)(0),                                                  // 120: copilotd.runtime.v1.RemediationAction
+	(RemoteSessionMode)(0),                                                  // 121: copilotd.runtime.v1.RemoteSessionMode
+	(ScheduleOrigin)(0),                                                     // 122: copilotd.runtime.v1.ScheduleOrigin
+	(SendAgentMode)(0),                                                      // 123: copilotd.runtime.v1.SendAgentMode
+	(SessionLimitsExhaustedResponseAction)(0),                               // 124: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	(SessionMode)(0),                                                        // 125: copilotd.runtime.v1.SessionMode
+	(ShutdownType)(0),                                                       // 126: copilotd.runtime.v1.ShutdownType
+	(SkillInvokedTrigger)(0),                                                // 127: copilotd.runtime.v1.SkillInvokedTrigger
+	(SkillSource)(0),                                                        // 128: copilotd.runtime.v1.SkillSource
+	(SubagentModelSelectionSource)(0),                                       // 129: copilotd.runtime.v1.SubagentModelSelectionSource
+	(SubagentTaskModelSource)(0),                                            // 130: copilotd.runtime.v1.SubagentTaskModelSource
+	(SystemMessageRole)(0),                                                  // 131: copilotd.runtime.v1.SystemMessageRole
+	(SystemNotificationAgentCompletedStatus)(0),                             // 132: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	(SystemNotificationWorkflowCompletedStatus)(0),                          // 133: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	(TaskBlockerKind)(0),                                                    // 134: copilotd.runtime.v1.TaskBlockerKind
+	(TaskCompletionOutcome)(0),                                              // 135: copilotd.runtime.v1.TaskCompletionOutcome
+	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                  // 136: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	(ToolExecutionCompleteFileEditKind)(0),                                  // 137: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),               // 138: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                  // 139: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	(ToolShellOutputStream)(0),                                              // 140: copilotd.runtime.v1.ToolShellOutputStream
+	(UIEphemeralQueryPhase)(0),                                              // 141: copilotd.runtime.v1.UIEphemeralQueryPhase
+	(UserMessageAgentMode)(0),                                               // 142: copilotd.runtime.v1.UserMessageAgentMode
+	(UserMessageDelivery)(0),                                                // 143: copilotd.runtime.v1.UserMessageDelivery
+	(Verbosity)(0),                                                          // 144: copilotd.runtime.v1.Verbosity
+	(WorkflowPermissionOperation)(0),                                        // 145: copilotd.runtime.v1.WorkflowPermissionOperation
+	(WorkflowRunSettledStatus)(0),                                           // 146: copilotd.runtime.v1.WorkflowRunSettledStatus
+	(WorkingDirectoryContextHostType)(0),                                    // 147: copilotd.runtime.v1.WorkingDirectoryContextHostType
+	(WorkspaceFileChangedOperation)(0),                                      // 148: copilotd.runtime.v1.WorkspaceFileChangedOperation
+	(*AssistantMessageReasoningBlocks)(nil),                                 // 149: copilotd.runtime.v1.AssistantMessageReasoningBlocks
+	(*AssistantMessageServerTools)(nil),                                     // 150: copilotd.runtime.v1.AssistantMessageServerTools
+	(*AssistantMessageToolRequest)(nil),                                     // 151: copilotd.runtime.v1.AssistantMessageToolRequest
+	(*AssistantMessageToolRequestCaller)(nil),                               // 152: copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	(*AssistantUsageCopilotUsage)(nil),                                      // 153: copilotd.runtime.v1.AssistantUsageCopilotUsage
+	(*Attachment)(nil),                                                      // 154: copilotd.runtime.v1.Attachment
+	(*AttachmentBlob)(nil),                                                  // 155: copilotd.runtime.v1.AttachmentBlob
+	(*AttachmentDirectory)(nil),                                             // 156: copilotd.runtime.v1.AttachmentDirectory
+	(*AttachmentExtensionContext)(nil),                                      // 157: copilotd.runtime.v1.AttachmentExtensionContext
+	(*AttachmentFile)(nil),                                                  // 158: copilotd.runtime.v1.AttachmentFile
+	(*AttachmentFileLineRange)(nil),                                         // 159: copilotd.runtime.v1.AttachmentFileLineRange
+	(*AttachmentGitHubActionsJob)(nil),                                      // 160: copilotd.runtime.v1.AttachmentGitHubActionsJob
+	(*AttachmentGitHubCommit)(nil),                                          // 161: copilotd.runtime.v1.AttachmentGitHubCommit
+	(*AttachmentGitHubFile)(nil),                                            // 162: copilotd.runtime.v1.AttachmentGitHubFile
+	(*AttachmentGitHubFileDiff)(nil),                                        // 163: copilotd.runtime.v1.AttachmentGitHubFileDiff
+	(*AttachmentGitHubFileDiffSide)(nil),                                    // 164: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	(*AttachmentGitHubReference)(nil),                                       // 165: copilotd.runtime.v1.AttachmentGitHubReference
+	(*AttachmentGitHubRelease)(nil),                                         // 166: copilotd.runtime.v1.AttachmentGitHubRelease
+	(*AttachmentGitHubRepository)(nil),                                      // 167: copilotd.runtime.v1.AttachmentGitHubRepository
+	(*AttachmentGitHubSnippet)(nil),                                         // 168: copilotd.runtime.v1.AttachmentGitHubSnippet
+	(*AttachmentGitHubTreeComparison)(nil),                                  // 169: copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	(*AttachmentGitHubTreeComparisonSide)(nil),                              // 170: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	(*AttachmentGitHubUrl)(nil),                                             // 171: copilotd.runtime.v1.AttachmentGitHubUrl
+	(*AttachmentSelection)(nil),                                             // 172: copilotd.runtime.v1.AttachmentSelection
+	(*AttachmentSelectionDetails)(nil),                                      // 173: copilotd.runtime.v1.AttachmentSelectionDetails
+	(*AttachmentSelectionDetailsEnd)(nil),                                   // 174: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	(*AttachmentSelectionDetailsStart)(nil),                                 // 175: copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	(*AutopilotOptions)(nil),                                                // 176: copilotd.runtime.v1.AutopilotOptions
+	(*CanvasAction)(nil),                                                    // 177: copilotd.runtime.v1.CanvasAction
+	(*CanvasRegistryChangedCanvas)(nil),                                     // 178: copilotd.runtime.v1.CanvasRegistryChangedCanvas
+	(*CanvasRegistryChangedCanvasAction)(nil),                               // 179: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	(*CapabilitiesChangedUI)(nil),                                           // 180: copilotd.runtime.v1.CapabilitiesChangedUI
+	(*CapiSessionOptions)(nil),                                              // 181: copilotd.runtime.v1.CapiSessionOptions
+	(*CitableSource)(nil),                                                   // 182: copilotd.runtime.v1.CitableSource
+	(*CitationLocation)(nil),                                                // 183: copilotd.runtime.v1.CitationLocation
+	(*CitationLocationBlock)(nil),                                           // 184: copilotd.runtime.v1.CitationLocationBlock
+	(*CitationLocationChar)(nil),                                            // 185: copilotd.runtime.v1.CitationLocationChar
+	(*CitationLocationPage)(nil),                                            // 186: copilotd.runtime.v1.CitationLocationPage
+	(*CitationReference)(nil),                                               // 187: copilotd.runtime.v1.CitationReference
+	(*CitationSource)(nil),                                                  // 188: copilotd.runtime.v1.CitationSource
+	(*CitationSpan)(nil),                                                    // 189: copilotd.runtime.v1.CitationSpan
+	(*Citations)(nil),                                                       // 190: copilotd.runtime.v1.Citations
+	(*CommandsChangedCommand)(nil),                                          // 191: copilotd.runtime.v1.CommandsChangedCommand
+	(*CompactionCompleteCompactionTokensUsed)(nil),                          // 192: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
+	(*CompletionReceiptEventRange)(nil),                                     // 193: copilotd.runtime.v1.CompletionReceiptEventRange
+	(*CompletionReceiptFinalTool)(nil),                                      // 194: copilotd.runtime.v1.CompletionReceiptFinalTool
+	(*CustomAgentsUpdatedAgent)(nil),                                        // 195: copilotd.runtime.v1.CustomAgentsUpdatedAgent
+	(*DiagnosticSourcesConfiguration)(nil),                                  // 196: copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	(*DiagnosticsConfiguration)(nil),                                        // 197: copilotd.runtime.v1.DiagnosticsConfiguration
+	(*ElicitationRequestedSchema)(nil),                                      // 198: copilotd.runtime.v1.ElicitationRequestedSchema
+	(*ExtensionsLoadedExtension)(nil),                                       // 199: copilotd.runtime.v1.ExtensionsLoadedExtension
+	(*ExternalToolTextResultForLlm)(nil),                                    // 200: copilotd.runtime.v1.ExternalToolTextResultForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                 // 201: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),             // 202: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	(*ExternalToolTextResultForLlmContent)(nil),                             // 203: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	(*ExternalToolTextResultForLlmContentAudio)(nil),                        // 204: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	(*ExternalToolTextResultForLlmContentImage)(nil),                        // 205: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	(*ExternalToolTextResultForLlmContentList)(nil),                         // 206: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	(*ExternalToolTextResultForLlmContentResource)(nil),                     // 207: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),              // 208: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                 // 209: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),             // 210: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),         // 211: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	(*ExternalToolTextResultForLlmContentShellExit)(nil),                    // 212: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	(*ExternalToolTextResultForLlmContentTerminal)(nil),                     // 213: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	(*ExternalToolTextResultForLlmContentText)(nil),                         // 214: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	(*FilterMapping)(nil),                                                   // 215: copilotd.runtime.v1.FilterMapping
+	(*FusionAttribution)(nil),                                               // 216: copilotd.runtime.v1.FusionAttribution
+	(*FusionCritic)(nil),                                                    // 217: copilotd.runtime.v1.FusionCritic
+	(*FusionFollowUpRecommendation)(nil),                                    // 218: copilotd.runtime.v1.FusionFollowUpRecommendation
+	(*FusionPhasePlanStep)(nil),                                             // 219: copilotd.runtime.v1.FusionPhasePlanStep
+	(*FusionPhaseUsage)(nil),                                                // 220: copilotd.runtime.v1.FusionPhaseUsage
+	(*FusionScores)(nil),                                                    // 221: copilotd.runtime.v1.FusionScores
+	(*GitHubMcpToolConfig)(nil),                                             // 222: copilotd.runtime.v1.GitHubMcpToolConfig
+	(*GitHubRepoRef)(nil),                                                   // 223: copilotd.runtime.v1.GitHubRepoRef
+	(*HandoffRepository)(nil),                                               // 224: copilotd.runtime.v1.HandoffRepository
+	(*HeaderEntry)(nil),                                                     // 225: copilotd.runtime.v1.HeaderEntry
+	(*HookEndError)(nil),                                                    // 226: copilotd.runtime.v1.HookEndError
+	(*HumanResponseRecordedResponse)(nil),                                   // 227: copilotd.runtime.v1.HumanResponseRecordedResponse
+	(*HumanResponseRecordedResponseAskUser)(nil),                            // 228: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	(*HumanResponseRecordedResponseExitPlanMode)(nil),                       // 229: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	(*HumanResponseRecordedResponseUserInput)(nil),                          // 230: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	(*IndexedSearchDataIncremental)(nil),                                    // 231: copilotd.runtime.v1.IndexedSearchDataIncremental
+	(*IndexedSearchDataServerError)(nil),                                    // 232: copilotd.runtime.v1.IndexedSearchDataServerError
+	(*IndexedSearchDataStartup)(nil),                                        // 233: copilotd.runtime.v1.IndexedSearchDataStartup
+	(*IndexedSearchDataStatus)(nil),                                         // 234: copilotd.runtime.v1.IndexedSearchDataStatus
+	(*ManagedPermissionsContext)(nil),                                       // 235: copilotd.runtime.v1.ManagedPermissionsContext
+	(*McpAppToolCallCompleteError)(nil),                                     // 236: copilotd.runtime.v1.McpAppToolCallCompleteError
+	(*McpAppToolCallCompleteToolMeta)(nil),                                  // 237: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
+	(*McpAppToolCallCompleteToolMetaUI)(nil),                                // 238: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	(*McpDiagnosticSourceConfiguration)(nil),                                // 239: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	(*McpOauthHttpResponse)(nil),                                            // 240: copilotd.runtime.v1.McpOauthHttpResponse
+	(*McpOauthRequiredStaticClientConfig)(nil),                              // 241: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
+	(*McpOauthWWWAuthenticateParams)(nil),                                   // 242: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	(*McpSafeForTelemetry)(nil),                                             // 243: copilotd.runtime.v1.McpSafeForTelemetry
+	(*McpSafeForTelemetryFields)(nil),                                       // 244: copilotd.runtime.v1.McpSafeForTelemetryFields
+	(*McpServerAuthConfig)(nil),                                             // 245: copilotd.runtime.v1.McpServerAuthConfig
+	(*McpServerAuthConfigRedirectPort)(nil),                                 // 246: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	(*McpServerConfig)(nil),                                                 // 247: copilotd.runtime.v1.McpServerConfig
+	(*McpServerConfigHttp)(nil),                                             // 248: copilotd.runtime.v1.McpServerConfigHttp
+	(*McpServerConfigStdio)(nil),                                            // 249: copilotd.runtime.v1.McpServerConfigStdio
+	(*McpServerMetadata)(nil),                                               // 250: copilotd.runtime.v1.McpServerMetadata
+	(*McpServersLoadedServer)(nil),                                          // 251: copilotd.runtime.v1.McpServersLoadedServer
+	(*MemoryConfiguration)(nil),                                             // 252: copilotd.runtime.v1.MemoryConfiguration
+	(*Model)(nil),                                                           // 253: copilotd.runtime.v1.Model
+	(*ModelBilling)(nil),                                                    // 254: copilotd.runtime.v1.ModelBilling
+	(*ModelBillingPromo)(nil),                                               // 255: copilotd.runtime.v1.ModelBillingPromo
+	(*ModelBillingTokenPrices)(nil),                                         // 256: copilotd.runtime.v1.ModelBillingTokenPrices
+	(*ModelBillingTokenPricesLongContext)(nil),                              // 257: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	(*ModelCallFailureRequestFingerprint)(nil),                              // 258: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
+	(*ModelCapabilities)(nil),                                               // 259: copilotd.runtime.v1.ModelCapabilities
+	(*ModelCapabilitiesLimits)(nil),                                         // 260: copilotd.runtime.v1.ModelCapabilitiesLimits
+	(*ModelCapabilitiesLimitsVision)(nil),                                   // 261: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	(*ModelCapabilitiesOverride)(nil),                                       // 262: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(*ModelCapabilitiesOverrideLimits)(nil),                                 // 263: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	(*ModelCapabilitiesOverrideLimitsVision)(nil),                           // 264: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	(*ModelCapabilitiesOverrideSupports)(nil),                               // 265: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	(*ModelCapabilitiesSupports)(nil),                                       // 266: copilotd.runtime.v1.ModelCapabilitiesSupports
+	(*ModelMessage)(nil),                                                    // 267: copilotd.runtime.v1.ModelMessage
+	(*ModelPolicy)(nil),                                                     // 268: copilotd.runtime.v1.ModelPolicy
+	(*ModelProviderRef)(nil),                                                // 269: copilotd.runtime.v1.ModelProviderRef
+	(*ModelWarningText)(nil),                                                // 270: copilotd.runtime.v1.ModelWarningText
+	(*NamedProviderConfig)(nil),                                             // 271: copilotd.runtime.v1.NamedProviderConfig
+	(*OpenCanvasInstance)(nil),                                              // 272: copilotd.runtime.v1.OpenCanvasInstance
+	(*PermissionApprovalEvaluation)(nil),                                    // 273: copilotd.runtime.v1.PermissionApprovalEvaluation
+	(*PermissionApproved)(nil),                                              // 274: copilotd.runtime.v1.PermissionApproved
+	(*PermissionApprovedForLocation)(nil),                                   // 275: copilotd.runtime.v1.PermissionApprovedForLocation
+	(*PermissionApprovedForSession)(nil),                                    // 276: copilotd.runtime.v1.PermissionApprovedForSession
+	(*PermissionApprovedReadOnlyForSession)(nil),                            // 277: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	(*PermissionAssistedApproval)(nil),                                      // 278: copilotd.runtime.v1.PermissionAssistedApproval
+	(*PermissionCancelled)(nil),                                             // 279: copilotd.runtime.v1.PermissionCancelled
+	(*PermissionDecision)(nil),                                              // 280: copilotd.runtime.v1.PermissionDecision
+	(*PermissionDecisionApproveForLocation)(nil),                            // 281: copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	(*PermissionDecisionApproveForLocationApproval)(nil),                    // 282: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),            // 283: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),          // 284: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),  // 285: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil), // 286: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 287: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 288: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 289: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 290: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 291: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 292: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 293: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	(*PermissionDecisionApproveForSession)(nil),                                   // 294: copilotd.runtime.v1.PermissionDecisionApproveForSession
+	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 295: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 296: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 297: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 298: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 299: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 300: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 301: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 302: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 303: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 304: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 305: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 306: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	(*PermissionDecisionApproveOnce)(nil),                                         // 307: copilotd.runtime.v1.PermissionDecisionApproveOnce
+	(*PermissionDecisionApprovePermanently)(nil),                                  // 308: copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 309: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	(*PermissionDecisionApproved)(nil),                                            // 310: copilotd.runtime.v1.PermissionDecisionApproved
+	(*PermissionDecisionApprovedForLocation)(nil),                                 // 311: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	(*PermissionDecisionApprovedForSession)(nil),                                  // 312: copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	(*PermissionDecisionCancelled)(nil),                                           // 313: copilotd.runtime.v1.PermissionDecisionCancelled
+	(*PermissionDecisionContext)(nil),                                             // 314: copilotd.runtime.v1.PermissionDecisionContext
+	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 315: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 316: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	(*PermissionDecisionDeniedByRules)(nil),                                       // 317: copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 318: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 319: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionDecisionReject)(nil),                                              // 320: copilotd.runtime.v1.PermissionDecisionReject
+	(*PermissionDecisionUserNotAvailable)(nil),                                    // 321: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 322: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 323: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	(*PermissionDeniedByRules)(nil),                                               // 324: copilotd.runtime.v1.PermissionDeniedByRules
+	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 325: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 326: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionPromptRequest)(nil),                                               // 327: copilotd.runtime.v1.PermissionPromptRequest
+	(*PermissionPromptRequestCommands)(nil),                                       // 328: copilotd.runtime.v1.PermissionPromptRequestCommands
+	(*PermissionPromptRequestCustomTool)(nil),                                     // 329: copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 330: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	(*PermissionPromptRequestExtensionManagement)(nil),                            // 331: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 332: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	(*PermissionPromptRequestHook)(nil),                                           // 333: copilotd.runtime.v1.PermissionPromptRequestHook
+	(*PermissionPromptRequestMcp)(nil),                                            // 334: copilotd.runtime.v1.PermissionPromptRequestMcp
+	(*PermissionPromptRequestMemory)(nil),                                         // 335: copilotd.runtime.v1.PermissionPromptRequestMemory
+	(*PermissionPromptRequestPath)(nil),                                           // 336: copilotd.runtime.v1.PermissionPromptRequestPath
+	(*PermissionPromptRequestRead)(nil),                                           // 337: copilotd.runtime.v1.PermissionPromptRequestRead
+	(*PermissionPromptRequestUrl)(nil),                                            // 338: copilotd.runtime.v1.PermissionPromptRequestUrl
+	(*PermissionPromptRequestWorkflow)(nil),                                       // 339: copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	(*PermissionPromptRequestWrite)(nil),                                          // 340: copilotd.runtime.v1.PermissionPromptRequestWrite
+	(*PermissionRecoveryAttempt)(nil),                                             // 341: copilotd.runtime.v1.PermissionRecoveryAttempt
+	(*PermissionRequest)(nil),                                                     // 342: copilotd.runtime.v1.PermissionRequest
+	(*PermissionRequestCustomTool)(nil),                                           // 343: copilotd.runtime.v1.PermissionRequestCustomTool
+	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 344: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	(*PermissionRequestExtensionManagement)(nil),                                  // 345: copilotd.runtime.v1.PermissionRequestExtensionManagement
+	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 346: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	(*PermissionRequestHook)(nil),                                                 // 347: copilotd.runtime.v1.PermissionRequestHook
+	(*PermissionRequestMcp)(nil),                                                  // 348: copilotd.runtime.v1.PermissionRequestMcp
+	(*PermissionRequestMemory)(nil),                                               // 349: copilotd.runtime.v1.PermissionRequestMemory
+	(*PermissionRequestRead)(nil),                                                 // 350: copilotd.runtime.v1.PermissionRequestRead
+	(*PermissionRequestShell)(nil),                                                // 351: copilotd.runtime.v1.PermissionRequestShell
+	(*PermissionRequestShellCommand)(nil),                                         // 352: copilotd.runtime.v1.PermissionRequestShellCommand
+	(*PermissionRequestShellCommandSegment)(nil),                                  // 353: copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	(*PermissionRequestShellPossibleUrl)(nil),                                     // 354: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	(*PermissionRequestUrl)(nil),                                                  // 355: copilotd.runtime.v1.PermissionRequestUrl
+	(*PermissionRequestWorkflow)(nil),                                             // 356: copilotd.runtime.v1.PermissionRequestWorkflow
+	(*PermissionRequestWrite)(nil),                                                // 357: copilotd.runtime.v1.PermissionRequestWrite
+	(*PermissionResult)(nil),                                                      // 358: copilotd.runtime.v1.PermissionResult
+	(*PermissionRule)(nil),                                                        // 359: copilotd.runtime.v1.PermissionRule
+	(*PermissionSandboxPathGrant)(nil),                                            // 360: copilotd.runtime.v1.PermissionSandboxPathGrant
+	(*PermissionWriteFileContent)(nil),                                            // 361: copilotd.runtime.v1.PermissionWriteFileContent
+	(*PermissionWriteFileEdit)(nil),                                               // 362: copilotd.runtime.v1.PermissionWriteFileEdit
+	(*PersistedBinaryResult)(nil),                                                 // 363: copilotd.runtime.v1.PersistedBinaryResult
+	(*ProtocolExternalToolDefinition)(nil),                                        // 364: copilotd.runtime.v1.ProtocolExternalToolDefinition
+	(*ProtocolExternalToolNamespace)(nil),                                         // 365: copilotd.runtime.v1.ProtocolExternalToolNamespace
+	(*ProtocolImageGenerationOptions)(nil),                                        // 366: copilotd.runtime.v1.ProtocolImageGenerationOptions
+	(*ProtocolSectionOverride)(nil),                                               // 367: copilotd.runtime.v1.ProtocolSectionOverride
+	(*ProtocolSectionOverrideMap)(nil),                                            // 368: copilotd.runtime.v1.ProtocolSectionOverrideMap
+	(*ProtocolSectionOverridePreserve)(nil),                                       // 369: copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	(*ProtocolSectionOverrideTransform)(nil),                                      // 370: copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	(*ProtocolStaticSectionOverride)(nil),                                         // 371: copilotd.runtime.v1.ProtocolStaticSectionOverride
+	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 372: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	(*ProtocolSystemMessageConfig)(nil),                                           // 373: copilotd.runtime.v1.ProtocolSystemMessageConfig
+	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 374: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 375: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	(*ProviderConfig)(nil),                                                        // 376: copilotd.runtime.v1.ProviderConfig
+	(*ProviderConfigAzure)(nil),                                                   // 377: copilotd.runtime.v1.ProviderConfigAzure
+	(*ProviderModelConfig)(nil),                                                   // 378: copilotd.runtime.v1.ProviderModelConfig
+	(*ProviderMonthlyUsage)(nil),                                                  // 379: copilotd.runtime.v1.ProviderMonthlyUsage
+	(*ProviderQuotaBudgetMetadata)(nil),                                           // 380: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	(*ProviderQuotaState)(nil),                                                    // 381: copilotd.runtime.v1.ProviderQuotaState
+	(*ResponsesReasoning)(nil),                                                    // 382: copilotd.runtime.v1.ResponsesReasoning
+	(*SandboxConfig)(nil),                                                         // 383: copilotd.runtime.v1.SandboxConfig
+	(*SandboxConfigAuth)(nil),                                                     // 384: copilotd.runtime.v1.SandboxConfigAuth
+	(*SandboxConfigUserPolicy)(nil),                                               // 385: copilotd.runtime.v1.SandboxConfigUserPolicy
+	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 386: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 387: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 388: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 389: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 390: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 391: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	(*SandboxCredentialsConfig)(nil),                                              // 392: copilotd.runtime.v1.SandboxCredentialsConfig
+	(*SandboxMaskedEnvVar)(nil),                                                   // 393: copilotd.runtime.v1.SandboxMaskedEnvVar
+	(*SessionAuthStatus)(nil),                                                     // 394: copilotd.runtime.v1.SessionAuthStatus
+	(*SessionLimitsConfig)(nil),                                                   // 395: copilotd.runtime.v1.SessionLimitsConfig
+	(*SessionLimitsExhaustedResponse)(nil),                                        // 396: copilotd.runtime.v1.SessionLimitsExhaustedResponse
+	(*SessionManagedPermissions)(nil),                                             // 397: copilotd.runtime.v1.SessionManagedPermissions
+	(*SessionManagedSettings)(nil),                                                // 398: copilotd.runtime.v1.SessionManagedSettings
+	(*ShutdownAgentMetric)(nil),                                                   // 399: copilotd.runtime.v1.ShutdownAgentMetric
+	(*ShutdownCodeChanges)(nil),                                                   // 400: copilotd.runtime.v1.ShutdownCodeChanges
+	(*ShutdownModelMetric)(nil),                                                   // 401: copilotd.runtime.v1.ShutdownModelMetric
+	(*ShutdownModelMetricRequests)(nil),                                           // 402: copilotd.runtime.v1.ShutdownModelMetricRequests
+	(*ShutdownModelMetricTokenDetail)(nil),                                        // 403: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	(*ShutdownModelMetricUsage)(nil),                                              // 404: copilotd.runtime.v1.ShutdownModelMetricUsage
+	(*ShutdownTokenDetail)(nil),                                                   // 405: copilotd.runtime.v1.ShutdownTokenDetail
+	(*SkillsLoadedSkill)(nil),                                                     // 406: copilotd.runtime.v1.SkillsLoadedSkill
+	(*StringList)(nil),                                                            // 407: copilotd.runtime.v1.StringList
+	(*StringMap)(nil),                                                             // 408: copilotd.runtime.v1.StringMap
+	(*SystemMessageBlock)(nil),                                                    // 409: copilotd.runtime.v1.SystemMessageBlock
+	(*SystemMessageBlockList)(nil),                                                // 410: copilotd.runtime.v1.SystemMessageBlockList
+	(*SystemMessageContentBlock)(nil),                                             // 411: copilotd.runtime.v1.SystemMessageContentBlock
+	(*SystemMessageMetadata)(nil),                                                 // 412: copilotd.runtime.v1.SystemMessageMetadata
+	(*SystemNotification)(nil),                                                    // 413: copilotd.runtime.v1.SystemNotification
+	(*SystemNotificationAgentCompleted)(nil),                                      // 414: copilotd.runtime.v1.SystemNotificationAgentCompleted
+	(*SystemNotificationAgentIdle)(nil),                                           // 415: copilotd.runtime.v1.SystemNotificationAgentIdle
+	(*SystemNotificationInstructionDiscovered)(nil),                               // 416: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	(*SystemNotificationNewInboxMessage)(nil),                                     // 417: copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	(*SystemNotificationShellCompleted)(nil),                                      // 418: copilotd.runtime.v1.SystemNotificationShellCompleted
+	(*SystemNotificationShellDetachedCompleted)(nil),                              // 419: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	(*SystemNotificationUnclassified)(nil),                                        // 420: copilotd.runtime.v1.SystemNotificationUnclassified
+	(*SystemNotificationWorkflowCompleted)(nil),                                   // 421: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 422: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 423: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 424: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	(*ToolExecutionCompleteContent)(nil),                                          // 425: copilotd.runtime.v1.ToolExecutionCompleteContent
+	(*ToolExecutionCompleteContentAudio)(nil),                                     // 426: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	(*ToolExecutionCompleteContentImage)(nil),                                     // 427: copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	(*ToolExecutionCompleteContentResource)(nil),                                  // 428: copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 429: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 430: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 431: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 432: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 433: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	(*ToolExecutionCompleteContentText)(nil),                                      // 434: copilotd.runtime.v1.ToolExecutionCompleteContentText
+	(*ToolExecutionCompleteError)(nil),                                            // 435: copilotd.runtime.v1.ToolExecutionCompleteError
+	(*ToolExecutionCompleteFileEdit)(nil),                                         // 436: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
+	(*ToolExecutionCompleteResult)(nil),                                           // 437: copilotd.runtime.v1.ToolExecutionCompleteResult
+	(*ToolExecutionCompleteShellExecution)(nil),                                   // 438: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
+	(*ToolExecutionCompleteToolDescription)(nil),                                  // 439: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
+	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 440: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 441: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	(*ToolExecutionCompleteUIResource)(nil),                                       // 442: copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 443: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 444: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 445: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 446: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	(*ToolExecutionStartShellToolInfo)(nil),                                       // 447: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
+	(*ToolExecutionStartToolDescription)(nil),                                     // 448: copilotd.runtime.v1.ToolExecutionStartToolDescription
+	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 449: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 450: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	(*ToolExecutionUsage)(nil),                                                    // 451: copilotd.runtime.v1.ToolExecutionUsage
+	(*ToolExecutionUsageTokenDetails)(nil),                                        // 452: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	(*UsageAccountingIdentity)(nil),                                               // 453: copilotd.runtime.v1.UsageAccountingIdentity
+	(*UsageMetricsModelMetric)(nil),                                               // 454: copilotd.runtime.v1.UsageMetricsModelMetric
+	(*UsageMetricsModelMetricRequests)(nil),                                       // 455: copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 456: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	(*UsageMetricsModelMetricUsage)(nil),                                          // 457: copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	(*UsageMetricsProviderModelMetric)(nil),                                       // 458: copilotd.runtime.v1.UsageMetricsProviderModelMetric
+	(*UserToolSessionApproval)(nil),                                               // 459: copilotd.runtime.v1.UserToolSessionApproval
+	(*UserToolSessionApprovalCommands)(nil),                                       // 460: copilotd.runtime.v1.UserToolSessionApprovalCommands
+	(*UserToolSessionApprovalCustomTool)(nil),                                     // 461: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 462: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 463: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 464: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	(*UserToolSessionApprovalMcp)(nil),                                            // 465: copilotd.runtime.v1.UserToolSessionApprovalMcp
+	(*UserToolSessionApprovalMemory)(nil),                                         // 466: copilotd.runtime.v1.UserToolSessionApprovalMemory
+	(*UserToolSessionApprovalRead)(nil),                                           // 467: copilotd.runtime.v1.UserToolSessionApprovalRead
+	(*UserToolSessionApprovalWorkflow)(nil),                                       // 468: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	(*UserToolSessionApprovalWrite)(nil),                                          // 469: copilotd.runtime.v1.UserToolSessionApprovalWrite
+	(*WorkflowPermissionPhase)(nil),                                               // 470: copilotd.runtime.v1.WorkflowPermissionPhase
+	nil,                                                                           // 471: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	nil,                                                                           // 472: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	nil,                                                                           // 473: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	nil,                                                                           // 474: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	nil,                                                                           // 475: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 476: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	nil,                                                                           // 477: copilotd.runtime.v1.StringMap.ValuesEntry
+	nil,                                                                           // 478: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	(*timestamppb.Timestamp)(nil),                                                 // 479: google.protobuf.Timestamp
 }
 var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
-	467, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	471, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
 	5,   // 1: copilotd.runtime.v1.AssistantMessageToolRequest.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestType
-	149, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	152, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
 	4,   // 3: copilotd.runtime.v1.AssistantMessageToolRequestCaller.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCallerType
-	155, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
-	153, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
-	169, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
-	162, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
-	158, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
-	163, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
-	157, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
-	164, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
-	160, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
-	166, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	168, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
-	159, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
-	165, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
-	152, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
-	154, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
+	158, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
+	156, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
+	172, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
+	165, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
+	161, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
+	166, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
+	160, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
+	167, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
+	163, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
+	169, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	171, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
+	162, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
+	168, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
+	155, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
+	157, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
 	78,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	475, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
-	156, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	479, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
+	159, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
 	78,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	220, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	220, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	220, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	161, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	161, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	220, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	223, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	223, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	223, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	164, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	164, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	223, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
 	10,  // 29: copilotd.runtime.v1.AttachmentGitHubReference.reference_type:type_name -> copilotd.runtime.v1.AttachmentGitHubReferenceType
-	220, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	220, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	220, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	156, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	167, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	167, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	220, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	170, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
-	172, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	171, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	176, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	182, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
-	183, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
-	181, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
-	180, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
+	223, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	223, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	223, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	159, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	170, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	170, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	223, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	173, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
+	175, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	174, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	179, // 40: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	185, // 41: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
+	186, // 42: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
+	184, // 43: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
+	183, // 44: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
 	18,  // 45: copilotd.runtime.v1.CitationSource.provider:type_name -> copilotd.runtime.v1.CitationProvider
-	184, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
-	185, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
-	186, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
+	187, // 46: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
+	188, // 47: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
+	189, // 48: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
 	3,   // 49: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	266, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	269, // 50: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
 	21,  // 51: copilotd.runtime.v1.CompletionReceiptFinalTool.status:type_name -> copilotd.runtime.v1.CompletionReceiptToolStatus
-	403, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
+	407, // 52: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
 	2,   // 53: copilotd.runtime.v1.CustomAgentsUpdatedAgent.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
-	236, // 54: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
-	193, // 55: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	239, // 54: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	196, // 55: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
 	28,  // 56: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
 	29,  // 57: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	199, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	203, // 59: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	403, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
+	202, // 58: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	206, // 59: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	407, // 60: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
 	30,  // 61: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	198, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	211, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	210, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	209, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	202, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	201, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	206, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	204, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	200, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	205, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	208, // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	403, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
+	201, // 62: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	214, // 63: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	213, // 64: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	212, // 65: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	205, // 66: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	204, // 67: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	209, // 68: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	207, // 69: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	203, // 70: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	208, // 71: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	211, // 72: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	407, // 73: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
 	31,  // 74: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	207, // 75: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	404, // 76: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
+	210, // 75: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	408, // 76: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
 	22,  // 77: copilotd.runtime.v1.FilterMapping.string_value:type_name -> copilotd.runtime.v1.ContentFilterMode
 	33,  // 78: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
 	33,  // 79: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
 	36,  // 80: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
 	32,  // 81: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
-	225, // 82: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	227, // 83: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	226, // 84: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	195, // 85: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
+	228, // 82: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	230, // 83: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	229, // 84: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	198, // 85: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
 	27,  // 86: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
 	27,  // 87: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
 	27,  // 88: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
@@ -37320,343 +37591,347 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	44,  // 91: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
 	41,  // 92: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
 	45,  // 93: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
-	235, // 94: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	238, // 94: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
 	24,  // 95: copilotd.runtime.v1.McpDiagnosticSourceConfiguration.level:type_name -> copilotd.runtime.v1.DiagnosticLogLevel
-	222, // 96: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
-	241, // 97: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
-	243, // 98: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
-	246, // 99: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
-	245, // 100: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
-	240, // 101: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
-	403, // 102: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
+	225, // 96: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
+	244, // 97: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
+	246, // 98: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	249, // 99: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
+	248, // 100: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
+	243, // 101: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	407, // 102: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
 	57,  // 103: copilotd.runtime.v1.McpServerConfigHttp.type:type_name -> copilotd.runtime.v1.McpServerConfigHttpType
-	212, // 104: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
-	242, // 105: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	242, // 106: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	215, // 104: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	245, // 105: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	245, // 106: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
 	55,  // 107: copilotd.runtime.v1.McpServerConfigHttp.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
-	403, // 108: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
-	403, // 109: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
-	403, // 110: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
+	407, // 108: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	407, // 109: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
+	407, // 110: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
 	59,  // 111: copilotd.runtime.v1.McpServerConfigHttp.source:type_name -> copilotd.runtime.v1.McpServerSource
-	403, // 112: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
-	404, // 113: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
-	403, // 114: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
+	407, // 112: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	408, // 113: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
+	407, // 114: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
 	56,  // 115: copilotd.runtime.v1.McpServerConfigHttp.oauth_grant_type:type_name -> copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
-	240, // 116: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
-	403, // 117: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
-	212, // 118: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
-	242, // 119: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	242, // 120: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	243, // 116: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	407, // 117: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
+	215, // 118: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	245, // 119: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	245, // 120: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
 	55,  // 121: copilotd.runtime.v1.McpServerConfigStdio.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
-	403, // 122: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
-	403, // 123: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
-	403, // 124: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
+	407, // 122: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	407, // 123: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
+	407, // 124: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
 	59,  // 125: copilotd.runtime.v1.McpServerConfigStdio.source:type_name -> copilotd.runtime.v1.McpServerSource
-	403, // 126: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
-	403, // 127: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
-	404, // 128: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
+	407, // 126: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	407, // 127: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
+	408, // 128: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
 	58,  // 129: copilotd.runtime.v1.McpServerConfigStdio.type:type_name -> copilotd.runtime.v1.McpServerConfigStdioType
 	60,  // 130: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
 	59,  // 131: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	247, // 132: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
+	250, // 132: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
 	61,  // 133: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
 	62,  // 134: copilotd.runtime.v1.MemoryConfiguration.mode:type_name -> copilotd.runtime.v1.MemoryMode
-	256, // 135: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
-	265, // 136: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
-	251, // 137: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
+	259, // 135: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
+	268, // 136: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
+	254, // 137: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
 	74,  // 138: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
 	75,  // 139: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
-	267, // 140: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
-	264, // 141: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	264, // 142: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	266, // 143: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	253, // 144: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
-	252, // 145: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
-	254, // 146: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	263, // 147: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
-	257, // 148: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
-	258, // 149: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	262, // 150: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	260, // 151: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	261, // 152: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	403, // 153: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
+	270, // 140: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
+	267, // 141: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	267, // 142: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	269, // 143: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	256, // 144: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
+	255, // 145: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
+	257, // 146: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	266, // 147: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
+	260, // 148: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
+	261, // 149: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	265, // 150: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	263, // 151: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	264, // 152: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	407, // 153: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
 	1,   // 154: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
 	1,   // 155: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
 	76,  // 156: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
 	77,  // 157: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
-	106, // 158: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	107, // 159: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	105, // 160: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	373, // 161: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	404, // 162: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	104, // 163: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	109, // 158: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	110, // 159: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	108, // 160: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	377, // 161: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	408, // 162: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	107, // 163: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
 	81,  // 164: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
 	80,  // 165: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
 	79,  // 166: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	455, // 167: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	455, // 168: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	270, // 169: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
+	459, // 167: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	459, // 168: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	273, // 169: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
 	9,   // 170: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
 	8,   // 171: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
-	304, // 172: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
-	291, // 173: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
-	306, // 174: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	278, // 175: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	305, // 176: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	316, // 177: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
-	317, // 178: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	307, // 179: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
-	309, // 180: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	308, // 181: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	310, // 182: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
-	313, // 183: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	315, // 184: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	314, // 185: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	311, // 186: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	312, // 187: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	279, // 188: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	280, // 189: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	288, // 190: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	290, // 191: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	285, // 192: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	286, // 193: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	287, // 194: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	281, // 195: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	283, // 196: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	289, // 197: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	284, // 198: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	282, // 199: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	292, // 200: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	293, // 201: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	301, // 202: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	303, // 203: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	298, // 204: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	299, // 205: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	300, // 206: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	294, // 207: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	296, // 208: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	302, // 209: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	297, // 210: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	295, // 211: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	455, // 212: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	455, // 213: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	355, // 214: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	355, // 215: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	324, // 216: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
-	336, // 217: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
-	333, // 218: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
-	330, // 219: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
-	334, // 220: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
-	331, // 221: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
-	325, // 222: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	332, // 223: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
-	329, // 224: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
-	327, // 225: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	335, // 226: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	328, // 227: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	326, // 228: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	275, // 229: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	356, // 230: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	275, // 231: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	275, // 232: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	275, // 233: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	275, // 234: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	275, // 235: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	86,  // 236: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	275, // 237: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	93,  // 238: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	94,  // 239: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	275, // 240: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	85,  // 241: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	275, // 242: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	275, // 243: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	275, // 244: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	142, // 245: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	466, // 246: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	275, // 247: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	358, // 248: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	275, // 249: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	89,  // 250: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	87,  // 251: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	88,  // 252: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	347, // 253: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
-	353, // 254: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
-	346, // 255: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
-	344, // 256: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
-	351, // 257: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
-	345, // 258: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
-	339, // 259: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
-	343, // 260: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
-	341, // 261: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
-	352, // 262: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
-	342, // 263: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	340, // 264: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	86,  // 265: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	93,  // 266: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	94,  // 267: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	95,  // 268: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
-	275, // 269: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	356, // 270: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	348, // 271: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
-	349, // 272: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	468, // 273: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	350, // 274: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	356, // 275: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	142, // 276: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	466, // 277: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	358, // 278: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	356, // 279: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	271, // 280: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
-	274, // 281: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	273, // 282: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
-	272, // 283: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
-	276, // 284: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
-	320, // 285: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
-	322, // 286: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	321, // 287: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	318, // 288: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	319, // 289: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	96,  // 290: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	357, // 291: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	357, // 292: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	97,  // 293: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
-	78,  // 294: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	101, // 295: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
-	361, // 296: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
-	367, // 297: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
-	366, // 298: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
-	365, // 299: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	469, // 300: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	103, // 301: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
-	99,  // 302: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
-	368, // 303: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
-	371, // 304: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
-	370, // 305: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
-	100, // 306: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
-	364, // 307: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
-	102, // 308: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
-	406, // 309: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
-	106, // 310: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	107, // 311: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	105, // 312: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	373, // 313: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	259, // 314: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	104, // 315: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	404, // 316: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	259, // 317: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	369, // 318: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
-	109, // 319: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
-	115, // 320: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	108, // 321: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
-	266, // 322: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	115, // 323: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	110, // 324: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
-	112, // 325: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
-	113, // 326: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
-	114, // 327: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
-	111, // 328: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	376, // 329: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	375, // 330: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
-	381, // 331: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
-	380, // 332: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
-	388, // 333: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
-	384, // 334: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
-	385, // 335: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
-	387, // 336: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
-	382, // 337: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
-	383, // 338: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
-	403, // 339: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
-	403, // 340: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
-	403, // 341: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
-	403, // 342: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
-	403, // 343: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
-	386, // 344: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	470, // 345: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	11,  // 346: copilotd.runtime.v1.SessionAuthStatus.auth_type:type_name -> copilotd.runtime.v1.AuthInfoType
-	121, // 347: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	403, // 348: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
-	403, // 349: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
-	403, // 350: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
-	403, // 351: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
-	393, // 352: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
-	471, // 353: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	398, // 354: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
-	400, // 355: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
-	472, // 356: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	125, // 357: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	473, // 358: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
-	405, // 359: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
-	410, // 360: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
-	411, // 361: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
-	413, // 362: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	414, // 363: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
-	415, // 364: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	412, // 365: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	417, // 366: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	416, // 367: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
-	129, // 368: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	130, // 369: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	418, // 370: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	420, // 371: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	419, // 372: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	430, // 373: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
-	429, // 374: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	428, // 375: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	423, // 376: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	422, // 377: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	426, // 378: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	424, // 379: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	425, // 380: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	427, // 381: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	133, // 382: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	117, // 383: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
-	134, // 384: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	421, // 385: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
-	359, // 386: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
-	438, // 387: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	179, // 388: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
-	436, // 389: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	437, // 390: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	135, // 391: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	439, // 392: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	440, // 393: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	441, // 394: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	442, // 395: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	445, // 396: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	446, // 397: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	136, // 398: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	266, // 399: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	449, // 400: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
-	448, // 401: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	448, // 402: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	150, // 403: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
-	3,   // 404: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	451, // 405: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	453, // 406: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	475, // 407: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
-	474, // 408: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	266, // 409: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	450, // 410: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	456, // 411: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
-	463, // 412: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
-	465, // 413: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
-	461, // 414: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
-	462, // 415: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
-	457, // 416: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	459, // 417: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	464, // 418: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	460, // 419: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	458, // 420: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	363, // 421: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
-	389, // 422: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
-	397, // 423: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
-	399, // 424: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	452, // 425: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	426, // [426:426] is the sub-list for method output_type
-	426, // [426:426] is the sub-list for method input_type
-	426, // [426:426] is the sub-list for extension type_name
-	426, // [426:426] is the sub-list for extension extendee
-	0,   // [0:426] is the sub-list for field type_name
+	307, // 172: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
+	294, // 173: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
+	309, // 174: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	281, // 175: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	308, // 176: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	320, // 177: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
+	321, // 178: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	310, // 179: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
+	312, // 180: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	311, // 181: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	313, // 182: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
+	317, // 183: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	319, // 184: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	318, // 185: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	315, // 186: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	316, // 187: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	282, // 188: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	283, // 189: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	291, // 190: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	293, // 191: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	288, // 192: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	289, // 193: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	290, // 194: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	284, // 195: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	286, // 196: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	292, // 197: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	287, // 198: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	285, // 199: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	295, // 200: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	296, // 201: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	304, // 202: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	306, // 203: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	301, // 204: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	302, // 205: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	303, // 206: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	297, // 207: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	299, // 208: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	305, // 209: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	300, // 210: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	298, // 211: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	459, // 212: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	459, // 213: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	82,  // 214: copilotd.runtime.v1.PermissionDecisionContext.outcome:type_name -> copilotd.runtime.v1.PermissionDecisionOutcome
+	83,  // 215: copilotd.runtime.v1.PermissionDecisionContext.source:type_name -> copilotd.runtime.v1.PermissionDecisionSource
+	84,  // 216: copilotd.runtime.v1.PermissionDecisionContext.surface:type_name -> copilotd.runtime.v1.PermissionDecisionSurface
+	98,  // 217: copilotd.runtime.v1.PermissionDecisionContext.response_capability:type_name -> copilotd.runtime.v1.PermissionResponseCapability
+	359, // 218: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	359, // 219: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	328, // 220: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
+	340, // 221: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
+	337, // 222: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
+	334, // 223: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
+	338, // 224: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
+	335, // 225: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
+	329, // 226: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	336, // 227: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
+	333, // 228: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
+	331, // 229: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	339, // 230: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	332, // 231: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	330, // 232: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	278, // 233: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	360, // 234: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	278, // 235: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	278, // 236: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	278, // 237: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	278, // 238: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	278, // 239: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	88,  // 240: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	278, // 241: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	95,  // 242: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	96,  // 243: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	278, // 244: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	87,  // 245: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	278, // 246: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	278, // 247: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	278, // 248: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	145, // 249: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	470, // 250: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	278, // 251: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	362, // 252: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	278, // 253: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	91,  // 254: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	89,  // 255: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	90,  // 256: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	351, // 257: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
+	357, // 258: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
+	350, // 259: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
+	348, // 260: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
+	355, // 261: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
+	349, // 262: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
+	343, // 263: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
+	347, // 264: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
+	345, // 265: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
+	356, // 266: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
+	346, // 267: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	344, // 268: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	88,  // 269: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	95,  // 270: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	96,  // 271: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	97,  // 272: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
+	278, // 273: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	360, // 274: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	352, // 275: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
+	353, // 276: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	472, // 277: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	354, // 278: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	360, // 279: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	145, // 280: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	470, // 281: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	362, // 282: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	360, // 283: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	274, // 284: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
+	277, // 285: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	276, // 286: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
+	275, // 287: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
+	279, // 288: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
+	324, // 289: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
+	326, // 290: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	325, // 291: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	322, // 292: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	323, // 293: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	99,  // 294: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	361, // 295: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	361, // 296: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	100, // 297: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
+	78,  // 298: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	104, // 299: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
+	365, // 300: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
+	371, // 301: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
+	370, // 302: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	369, // 303: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	473, // 304: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	106, // 305: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
+	102, // 306: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
+	372, // 307: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	375, // 308: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	374, // 309: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	103, // 310: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
+	368, // 311: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
+	105, // 312: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
+	410, // 313: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
+	109, // 314: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	110, // 315: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	108, // 316: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	377, // 317: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	262, // 318: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	107, // 319: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	408, // 320: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	262, // 321: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	373, // 322: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
+	112, // 323: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
+	118, // 324: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	111, // 325: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
+	269, // 326: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	118, // 327: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	113, // 328: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
+	115, // 329: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
+	116, // 330: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
+	117, // 331: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
+	114, // 332: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	380, // 333: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	379, // 334: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
+	385, // 335: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
+	384, // 336: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
+	392, // 337: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
+	388, // 338: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	389, // 339: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	391, // 340: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	386, // 341: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	387, // 342: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	407, // 343: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
+	407, // 344: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
+	407, // 345: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
+	407, // 346: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
+	407, // 347: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
+	390, // 348: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	474, // 349: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	11,  // 350: copilotd.runtime.v1.SessionAuthStatus.auth_type:type_name -> copilotd.runtime.v1.AuthInfoType
+	124, // 351: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	407, // 352: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
+	407, // 353: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
+	407, // 354: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
+	407, // 355: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
+	397, // 356: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
+	475, // 357: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	402, // 358: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
+	404, // 359: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
+	476, // 360: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	128, // 361: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
+	477, // 362: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
+	409, // 363: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
+	414, // 364: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
+	415, // 365: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
+	417, // 366: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	418, // 367: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
+	419, // 368: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	416, // 369: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	421, // 370: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	420, // 371: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
+	132, // 372: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	133, // 373: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	422, // 374: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	424, // 375: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	423, // 376: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	434, // 377: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
+	433, // 378: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	432, // 379: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	427, // 380: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	426, // 381: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	430, // 382: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	428, // 383: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	429, // 384: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	431, // 385: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	136, // 386: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	120, // 387: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
+	137, // 388: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	425, // 389: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
+	363, // 390: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
+	442, // 391: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	182, // 392: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
+	440, // 393: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	441, // 394: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	138, // 395: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	443, // 396: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	444, // 397: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	445, // 398: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	446, // 399: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	449, // 400: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	450, // 401: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	139, // 402: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	269, // 403: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	453, // 404: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
+	452, // 405: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	452, // 406: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	153, // 407: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
+	3,   // 408: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
+	455, // 409: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	457, // 410: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	479, // 411: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
+	478, // 412: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	269, // 413: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	454, // 414: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	460, // 415: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
+	467, // 416: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
+	469, // 417: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
+	465, // 418: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
+	466, // 419: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
+	461, // 420: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	463, // 421: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	468, // 422: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	464, // 423: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	462, // 424: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	367, // 425: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
+	393, // 426: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
+	401, // 427: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
+	403, // 428: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	456, // 429: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	430, // [430:430] is the sub-list for method output_type
+	430, // [430:430] is the sub-list for method input_type
+	430, // [430:430] is the sub-list for extension type_name
+	430, // [430:430] is the sub-list for extension extendee
+	0,   // [0:430] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_runtime_v1_types_proto_init() }
@@ -37847,12 +38122,13 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[156].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[158].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[164].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[166].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[173].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[175].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[177].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[165].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[167].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[169].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[171].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[174].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[176].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[178].OneofWrappers = []any{
 		(*PermissionPromptRequest_Commands)(nil),
 		(*PermissionPromptRequest_Write)(nil),
 		(*PermissionPromptRequest_Read)(nil),
@@ -37868,7 +38144,6 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionPromptRequest_ExtensionEnvAccess)(nil),
 		(*PermissionPromptRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[178].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[179].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[180].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[181].OneofWrappers = []any{}
@@ -37882,7 +38157,8 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[189].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[193].OneofWrappers = []any{
 		(*PermissionRequest_Shell)(nil),
 		(*PermissionRequest_Write)(nil),
 		(*PermissionRequest_Read)(nil),
@@ -37897,7 +38173,6 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionRequest_ExtensionEnvAccess)(nil),
 		(*PermissionRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[193].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[194].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[195].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[196].OneofWrappers = []any{}
@@ -37906,10 +38181,11 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[199].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[200].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[201].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[205].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[202].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[206].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[208].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[208].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[209].OneofWrappers = []any{
 		(*PermissionResult_Approved)(nil),
 		(*PermissionResult_ApprovedReadOnlyForSession)(nil),
 		(*PermissionResult_ApprovedForSession)(nil),
@@ -37922,53 +38198,53 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionResult_DeniedByPermissionRequestHook)(nil),
 		(*PermissionResult_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[209].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[210].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[213].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[211].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[214].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[215].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[216].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[217].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[217].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[218].OneofWrappers = []any{
 		(*ProtocolSectionOverride_ProtocolStaticSectionOverride)(nil),
 		(*ProtocolSectionOverride_Transform)(nil),
 		(*ProtocolSectionOverride_Preserve)(nil),
 		(*ProtocolSectionOverride_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[221].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[222].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[223].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[223].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[224].OneofWrappers = []any{
 		(*ProtocolSystemMessageConfig_Append)(nil),
 		(*ProtocolSystemMessageConfig_Replace)(nil),
 		(*ProtocolSystemMessageConfig_Customize)(nil),
 		(*ProtocolSystemMessageConfig_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[224].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[226].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[225].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[227].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[228].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[229].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[230].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[231].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[233].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[232].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[234].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[235].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[238].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[239].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[240].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[241].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[244].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[242].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[245].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[247].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[250].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[252].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[254].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[256].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[259].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[261].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[253].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[257].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[260].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[262].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[263].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[263].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{
 		(*SystemNotification_AgentCompleted)(nil),
 		(*SystemNotification_AgentIdle)(nil),
 		(*SystemNotification_NewInboxMessage)(nil),
@@ -37979,18 +38255,18 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*SystemNotification_Unclassified)(nil),
 		(*SystemNotification_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[266].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[268].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[267].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[269].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[271].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[272].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[270].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[272].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[273].OneofWrappers = []any{
 		(*SystemNotificationWorkflowPauseInfo_User)(nil),
 		(*SystemNotificationWorkflowPauseInfo_Checkpoint)(nil),
 		(*SystemNotificationWorkflowPauseInfo_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[275].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[276].OneofWrappers = []any{
 		(*ToolExecutionCompleteContent_Text)(nil),
 		(*ToolExecutionCompleteContent_Terminal)(nil),
 		(*ToolExecutionCompleteContent_ShellExit)(nil),
@@ -38000,25 +38276,25 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ToolExecutionCompleteContent_Resource)(nil),
 		(*ToolExecutionCompleteContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[279].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[280].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[281].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[282].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[283].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[285].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[287].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[289].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[291].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[284].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[286].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[288].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[290].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[292].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[294].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[297].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[293].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[295].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[298].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[300].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[299].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[301].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[304].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[307].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[302].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[305].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[308].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[309].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[309].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[310].OneofWrappers = []any{
 		(*UserToolSessionApproval_Commands)(nil),
 		(*UserToolSessionApproval_Read)(nil),
 		(*UserToolSessionApproval_Write)(nil),
@@ -38031,17 +38307,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*UserToolSessionApproval_ExtensionEnvAccess)(nil),
 		(*UserToolSessionApproval_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[313].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[315].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[318].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[320].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[314].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[316].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[319].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[321].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_runtime_v1_types_proto_rawDesc), len(file_copilotd_runtime_v1_types_proto_rawDesc)),
-			NumEnums:      146,
-			NumMessages:   329,
+			NumEnums:      149,
+			NumMessages:   330,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

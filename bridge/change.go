@@ -1,0 +1,153 @@
+package bridge
+
+import (
+	"context"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// ResumeSession loads a session now, with another configuration if the request has one.
+func (t *Tenant) ResumeSession(ctx context.Context, request *v1.ResumeSessionRequest) (*v1.Session, error) {
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.Session, error) {
+		if err := s.resume(ctx, request.GetConfig()); err != nil {
+			return nil, err
+		}
+		return t.Session(ctx, s.key.ID)
+	})
+}
+
+func (s *session) resume(ctx context.Context, config *v1.SessionConfig) error {
+	if config == nil {
+		_, err := s.runErrand(ctx, machine.Errand{})
+		return err
+	}
+	return s.change(ctx, func(stored *v1.SessionConfig) {
+		proto.Reset(stored)
+		proto.Merge(stored, config)
+	}, s.reconfigure)
+}
+
+// UpdateSession returns once the runtime has accepted the changed configuration and it is stored.
+func (t *Tenant) UpdateSession(ctx context.Context, request *v1.UpdateSessionRequest) (*v1.UpdateSessionResponse, error) {
+	mask := request.GetUpdateMask()
+	if len(mask.GetPaths()) == 0 || !mask.IsValid(&v1.SessionConfig{}) {
+		return nil, fault.InvalidRequest.New("update_mask: it must name fields of SessionConfig, and %q does not", mask.GetPaths())
+	}
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.UpdateSessionResponse, error) {
+		return &v1.UpdateSessionResponse{}, s.change(ctx, func(stored *v1.SessionConfig) {
+			for _, path := range mask.GetPaths() {
+				copyPath(stored.ProtoReflect(), request.GetConfig().ProtoReflect(), path)
+			}
+		}, s.reconfigure)
+	})
+}
+
+func copyPath(to, from protoreflect.Message, path string) {
+	name, rest, nested := strings.Cut(path, ".")
+	switch field := to.Descriptor().Fields().ByTextName(name); {
+	case nested && (from.Has(field) || to.Has(field)):
+		copyPath(to.Mutable(field).Message(), from.Get(field).Message(), rest)
+	case from.Has(field):
+		to.Set(field, from.Get(field))
+	default:
+		to.Clear(field)
+	}
+}
+
+// SetModel returns once the runtime has switched and the choice is stored.
+func (t *Tenant) SetModel(ctx context.Context, request *v1.SetModelRequest) (*v1.SetModelResponse, error) {
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.SetModelResponse, error) {
+		return &v1.SetModelResponse{}, s.change(ctx, func(stored *v1.SessionConfig) {
+			if stored.Model = request.GetModel(); request.GetOptions() != nil {
+				stored.ModelOptions = request.GetOptions()
+			}
+		}, s.switchModel)
+	})
+}
+
+func (s *session) switchModel(ctx context.Context, p *plan.Plan) error {
+	settings, err := p.Open(true)
+	if err != nil {
+		return err
+	}
+	params := plan.Params{"modelId": p.Config.GetModel()}
+	for _, name := range []string{"reasoningEffort", "reasoningSummary", "contextTier", "modelCapabilities"} {
+		if value, ok := settings[name]; ok {
+			params[name] = value
+		}
+	}
+	_, err = s.runErrand(ctx, machine.Errand{Method: "session.model.switchTo", Params: params, Plan: p})
+	return err
+}
+
+// SetTools returns once the runtime has the tools and they are stored.
+func (t *Tenant) SetTools(ctx context.Context, request *v1.SetToolsRequest) (*v1.SetToolsResponse, error) {
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.SetToolsResponse, error) {
+		edit := func(stored *v1.SessionConfig) { stored.Tools = request.GetTools() }
+		return &v1.SetToolsResponse{}, s.change(ctx, edit, func(ctx context.Context, p *plan.Plan) error {
+			params := plan.Params{"tools": p.ToolDefinitions()}
+			_, err := s.runErrand(ctx, machine.Errand{Method: "session.tools.set", Params: params, Plan: p})
+			return err
+		})
+	})
+}
+
+// Disconnect unloads a session.
+func (t *Tenant) Disconnect(ctx context.Context, sessionID string) (*v1.DisconnectResponse, error) {
+	return withSession(t, sessionID, func(s *session) (*v1.DisconnectResponse, error) {
+		return &v1.DisconnectResponse{}, s.askLive(ctx, func(reply func(error)) {
+			s.machine.Disconnect(func(err error) { s.afterCommit(reply, err) })
+		})
+	})
+}
+
+// change edits a copy of the configuration, checks it and has it put into force. Changes go one at a time, and each is
+// seen through even if its caller leaves, so that the next starts from what is stored.
+func (s *session) change(ctx context.Context, edit func(*v1.SessionConfig), enact func(context.Context, *plan.Plan) error) error {
+	unlock, err := s.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	config, err := apply(ctx, s, func(m *machine.Machine) (*v1.SessionConfig, error) { return m.Plan().Config, nil })
+	if err != nil {
+		return err
+	}
+	config = proto.CloneOf(config)
+	edit(config)
+	p := plan.New(config, &s.tenant.settings)
+	if err := p.Check(); err != nil {
+		return err
+	}
+	return enact(context.WithoutCancel(ctx), p)
+}
+
+func (s *session) reconfigure(ctx context.Context, p *plan.Plan) error {
+	return s.askLive(ctx, func(reply func(error)) {
+		s.machine.Reconfigure(p, func(err error) { s.afterCommit(reply, err) })
+	})
+}
+
+// runErrand returns the call's result once what it changed is committed.
+func (s *session) runErrand(ctx context.Context, errand machine.Errand) (jsontext.Value, error) {
+	var result jsontext.Value
+	err := s.askLive(ctx, func(reply func(error)) {
+		errand.Done = func(value jsontext.Value, err error) {
+			result = value
+			s.afterCommit(reply, err)
+		}
+		s.machine.Run(errand)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
+}

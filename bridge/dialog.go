@@ -1,0 +1,112 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/transcode"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Log adds a line to a session's timeline.
+func (t *Tenant) Log(ctx context.Context, request *v1.LogRequest) (*v1.LogResponse, error) {
+	level := strings.TrimPrefix(cmp.Or(request.GetLevel(), v1.LogLevel_LOG_LEVEL_INFO).String(), "LOG_LEVEL_")
+	params := plan.Params{"message": request.GetMessage(), "level": strings.ToLower(level), "ephemeral": request.GetEphemeral()}
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.LogResponse, error) {
+		result, err := s.runErrand(ctx, machine.Errand{Method: "session.log", Params: params})
+		if err != nil {
+			return nil, err
+		}
+		response := &v1.LogResponse{}
+		return response, transcode.Unmarshal(result, response)
+	})
+}
+
+// Elicit raises an elicitation and waits for its answer.
+func (t *Tenant) Elicit(ctx context.Context, request *v1.ElicitRequest) (*v1.ElicitResponse, error) {
+	return withSession(t, request.GetSessionId(), func(s *session) (*v1.ElicitResponse, error) {
+		p, err := s.currentPlan(ctx)
+		if err != nil {
+			return nil, err
+		}
+		// Without the opt-in the runtime would wait for ever.
+		if !p.Wants(v1.CallbackKind_CALLBACK_KIND_ELICITATION) {
+			return nil, fault.NotEnabled.New("the session's config.callbacks lacks CALLBACK_KIND_ELICITATION")
+		}
+		if err := p.CheckJSON("schema_json", request.GetSchemaJson()); err != nil {
+			return nil, err
+		}
+		if _, err := plan.CompileSchema(request.GetSchemaJson()); err != nil {
+			return nil, fault.InvalidRequest.New("schema_json: %v", err)
+		}
+		params := plan.Params{"message": request.GetMessage(), "requestedSchema": jsontext.Value(request.GetSchemaJson())}
+		result, err := s.runErrand(ctx, machine.Errand{Method: "session.ui.elicitation", Params: params, Long: true})
+		if err != nil {
+			return nil, err
+		}
+		response := &v1.ElicitResponse{}
+		return response, transcode.Unmarshal(result, response)
+	})
+}
+
+// Confirm asks yes or no.
+func (t *Tenant) Confirm(ctx context.Context, request *v1.ConfirmRequest) (*v1.ConfirmResponse, error) {
+	confirmed, err := askFor[bool](ctx, t, request, "confirmed", plan.Params{"type": "boolean", "default": true})
+	return &v1.ConfirmResponse{Confirmed: confirmed != nil && *confirmed}, err
+}
+
+// Select asks for one of some options.
+func (t *Tenant) Select(ctx context.Context, request *v1.SelectRequest) (*v1.SelectResponse, error) {
+	selection, err := askFor[string](ctx, t, request, "selection", plan.Params{"type": "string", "enum": request.GetOptions()})
+	return &v1.SelectResponse{Selection: selection}, err
+}
+
+// Input asks for a line of text.
+func (t *Tenant) Input(ctx context.Context, request *v1.InputRequest) (*v1.InputResponse, error) {
+	value, err := askFor[string](ctx, t, request, "value", struct {
+		Type        string  `json:"type"`
+		Title       string  `json:"title,omitzero"`
+		Description string  `json:"description,omitzero"`
+		MinLength   *uint32 `json:"minLength,omitzero"`
+		MaxLength   *uint32 `json:"maxLength,omitzero"`
+		Format      string  `json:"format,omitzero"`
+		Default     *string `json:"default,omitzero"`
+	}{
+		"string", request.GetTitle(), request.GetDescription(), request.MinLength, request.MaxLength,
+		request.GetFormat(), request.InitialValue,
+	})
+	return &v1.InputResponse{Value: value}, err
+}
+
+type dialog interface {
+	GetSessionId() string
+	GetMessage() string
+}
+
+// askFor elicits a form with one field, and returns its value, or nil if the form was not accepted.
+func askFor[T any](ctx context.Context, t *Tenant, request dialog, name string, property any) (*T, error) {
+	schema, err := json.Marshal(plan.Params{"type": "object", "properties": plan.Params{name: property}, "required": []string{name}})
+	if err != nil {
+		return nil, err
+	}
+	form, err := t.Elicit(ctx, &v1.ElicitRequest{SessionId: request.GetSessionId(), Message: request.GetMessage(), SchemaJson: string(schema)})
+	if form.GetAction() != v1.ElicitAction_ELICIT_ACTION_ACCEPT {
+		return nil, err
+	}
+	var content map[string]jsontext.Value
+	var value *T
+	if err = json.Unmarshal([]byte(form.GetContentJson()), &content); err == nil {
+		err = json.Unmarshal(content[name], &value)
+	}
+	if err != nil {
+		return nil, fault.RuntimeError.New("the form was accepted without a valid %q", name)
+	}
+	return value, nil
+}

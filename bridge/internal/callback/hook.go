@@ -1,0 +1,154 @@
+package callback
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/runtime"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// hookTypes maps the runtime's names, such as preToolUse, which are the JSON names of the arms of HookCall.
+var hookTypes = func() map[string]v1.HookType {
+	types := map[string]v1.HookType{}
+	for number := range v1.HookType_name {
+		if arm := field(&v1.HookCall{}, hookArm(v1.HookType(number))); arm != nil {
+			types[arm.JSONName()] = v1.HookType(number)
+		}
+	}
+	return types
+}()
+
+func hookArm(hook v1.HookType) string {
+	return strings.ToLower(strings.TrimPrefix(hook.String(), "HOOK_TYPE_"))
+}
+
+// hookContext is what every hook's input has.
+type hookContext struct {
+	Timestamp     float64 `json:"timestamp"`
+	Cwd           string  `json:"cwd"`
+	AgentID       *string `json:"agentId"`
+	AgentType     string  `json:"agentType"`
+	ParentAgentID string  `json:"parentAgentId"`
+	Traceparent   string  `json:"traceparent"`
+	Tracestate    string  `json:"tracestate"`
+}
+
+func decodeHook(p *plan.Plan, request Request, callback *v1.Callback) (Disposition, error) {
+	var params struct {
+		Type  string         `json:"hookType"`
+		Input jsontext.Value `json:"input"`
+	}
+	err := json.Unmarshal(request.Data, &params, event.Lenient)
+	call := &v1.HookCall{Type: hookTypes[params.Type]}
+	callback.Request = &v1.Callback_Hook{Hook: call}
+	if err != nil {
+		return Disposition{}, err
+	}
+	// The runtime sends every hook or none.
+	if !p.WantsHook(call.GetType()) {
+		return Disposition{Answer: &v1.RespondRequest{Answer: &v1.RespondRequest_Hook{Hook: &v1.HookAnswer{}}}}, nil
+	}
+	var context hookContext
+	if err := json.Unmarshal(params.Input, &context, event.Lenient); err != nil {
+		return Disposition{}, err
+	}
+	call.Time = timestamppb.New(time.UnixMilli(int64(context.Timestamp)))
+	call.Cwd, call.AgentType, call.ParentAgentId = context.Cwd, context.AgentType, context.ParentAgentID
+	callback.AgentId, callback.Traceparent, callback.Tracestate = context.AgentID, context.Traceparent, context.Tracestate
+	if err := fill(call, hookArm(call.GetType()), params.Input); err != nil {
+		return Disposition{}, err
+	}
+	if !p.HostAccess() {
+		hideHost(call)
+	}
+	ends := call.GetType() == v1.HookType_HOOK_TYPE_SESSION_END
+	return Disposition{Independent: ends, Farewell: ends}, nil
+}
+
+func hideHost(call *v1.HookCall) {
+	call.Cwd = ""
+	input := armOf(call, hookArm(call.GetType()))
+	if path := field(input, "transcript_path"); path != nil {
+		input.ProtoReflect().Clear(path)
+	}
+	if failure := cmp.Or(call.GetErrorOccurred().GetError(), call.GetSessionEnd().GetError()); failure != nil {
+		failure.Message = runtime.Scrub(failure.GetMessage())
+	}
+}
+
+// hookOutput replaces a failure with the hook's default. The runtime would take an error for "no objection".
+func hookOutput(call *v1.HookCall, answer *v1.RespondRequest) *v1.HookAnswer {
+	if !IsFailure(answer) {
+		return answer.GetHook()
+	}
+	const why = "its hook failed or gave no answer."
+	switch call.GetType() {
+	case v1.HookType_HOOK_TYPE_PRE_TOOL_USE:
+		return &v1.HookAnswer{Output: &v1.HookAnswer_PreToolUse{PreToolUse: &v1.PreToolUseOutput{
+			PermissionDecision: v1.HookPermission_HOOK_PERMISSION_DENY, PermissionDecisionReason: "The tool was not run: " + why,
+		}}}
+	case v1.HookType_HOOK_TYPE_POST_TOOL_USE:
+		return &v1.HookAnswer{Output: &v1.HookAnswer_PostToolUse{PostToolUse: &v1.PostToolUseOutput{
+			ModifiedResult: &v1.HookToolResult{TextResultForLlm: "The tool ran, but its result is withheld: " + why},
+		}}}
+	case v1.HookType_HOOK_TYPE_USER_PROMPT_SUBMITTED:
+		return &v1.HookAnswer{Output: &v1.HookAnswer_UserPromptSubmitted{UserPromptSubmitted: &v1.UserPromptSubmittedOutput{
+			Decision: v1.HookDecision_HOOK_DECISION_BLOCK, Reason: "The prompt was blocked: " + why,
+		}}}
+	default:
+		return &v1.HookAnswer{}
+	}
+}
+
+func encodeHook(callback *v1.Callback, answer *v1.RespondRequest) (any, error) {
+	hook, name := hookOutput(callback.GetHook(), answer), hookArm(callback.GetHook().GetType())
+	if hook == nil {
+		return nil, wrongArm("hook")
+	}
+	if hook.GetOutput() == nil {
+		return plan.Params{}, nil
+	}
+	hook = proto.CloneOf(hook)
+	output := armOf(hook, name)
+	if output == nil {
+		return nil, fault.InvalidRequest.New("hook.output: this hook takes %q, or none", name)
+	}
+	if err := completeHook(hook, output, name); err != nil {
+		return nil, err
+	}
+	text, err := marshal("hook."+name, output)
+	return plan.Params{"output": text}, err
+}
+
+// completeHook refuses what the runtime would ignore or fail on, and fills in what it needs.
+func completeHook(hook *v1.HookAnswer, output proto.Message, name string) error {
+	if blocker, ok := output.(interface {
+		GetDecision() v1.HookDecision
+		GetReason() string
+	}); ok && blocker.GetDecision() == v1.HookDecision_HOOK_DECISION_BLOCK {
+		if strings.TrimSpace(blocker.GetReason()) == "" {
+			return fault.InvalidRequest.New("hook.%s.reason: a block needs one", name)
+		}
+		if stop := hook.GetSubagentStop(); stop != nil && stop.ModifiedResponse != nil {
+			return fault.InvalidRequest.New("hook.%s.modified_response: it cannot go with a block", name)
+		}
+	}
+	if result := hook.GetPostToolUse().GetModifiedResult(); result != nil {
+		result.ResultType = cmp.Or(result.GetResultType(), "success")
+		if v1.ToolOutcome_value["TOOL_OUTCOME_"+strings.ToUpper(result.GetResultType())] == 0 ||
+			result.GetResultType() != strings.ToLower(result.GetResultType()) {
+			return fault.InvalidRequest.New("hook.%s.modified_result.result_type: %q is none of them", name, result.GetResultType())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+package callback
+
+import (
+	"bytes"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// A runtime that has taken a request up from its log skips steps. This file makes up for each, or fails closed.
+
+// Recovered returns what to tell such a runtime. It starts anything but a client's tool as soon as that is approved, so
+// an approval is withheld if it may have started it before, or if a hook could give it other arguments this time.
+func Recovered(p *plan.Plan, callback *v1.Callback, answer *v1.RespondRequest, delivered bool) *v1.RespondRequest {
+	switch {
+	case !Approves(answer) || callback.GetPermission().GetRequest().GetCustomTool() != nil:
+		return answer
+	case delivered:
+		return reject("This was approved and may have been started before the runtime was interrupted. " +
+			"Its outcome is unknown, and it was not run again.")
+	case p.WantsHook(v1.HookType_HOOK_TYPE_PRE_TOOL_USE):
+		return reject("The runtime was interrupted while this waited for approval. It was not run; ask for it again.")
+	default:
+		return answer
+	}
+}
+
+// Unapproved returns the answer to a tool call whose arguments are not those of its permission request, or nil. A hook
+// that changed them runs again after a recovery, and may decide otherwise.
+func Unapproved(permission, call *v1.Callback) *v1.RespondRequest {
+	asked := permission.GetPermission().GetRequest().GetCustomTool()
+	if asked == nil || call.GetTool() == nil || asked.GetToolCallId() != call.GetTool().GetToolCallId() {
+		return nil
+	}
+	approved, given := jsontext.Value(arguments(asked.GetArgsJson())), jsontext.Value(call.GetTool().GetArgumentsJson())
+	if approved.Compact() == nil && given.Compact() == nil && bytes.Equal(approved, given) {
+		return nil
+	}
+	return Failure("The tool was not run: its arguments changed after they were approved.")
+}
+
+// MissedHook returns the hook that the runtime would have run on a tool's answer, if the session has one.
+func MissedHook(p *plan.Plan, callback *v1.Callback, answer *v1.RespondRequest, now time.Time) (hook Decoded, ok bool) {
+	call, result := callback.GetTool(), toolResult(answer)
+	if call == nil {
+		return hook, false
+	}
+	missed := &v1.HookCall{Time: timestamppb.New(now)}
+	switch result.GetOutcome() {
+	case v1.ToolOutcome_TOOL_OUTCOME_UNSPECIFIED, v1.ToolOutcome_TOOL_OUTCOME_SUCCESS:
+		missed.Type = v1.HookType_HOOK_TYPE_POST_TOOL_USE
+		missed.Input = &v1.HookCall_PostToolUse{PostToolUse: &v1.PostToolUseInput{
+			ToolName: call.GetName(), ToolArgsJson: call.GetArgumentsJson(),
+			ToolResult: &v1.HookToolResult{
+				TextResultForLlm: result.GetText(), ResultType: "success", SessionLog: result.GetSessionLog(),
+				BinaryResultsForLlm: result.GetBinaryResults(), ToolTelemetryJson: result.GetTelemetryJson(),
+			},
+		}}
+	case v1.ToolOutcome_TOOL_OUTCOME_FAILURE:
+		missed.Type = v1.HookType_HOOK_TYPE_POST_TOOL_USE_FAILURE
+		missed.Input = &v1.HookCall_PostToolUseFailure{PostToolUseFailure: &v1.PostToolUseFailureInput{
+			ToolName: call.GetName(), ToolArgsJson: call.GetArgumentsJson(), Error: result.GetText(),
+		}}
+	}
+	hook.Callback = &v1.Callback{Kind: v1.CallbackKind_CALLBACK_KIND_HOOK, Attempt: 1, Request: &v1.Callback_Hook{Hook: missed}}
+	hook.Kind, hook.Timeout = Of(hook.Callback), p.Limits.HookTimeout
+	return hook, missed.GetInput() != nil && p.WantsHook(missed.GetType())
+}
+
+// AfterHook applies the answer of a MissedHook to the tool's.
+func AfterHook(answer *v1.RespondRequest, hook *v1.Callback, hookAnswer *v1.RespondRequest) *v1.RespondRequest {
+	output, result := hookOutput(hook.GetHook(), hookAnswer), proto.CloneOf(toolResult(answer))
+	if modified := output.GetPostToolUse().GetModifiedResult(); modified != nil {
+		result = &v1.ToolResult{
+			Text: modified.GetTextResultForLlm(), Error: modified.GetError(), SessionLog: modified.GetSessionLog(),
+			BinaryResults: modified.GetBinaryResultsForLlm(), TelemetryJson: modified.GetToolTelemetryJson(),
+			Outcome: v1.ToolOutcome(v1.ToolOutcome_value["TOOL_OUTCOME_"+strings.ToUpper(modified.GetResultType())]),
+		}
+	}
+	if more := output.GetPostToolUse().GetAdditionalContext() + output.GetPostToolUseFailure().GetAdditionalContext(); more != "" {
+		result.Text += "\n\n" + more
+	}
+	return &v1.RespondRequest{Answer: &v1.RespondRequest_Tool{Tool: result}}
+}

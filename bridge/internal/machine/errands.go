@@ -1,0 +1,114 @@
+package machine
+
+import (
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/runtime"
+)
+
+// Errand is a call that a client wants made on the loaded session. Unlike a turn it is not stored: it fails if the
+// runtime is lost, and the client may ask again.
+type Errand struct {
+	// Method is empty if the session is only to be loaded.
+	Method string
+	Params plan.Params
+	Long   bool
+	// Plan replaces the session's if the call succeeds, so that the change outlasts this load.
+	Plan *plan.Plan
+	// Done is called once, as part of some later input.
+	Done func(result jsontext.Value, err error)
+
+	sent bool
+}
+
+// errands are bounded by their callers, which wait.
+type errands struct {
+	todo []*Errand
+	// leaving wait for the session to be unloaded.
+	leaving []func(error)
+}
+
+var errInterrupted = fault.RuntimeUnavailable.New("the session lost its runtime before the call was done")
+
+// Run loads the session if need be, and makes the call.
+func (m *Machine) Run(e Errand) { m.todo = append(m.todo, &e) }
+
+// Reconfigure loads the session with another plan, which is stored if the runtime accepts it. A resume of a loaded
+// session would apply only part of it.
+func (m *Machine) Reconfigure(p *plan.Plan, done func(error)) {
+	if !m.Idle() {
+		done(fault.SessionBusy.New("the configuration can be replaced only between turns: wait for them, or abort them"))
+		return
+	}
+	previous := m.plan
+	m.plan = p
+	m.unload()
+	m.Run(Errand{Plan: p, Done: func(_ jsontext.Value, err error) {
+		if err != nil {
+			m.plan = previous
+		}
+		done(err)
+	}})
+}
+
+// Disconnect unloads the session. If it has work to do, that happens between turns, and done does not wait for it.
+func (m *Machine) Disconnect(done func(error)) {
+	if m.Evict(); m.phase == unloaded || !m.Idle() {
+		done(nil)
+		return
+	}
+	m.leaving = append(m.leaving, done)
+}
+
+func (m *Machine) runErrands() {
+	for _, e := range m.todo {
+		switch {
+		case e.sent:
+		case e.Method == "":
+			m.completeErrand(e, nil, nil)
+		default:
+			e.sent = true
+			result := new(jsontext.Value)
+			m.emit(Call{Method: e.Method, Params: e.Params, Result: result, Long: e.Long, Done: func(err error) {
+				if err != nil {
+					err = fault.RuntimeError.Wrap(err, "the runtime refused the call: %s", runtime.Explain(err))
+				}
+				m.completeErrand(e, *result, err)
+			}})
+		}
+	}
+}
+
+func (m *Machine) completeErrand(e *Errand, result jsontext.Value, err error) {
+	if !slices.Contains(m.todo, e) {
+		return
+	}
+	m.todo, m.lastEvent = exclude(m.todo, e), m.now
+	if err == nil && e.Plan != nil {
+		m.plan, m.out.Batch.Config = e.Plan, e.Plan.Config
+	}
+	e.Done(result, err)
+}
+
+func (m *Machine) failErrands(err error) {
+	for _, e := range m.todo {
+		m.completeErrand(e, nil, err)
+	}
+}
+
+// interruptErrands follows the end of a stay. Those that were not sent wait for the next.
+func (m *Machine) interruptErrands() {
+	for _, e := range m.todo {
+		if e.sent {
+			m.completeErrand(e, nil, errInterrupted)
+		}
+	}
+	for _, done := range m.leaving {
+		done(nil)
+	}
+	m.leaving = nil
+}

@@ -1,0 +1,70 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
+
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/jsonrpc"
+	"github.com/copilotd/copilotd/bridge/runtime"
+)
+
+// Request answers one of the runtime's requests for the session.
+func (l *link) Request(ctx context.Context, method string, params jsontext.Value) (any, error) {
+	kind := callback.RequestedBy(method)
+	if kind == nil {
+		return nil, unserved(method)
+	}
+	if kind.Sessionless {
+		return l.session.tenant.askDesk(ctx, kind, callback.Request{Name: method, Data: params})
+	}
+	return await(ctx, kind.Read(l.plan, callback.Request{Name: method, Data: params}), l.input, l.attended.Done())
+}
+
+// tenantSink takes what the runtime says to no session.
+type tenantSink struct{ *Tenant }
+
+func (t tenantSink) Request(ctx context.Context, _ runtime.Peer, method string, params jsontext.Value) (any, error) {
+	kind := callback.RequestedBy(method)
+	if kind == nil || !kind.Sessionless {
+		return nil, unserved(method)
+	}
+	return t.askDesk(ctx, kind, callback.Request{Name: method, Data: params})
+}
+
+// Notify has no use for session.lifecycle, since the daemon knows better what its sessions do.
+func (tenantSink) Notify(runtime.Peer, string, []byte) {}
+
+// askDesk raises a callback that belongs to no session, and returns what the runtime is to be given.
+func (t *Tenant) askDesk(ctx context.Context, kind *callback.Kind, request callback.Request) (any, error) {
+	input := func(give func(*machine.Machine)) { t.desk.post(func() { give(t.desk.machine) }) }
+	return await(ctx, kind.Read(t.desk.plan.Load(), request), input, t.desk.done)
+}
+
+// await raises a callback and waits for its answer. It always gives one: an unanswered request stalls the runtime.
+func await(ctx context.Context, d callback.Decoded, input func(func(*machine.Machine)), gone <-chan struct{}) (any, error) {
+	// The machine owns the callback from here on, so the default is made first.
+	result := callback.Render(d.Callback, cmp.Or(d.Answer, callback.Failure("The session is not available.")))
+	if d.Answer == nil {
+		id, results := uuid.NewString(), make(chan any, 1)
+		input(func(m *machine.Machine) { m.Ask(id, d, func(result any) { results <- result }) })
+		select {
+		case result = <-results:
+		case <-gone:
+		case <-ctx.Done():
+			input(func(m *machine.Machine) { m.Cancel(id) })
+		}
+	}
+	if refusal, ok := result.(*jsonrpc.Error); ok {
+		return nil, refusal
+	}
+	return result, nil
+}
+
+func unserved(method string) error {
+	return &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "copilotd does not serve " + method}
+}
