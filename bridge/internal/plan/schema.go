@@ -22,9 +22,9 @@ var errTooCostly = errors.New("checking against the schema takes too many steps"
 // Schema is a compiled JSON Schema.
 type Schema struct {
 	compiled *jsonschema.Schema
-	// unchecked is set if a pattern needs backtracking, such as a lookahead. Schemas made by other languages' libraries
-	// have those, and matching one can take exponential time. No verdict is sound without it, so none is given.
+	// unchecked says that no verdict would be sound. See compilePattern.
 	unchecked bool
+	negates   bool
 
 	mu    sync.Mutex
 	steps int
@@ -40,7 +40,7 @@ func CompileSchema(text string) (_ *Schema, err error) {
 	if _, ok := document.(map[string]any); !ok {
 		return nil, errors.New("a JSON Schema must be an object")
 	}
-	s := &Schema{}
+	s := &Schema{negates: negating.MatchString(text)}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
 	compiler.UseRegexpEngine(s.compilePattern)
@@ -102,10 +102,15 @@ func (noLoader) Load(string) (any, error) {
 	return nil, errors.New("a schema may not refer to another document")
 }
 
+// negating finds the keywords under which matching more can refuse more.
+var negating = regexp.MustCompile(`"(not|oneOf|if|maxContains|patternProperties)"`)
+
+// compilePattern lets a pattern that needs backtracking, such as a lookahead, match everything. Schemas made by other
+// languages' libraries have those, and matching one can take exponential time.
 func (s *Schema) compilePattern(pattern string) (jsonschema.Regexp, error) {
 	compiled, err := regexp.Compile(pattern)
 	if e, ok := errors.AsType[*syntax.Error](err); ok && unsupported[e.Code] {
-		s.unchecked = s.unchecked || s.compiled == nil
+		s.unchecked = s.unchecked || s.negates && s.compiled == nil
 		return regexp.Compile("")
 	}
 	return compiled, err

@@ -24,7 +24,7 @@ func TestSchemasStayWithinTheirText(t *testing.T) {
 
 func TestSchemaChecks(t *testing.T) {
 	schema, err := CompileSchema(`{"$defs":{"id":{"maximum":9007199254740992}},"required":["id"],"properties":{
-		"id":{"$ref":"#/$defs/id"},"code":{"pattern":"^a+$"}}}`)
+		"id":{"$ref":"#/$defs/id"},"code":{"pattern":"^a+$"},"mail":{"pattern":"^(?!-)"}}}`)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -47,15 +47,35 @@ func (d Dir) Mend() error {
 	if err != nil {
 		return err
 	}
-	lines := bytes.SplitAfter(log, []byte("\n"))
+	all := bytes.SplitAfter(log, []byte("\n"))
+	lines := untilDetach(all)
 	dangling := danglingAnswers(lines)
-	if len(dangling) == 0 {
+	if len(dangling) == 0 && len(lines) == len(all) {
 		return nil
 	}
 	for _, i := range dangling {
 		lines[i] = nil
 	}
 	return replace(d.log(), bytes.Join(lines, nil))
+}
+
+// untilDetach drops what follows the session's last detach. A model's reply that arrives during one is still acted on,
+// and with no client left each of its tool calls fails.
+func untilDetach(lines [][]byte) [][]byte {
+	worked := false
+	for i, line := range slices.Backward(lines) {
+		e, _ := event.Parse(line, func(string) bool { return false })
+		switch {
+		case e == nil:
+		case e.Type == "session.shutdown" && worked:
+			return lines[:i+1]
+		case e.Type == "session.shutdown", e.Type == "session.resume", e.Type == "session.start":
+			return lines
+		default:
+			worked = true
+		}
+	}
+	return lines
 }
 
 // danglingAnswers reads backwards through the last stretch of work. An answer counts only if its request is in that

@@ -17,6 +17,8 @@ func TestMend(t *testing.T) {
 		"call":     `{"type":"external_tool.requested","data":{"requestId":"t%s","toolCallId":"c%[1]s"}}`,
 		"answered": `{"type":"external_tool.completed","data":{"requestId":"t%s"}}`,
 		"result":   `{"type":"tool.execution_complete","data":{"toolCallId":"c%s"}}`,
+		"detach":   `{"type":"session.shutdown","id":"%s"}`,
+		"resume":   `{"type":"session.resume","id":"%s"}`,
 		"torn":     `{"type":"tool.execution_complete","data":{"toolCallId":"c%s`,
 	}
 	for name, log := range map[string]string{
@@ -26,6 +28,8 @@ func TestMend(t *testing.T) {
 		"approval with no call": "prompt ask:1 -decided:1",
 		"parallel":              "prompt call:1 call:2 ask:3 -answered:2 answered:1 -decided:3 result:1",
 		"torn result":           "prompt call:1 -answered:1 torn:1",
+		"work after a detach":   "prompt detach resume call:1 -answered:1 detach -result:1 -call:2",
+		"work after a resume":   "prompt detach resume call:1 answered:1 result:1",
 		"closed by an abort":    "prompt call:1 ask:2 abort answered:1 decided:2",
 		"an earlier turn's":     "prompt call:1 answered:1 prompt call:2 -answered:2",
 	} {
