@@ -59,13 +59,12 @@ func (c *client) suffer(f fault) {
 	}
 }
 
-// recoverFrom injects a fault, and returns the entry that reports the recovery.
-func (c *client) recoverFrom(f fault) *v1.Recovery {
+// recoverFrom injects a fault, and returns once the stream has reported the recovery.
+func (c *client) recoverFrom(f fault) {
 	c.t.Helper()
 	before := len(c.recoveries())
 	c.suffer(f)
 	c.stream.Until("a recovery", func() bool { return len(c.recoveries()) > before })
-	return c.recoveries()[before].GetRecovery()
 }
 
 func (c *client) recoveries() []*v1.Entry {

@@ -45,17 +45,17 @@ func (c *client) expectPending(want ...*v1.Callback) {
 	}
 }
 
-// expectModelCalls counts the requests that the model has had for a prompt.
-func (c *client) expectModelCalls(prompt string, want int) {
+// expectModelCalls counts the requests that the model has had for the prompt oneCall.
+func (c *client) expectModelCalls(want int) {
 	c.t.Helper()
 	got := 0
 	for _, request := range c.model.Requests() {
-		if request.Prompt() == prompt {
+		if request.Prompt() == oneCall {
 			got++
 		}
 	}
 	if got != want {
-		c.t.Errorf("the model was called %d times for %q, want %d", got, prompt, want)
+		c.t.Errorf("the model was called %d times for %q, want %d", got, oneCall, want)
 	}
 }
 
@@ -97,7 +97,7 @@ func (c *client) expectIntact(history ...string) {
 	const last = "say goodbye"
 	c.expectAnswer(c.stream.Prompt(last), answer(last))
 	requests := c.model.Requests()
-	if got, want := prompts(requests[len(requests)-1]), append(history, last); !slices.Equal(got, want) {
+	if got, want := prompts(requests[len(requests)-1]), slices.Concat(history, []string{last}); !slices.Equal(got, want) {
 		c.t.Errorf("the model's history has the prompts %q, want %q", got, want)
 	}
 	if extra := c.untaken(); len(extra) > 0 {

@@ -23,7 +23,7 @@ func TestAbortHoldsThroughAFault(t *testing.T) {
 
 		c.expectAborted(turn, turnAborted)
 		c.expectIntact(oneCall)
-		c.expectModelCalls(oneCall, 1)
+		c.expectModelCalls(1)
 	})
 }
 
@@ -36,7 +36,7 @@ func TestRejectionHoldsThroughAFault(t *testing.T) {
 
 		c.expectAborted(turn, turnRejected)
 		c.expectIntact(oneCall)
-		c.expectModelCalls(oneCall, 1)
+		c.expectModelCalls(1)
 	})
 }
 
@@ -50,7 +50,7 @@ func TestRejectionAfterARecoveryEndsTheTurn(t *testing.T) {
 
 		c.expectAborted(turn, turnRejected)
 		c.expectIntact(oneCall)
-		c.expectModelCalls(oneCall, 1)
+		c.expectModelCalls(1)
 	})
 }
 
@@ -75,26 +75,33 @@ func TestSteeringMessageIsReadOnceThroughAFault(t *testing.T) {
 	})
 }
 
-func TestRecoveredTurnIsAbortedAndTheNextRecovers(t *testing.T) {
+func TestTurnIsAbortedAfterARecoveryAndTheNextRecovers(t *testing.T) {
+	forEachFault(t, func(t *testing.T, f fault) { abortAndRecoverNext(t, f, func(c *client) { c.recoverFrom(f) }) })
+}
+
+// The abort comes while the session is loading, unless the machine is very slow to send it.
+func TestTurnIsAbortedDuringARecoveryAndTheNextRecovers(t *testing.T) {
+	forEachFault(t, func(t *testing.T, f fault) { abortAndRecoverNext(t, f, func(c *client) { c.suffer(f) }) })
+}
+
+func abortAndRecoverNext(t *testing.T, f fault, interrupt func(*client)) {
 	const next = "now look up #1"
-	forEachFault(t, func(t *testing.T, f fault) {
-		c := start(t, script{})
-		turn := c.stream.Prompt(oneCall)
-		c.approve(c.take(permissionKind))
-		c.take(toolKind)
-		c.recoverFrom(f)
-		c.abort(turn)
-		c.expectAborted(turn, turnAborted)
+	c := start(t, script{})
+	turn := c.stream.Prompt(oneCall)
+	c.approve(c.take(permissionKind))
+	c.take(toolKind)
+	interrupt(c)
+	c.abort(turn)
+	c.expectAborted(turn, turnAborted)
 
-		turn = c.stream.Prompt(next)
-		permission := c.take(permissionKind)
-		c.recoverFrom(f)
-		c.expectPending(permission)
-		c.approve(permission)
-		c.run(c.take(toolKind))
+	turn = c.stream.Prompt(next)
+	permission := c.take(permissionKind)
+	c.recoverFrom(f)
+	c.expectPending(permission)
+	c.approve(permission)
+	c.run(c.take(toolKind))
 
-		c.expectAnswer(turn, answer(next, record(1)))
-		c.expectIntact(oneCall, next)
-		c.expectModelCalls(oneCall, 1)
-	})
+	c.expectAnswer(turn, answer(next, record(1)))
+	c.expectIntact(oneCall, next)
+	c.expectModelCalls(1)
 }

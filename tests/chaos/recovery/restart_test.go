@@ -31,7 +31,10 @@ func TestApprovalWaitsThroughFiveRestarts(t *testing.T) {
 			t.Errorf("the turn counts %d recoveries, want 5", got)
 		}
 		c.expectIntact(oneCall)
-		c.expectModelCalls(oneCall, 2)
+		c.expectModelCalls(2)
+		if f == stopDaemon {
+			c.expectNothingSuperseded()
+		}
 	})
 }
 
