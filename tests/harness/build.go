@@ -17,6 +17,7 @@ var binary string
 
 // Main builds the daemon, with the tests' own build tags and race detector, and runs the tests. Call it from TestMain.
 func Main(m *testing.M) {
+	serveStdioMCP()
 	dir, err := os.MkdirTemp("", "copilotd-test-")
 	if err == nil {
 		binary = filepath.Join(dir, "copilotd")

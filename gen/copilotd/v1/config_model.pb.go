@@ -536,7 +536,7 @@ func (x *ContextOptions) GetEmbeddingCacheStorage() StorageMode {
 // Summarizes old messages when the context fills, so that a session never runs out of it.
 type InfiniteSessions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset: true.
+	// False takes away the session's workspace directory. Runtime 1.0.102 still summarizes. Unset: true.
 	Enabled *bool `protobuf:"varint,1,opt,name=enabled,proto3,oneof" json:"enabled,omitempty"`
 	// The share of the context at which a summary starts, while the agent works on. Unset: 0.80.
 	BackgroundCompactionThreshold *float64 `protobuf:"fixed64,2,opt,name=background_compaction_threshold,json=backgroundCompactionThreshold,proto3,oneof" json:"background_compaction_threshold,omitempty"`
