@@ -1,0 +1,198 @@
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/encoding/prototext"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/mockmodel"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+const hookKind = v1.CallbackKind_CALLBACK_KIND_HOOK
+
+// answerText builds the answer to a callback from protobuf's text format.
+func answerText(t *testing.T, callback *v1.Callback, text string) *v1.RespondRequest {
+	t.Helper()
+	request := fromText(t, &v1.RespondRequest{}, "%s", text)
+	request.SessionId, request.CallbackId, request.LeaseToken = callback.GetSessionId(), callback.GetCallbackId(), callback.GetLeaseToken()
+	return request
+}
+
+// drive answers callbacks until the turn ends, and returns it with the callbacks.
+func drive(s *harness.Stream, turn *v1.Turn, answer func(*v1.Callback) *v1.RespondRequest) (ended *v1.Turn, seen []*v1.Callback) {
+	for read := 0; ended == nil; {
+		s.Until("a callback or an entry", func() bool { return len(s.Callbacks) > 0 || read < len(s.Entries) })
+		for ; read < len(s.Entries); read++ {
+			if e := s.Entries[read].GetTurn(); e.GetTurnId() == turn.GetTurnId() && e.GetEndTime() != nil {
+				ended = e
+			}
+		}
+		if len(s.Callbacks) > 0 {
+			callback := s.Callback(s.Callbacks[0].GetKind())
+			seen = append(seen, callback)
+			s.Respond(answer(callback))
+		}
+	}
+	return ended, seen
+}
+
+func TestEachHookChangesWhatHappens(t *testing.T) {
+	const (
+		call     = `call lookup {"id":9007199254740993}`
+		delegate = `call task {"agent_type":"clerk","name":"c","description":"d","prompt":"file it","mode":"sync"}`
+	)
+	r := startConfigRig(t)
+	for name, test := range map[string]struct {
+		hook, prompt string
+		// told is in the hook's input, and read in what the model is sent. Unread is not.
+		told, answer, read, unread string
+		toolFails                  bool
+	}{
+		"arguments changed": {hook: "PRE_TOOL_USE", prompt: call, told: "9007199254740993",
+			answer: `hook{pre_tool_use{modified_args_json:'{"id":7}' additional_context:"mind the gap"}}`, read: `ran {\"id\":7}`},
+		"call denied": {hook: "PRE_TOOL_USE", prompt: call, unread: "ran {", read: "not today",
+			answer: `hook{pre_tool_use{permission_decision:HOOK_PERMISSION_DENY permission_decision_reason:"not today"}}`},
+		"guard fails": {hook: "PRE_TOOL_USE", prompt: call, answer: `error:"boom"`, unread: "ran {", read: "was not run"},
+		"result changed": {hook: "POST_TOOL_USE", prompt: call, told: "ran {", unread: "ran {", read: "redacted",
+			answer: `hook{post_tool_use{modified_result{text_result_for_llm:"redacted"}}}`},
+		"filter fails": {hook: "POST_TOOL_USE", prompt: call, answer: `error:"boom"`, unread: "ran {", read: "withheld"},
+		"failure explained": {hook: "POST_TOOL_USE_FAILURE", prompt: call, toolFails: true, told: "it broke",
+			answer: `hook{post_tool_use_failure{additional_context:"try the archive"}}`, read: "try the archive"},
+		"prompt changed": {hook: "USER_PROMPT_SUBMITTED", prompt: "card 4242", told: "card 4242", unread: "4242",
+			answer: `hook{user_prompt_submitted{modified_prompt:"card XXXX"}}`, read: "card XXXX"},
+		"wrapping changed": {hook: "USER_PROMPT_TRANSFORMED", prompt: "hi", told: "current_datetime",
+			answer: `hook{user_prompt_transformed{modified_transformed_prompt:"bare"}}`, read: `"content":"bare"`},
+		"start": {hook: "SESSION_START", prompt: "hi", told: "new",
+			answer: `hook{session_start{additional_context:"it is Tuesday"}}`, read: "it is Tuesday"},
+		"kept going": {hook: "AGENT_STOP", prompt: "hi", told: "end_turn",
+			answer: `hook{agent_stop{decision:HOOK_DECISION_BLOCK reason:"check again"}}`, read: "check again"},
+		"sub-agent briefed": {hook: "SUBAGENT_START", prompt: delegate, told: "clerk",
+			answer: `hook{subagent_start{additional_context:"use blue ink"}}`, read: "use blue ink"},
+		"sub-agent corrected": {hook: "SUBAGENT_STOP", prompt: delegate, told: "file it",
+			answer: `hook{subagent_stop{modified_response:"all filed"}}`, read: "all filed"},
+	} {
+		id := strings.ReplaceAll(name, " ", "-")
+		r.Create(id, r.config(`tools{name:"lookup" skip_permission:true} hooks:HOOK_TYPE_%s
+			agents{custom{name:"clerk" prompt:"You file."}}`, test.hook))
+		s, hooks, before := r.Attach(harness.Open(id, handleAll)), 0, len(r.model.Requests())
+		ended, _ := drive(s, s.Prompt(test.prompt), func(c *v1.Callback) *v1.RespondRequest {
+			switch {
+			case c.GetTool() != nil && test.toolFails:
+				return harness.HandlerError(c, "it broke")
+			case c.GetTool() != nil:
+				return harness.ToolText(c, "ran "+c.GetTool().GetArgumentsJson())
+			}
+			input := prototext.Format(c.GetHook())
+			if c.GetHook().GetType().String() != "HOOK_TYPE_"+test.hook || !strings.Contains(input, test.told) || strings.Contains(input, r.DataDir) {
+				t.Errorf("%s: the hook is told %s", name, input)
+			}
+			if hooks++; hooks > 1 {
+				return answerText(t, c, `hook{}`)
+			}
+			return answerText(t, c, test.answer)
+		})
+		var sent string
+		for _, request := range r.model.Requests()[before:] {
+			sent += string(request.Body)
+		}
+		if ended.GetError() != nil || !strings.Contains(sent, test.read) || test.unread != "" && strings.Contains(sent, test.unread) {
+			t.Errorf("%s: after %d hooks the turn is %v", name, hooks, ended)
+		}
+	}
+}
+
+func TestAHookSetsAnMCPCallsMetadata(t *testing.T) {
+	r, server := startConfigRig(t), harness.StartMCP(t)
+	mcp.AddTool(server.Server, &mcp.Tool{Name: "tag"},
+		func(_ context.Context, request *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
+			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprint(request.Params.Meta["tag"])}}}, nil, nil
+		})
+	r.Create("mcp", r.config(`permission_policy:PERMISSION_POLICY_APPROVE_ALL hooks:HOOK_TYPE_PRE_MCP_TOOL_CALL
+		mcp{servers{key:"remote" value{http{url:%q}}}}`, server.URL))
+	s := r.Attach(harness.Open("mcp", handleAll))
+	ended, seen := drive(s, s.Prompt(`call remote-tag {}`), func(c *v1.Callback) *v1.RespondRequest {
+		return answerText(t, c, `hook{pre_mcp_tool_call{meta_to_use_json:'{"tag":"from-the-hook"}'}}`)
+	})
+	if len(seen) != 1 || seen[0].GetHook().GetPreMcpToolCall().GetServerName() != "remote" || !strings.Contains(ended.GetText(), "from-the-hook") {
+		t.Errorf("the MCP hooks are %v, and the turn %v", seen, ended)
+	}
+}
+
+func TestABlockedPromptNeverReachesTheModel(t *testing.T) {
+	r := startConfigRig(t)
+	r.Create("s", r.config(`hooks:HOOK_TYPE_USER_PROMPT_SUBMITTED`))
+	s := r.Attach(harness.Open("s", handleAll))
+	for _, answer := range []string{`hook{user_prompt_submitted{decision:HOOK_DECISION_BLOCK reason:"no"}}`, `error:"boom"`} {
+		turn, hook := s.Prompt("secret"), s.Callback(hookKind)
+		for _, invalid := range []string{`tool{}`, `hook{agent_stop{}}`, `hook{user_prompt_submitted{decision:HOOK_DECISION_BLOCK}}`} {
+			harness.Try(r.Session.Respond(t.Context(), answerText(t, hook, invalid))).
+				Refused(t, codes.InvalidArgument, v1.ErrorReason_ERROR_REASON_INVALID_REQUEST)
+		}
+		s.Respond(answerText(t, hook, answer))
+		s.Respond(answerText(t, hook, answer))
+		harness.Try(r.Session.Respond(t.Context(), answerText(t, hook, `hook{}`))).
+			Refused(t, codes.FailedPrecondition, v1.ErrorReason_ERROR_REASON_CALLBACK_ALREADY_ANSWERED)
+		if ended := s.Await(turn); ended.GetError().GetReason() != v1.ErrorReason_ERROR_REASON_PROMPT_BLOCKED || len(r.model.Requests()) > 0 {
+			t.Errorf("after %s the turn is %v", answer, ended)
+		}
+	}
+}
+
+func TestAToolDoesNotRunWhenItsGuardIsGone(t *testing.T) {
+	r := startConfigRig(t, "--lease-grace", "50ms")
+	for id, test := range map[string]struct {
+		config string
+		then   func(*harness.Stream)
+		state  v1.TurnState
+	}{
+		"silent":   {`callback_timeout{seconds:2}`, func(*harness.Stream) {}, v1.TurnState_TURN_STATE_COMPLETED},
+		"vanishes": {`callback_timeout{seconds:3600}`, func(s *harness.Stream) { s.Cut() }, v1.TurnState_TURN_STATE_COMPLETED},
+		"aborted": {`callback_timeout{seconds:3600}`, func(s *harness.Stream) {
+			s.Do(&v1.AttachRequest{Command: &v1.AttachRequest_Abort{Abort: &v1.AbortRequest{}}})
+		}, v1.TurnState_TURN_STATE_ABORTED},
+	} {
+		r.Create(id, r.config(`tools{name:"lookup" skip_permission:true} hooks:HOOK_TYPE_PRE_TOOL_USE %s`, test.config))
+		s := r.Attach(harness.Open(id, handleAll))
+		turn := s.Prompt("call lookup {}")
+		s.Callback(hookKind)
+		test.then(s)
+		if ended := r.Await(turn); ended.GetState() != test.state || len(r.events(id, "external_tool.requested")) > 0 {
+			t.Errorf("%s: the turn is %v, with the calls %v", id, ended, r.events(id, "external_tool.requested"))
+		}
+	}
+}
+
+func TestHooksHearOfErrorsAndOfTheSessionsEnd(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, harness.StartModel(t, func(context.Context, mockmodel.Request) mockmodel.Reply {
+		return mockmodel.Reply{Status: 400, Text: "no such thing"}
+	}))
+	d.Create("s", fromText(t, &v1.SessionConfig{}, `hooks:[HOOK_TYPE_ERROR_OCCURRED,HOOK_TYPE_SESSION_END]`))
+	s := d.Attach(harness.Open("s", handleAll))
+	_, seen := drive(s, s.Prompt("hi"), func(c *v1.Callback) *v1.RespondRequest {
+		return answerText(t, c, `hook{error_occurred{user_notification:"we are on it"}}`)
+	})
+	if len(seen) == 0 || !strings.Contains(seen[0].GetHook().GetErrorOccurred().GetError().GetMessage(), "no such thing") {
+		t.Fatalf("the hooks are %v", seen)
+	}
+
+	left := make(chan error)
+	go func() {
+		_, err := d.Session.Disconnect(t.Context(), &v1.DisconnectRequest{SessionId: "s"})
+		left <- err
+	}()
+	s.Respond(answerText(t, s.Callback(hookKind), `hook{session_end{session_summary:"nothing got done"}}`))
+	if err := <-left; err != nil {
+		t.Fatal(err)
+	}
+	for _, said := range []string{"we are on it", "nothing got done"} {
+		s.Entry("an event with the hook's answer", func(e *v1.Entry) bool { return strings.Contains(prototext.Format(e), said) })
+	}
+}
