@@ -1,0 +1,130 @@
+package history
+
+import (
+	"slices"
+	"time"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+func (c *checker) checkTerminalStates() {
+	first := map[string]string{}
+	for _, turn := range c.Turns {
+		if id, repeated := first[turn.Prompt]; repeated && id != turn.ID {
+			c.report(OneTerminalState, turn.Session, "one request id made the turns %s and %s", id, turn.ID)
+		}
+		first[turn.Prompt] = turn.ID
+		if ends := c.ends[turn.ID]; len(ends) != 1 {
+			c.report(OneTerminalState, turn.Session, "%q (%s) has the ends %v", turn.Prompt, turn.ID, ends)
+		}
+	}
+	for _, session := range c.Sessions {
+		c.checkStatesAdvance(session)
+	}
+}
+
+func (c *checker) checkStatesAdvance(session *Session) {
+	states := map[string]v1.TurnState{}
+	for _, entry := range session.Stored {
+		if entry.Turn == nil {
+			continue
+		}
+		id, state := entry.Turn.GetTurnId(), entry.Turn.GetState()
+		if _, ok := c.accepted[id]; !ok {
+			c.report(OneTerminalState, session.ID, "no client was told of turn %s, though each repeated its request", id)
+		}
+		if state <= states[id] {
+			c.report(OneTerminalState, session.ID, "turn %s went from %v to %v", id, states[id], state)
+		}
+		states[id] = state
+	}
+}
+
+func (c *checker) checkCompletionRate() {
+	counts := map[v1.TurnState]int{}
+	for id := range c.accepted {
+		counts[c.end(id).GetState()]++
+	}
+	if total := len(c.accepted) - counts[aborted]; counts[completed]*100 < total*99 {
+		c.report(MostComplete, "", "%d of %d did", counts[completed], total)
+	}
+}
+
+// checkEndsExplained allows no failure but the recovery limit, since the model never fails and no other limit is near.
+func (c *checker) checkEndsExplained() {
+	causes := c.causes()
+	for id, turn := range c.accepted {
+		end := c.end(id)
+		switch reason := end.GetError().GetReason(); {
+		case end == nil:
+		case end.GetState() == completed && end.GetError() == nil:
+		case end.GetState() == aborted && slices.Contains(causes[c.root(id)], reason):
+		case end.GetState() == failed && reason == v1.ErrorReason_ERROR_REASON_TURN_RECOVERY_LIMIT &&
+			c.killsDuring(c.end(c.root(id))) >= recoveryLimit:
+		default:
+			c.report(EndExplained, turn.Session, "nothing explains that %q is %v: %v", turn.Prompt, end.GetState(), end.GetError())
+		}
+	}
+}
+
+// causes are the reasons to abort that clients gave, by root turn.
+func (c *checker) causes() map[string][]v1.ErrorReason {
+	causes := map[string][]v1.ErrorReason{}
+	add := func(turnID string, reason v1.ErrorReason) {
+		causes[c.root(turnID)] = append(causes[c.root(turnID)], reason)
+	}
+	for _, abort := range c.Aborts {
+		add(abort.Turn, v1.ErrorReason_ERROR_REASON_TURN_ABORTED)
+	}
+	for _, decision := range c.Decisions {
+		if decision.Verdict == Reject {
+			add(decision.Turn, v1.ErrorReason_ERROR_REASON_TURN_REJECTED)
+		}
+	}
+	return causes
+}
+
+// recoveryLimit is how often the contract lets a turn be recovered without progress.
+const recoveryLimit = 3
+
+func (c *checker) killsDuring(turn *v1.Turn) int {
+	return len(slices.DeleteFunc(slices.Clone(c.Kills), func(kill time.Time) bool {
+		return kill.Before(turn.GetCreateTime().AsTime()) || kill.After(turn.GetEndTime().AsTime())
+	}))
+}
+
+// checkEndsObeyed finds a turn that completed after the daemon had promised to end it.
+func (c *checker) checkEndsObeyed() {
+	expect := func(turnID, what string) {
+		if turn := c.accepted[turnID]; c.end(turnID).GetState() == completed {
+			c.report(EndExplained, turn.Session, "%q completed after its %s was acknowledged", turn.Prompt, what)
+		}
+	}
+	for _, abort := range c.Aborts {
+		if abort.InTime {
+			expect(abort.Turn, "abort")
+		}
+	}
+	for _, decision := range c.acknowledgedDecisions() {
+		if decision.Verdict == Reject {
+			expect(decision.Turn, "rejection")
+		}
+	}
+}
+
+// checkAnswers expects of a steered turn the answer to the last message that joined it.
+func (c *checker) checkAnswers() {
+	answers := map[string]string{}
+	for _, session := range c.Sessions {
+		for _, entry := range session.Stored {
+			if id := entry.Turn.GetTurnId(); entry.Turn.GetState() == v1.TurnState_TURN_STATE_RUNNING {
+				answers[c.root(id)] = c.accepted[id].Answer
+			}
+		}
+	}
+	for id, turn := range c.accepted {
+		if end, want := c.end(id), answers[c.root(id)]; end.GetState() == completed && end.GetText() != want {
+			c.report(RightAnswer, turn.Session, "%q has the text %q, want %q", turn.Prompt, end.GetText(), want)
+		}
+	}
+}

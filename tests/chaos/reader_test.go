@@ -1,0 +1,149 @@
+package chaos_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/chaos/history"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+// audience is the readers of one session.
+type audience struct {
+	run     *run
+	session string
+	readers []*reader
+	ctx     context.Context
+	stop    context.CancelFunc
+	group   sync.WaitGroup
+}
+
+// startAudience starts an Attach stream, which also times recoveries, and a Watch stream.
+func (r *run) startAudience(session string) *audience {
+	a := &audience{run: r, session: session}
+	a.ctx, a.stop = context.WithCancel(r.ctx)
+	a.start((*reader).attach)
+	a.start((*reader).watch)
+	return a
+}
+
+func (a *audience) start(follow func(*reader, context.Context) error) {
+	rd := &reader{run: a.run, session: a.session}
+	a.readers = append(a.readers, rd)
+	a.run.spawn(&a.group, func() error {
+		if err := reconnect(a.ctx, func(ctx context.Context) error { return follow(rd, ctx) }); err != nil {
+			return fmt.Errorf("a reader of %s: %w", a.session, err)
+		}
+		return nil
+	})
+}
+
+// finish adds a reader that replays everything, and records them all once they have come to the journal's end.
+func (a *audience) finish() error {
+	head, err := a.head()
+	if err != nil {
+		return err
+	}
+	a.start((*reader).watch)
+	err = poll(a.ctx, "the readers of "+a.session, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(a.readers, func(rd *reader) bool { return rd.position.Load() < head }), nil
+	})
+	a.dismiss()
+	session := &history.Session{ID: a.session, Head: head}
+	for _, rd := range a.readers {
+		session.Readers = append(session.Readers, rd.seen)
+	}
+	add(&a.run.record, &a.run.record.Sessions, session)
+	return err
+}
+
+func (a *audience) head() (head uint64, err error) {
+	for request := (&v1.ListEntriesRequest{SessionId: a.session, PageSize: 1000}); ; {
+		page, err := retry(a.ctx, a.run.daemon.Session.ListEntries, request)
+		for _, entry := range page.GetEntries() {
+			head = entry.GetSequence()
+		}
+		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+			return head, err
+		}
+	}
+}
+
+func (a *audience) dismiss() {
+	a.stop()
+	a.group.Wait()
+}
+
+// reader keeps every stored entry that it is sent, so a repeat or a loss shows in the record.
+type reader struct {
+	run     *run
+	session string
+	// position is where it resumes.
+	position atomic.Uint64
+	seen     []history.Entry
+}
+
+func (rd *reader) attach(ctx context.Context) error {
+	stream, err := rd.run.daemon.Session.Attach(ctx)
+	if err != nil {
+		return err
+	}
+	open := &v1.Open{Target: &v1.Open_SessionId{SessionId: rd.session}, AfterSequence: new(rd.position.Load())}
+	err = sent(stream.Send(&v1.AttachRequest{Command: &v1.AttachRequest_Open{Open: open}}))
+	for err == nil {
+		var frame *v1.AttachResponse
+		if frame, err = stream.Recv(); err == nil {
+			err = rd.read(frame.GetBatch(), rd.timeRecovery)
+		}
+	}
+	return err
+}
+
+// watch also resumes from the sequence in a heartbeat.
+func (rd *reader) watch(ctx context.Context) error {
+	stream, err := rd.run.daemon.Session.Watch(ctx, &v1.WatchRequest{SessionId: rd.session, AfterSequence: new(rd.position.Load())})
+	for err == nil {
+		var frame *v1.WatchResponse
+		if frame, err = stream.Recv(); err == nil {
+			rd.position.Store(max(rd.position.Load(), frame.GetHeartbeat().GetSequence()))
+			err = rd.read(frame.GetBatch(), func(*v1.Entry) {})
+		}
+	}
+	return err
+}
+
+// read can be cut in the middle of a batch.
+func (rd *reader) read(batch *v1.EntryBatch, observe func(*v1.Entry)) error {
+	for _, entry := range batch.GetEntries() {
+		if observe(entry); harness.Stored(entry) {
+			rd.seen = append(rd.seen, storedEntry(entry))
+		}
+		rd.position.Store(entry.GetSequence())
+		if rd.run.spring(momentOf(entry)) == cutReader {
+			return errCut
+		}
+	}
+	return nil
+}
+
+func momentOf(entry *v1.Entry) moment {
+	switch {
+	case entry.GetRecovery() != nil:
+		return recovered
+	case entry.GetEvent().GetAssistantMessageDelta() != nil:
+		return deltaRead
+	default:
+		return entryRead
+	}
+}
+
+func (rd *reader) timeRecovery(entry *v1.Entry) {
+	if entry.GetRecovery().GetCause() == v1.RecoveryCause_RECOVERY_CAUSE_RUNTIME_LOST && entry.GetTurnId() != "" {
+		add(&rd.run.record, &rd.run.record.recoveries, recovery{entry, time.Now()})
+	}
+}
