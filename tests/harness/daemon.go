@@ -86,6 +86,7 @@ func (d *Daemon) Start() {
 	d.tb.Helper()
 	process := exec.Command(binary, append([]string{"serve"}, d.Flags...)...)
 	process.Env, process.Stderr = slices.Concat(Environ(), d.Env), &d.log
+	process.SysProcAttr = diesWithTests()
 	before := len(d.Log())
 	if err := process.Start(); err != nil {
 		d.tb.Fatal(err)

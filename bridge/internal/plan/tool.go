@@ -2,7 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"sync"
+
+	"github.com/go-json-experiment/json"
 
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -15,7 +18,19 @@ type Tool struct {
 }
 
 func newTool(tool *v1.Tool) *Tool {
-	return &Tool{tool, sync.OnceValues(func() (*Schema, error) { return CompileSchema(parameters(tool)) })}
+	return &Tool{tool, sync.OnceValues(func() (*Schema, error) { return compileParameters(parameters(tool)) })}
+}
+
+// compileParameters refuses a schema of any other type than object, since the runtime drops such a tool in silence.
+func compileParameters(text string) (*Schema, error) {
+	schema, err := CompileSchema(text)
+	var top struct {
+		Type any `json:"type"`
+	}
+	if err == nil && (json.Unmarshal([]byte(text), &top) != nil || top.Type != "object") {
+		return nil, errors.New(`the schema must have "type": "object" at its top`)
+	}
+	return schema, err
 }
 
 func parameters(tool *v1.Tool) string {

@@ -191,7 +191,7 @@ type Tool struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Tells the model what the tool does and when to use it.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
-	// A JSON Schema object for the arguments, with no reference to another document. Empty: any object.
+	// A JSON Schema with "type": "object" for the arguments, and no reference to another document. Empty: any object.
 	ParametersJson string `protobuf:"bytes,3,opt,name=parameters_json,json=parametersJson,proto3" json:"parameters_json,omitempty"`
 	// Run without a permission request.
 	SkipPermission bool `protobuf:"varint,4,opt,name=skip_permission,json=skipPermission,proto3" json:"skip_permission,omitempty"`
