@@ -15,7 +15,7 @@ build: ## Build bin/copilotd.
 
 test: runtime bin/grpcurl ## Run every test.
 	$(GO_TEST) ./...
-	CGO_ENABLED=0 $(GO_TEST) -tags inprocess -run InProcess ./tests/e2e
+	CGO_ENABLED=0 $(GO_TEST) -tags inprocess -run InProcess ./bridge/runtime ./tests/e2e
 	go -C tools/protogen test . -schemas $(SCHEMAS)
 
 race: runtime bin/grpcurl ## Run the tests, and the daemon that they start, under the race detector.

@@ -67,7 +67,7 @@ func (c *serveCommand) Run(p *process) error {
 	return d.run(p, listener, func(ctx context.Context) error {
 		config.Logger.Info("listening", "address", target(listener), "version", version())
 		if config.Settings.Provider == nil && config.Settings.GitHubToken == "" && !config.Settings.RuntimeLogin {
-			config.Logger.Warn("no model is configured, so sessions cannot be created: set --provider-url and --model, or " + gitHubTokenVariable)
+			config.Logger.Warn("no model is configured, so a session must bring its own: set --provider-url and --model, or " + gitHubTokenVariable)
 		}
 		<-ctx.Done()
 		config.Logger.Info("stopping; a second signal forces it")

@@ -96,7 +96,7 @@ func TestExistingRuntimeIsReachedAgainAfterItsRestart(t *testing.T) {
 	d := r.daemon(t)
 	pending := startToolTurn(d, "s")
 	r.kill()
-	harness.Eventually(t, "a failed attempt to reconnect", func() bool { return strings.Contains(d.Log(), "could not be reached") })
+	harness.Eventually(t, "the longest backoff", func() bool { return strings.Contains(d.Log(), "crash loop") })
 	r.start(t)
 	pending.finish(t)
 }

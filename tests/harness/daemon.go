@@ -179,6 +179,9 @@ func (d *Daemon) KillRuntimes() {
 	})
 	killed := map[int32]bool{}
 	for _, p := range before.GetRuntimeProcesses() {
+		if p.GetPid() == 0 { // To kill, 0 means this whole process group.
+			d.tb.Fatal("the runtime is not a child of the daemon")
+		}
 		killed[p.GetPid()] = true
 		_ = syscall.Kill(int(p.GetPid()), syscall.SIGKILL) // It may be stopping anyway.
 	}

@@ -30,7 +30,7 @@ func (l *Library) Start(args []string, output io.Writer) (*Host, error) {
 	}
 	h := &Host{library: l, key: l.lastKey.Add(1)}
 	if h.id = l.hostStart(argsJSON, uintptr(len(argsJSON)), envJSON, uintptr(len(envJSON))); h.id == 0 {
-		return nil, errors.New("the library refused to start, as it does for an argument that it does not know")
+		return nil, errors.New("the library refused to start")
 	}
 	l.outputs.Store(h.key, output)
 	if h.connection = l.connectionOpen(h.id, l.receiver, h.key, 0, 0, 0, 0, 0, 0); h.connection == 0 {
