@@ -135,6 +135,9 @@ func (l *link) history() ([]*event.Event, error) {
 func (l *link) pending() (map[string]bool, error) {
 	ids := map[string]bool{}
 	for _, kind := range callback.Kinds {
+		if kind.PendingBy == "" {
+			continue
+		}
 		var result struct {
 			Items []struct {
 				RequestID string `json:"requestId"`
