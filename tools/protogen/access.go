@@ -64,6 +64,19 @@ var accessMarks = map[string][]mark{
 	"PermissionDecision.approve_for_session":                  {policy},
 	"PermissionDecisionApproveReadOnlyForSession.directories": {hostPath, policy},
 
+	// The answers to callbacks.
+	"AutoModeSwitchResponse.AUTO_MODE_SWITCH_RESPONSE_YES_ALWAYS": {hostPath, shared},
+	"GitHubTokenAcquireResultToken.access_token":                  {secret},
+	"InstallationDecision.INSTALLATION_DECISION_CONFIRM":          {hostPath, hostCommand, shared},
+	"McpHeadersHandlePendingHeadersRefreshRequestHeaders.headers": {secret},
+	"McpOauthPendingRequestResponseToken.access_token":            {secret},
+	"ProviderTokenAcquireResult.token":                            {secret},
+	"SkillProviderDescriptor.directory":                           {hostPath},
+
+	"UISessionLimitsExhaustedResponseAction.UI_SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_ADD":   {policy},
+	"UISessionLimitsExhaustedResponseAction.UI_SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_SET":   {policy},
+	"UISessionLimitsExhaustedResponseAction.UI_SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_UNSET": {policy},
+
 	"ExternalToolTextResultForLlmContentShellExit.output_file_path": {hostPath},
 
 	"MemoryConfiguration.enabled":                  {hostPath, network, shared},

@@ -60,6 +60,23 @@ var runtimeRules = rules{
 		{definition: "PermissionDecisionContext"},
 		{definition: "ProtocolExternalToolDefinition", flow: input},
 		{definition: "ProviderConfig", flow: input},
+
+		// The requests and answers of callbacks.
+		{definition: "InstallationConfirmationRequest"},
+		{definition: "InstallationDecision"},
+		{definition: "McpHeadersHandlePendingHeadersRefreshRequest"},
+		{definition: "McpOauthPendingRequestResponse"},
+		{definition: "QueuedCommandResult"},
+		{definition: "SkillProviderDescriptor", flow: input},
+		{definition: "UISessionLimitsExhaustedResponse"},
+		{method: "canvas.action.invoke"},
+		{method: "canvas.close"},
+		{method: "canvas.open"},
+		{method: "gitHubToken.getToken"},
+		{method: "providerToken.getToken"},
+		{method: "tasks.cancel"},
+		{method: "workflow.abort"},
+		{method: "workflow.execute"},
 	},
 	defaultArms: map[string]string{
 		"McpSerializableServerConfig": "stdio",

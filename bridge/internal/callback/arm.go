@@ -3,6 +3,7 @@ package callback
 import (
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -49,4 +50,43 @@ func encodeArm(callback *v1.Callback, answer *v1.RespondRequest) (any, error) {
 		return nil, wrongArm(name)
 	}
 	return marshal(name, arm)
+}
+
+// decodeSlow is decodeArm for work that may take as long as a tool.
+func decodeSlow(p *plan.Plan, request Request, callback *v1.Callback) (Disposition, error) {
+	disposition, err := decodeArm(p, request, callback)
+	disposition.Timeout = p.Limits.ToolTimeout
+	return disposition, err
+}
+
+// encoder is the type of Kind.Encode.
+type encoder = func(*v1.Callback, *v1.RespondRequest) (any, error)
+
+// checked is encodeArm for a kind with rules beyond its types. The check sees only answers of the right arm.
+func checked(check func(*v1.Callback, *v1.RespondRequest) error) encoder {
+	return func(callback *v1.Callback, answer *v1.RespondRequest) (any, error) {
+		result, err := encodeArm(callback, answer)
+		if err != nil || IsFailure(answer) {
+			return result, err
+		}
+		return result, check(callback, answer)
+	}
+}
+
+// orElse gives a kind a default that is a result, written as the runtime's JSON.
+func orElse(fallback string, encode encoder) encoder {
+	return func(callback *v1.Callback, answer *v1.RespondRequest) (any, error) {
+		if IsFailure(answer) {
+			return jsontext.Value(fallback), nil
+		}
+		return encode(callback, answer)
+	}
+}
+
+// within makes a result one member of the parameters of Kind.AnswerBy.
+func within(member string, encode encoder) encoder {
+	return func(callback *v1.Callback, answer *v1.RespondRequest) (any, error) {
+		result, err := encode(callback, answer)
+		return plan.Params{member: result}, err
+	}
 }

@@ -8,6 +8,7 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -119,7 +120,8 @@ type Callback struct {
 	Attempt uint32 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// With no answer by then the kind's default applies, which never approves anything.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// What is asked.
+	// What is asked. The answer goes in the arm of the same name in RespondRequest. A default is what happens when the
+	// deadline passes, the handler is lost or it answers with `error`.
 	//
 	// Types that are valid to be assigned to Request:
 	//
@@ -127,6 +129,23 @@ type Callback struct {
 	//	*Callback_Permission
 	//	*Callback_Hook
 	//	*Callback_UserInput
+	//	*Callback_PlanExit
+	//	*Callback_AutoModeSwitch
+	//	*Callback_Elicitation
+	//	*Callback_SessionLimits
+	//	*Callback_InstallationReview
+	//	*Callback_Command
+	//	*Callback_QueuedCommand
+	//	*Callback_McpOauth
+	//	*Callback_McpHeaders
+	//	*Callback_Sampling
+	//	*Callback_PromptTransform
+	//	*Callback_ProviderToken
+	//	*Callback_GithubToken
+	//	*Callback_Skill
+	//	*Callback_Canvas
+	//	*Callback_TaskCancel
+	//	*Callback_Workflow
 	Request isCallback_Request `protobuf_oneof:"request"`
 	// Proves the lease on work. Only the stream that holds the lease gets it, never a list.
 	LeaseToken string `protobuf:"bytes,10,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
@@ -252,6 +271,159 @@ func (x *Callback) GetUserInput() *UserInputPrompt {
 	return nil
 }
 
+func (x *Callback) GetPlanExit() *v1.ExitPlanModeRequestedData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_PlanExit); ok {
+			return x.PlanExit
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetAutoModeSwitch() *v1.AutoModeSwitchRequestedData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_AutoModeSwitch); ok {
+			return x.AutoModeSwitch
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetElicitation() *v1.ElicitationRequestedData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Elicitation); ok {
+			return x.Elicitation
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetSessionLimits() *v1.SessionLimitsExhaustedRequestedData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_SessionLimits); ok {
+			return x.SessionLimits
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetInstallationReview() *v1.InstallationConfirmationRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_InstallationReview); ok {
+			return x.InstallationReview
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetCommand() *v1.CommandExecuteData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetQueuedCommand() *v1.CommandQueuedData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_QueuedCommand); ok {
+			return x.QueuedCommand
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetMcpOauth() *v1.McpOauthRequiredData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_McpOauth); ok {
+			return x.McpOauth
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetMcpHeaders() *v1.McpHeadersRefreshRequiredData {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_McpHeaders); ok {
+			return x.McpHeaders
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetSampling() *SamplingCall {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Sampling); ok {
+			return x.Sampling
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetPromptTransform() *PromptSections {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_PromptTransform); ok {
+			return x.PromptTransform
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetProviderToken() *v1.ProviderTokenGetTokenParams {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_ProviderToken); ok {
+			return x.ProviderToken
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetGithubToken() *v1.GitHubTokenAcquireRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_GithubToken); ok {
+			return x.GithubToken
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetSkill() *SkillCall {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Skill); ok {
+			return x.Skill
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetCanvas() *CanvasCall {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Canvas); ok {
+			return x.Canvas
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetTaskCancel() *v1.TasksCancelParams {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_TaskCancel); ok {
+			return x.TaskCancel
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetWorkflow() *WorkflowCall {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Workflow); ok {
+			return x.Workflow
+		}
+	}
+	return nil
+}
+
 func (x *Callback) GetLeaseToken() string {
 	if x != nil {
 		return x.LeaseToken
@@ -318,6 +490,93 @@ type Callback_UserInput struct {
 	UserInput *UserInputPrompt `protobuf:"bytes,9,opt,name=user_input,json=userInput,proto3,oneof"`
 }
 
+type Callback_PlanExit struct {
+	// Approve a plan, or send it back. Default: it is not approved. Its request_id is empty.
+	PlanExit *v1.ExitPlanModeRequestedData `protobuf:"bytes,20,opt,name=plan_exit,json=planExit,proto3,oneof"`
+}
+
+type Callback_AutoModeSwitch struct {
+	// Let GitHub choose another model after a rate limit. Default: no. Its request_id is empty.
+	AutoModeSwitch *v1.AutoModeSwitchRequestedData `protobuf:"bytes,21,opt,name=auto_mode_switch,json=autoModeSwitch,proto3,oneof"`
+}
+
+type Callback_Elicitation struct {
+	// Fill in a form, or visit a URL. Default: it is cancelled.
+	Elicitation *v1.ElicitationRequestedData `protobuf:"bytes,22,opt,name=elicitation,proto3,oneof"`
+}
+
+type Callback_SessionLimits struct {
+	// Raise or lift the cap on credits, which has been reached. Default: the cap stays.
+	SessionLimits *v1.SessionLimitsExhaustedRequestedData `protobuf:"bytes,23,opt,name=session_limits,json=sessionLimits,proto3,oneof"`
+}
+
+type Callback_InstallationReview struct {
+	// Confirm that an MCP server, skill or plugin is installed or removed. It belongs to no session. Default: it is
+	// cancelled, and without host access nobody is asked.
+	InstallationReview *v1.InstallationConfirmationRequest `protobuf:"bytes,24,opt,name=installation_review,json=installationReview,proto3,oneof"`
+}
+
+type Callback_Command struct {
+	// Run one of InterfaceOptions.commands. Default: the command fails.
+	Command *v1.CommandExecuteData `protobuf:"bytes,25,opt,name=command,proto3,oneof"`
+}
+
+type Callback_QueuedCommand struct {
+	// Run a slash command that has reached the head of the runtime's queue. Default: it is not handled.
+	QueuedCommand *v1.CommandQueuedData `protobuf:"bytes,26,opt,name=queued_command,json=queuedCommand,proto3,oneof"`
+}
+
+type Callback_McpOauth struct {
+	// Get a token for an MCP server. Default: it is cancelled, and the server stays unconnected.
+	McpOauth *v1.McpOauthRequiredData `protobuf:"bytes,27,opt,name=mcp_oauth,json=mcpOauth,proto3,oneof"`
+}
+
+type Callback_McpHeaders struct {
+	// Get HTTP headers for an MCP server whose configuration has a time to live for them. Default: an error.
+	McpHeaders *v1.McpHeadersRefreshRequiredData `protobuf:"bytes,28,opt,name=mcp_headers,json=mcpHeaders,proto3,oneof"`
+}
+
+type Callback_Sampling struct {
+	// Call a model for an MCP server. Default: the server is refused.
+	Sampling *SamplingCall `protobuf:"bytes,29,opt,name=sampling,proto3,oneof"`
+}
+
+type Callback_PromptTransform struct {
+	// Rewrite the sections of the system message whose action is transform. Default: they stay as they are.
+	PromptTransform *PromptSections `protobuf:"bytes,30,opt,name=prompt_transform,json=promptTransform,proto3,oneof"`
+}
+
+type Callback_ProviderToken struct {
+	// Get the bearer token for one request to a model. The provider_name of SessionConfig.provider is "default".
+	// Default: the request is not made.
+	ProviderToken *v1.ProviderTokenGetTokenParams `protobuf:"bytes,31,opt,name=provider_token,json=providerToken,proto3,oneof"`
+}
+
+type Callback_GithubToken struct {
+	// Get the session's GitHub token, at each load and before it expires. Default: an error, which fails a load.
+	GithubToken *v1.GitHubTokenAcquireRequest `protobuf:"bytes,32,opt,name=github_token,json=githubToken,proto3,oneof"`
+}
+
+type Callback_Skill struct {
+	// List the client's skills, or read one. Default: an error, so the agent has no such skill.
+	Skill *SkillCall `protobuf:"bytes,33,opt,name=skill,proto3,oneof"`
+}
+
+type Callback_Canvas struct {
+	// Open, close or act on one of InterfaceOptions.canvases. Default: the operation fails.
+	Canvas *CanvasCall `protobuf:"bytes,34,opt,name=canvas,proto3,oneof"`
+}
+
+type Callback_TaskCancel struct {
+	// Stop a background task that a client has registered. Default: it has not stopped.
+	TaskCancel *v1.TasksCancelParams `protobuf:"bytes,35,opt,name=task_cancel,json=taskCancel,proto3,oneof"`
+}
+
+type Callback_Workflow struct {
+	// Run or abort a client's workflow. Default: the operation fails.
+	Workflow *WorkflowCall `protobuf:"bytes,36,opt,name=workflow,proto3,oneof"`
+}
+
 func (*Callback_Tool) isCallback_Request() {}
 
 func (*Callback_Permission) isCallback_Request() {}
@@ -325,6 +584,40 @@ func (*Callback_Permission) isCallback_Request() {}
 func (*Callback_Hook) isCallback_Request() {}
 
 func (*Callback_UserInput) isCallback_Request() {}
+
+func (*Callback_PlanExit) isCallback_Request() {}
+
+func (*Callback_AutoModeSwitch) isCallback_Request() {}
+
+func (*Callback_Elicitation) isCallback_Request() {}
+
+func (*Callback_SessionLimits) isCallback_Request() {}
+
+func (*Callback_InstallationReview) isCallback_Request() {}
+
+func (*Callback_Command) isCallback_Request() {}
+
+func (*Callback_QueuedCommand) isCallback_Request() {}
+
+func (*Callback_McpOauth) isCallback_Request() {}
+
+func (*Callback_McpHeaders) isCallback_Request() {}
+
+func (*Callback_Sampling) isCallback_Request() {}
+
+func (*Callback_PromptTransform) isCallback_Request() {}
+
+func (*Callback_ProviderToken) isCallback_Request() {}
+
+func (*Callback_GithubToken) isCallback_Request() {}
+
+func (*Callback_Skill) isCallback_Request() {}
+
+func (*Callback_Canvas) isCallback_Request() {}
+
+func (*Callback_TaskCancel) isCallback_Request() {}
+
+func (*Callback_Workflow) isCallback_Request() {}
 
 // Which callbacks a stream takes.
 type Handlers struct {
@@ -437,6 +730,23 @@ type RespondRequest struct {
 	//	*RespondRequest_Permission
 	//	*RespondRequest_UserInput
 	//	*RespondRequest_Hook
+	//	*RespondRequest_PlanExit
+	//	*RespondRequest_AutoModeSwitch
+	//	*RespondRequest_Elicitation
+	//	*RespondRequest_SessionLimits
+	//	*RespondRequest_InstallationReview
+	//	*RespondRequest_Command
+	//	*RespondRequest_QueuedCommand
+	//	*RespondRequest_McpOauth
+	//	*RespondRequest_McpHeaders
+	//	*RespondRequest_Sampling
+	//	*RespondRequest_PromptTransform
+	//	*RespondRequest_ProviderToken
+	//	*RespondRequest_GithubToken
+	//	*RespondRequest_Skill
+	//	*RespondRequest_Canvas
+	//	*RespondRequest_TaskCancel
+	//	*RespondRequest_Workflow
 	Answer isRespondRequest_Answer `protobuf_oneof:"answer"`
 	// From the callback. May be left out on a stream of the client that holds the lease, and for work that nobody holds.
 	LeaseToken    string `protobuf:"bytes,7,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
@@ -540,6 +850,159 @@ func (x *RespondRequest) GetHook() *HookAnswer {
 	return nil
 }
 
+func (x *RespondRequest) GetPlanExit() *PlanExitAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_PlanExit); ok {
+			return x.PlanExit
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetAutoModeSwitch() *AutoModeSwitchAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_AutoModeSwitch); ok {
+			return x.AutoModeSwitch
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetElicitation() *ElicitationAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Elicitation); ok {
+			return x.Elicitation
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetSessionLimits() *v1.UISessionLimitsExhaustedResponse {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_SessionLimits); ok {
+			return x.SessionLimits
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetInstallationReview() *InstallationReviewAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_InstallationReview); ok {
+			return x.InstallationReview
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetCommand() *CommandAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetQueuedCommand() *v1.QueuedCommandResult {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_QueuedCommand); ok {
+			return x.QueuedCommand
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetMcpOauth() *v1.McpOauthPendingRequestResponse {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_McpOauth); ok {
+			return x.McpOauth
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetMcpHeaders() *v1.McpHeadersHandlePendingHeadersRefreshRequest {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_McpHeaders); ok {
+			return x.McpHeaders
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetSampling() *SamplingAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Sampling); ok {
+			return x.Sampling
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetPromptTransform() *PromptSections {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_PromptTransform); ok {
+			return x.PromptTransform
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetProviderToken() *v1.ProviderTokenAcquireResult {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_ProviderToken); ok {
+			return x.ProviderToken
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetGithubToken() *v1.GitHubTokenAcquireResult {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_GithubToken); ok {
+			return x.GithubToken
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetSkill() *SkillAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Skill); ok {
+			return x.Skill
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetCanvas() *CanvasAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Canvas); ok {
+			return x.Canvas
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetTaskCancel() *v1.ClientTaskCancelResult {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_TaskCancel); ok {
+			return x.TaskCancel
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetWorkflow() *WorkflowAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Workflow); ok {
+			return x.Workflow
+		}
+	}
+	return nil
+}
+
 func (x *RespondRequest) GetLeaseToken() string {
 	if x != nil {
 		return x.LeaseToken
@@ -577,6 +1040,91 @@ type RespondRequest_Hook struct {
 	Hook *HookAnswer `protobuf:"bytes,8,opt,name=hook,proto3,oneof"`
 }
 
+type RespondRequest_PlanExit struct {
+	// For Callback.plan_exit.
+	PlanExit *PlanExitAnswer `protobuf:"bytes,20,opt,name=plan_exit,json=planExit,proto3,oneof"`
+}
+
+type RespondRequest_AutoModeSwitch struct {
+	// For Callback.auto_mode_switch.
+	AutoModeSwitch *AutoModeSwitchAnswer `protobuf:"bytes,21,opt,name=auto_mode_switch,json=autoModeSwitch,proto3,oneof"`
+}
+
+type RespondRequest_Elicitation struct {
+	// For Callback.elicitation.
+	Elicitation *ElicitationAnswer `protobuf:"bytes,22,opt,name=elicitation,proto3,oneof"`
+}
+
+type RespondRequest_SessionLimits struct {
+	// For Callback.session_limits. The action add takes additional_ai_credits, and set takes max_ai_credits.
+	SessionLimits *v1.UISessionLimitsExhaustedResponse `protobuf:"bytes,23,opt,name=session_limits,json=sessionLimits,proto3,oneof"`
+}
+
+type RespondRequest_InstallationReview struct {
+	// For Callback.installation_review.
+	InstallationReview *InstallationReviewAnswer `protobuf:"bytes,24,opt,name=installation_review,json=installationReview,proto3,oneof"`
+}
+
+type RespondRequest_Command struct {
+	// For Callback.command.
+	Command *CommandAnswer `protobuf:"bytes,25,opt,name=command,proto3,oneof"`
+}
+
+type RespondRequest_QueuedCommand struct {
+	// For Callback.queued_command.
+	QueuedCommand *v1.QueuedCommandResult `protobuf:"bytes,26,opt,name=queued_command,json=queuedCommand,proto3,oneof"`
+}
+
+type RespondRequest_McpOauth struct {
+	// For Callback.mcp_oauth. The arm runtime_refresh needs runtime_refresh_supported in the request.
+	McpOauth *v1.McpOauthPendingRequestResponse `protobuf:"bytes,27,opt,name=mcp_oauth,json=mcpOauth,proto3,oneof"`
+}
+
+type RespondRequest_McpHeaders struct {
+	// For Callback.mcp_headers.
+	McpHeaders *v1.McpHeadersHandlePendingHeadersRefreshRequest `protobuf:"bytes,28,opt,name=mcp_headers,json=mcpHeaders,proto3,oneof"`
+}
+
+type RespondRequest_Sampling struct {
+	// For Callback.sampling.
+	Sampling *SamplingAnswer `protobuf:"bytes,29,opt,name=sampling,proto3,oneof"`
+}
+
+type RespondRequest_PromptTransform struct {
+	// For Callback.prompt_transform. A section that is left out stays as it is.
+	PromptTransform *PromptSections `protobuf:"bytes,30,opt,name=prompt_transform,json=promptTransform,proto3,oneof"`
+}
+
+type RespondRequest_ProviderToken struct {
+	// For Callback.provider_token. The token comes without the word "Bearer".
+	ProviderToken *v1.ProviderTokenAcquireResult `protobuf:"bytes,31,opt,name=provider_token,json=providerToken,proto3,oneof"`
+}
+
+type RespondRequest_GithubToken struct {
+	// For Callback.github_token. A token must have more than 3600 seconds left.
+	GithubToken *v1.GitHubTokenAcquireResult `protobuf:"bytes,32,opt,name=github_token,json=githubToken,proto3,oneof"`
+}
+
+type RespondRequest_Skill struct {
+	// For Callback.skill.
+	Skill *SkillAnswer `protobuf:"bytes,33,opt,name=skill,proto3,oneof"`
+}
+
+type RespondRequest_Canvas struct {
+	// For Callback.canvas.
+	Canvas *CanvasAnswer `protobuf:"bytes,34,opt,name=canvas,proto3,oneof"`
+}
+
+type RespondRequest_TaskCancel struct {
+	// For Callback.task_cancel.
+	TaskCancel *v1.ClientTaskCancelResult `protobuf:"bytes,35,opt,name=task_cancel,json=taskCancel,proto3,oneof"`
+}
+
+type RespondRequest_Workflow struct {
+	// For Callback.workflow.
+	Workflow *WorkflowAnswer `protobuf:"bytes,36,opt,name=workflow,proto3,oneof"`
+}
+
 func (*RespondRequest_Error) isRespondRequest_Answer() {}
 
 func (*RespondRequest_Tool) isRespondRequest_Answer() {}
@@ -586,6 +1134,40 @@ func (*RespondRequest_Permission) isRespondRequest_Answer() {}
 func (*RespondRequest_UserInput) isRespondRequest_Answer() {}
 
 func (*RespondRequest_Hook) isRespondRequest_Answer() {}
+
+func (*RespondRequest_PlanExit) isRespondRequest_Answer() {}
+
+func (*RespondRequest_AutoModeSwitch) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Elicitation) isRespondRequest_Answer() {}
+
+func (*RespondRequest_SessionLimits) isRespondRequest_Answer() {}
+
+func (*RespondRequest_InstallationReview) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Command) isRespondRequest_Answer() {}
+
+func (*RespondRequest_QueuedCommand) isRespondRequest_Answer() {}
+
+func (*RespondRequest_McpOauth) isRespondRequest_Answer() {}
+
+func (*RespondRequest_McpHeaders) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Sampling) isRespondRequest_Answer() {}
+
+func (*RespondRequest_PromptTransform) isRespondRequest_Answer() {}
+
+func (*RespondRequest_ProviderToken) isRespondRequest_Answer() {}
+
+func (*RespondRequest_GithubToken) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Skill) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Canvas) isRespondRequest_Answer() {}
+
+func (*RespondRequest_TaskCancel) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Workflow) isRespondRequest_Answer() {}
 
 // The answer was stored.
 type RespondResponse struct {
@@ -829,7 +1411,7 @@ var File_copilotd_v1_callback_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\n" +
-	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16copilotd/v1/hook.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1ccopilotd/v1/permission.proto\x1a\x1acopilotd/v1/question.proto\x1a\x16copilotd/v1/tool.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\x05\n" +
+	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1acopilotd/v1/decision.proto\x1a\x16copilotd/v1/hook.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1ccopilotd/v1/permission.proto\x1a\x1acopilotd/v1/question.proto\x1a\x16copilotd/v1/tool.proto\x1a\x16copilotd/v1/work.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa9\x0f\n" +
 	"\bCallback\x12\x1f\n" +
 	"\vcallback_id\x18\x01 \x01(\tR\n" +
 	"callbackId\x12\x1d\n" +
@@ -844,7 +1426,26 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"permission\x12+\n" +
 	"\x04hook\x18\b \x01(\v2\x15.copilotd.v1.HookCallH\x00R\x04hook\x12=\n" +
 	"\n" +
-	"user_input\x18\t \x01(\v2\x1c.copilotd.v1.UserInputPromptH\x00R\tuserInput\x12\x1f\n" +
+	"user_input\x18\t \x01(\v2\x1c.copilotd.v1.UserInputPromptH\x00R\tuserInput\x12M\n" +
+	"\tplan_exit\x18\x14 \x01(\v2..copilotd.runtime.v1.ExitPlanModeRequestedDataH\x00R\bplanExit\x12\\\n" +
+	"\x10auto_mode_switch\x18\x15 \x01(\v20.copilotd.runtime.v1.AutoModeSwitchRequestedDataH\x00R\x0eautoModeSwitch\x12Q\n" +
+	"\velicitation\x18\x16 \x01(\v2-.copilotd.runtime.v1.ElicitationRequestedDataH\x00R\velicitation\x12a\n" +
+	"\x0esession_limits\x18\x17 \x01(\v28.copilotd.runtime.v1.SessionLimitsExhaustedRequestedDataH\x00R\rsessionLimits\x12g\n" +
+	"\x13installation_review\x18\x18 \x01(\v24.copilotd.runtime.v1.InstallationConfirmationRequestH\x00R\x12installationReview\x12C\n" +
+	"\acommand\x18\x19 \x01(\v2'.copilotd.runtime.v1.CommandExecuteDataH\x00R\acommand\x12O\n" +
+	"\x0equeued_command\x18\x1a \x01(\v2&.copilotd.runtime.v1.CommandQueuedDataH\x00R\rqueuedCommand\x12H\n" +
+	"\tmcp_oauth\x18\x1b \x01(\v2).copilotd.runtime.v1.McpOauthRequiredDataH\x00R\bmcpOauth\x12U\n" +
+	"\vmcp_headers\x18\x1c \x01(\v22.copilotd.runtime.v1.McpHeadersRefreshRequiredDataH\x00R\n" +
+	"mcpHeaders\x127\n" +
+	"\bsampling\x18\x1d \x01(\v2\x19.copilotd.v1.SamplingCallH\x00R\bsampling\x12H\n" +
+	"\x10prompt_transform\x18\x1e \x01(\v2\x1b.copilotd.v1.PromptSectionsH\x00R\x0fpromptTransform\x12Y\n" +
+	"\x0eprovider_token\x18\x1f \x01(\v20.copilotd.runtime.v1.ProviderTokenGetTokenParamsH\x00R\rproviderToken\x12S\n" +
+	"\fgithub_token\x18  \x01(\v2..copilotd.runtime.v1.GitHubTokenAcquireRequestH\x00R\vgithubToken\x12.\n" +
+	"\x05skill\x18! \x01(\v2\x16.copilotd.v1.SkillCallH\x00R\x05skill\x121\n" +
+	"\x06canvas\x18\" \x01(\v2\x17.copilotd.v1.CanvasCallH\x00R\x06canvas\x12I\n" +
+	"\vtask_cancel\x18# \x01(\v2&.copilotd.runtime.v1.TasksCancelParamsH\x00R\n" +
+	"taskCancel\x127\n" +
+	"\bworkflow\x18$ \x01(\v2\x19.copilotd.v1.WorkflowCallH\x00R\bworkflow\x12\x1f\n" +
 	"\vlease_token\x18\n" +
 	" \x01(\tR\n" +
 	"leaseToken\x12\x1e\n" +
@@ -865,7 +1466,7 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\rmax_in_flight\x18\x05 \x01(\rR\vmaxInFlight\x12\x1e\n" +
 	"\n" +
 	"heartbeats\x18\x06 \x01(\bR\n" +
-	"heartbeats\"\xad\x03\n" +
+	"heartbeats\"\xa0\r\n" +
 	"\x0eRespondRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,128}$R\tsessionId\x12+\n" +
@@ -879,7 +1480,26 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"permission\x12=\n" +
 	"\n" +
 	"user_input\x18\x06 \x01(\v2\x1c.copilotd.v1.UserInputAnswerH\x00R\tuserInput\x12-\n" +
-	"\x04hook\x18\b \x01(\v2\x17.copilotd.v1.HookAnswerH\x00R\x04hook\x12)\n" +
+	"\x04hook\x18\b \x01(\v2\x17.copilotd.v1.HookAnswerH\x00R\x04hook\x12:\n" +
+	"\tplan_exit\x18\x14 \x01(\v2\x1b.copilotd.v1.PlanExitAnswerH\x00R\bplanExit\x12M\n" +
+	"\x10auto_mode_switch\x18\x15 \x01(\v2!.copilotd.v1.AutoModeSwitchAnswerH\x00R\x0eautoModeSwitch\x12B\n" +
+	"\velicitation\x18\x16 \x01(\v2\x1e.copilotd.v1.ElicitationAnswerH\x00R\velicitation\x12^\n" +
+	"\x0esession_limits\x18\x17 \x01(\v25.copilotd.runtime.v1.UISessionLimitsExhaustedResponseH\x00R\rsessionLimits\x12X\n" +
+	"\x13installation_review\x18\x18 \x01(\v2%.copilotd.v1.InstallationReviewAnswerH\x00R\x12installationReview\x126\n" +
+	"\acommand\x18\x19 \x01(\v2\x1a.copilotd.v1.CommandAnswerH\x00R\acommand\x12Q\n" +
+	"\x0equeued_command\x18\x1a \x01(\v2(.copilotd.runtime.v1.QueuedCommandResultH\x00R\rqueuedCommand\x12R\n" +
+	"\tmcp_oauth\x18\x1b \x01(\v23.copilotd.runtime.v1.McpOauthPendingRequestResponseH\x00R\bmcpOauth\x12d\n" +
+	"\vmcp_headers\x18\x1c \x01(\v2A.copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestH\x00R\n" +
+	"mcpHeaders\x129\n" +
+	"\bsampling\x18\x1d \x01(\v2\x1b.copilotd.v1.SamplingAnswerH\x00R\bsampling\x12H\n" +
+	"\x10prompt_transform\x18\x1e \x01(\v2\x1b.copilotd.v1.PromptSectionsH\x00R\x0fpromptTransform\x12X\n" +
+	"\x0eprovider_token\x18\x1f \x01(\v2/.copilotd.runtime.v1.ProviderTokenAcquireResultH\x00R\rproviderToken\x12R\n" +
+	"\fgithub_token\x18  \x01(\v2-.copilotd.runtime.v1.GitHubTokenAcquireResultH\x00R\vgithubToken\x120\n" +
+	"\x05skill\x18! \x01(\v2\x18.copilotd.v1.SkillAnswerH\x00R\x05skill\x123\n" +
+	"\x06canvas\x18\" \x01(\v2\x19.copilotd.v1.CanvasAnswerH\x00R\x06canvas\x12N\n" +
+	"\vtask_cancel\x18# \x01(\v2+.copilotd.runtime.v1.ClientTaskCancelResultH\x00R\n" +
+	"taskCancel\x129\n" +
+	"\bworkflow\x18$ \x01(\v2\x1b.copilotd.v1.WorkflowAnswerH\x00R\bworkflow\x12)\n" +
 	"\vlease_token\x18\a \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\n" +
 	"leaseTokenB\x0f\n" +
 	"\x06answer\x12\x05\xbaH\x02\b\x01\"\x11\n" +
@@ -928,26 +1548,59 @@ func file_copilotd_v1_callback_proto_rawDescGZIP() []byte {
 var file_copilotd_v1_callback_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_copilotd_v1_callback_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_copilotd_v1_callback_proto_goTypes = []any{
-	(CallbackOutcome)(0),          // 0: copilotd.v1.CallbackOutcome
-	(*Callback)(nil),              // 1: copilotd.v1.Callback
-	(*Handlers)(nil),              // 2: copilotd.v1.Handlers
-	(*RespondRequest)(nil),        // 3: copilotd.v1.RespondRequest
-	(*RespondResponse)(nil),       // 4: copilotd.v1.RespondResponse
-	(*ExtendRequest)(nil),         // 5: copilotd.v1.ExtendRequest
-	(*ExtendResponse)(nil),        // 6: copilotd.v1.ExtendResponse
-	(*CallbackClosed)(nil),        // 7: copilotd.v1.CallbackClosed
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*ToolCall)(nil),              // 9: copilotd.v1.ToolCall
-	(*PermissionPrompt)(nil),      // 10: copilotd.v1.PermissionPrompt
-	(*HookCall)(nil),              // 11: copilotd.v1.HookCall
-	(*UserInputPrompt)(nil),       // 12: copilotd.v1.UserInputPrompt
-	(*Overflow)(nil),              // 13: copilotd.v1.Overflow
-	(CallbackKind)(0),             // 14: copilotd.v1.CallbackKind
-	(*ToolResult)(nil),            // 15: copilotd.v1.ToolResult
-	(*PermissionAnswer)(nil),      // 16: copilotd.v1.PermissionAnswer
-	(*UserInputAnswer)(nil),       // 17: copilotd.v1.UserInputAnswer
-	(*HookAnswer)(nil),            // 18: copilotd.v1.HookAnswer
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(CallbackOutcome)(0),                                    // 0: copilotd.v1.CallbackOutcome
+	(*Callback)(nil),                                        // 1: copilotd.v1.Callback
+	(*Handlers)(nil),                                        // 2: copilotd.v1.Handlers
+	(*RespondRequest)(nil),                                  // 3: copilotd.v1.RespondRequest
+	(*RespondResponse)(nil),                                 // 4: copilotd.v1.RespondResponse
+	(*ExtendRequest)(nil),                                   // 5: copilotd.v1.ExtendRequest
+	(*ExtendResponse)(nil),                                  // 6: copilotd.v1.ExtendResponse
+	(*CallbackClosed)(nil),                                  // 7: copilotd.v1.CallbackClosed
+	(*timestamppb.Timestamp)(nil),                           // 8: google.protobuf.Timestamp
+	(*ToolCall)(nil),                                        // 9: copilotd.v1.ToolCall
+	(*PermissionPrompt)(nil),                                // 10: copilotd.v1.PermissionPrompt
+	(*HookCall)(nil),                                        // 11: copilotd.v1.HookCall
+	(*UserInputPrompt)(nil),                                 // 12: copilotd.v1.UserInputPrompt
+	(*v1.ExitPlanModeRequestedData)(nil),                    // 13: copilotd.runtime.v1.ExitPlanModeRequestedData
+	(*v1.AutoModeSwitchRequestedData)(nil),                  // 14: copilotd.runtime.v1.AutoModeSwitchRequestedData
+	(*v1.ElicitationRequestedData)(nil),                     // 15: copilotd.runtime.v1.ElicitationRequestedData
+	(*v1.SessionLimitsExhaustedRequestedData)(nil),          // 16: copilotd.runtime.v1.SessionLimitsExhaustedRequestedData
+	(*v1.InstallationConfirmationRequest)(nil),              // 17: copilotd.runtime.v1.InstallationConfirmationRequest
+	(*v1.CommandExecuteData)(nil),                           // 18: copilotd.runtime.v1.CommandExecuteData
+	(*v1.CommandQueuedData)(nil),                            // 19: copilotd.runtime.v1.CommandQueuedData
+	(*v1.McpOauthRequiredData)(nil),                         // 20: copilotd.runtime.v1.McpOauthRequiredData
+	(*v1.McpHeadersRefreshRequiredData)(nil),                // 21: copilotd.runtime.v1.McpHeadersRefreshRequiredData
+	(*SamplingCall)(nil),                                    // 22: copilotd.v1.SamplingCall
+	(*PromptSections)(nil),                                  // 23: copilotd.v1.PromptSections
+	(*v1.ProviderTokenGetTokenParams)(nil),                  // 24: copilotd.runtime.v1.ProviderTokenGetTokenParams
+	(*v1.GitHubTokenAcquireRequest)(nil),                    // 25: copilotd.runtime.v1.GitHubTokenAcquireRequest
+	(*SkillCall)(nil),                                       // 26: copilotd.v1.SkillCall
+	(*CanvasCall)(nil),                                      // 27: copilotd.v1.CanvasCall
+	(*v1.TasksCancelParams)(nil),                            // 28: copilotd.runtime.v1.TasksCancelParams
+	(*WorkflowCall)(nil),                                    // 29: copilotd.v1.WorkflowCall
+	(*Overflow)(nil),                                        // 30: copilotd.v1.Overflow
+	(CallbackKind)(0),                                       // 31: copilotd.v1.CallbackKind
+	(*ToolResult)(nil),                                      // 32: copilotd.v1.ToolResult
+	(*PermissionAnswer)(nil),                                // 33: copilotd.v1.PermissionAnswer
+	(*UserInputAnswer)(nil),                                 // 34: copilotd.v1.UserInputAnswer
+	(*HookAnswer)(nil),                                      // 35: copilotd.v1.HookAnswer
+	(*PlanExitAnswer)(nil),                                  // 36: copilotd.v1.PlanExitAnswer
+	(*AutoModeSwitchAnswer)(nil),                            // 37: copilotd.v1.AutoModeSwitchAnswer
+	(*ElicitationAnswer)(nil),                               // 38: copilotd.v1.ElicitationAnswer
+	(*v1.UISessionLimitsExhaustedResponse)(nil),             // 39: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	(*InstallationReviewAnswer)(nil),                        // 40: copilotd.v1.InstallationReviewAnswer
+	(*CommandAnswer)(nil),                                   // 41: copilotd.v1.CommandAnswer
+	(*v1.QueuedCommandResult)(nil),                          // 42: copilotd.runtime.v1.QueuedCommandResult
+	(*v1.McpOauthPendingRequestResponse)(nil),               // 43: copilotd.runtime.v1.McpOauthPendingRequestResponse
+	(*v1.McpHeadersHandlePendingHeadersRefreshRequest)(nil), // 44: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	(*SamplingAnswer)(nil),                                  // 45: copilotd.v1.SamplingAnswer
+	(*v1.ProviderTokenAcquireResult)(nil),                   // 46: copilotd.runtime.v1.ProviderTokenAcquireResult
+	(*v1.GitHubTokenAcquireResult)(nil),                     // 47: copilotd.runtime.v1.GitHubTokenAcquireResult
+	(*SkillAnswer)(nil),                                     // 48: copilotd.v1.SkillAnswer
+	(*CanvasAnswer)(nil),                                    // 49: copilotd.v1.CanvasAnswer
+	(*v1.ClientTaskCancelResult)(nil),                       // 50: copilotd.runtime.v1.ClientTaskCancelResult
+	(*WorkflowAnswer)(nil),                                  // 51: copilotd.v1.WorkflowAnswer
+	(*durationpb.Duration)(nil),                             // 52: google.protobuf.Duration
 }
 var file_copilotd_v1_callback_proto_depIdxs = []int32{
 	8,  // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
@@ -955,22 +1608,56 @@ var file_copilotd_v1_callback_proto_depIdxs = []int32{
 	10, // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
 	11, // 3: copilotd.v1.Callback.hook:type_name -> copilotd.v1.HookCall
 	12, // 4: copilotd.v1.Callback.user_input:type_name -> copilotd.v1.UserInputPrompt
-	13, // 5: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
-	14, // 6: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
-	14, // 7: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
-	15, // 8: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
-	16, // 9: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
-	17, // 10: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
-	18, // 11: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
-	19, // 12: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
-	8,  // 13: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
-	14, // 14: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
-	0,  // 15: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	13, // 5: copilotd.v1.Callback.plan_exit:type_name -> copilotd.runtime.v1.ExitPlanModeRequestedData
+	14, // 6: copilotd.v1.Callback.auto_mode_switch:type_name -> copilotd.runtime.v1.AutoModeSwitchRequestedData
+	15, // 7: copilotd.v1.Callback.elicitation:type_name -> copilotd.runtime.v1.ElicitationRequestedData
+	16, // 8: copilotd.v1.Callback.session_limits:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedRequestedData
+	17, // 9: copilotd.v1.Callback.installation_review:type_name -> copilotd.runtime.v1.InstallationConfirmationRequest
+	18, // 10: copilotd.v1.Callback.command:type_name -> copilotd.runtime.v1.CommandExecuteData
+	19, // 11: copilotd.v1.Callback.queued_command:type_name -> copilotd.runtime.v1.CommandQueuedData
+	20, // 12: copilotd.v1.Callback.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthRequiredData
+	21, // 13: copilotd.v1.Callback.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersRefreshRequiredData
+	22, // 14: copilotd.v1.Callback.sampling:type_name -> copilotd.v1.SamplingCall
+	23, // 15: copilotd.v1.Callback.prompt_transform:type_name -> copilotd.v1.PromptSections
+	24, // 16: copilotd.v1.Callback.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenGetTokenParams
+	25, // 17: copilotd.v1.Callback.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireRequest
+	26, // 18: copilotd.v1.Callback.skill:type_name -> copilotd.v1.SkillCall
+	27, // 19: copilotd.v1.Callback.canvas:type_name -> copilotd.v1.CanvasCall
+	28, // 20: copilotd.v1.Callback.task_cancel:type_name -> copilotd.runtime.v1.TasksCancelParams
+	29, // 21: copilotd.v1.Callback.workflow:type_name -> copilotd.v1.WorkflowCall
+	30, // 22: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
+	31, // 23: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
+	31, // 24: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
+	32, // 25: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
+	33, // 26: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
+	34, // 27: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
+	35, // 28: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
+	36, // 29: copilotd.v1.RespondRequest.plan_exit:type_name -> copilotd.v1.PlanExitAnswer
+	37, // 30: copilotd.v1.RespondRequest.auto_mode_switch:type_name -> copilotd.v1.AutoModeSwitchAnswer
+	38, // 31: copilotd.v1.RespondRequest.elicitation:type_name -> copilotd.v1.ElicitationAnswer
+	39, // 32: copilotd.v1.RespondRequest.session_limits:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	40, // 33: copilotd.v1.RespondRequest.installation_review:type_name -> copilotd.v1.InstallationReviewAnswer
+	41, // 34: copilotd.v1.RespondRequest.command:type_name -> copilotd.v1.CommandAnswer
+	42, // 35: copilotd.v1.RespondRequest.queued_command:type_name -> copilotd.runtime.v1.QueuedCommandResult
+	43, // 36: copilotd.v1.RespondRequest.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponse
+	44, // 37: copilotd.v1.RespondRequest.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	45, // 38: copilotd.v1.RespondRequest.sampling:type_name -> copilotd.v1.SamplingAnswer
+	23, // 39: copilotd.v1.RespondRequest.prompt_transform:type_name -> copilotd.v1.PromptSections
+	46, // 40: copilotd.v1.RespondRequest.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenAcquireResult
+	47, // 41: copilotd.v1.RespondRequest.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResult
+	48, // 42: copilotd.v1.RespondRequest.skill:type_name -> copilotd.v1.SkillAnswer
+	49, // 43: copilotd.v1.RespondRequest.canvas:type_name -> copilotd.v1.CanvasAnswer
+	50, // 44: copilotd.v1.RespondRequest.task_cancel:type_name -> copilotd.runtime.v1.ClientTaskCancelResult
+	51, // 45: copilotd.v1.RespondRequest.workflow:type_name -> copilotd.v1.WorkflowAnswer
+	52, // 46: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
+	8,  // 47: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
+	31, // 48: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
+	0,  // 49: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_callback_proto_init() }
@@ -978,17 +1665,36 @@ func file_copilotd_v1_callback_proto_init() {
 	if File_copilotd_v1_callback_proto != nil {
 		return
 	}
+	file_copilotd_v1_decision_proto_init()
 	file_copilotd_v1_hook_proto_init()
 	file_copilotd_v1_kinds_proto_init()
 	file_copilotd_v1_overflow_proto_init()
 	file_copilotd_v1_permission_proto_init()
 	file_copilotd_v1_question_proto_init()
 	file_copilotd_v1_tool_proto_init()
+	file_copilotd_v1_work_proto_init()
 	file_copilotd_v1_callback_proto_msgTypes[0].OneofWrappers = []any{
 		(*Callback_Tool)(nil),
 		(*Callback_Permission)(nil),
 		(*Callback_Hook)(nil),
 		(*Callback_UserInput)(nil),
+		(*Callback_PlanExit)(nil),
+		(*Callback_AutoModeSwitch)(nil),
+		(*Callback_Elicitation)(nil),
+		(*Callback_SessionLimits)(nil),
+		(*Callback_InstallationReview)(nil),
+		(*Callback_Command)(nil),
+		(*Callback_QueuedCommand)(nil),
+		(*Callback_McpOauth)(nil),
+		(*Callback_McpHeaders)(nil),
+		(*Callback_Sampling)(nil),
+		(*Callback_PromptTransform)(nil),
+		(*Callback_ProviderToken)(nil),
+		(*Callback_GithubToken)(nil),
+		(*Callback_Skill)(nil),
+		(*Callback_Canvas)(nil),
+		(*Callback_TaskCancel)(nil),
+		(*Callback_Workflow)(nil),
 	}
 	file_copilotd_v1_callback_proto_msgTypes[2].OneofWrappers = []any{
 		(*RespondRequest_Error)(nil),
@@ -996,6 +1702,23 @@ func file_copilotd_v1_callback_proto_init() {
 		(*RespondRequest_Permission)(nil),
 		(*RespondRequest_UserInput)(nil),
 		(*RespondRequest_Hook)(nil),
+		(*RespondRequest_PlanExit)(nil),
+		(*RespondRequest_AutoModeSwitch)(nil),
+		(*RespondRequest_Elicitation)(nil),
+		(*RespondRequest_SessionLimits)(nil),
+		(*RespondRequest_InstallationReview)(nil),
+		(*RespondRequest_Command)(nil),
+		(*RespondRequest_QueuedCommand)(nil),
+		(*RespondRequest_McpOauth)(nil),
+		(*RespondRequest_McpHeaders)(nil),
+		(*RespondRequest_Sampling)(nil),
+		(*RespondRequest_PromptTransform)(nil),
+		(*RespondRequest_ProviderToken)(nil),
+		(*RespondRequest_GithubToken)(nil),
+		(*RespondRequest_Skill)(nil),
+		(*RespondRequest_Canvas)(nil),
+		(*RespondRequest_TaskCancel)(nil),
+		(*RespondRequest_Workflow)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

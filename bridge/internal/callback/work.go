@@ -1,0 +1,65 @@
+package callback
+
+import (
+	"cmp"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+func encodeCommand(_ *v1.Callback, answer *v1.RespondRequest) (any, error) {
+	switch {
+	case IsFailure(answer):
+		// The runtime would take an empty text for success.
+		return plan.Params{"error": cmp.Or(answer.GetError(), "The command failed.")}, nil
+	case answer.GetCommand() == nil:
+		return nil, wrongArm("command")
+	}
+	return plan.Params{}, nil
+}
+
+// encodeSampling refuses the server by leaving the response out.
+func encodeSampling(_ *v1.Callback, answer *v1.RespondRequest) (any, error) {
+	switch result := answer.GetSampling().GetResultJson(); {
+	case IsFailure(answer):
+		return plan.Params{}, nil
+	case answer.GetSampling() == nil:
+		return nil, wrongArm("sampling")
+	case result == "":
+		return nil, fault.InvalidRequest.New("sampling.result_json: must not be empty")
+	default:
+		return plan.Params{"response": jsontext.Value(result)}, nil
+	}
+}
+
+var canvasMethods = methods{"canvas.open": "open", "canvas.close": "close", "canvas.action.invoke": "action"}
+
+func decodeCanvas(p *plan.Plan, request Request, callback *v1.Callback) (Disposition, error) {
+	disposition, err := canvasMethods.decode(p, request, callback)
+	call := callback.GetCanvas()
+	session := cmp.Or(call.GetOpen().GetSession(), call.GetClose().GetSession(), call.GetAction().GetSession())
+	if session != nil && !p.HostAccess() {
+		session.WorkingDirectory = nil
+	}
+	return disposition, err
+}
+
+func decodeTaskCancel(p *plan.Plan, request Request, callback *v1.Callback) (Disposition, error) {
+	_, err := decodeArm(p, request, callback)
+	reason := callback.GetTaskCancel().GetReason()
+	return Disposition{Farewell: reason == runtimev1.ClientTaskCancelReason_CLIENT_TASK_CANCEL_REASON_SESSION_SHUTDOWN}, err
+}
+
+var workflowMethods = methods{"workflow.execute": "execute", "workflow.abort": "abort"}
+
+func decodeWorkflow(p *plan.Plan, request Request, callback *v1.Callback) (Disposition, error) {
+	disposition, err := workflowMethods.decode(p, request, callback)
+	if callback.GetWorkflow().GetExecute() != nil {
+		disposition.Timeout = p.Limits.ToolTimeout
+	}
+	return disposition, err
+}
