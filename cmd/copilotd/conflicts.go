@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -55,7 +56,7 @@ func checkConflicts(flags []*kong.Flag) error {
 
 // isGiven is meant for flags without a default. An empty value counts as none, so that it can cancel a variable.
 func isGiven(flag *kong.Flag) bool {
-	if list, ok := flag.Target.Interface().(lines); ok {
+	if list, ok := reflect.TypeAssert[lines](flag.Target); ok {
 		return len(list) > 0
 	}
 	return !flag.Target.IsZero()

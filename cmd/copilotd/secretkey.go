@@ -50,7 +50,7 @@ func adviceOnKey(dir *dataDir) string {
 
 func ensureSecretKey(dir *dataDir, first bool) error {
 	if _, err := os.Lstat(dir.secretKey()); !errors.Is(err, fs.ErrNotExist) {
-		return nil //nolint:nilerr // reading the file reports any other trouble
+		return nil // Reading the file reports any other trouble.
 	}
 	if !first {
 		return fmt.Errorf("this data directory has been used with a key, and %s is missing: %s", dir.secretKey(), adviceOnKey(dir))
