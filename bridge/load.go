@@ -74,10 +74,6 @@ var bookends = []string{"session.start", "session.resume", "session.shutdown"}
 
 // inspect reads what recovery compares. The journal stands still meanwhile: the machine holds back events while loading.
 func (l *link) inspect(snapshot *machine.Snapshot) (err error) {
-	// A runtime that resumes on a full disk takes a prompt and then never writes or reports anything again.
-	if err := l.call("sessions.save", plan.Params{}, nil); runtime.IsRefusal(err) {
-		return fault.StoreUnavailable.Wrap(err, "the runtime cannot write the session's log")
-	}
 	t := l.session.tenant
 	if snapshot.Journal, err = t.store.Events(t.alive, l.session.key, bookends...); err != nil {
 		return storeError(err)

@@ -15,6 +15,8 @@ func (m *Machine) enforceLimits() {
 	t, limits := m.current, m.plan.Limits
 	switch {
 	case t == nil || m.phase != loaded:
+	case m.passed(t.expectBy) && m.writeFailures > 0:
+		m.cannotWrite()
 	case m.passed(t.expectBy):
 		m.unload()
 	case t.silent >= limits.TurnSilence:

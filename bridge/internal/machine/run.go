@@ -42,6 +42,10 @@ func (m *Machine) startNext() {
 }
 
 func (m *Machine) sendPrompt(t *turn) {
+	// A runtime that has resumed on a full disk takes a prompt and then never reports anything again.
+	if m.writeFailures > 0 {
+		t.expectBy = m.now.Add(time.Second << min(m.writeFailures, 6))
+	}
 	m.emit(Call{Method: "session.send", Params: sendParams(t), Done: func(err error) {
 		if runtime.IsRefusal(err) && m.current == t && m.phase == loaded {
 			m.finish(refusal(err).Detail(), false)
