@@ -59,15 +59,18 @@ func (a *Attachment) Open(ctx context.Context) error {
 	if a.reader, err = j.Follow(after, open.GetFilter()); err != nil {
 		return err
 	}
-	s.post(func() { s.addHandler(a.Handler) })
 	if resume := open.GetResume(); resume != nil {
-		if err := s.resume(ctx, resume.GetConfig()); err != nil {
+		if err := s.resume(ctx, resume.GetConfig(), a.Handler); err != nil {
 			return err
 		}
 	}
 	a.Opened.Session, err = s.tenant.Session(ctx, s.key.ID)
 	return err
 }
+
+// Listen offers the stream the session's callbacks from now on. It follows Open, so that a stream which is refused has
+// taken no lease.
+func (a *Attachment) Listen() { a.session.post(func() { a.session.addHandler(a.Handler) }) }
 
 // Close lets go of the session. Its turns go on.
 func (a *Attachment) Close() {

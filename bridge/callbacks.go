@@ -15,6 +15,7 @@ import (
 // Respond returns once the answer is stored. Via is the stream that it came on, or nil.
 func (t *Tenant) Respond(ctx context.Context, request *v1.RespondRequest, via *Handler) (*v1.RespondResponse, error) {
 	return withCallbacksOf(t, request.GetSessionId(), func(s *session) (*v1.RespondResponse, error) {
+		s.passed.note(request)
 		_, err := applyAnswer(ctx, s, func(m *machine.Machine) (any, error) { return nil, m.Respond(request, via.inner()) })
 		if errors.Is(err, machine.ErrNotPending) {
 			err = t.judgeLate(ctx, s.key, request, request, via.inner())

@@ -17,22 +17,24 @@ import (
 // ResumeSession loads a session now, with another configuration if the request has one.
 func (t *Tenant) ResumeSession(ctx context.Context, request *v1.ResumeSessionRequest) (*v1.Session, error) {
 	return withSession(t, request.GetSessionId(), func(s *session) (*v1.Session, error) {
-		if err := s.resume(ctx, request.GetConfig()); err != nil {
+		if err := s.resume(ctx, request.GetConfig(), nil); err != nil {
 			return nil, err
 		}
 		return t.Session(ctx, s.key.ID)
 	})
 }
 
-func (s *session) resume(ctx context.Context, config *v1.SessionConfig) error {
+// resume registers the handler, if there is one, in time for the callbacks that loading needs.
+func (s *session) resume(ctx context.Context, config *v1.SessionConfig, h *Handler) error {
 	if config == nil {
+		s.post(func() { s.addHandler(h) })
 		_, err := s.runErrand(ctx, machine.Errand{})
 		return err
 	}
 	return s.change(ctx, func(stored *v1.SessionConfig) {
 		proto.Reset(stored)
 		proto.Merge(stored, config)
-	}, s.reconfigure)
+	}, s.reconfigure(h))
 }
 
 // UpdateSession returns once the runtime has accepted the changed configuration and it is stored.
@@ -46,7 +48,7 @@ func (t *Tenant) UpdateSession(ctx context.Context, request *v1.UpdateSessionReq
 			for _, path := range mask.GetPaths() {
 				copyPath(stored.ProtoReflect(), request.GetConfig().ProtoReflect(), path)
 			}
-		}, s.reconfigure)
+		}, s.reconfigure(nil))
 	})
 }
 
@@ -112,7 +114,7 @@ func (t *Tenant) Disconnect(ctx context.Context, sessionID string) (*v1.Disconne
 // change edits a copy of the configuration, checks it and has it put into force. Changes go one at a time, and each is
 // seen through even if its caller leaves, so that the next starts from what is stored.
 func (s *session) change(ctx context.Context, edit func(*v1.SessionConfig), enact func(context.Context, *plan.Plan) error) error {
-	unlock, err := s.lock(ctx)
+	unlock, err := s.changes.lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -130,10 +132,15 @@ func (s *session) change(ctx context.Context, edit func(*v1.SessionConfig), enac
 	return enact(context.WithoutCancel(ctx), p)
 }
 
-func (s *session) reconfigure(ctx context.Context, p *plan.Plan) error {
-	return s.askLive(ctx, func(reply func(error)) {
-		s.machine.Reconfigure(p, func(err error) { s.afterCommit(reply, err) })
-	})
+func (s *session) reconfigure(h *Handler) func(context.Context, *plan.Plan) error {
+	return func(ctx context.Context, p *plan.Plan) error {
+		return s.askLive(ctx, func(reply func(error)) {
+			if s.machine.Idle() {
+				s.addHandler(h)
+			}
+			s.machine.Reconfigure(p, func(err error) { s.afterCommit(reply, err) })
+		})
+	}
 }
 
 // runErrand returns the call's result once what it changed is committed.

@@ -102,7 +102,7 @@ func once[T any](ctx context.Context, s *session, requestID string, recall func(
 	if requestID == "" {
 		return run(ctx)
 	}
-	unlock, err := s.lock(ctx)
+	unlock, err := s.retries.lock(ctx)
 	if err != nil {
 		return zero, err
 	}
@@ -113,10 +113,13 @@ func once[T any](ctx context.Context, s *session, requestID string, recall func(
 	return run(context.WithoutCancel(ctx))
 }
 
-func (s *session) lock(ctx context.Context) (unlock func(), err error) {
+// turnstile is a mutex that a caller can give up waiting for.
+type turnstile chan struct{}
+
+func (t turnstile) lock(ctx context.Context) (unlock func(), err error) {
 	select {
-	case s.retries <- struct{}{}:
-		return func() { <-s.retries }, nil
+	case t <- struct{}{}:
+		return func() { <-t }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -225,7 +225,7 @@ func (l *link) Event(raw []byte) {
 		l.session.log.Warn("dropped an event that cannot be read", "error", err)
 	case e != nil:
 		e.Ephemeral = e.Ephemeral || noise
-		e.Redact(l.secrets)
+		l.redactEvent(e)
 		l.input(func(m *machine.Machine) { m.Event(e) })
 	}
 }

@@ -125,7 +125,7 @@ func (l *link) history() ([]*event.Event, error) {
 	var history []*event.Event
 	for _, raw := range result.Events {
 		if e, _ := event.Parse(raw, skip); e != nil && e.ID != "" && !e.Ephemeral {
-			e.Redact(l.secrets)
+			l.redactEvent(e)
 			history = append(history, e)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/jsonrpc"
 	"github.com/copilotd/copilotd/bridge/runtime"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
 // Request answers one of the runtime's requests for the session.
@@ -21,6 +22,9 @@ func (l *link) Request(ctx context.Context, method string, params jsontext.Value
 	}
 	if kind.Sessionless {
 		return l.session.tenant.askDesk(ctx, kind, callback.Request{Name: method, Data: params})
+	}
+	if kind.Kind == v1.CallbackKind_CALLBACK_KIND_HOOK {
+		l.redact(params)
 	}
 	return await(ctx, kind.Read(l.plan, callback.Request{Name: method, Data: params}), l.input, l.attended.Done())
 }

@@ -34,9 +34,11 @@ type session struct {
 	done  chan struct{}
 	// refs is guarded by the tenant's mutex.
 	refs int
-	// retries is held from reading what a command depends on, a request id or the plan, until the command is committed.
-	retries chan struct{}
-	waiters turnWaiters
+	// retries is held from looking up a request id until its command is committed, and changes from reading the
+	// configuration until its successor is.
+	retries, changes turnstile
+	passed           passedSecrets
+	waiters          turnWaiters
 	// journal is nil while the session does not exist. Only the owner stores to it.
 	journal atomic.Pointer[journal.Journal]
 	// plan is the machine's, for checking requests off the owner's goroutine. It is nil while the session does not exist.
@@ -70,7 +72,8 @@ func newSession(t *Tenant, id string) *session {
 		inbox:   make(chan func(), inboxSize),
 		poke:    make(chan struct{}, 1),
 		done:    make(chan struct{}),
-		retries: make(chan struct{}, 1),
+		retries: make(turnstile, 1),
+		changes: make(turnstile, 1),
 		cause:   v1.RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED,
 	}
 }

@@ -231,5 +231,9 @@ func (s *session) erased(err error) {
 	}
 	s.stage, s.machine, s.handlers = unknown, nil, nil
 	s.tenant.lifecycle.deleted(s.key.ID)
+	for _, reply := range s.replies {
+		reply(notFound(s.key.ID))
+	}
+	s.replies = nil
 	s.answerPending(nil)
 }

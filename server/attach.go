@@ -58,6 +58,7 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 	if err := f.open(ctx); err != nil {
 		return orCause(ctx, err)
 	}
+	attachment.Listen()
 	return f.run(ctx)
 }
 

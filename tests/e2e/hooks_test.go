@@ -196,3 +196,20 @@ func TestHooksHearOfErrorsAndOfTheSessionsEnd(t *testing.T) {
 		s.Entry("an event with the hook's answer", func(e *v1.Entry) bool { return strings.Contains(prototext.Format(e), said) })
 	}
 }
+
+func TestAKeyThatAnEndpointQuotesReachesNoHookAndNoReader(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, harness.StartModel(t, func(_ context.Context, request mockmodel.Request) mockmodel.Reply {
+		return mockmodel.Reply{Status: 400, Text: "refused " + request.Header.Get("Authorization") + " " + request.Header.Get("X-Pass")}
+	}))
+	d.Env = []string{"COPILOTD_PROVIDER_API_KEY=marker-of-the-key"}
+	d.Start()
+	d.Create("s", fromText(t, &v1.SessionConfig{}, `hooks:HOOK_TYPE_ERROR_OCCURRED`))
+	s := d.Attach(harness.Open("s", handleAll))
+	send := fromText(t, &v1.SendRequest{}, `session_id:"s" message{prompt:"hi" request_headers{key:"X-Pass" value:"marker-of-the-header"}}`)
+	turn := harness.Try(d.Session.Send(harness.Context(t), send)).Must(t).GetTurn()
+	_, hooks := drive(s, turn, func(c *v1.Callback) *v1.RespondRequest { return answerText(t, c, `hook{}`) })
+	if shown := fmt.Sprint(hooks, d.Entries("s", nil)); !strings.Contains(shown, "refused Bearer ***") || strings.Contains(shown, "marker-") {
+		t.Errorf("clients are shown %s", shown)
+	}
+}

@@ -19,6 +19,9 @@ func decodeElicitation(p *plan.Plan, request Request, callback *v1.Callback) (Di
 	return Disposition{Independent: callback.GetElicitation().GetToolCallId() == ""}, err
 }
 
+// maxFormBytes keeps the reply of Elicit within what a stock client takes.
+const maxFormBytes = 1 << 20
+
 func checkElicitation(callback *v1.Callback, answer *v1.RespondRequest) error {
 	form := answer.GetElicitation()
 	if form.GetAction() != v1.ElicitAction_ELICIT_ACTION_ACCEPT {
@@ -28,6 +31,9 @@ func checkElicitation(callback *v1.Callback, answer *v1.RespondRequest) error {
 		return nil
 	}
 	content := cmp.Or(form.GetContentJson(), "{}")
+	if len(content) > maxFormBytes {
+		return fault.TooLarge.New("elicitation.content_json is %d bytes, and the limit is %d", len(content), maxFormBytes)
+	}
 	if !isFlat(content) {
 		return fault.InvalidRequest.New("elicitation.content_json: each value must be a string, a number, a boolean or a list of strings")
 	}

@@ -148,18 +148,23 @@ func (e *Event) Facts() (facts Facts) {
 // minSecret keeps a stand-in key such as "none" from being cut out of ordinary words.
 const minSecret = 8
 
-// Redact blanks secrets out of the events that quote what an endpoint said, which can include the key that it refused.
-func (e *Event) Redact(secrets []string) {
-	if e.Type != "session.error" && e.Type != "session.warning" && e.Type != "session.info" && !strings.HasPrefix(e.Type, "model.") {
-		return
+// QuotesErrors reports whether the event can quote what an endpoint said, which can include the key that it refused.
+func (e *Event) QuotesErrors() bool {
+	switch e.Type {
+	case "session.error", "session.warning", "session.info", "subagent.failed", "hook.start", "hook.end":
+		return true
 	}
+	return strings.HasPrefix(e.Type, "model.")
+}
+
+// Redact blanks secrets out of JSON text in place, as an event's Data is part of its Raw.
+func Redact(data []byte, secrets []string) {
 	for _, secret := range secrets {
 		quoted, err := jsontext.AppendQuote(nil, secret)
 		if err != nil || len(secret) < minSecret {
 			continue
 		}
-		// Data is part of Raw, so the replacement keeps the length.
 		quoted = quoted[1 : len(quoted)-1]
-		copy(e.Data, bytes.ReplaceAll(e.Data, quoted, bytes.Repeat([]byte("*"), len(quoted))))
+		copy(data, bytes.ReplaceAll(data, quoted, bytes.Repeat([]byte("*"), len(quoted))))
 	}
 }

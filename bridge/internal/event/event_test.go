@@ -36,7 +36,7 @@ func TestOneOddMemberSpoilsNoOther(t *testing.T) {
 
 func TestRedact(t *testing.T) {
 	e, _ := Parse([]byte(`{"type":"session.error","data":{"message":"bad key sk-\"12345, none"}}`), keep)
-	if e.Redact([]string{`sk-"12345`, "none"}); string(e.Raw) != `{"type":"session.error","data":{"message":"bad key **********, none"}}` {
+	if Redact(e.Data, []string{`sk-"12345`, "none"}); !e.QuotesErrors() || string(e.Raw) != `{"type":"session.error","data":{"message":"bad key **********, none"}}` {
 		t.Errorf("got %s", e.Raw)
 	}
 }

@@ -66,10 +66,7 @@ func (m *Machine) restoreCallbacks(records []*store.Callback) {
 		if r.Closed != nil {
 			continue
 		}
-		if m.pending = append(m.pending, r); !r.survives() {
-			m.withdraw(r)
-			continue
-		}
+		m.pending = append(m.pending, r)
 		// A client that finished while the daemon was away gets the chance to say so.
 		if soonest := m.now.Add(m.plan.Limits.LeaseGrace); r.Client != "" && r.public().GetDeadline().AsTime().Before(soonest) {
 			r.public().Deadline = timestamppb.New(soonest)

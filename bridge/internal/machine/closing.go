@@ -51,7 +51,8 @@ func (m *Machine) tell(r *request, answer *v1.RespondRequest) {
 	params["requestId"] = r.id()
 	r.Delivered, m.lastAnswer = true, m.now
 	m.touchRequest(r)
-	m.call(r.kind.AnswerBy, params)
+	// An abort that is under way may be waiting for any answer but a tool's or a permission's.
+	m.emit(Call{Method: r.kind.AnswerBy, Params: params, Long: r.kind.PendingBy == "", Done: m.unlessFailed(nil)})
 }
 
 func (m *Machine) close(r *request, outcome v1.CallbackOutcome, by *callback.Handler) {

@@ -25,7 +25,9 @@ type Errand struct {
 	sent bool
 }
 
-// errands are bounded by their callers, which wait.
+// maxErrands bounds the forms that pile up when their callers leave and nobody answers.
+const maxErrands = 100
+
 type errands struct {
 	todo []*Errand
 	// leaving wait for the session to be unloaded.
@@ -35,7 +37,13 @@ type errands struct {
 var errInterrupted = fault.RuntimeUnavailable.New("the session lost its runtime before the call was done")
 
 // Run loads the session if need be, and makes the call.
-func (m *Machine) Run(e Errand) { m.todo = append(m.todo, &e) }
+func (m *Machine) Run(e Errand) {
+	if len(m.todo) >= maxErrands {
+		e.Done(nil, fault.QueueFull.New("the session already has %d calls under way", maxErrands))
+		return
+	}
+	m.todo = append(m.todo, &e)
+}
 
 // Reconfigure loads the session with another plan, which is stored if the runtime accepts it. A resume of a loaded
 // session would apply only part of it.
@@ -49,7 +57,7 @@ func (m *Machine) Reconfigure(p *plan.Plan, done func(error)) {
 	m.unload()
 	m.Run(Errand{Plan: p, Done: func(_ jsontext.Value, err error) {
 		if err != nil {
-			m.plan = previous
+			m.plan, m.refusals = previous, 0
 		}
 		done(err)
 	}})

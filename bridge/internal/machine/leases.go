@@ -158,7 +158,9 @@ func (m *Machine) lease(r *request, handlers []*callback.Handler) bool {
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(a.rank[:], b.rank[:]) })
 	for _, c := range candidates {
-		if c.handler.TryHold(r.ref(), m.wake) {
+		// Other work is brief, and the agent stands still for it, so it does not queue behind tools.
+		if r.public().GetTool() == nil || c.handler.TryHold(r.ref(), m.wake) {
+			c.handler.Hold(r.ref())
 			r.Client, r.Token, r.exposed = c.handler.Client(), rand.Text(), false
 			m.touchRequest(r)
 			m.offer(r, c.handler)
@@ -199,7 +201,8 @@ func (m *Machine) Discard(err error) {
 	}
 }
 
-// Adopt takes over the offers that a discarded machine made, so that no stream gets a callback twice.
+// Adopt takes over the offers that a discarded machine made, so that no stream gets a callback twice, and then
+// withdraws what did not survive it. It must follow Open.
 func (m *Machine) Adopt(handlers []*callback.Handler) {
 	for _, r := range m.pending {
 		for _, h := range handlers {
@@ -211,4 +214,5 @@ func (m *Machine) Adopt(handlers []*callback.Handler) {
 			}
 		}
 	}
+	m.abandon()
 }

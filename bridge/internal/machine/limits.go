@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/fault"
@@ -8,7 +9,9 @@ import (
 
 // working reports whether time counts toward the current turn's limits.
 func (m *Machine) working() bool {
-	return m.phase == loaded && m.current != nil && m.current.Ending == nil && len(m.pending) == 0
+	return m.phase == loaded && m.current != nil && m.current.Ending == nil &&
+		// A form that a client has raised for itself does not hold the turn up.
+		!slices.ContainsFunc(m.pending, func(r *request) bool { return r.kind.Work || !r.independent })
 }
 
 func (m *Machine) enforceLimits() {

@@ -113,6 +113,10 @@ func (m *Machine) Advance(own, shared []*callback.Handler) {
 		m.endWithoutRuntime()
 		m.advanceUnloaded()
 	case unloading:
+		// A load that is no longer wanted has to end before the unload can begin, and may be waiting for a callback.
+		if !m.agreed {
+			m.abandon()
+		}
 	}
 }
 

@@ -48,7 +48,7 @@ type Call struct {
 	Params plan.Params
 	// Result receives the result, if it is not nil.
 	Result *jsontext.Value
-	// Long says that the call waits for a person, so it has no timeout and holds up no other.
+	// Long says that the call has no timeout, and neither waits for nor holds up any other.
 	Long bool
 	// Done is an input, to be given the outcome. It is dropped if the runtime is lost first.
 	Done func(err error)

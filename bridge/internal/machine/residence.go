@@ -266,7 +266,8 @@ func (m *Machine) idleDeadline() time.Time {
 
 // isolationDeadline keeps a long wait for an approval from holding one of the few isolated processes.
 func (m *Machine) isolationDeadline() time.Time {
-	if m.phase != loaded || !m.isolated || m.header.Suspect || m.current == nil || len(m.pending) == 0 {
+	if m.phase != loaded || !m.isolated || m.header.Suspect || m.current == nil || len(m.pending) == 0 ||
+		slices.ContainsFunc(m.pending, func(r *request) bool { return !r.survives() }) {
 		return time.Time{}
 	}
 	return m.lastEvent.Add(isolatedWait)

@@ -1,9 +1,18 @@
 package plan
 
-import v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+import (
+	"github.com/copilotd/copilotd/bridge/fault"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
 
 // HostAccess reports whether the session may touch the daemon's host, and so may be told of its paths.
 func (p *Plan) HostAccess() bool { return p.tenant.HostAccess }
 
 // CheckAnswer holds a callback's answer to the same rules as a configuration.
-func (p *Plan) CheckAnswer(answer *v1.RespondRequest) error { return p.CheckValues("answer", answer) }
+func (p *Plan) CheckAnswer(answer *v1.RespondRequest) error {
+	allows := answer.GetHook().GetPreToolUse().GetPermissionDecision() == v1.HookPermission_HOOK_PERMISSION_ALLOW
+	if allows && (p.Managed() || p.Config.GetPermissionPolicy() == v1.PermissionPolicy_PERMISSION_POLICY_DENY_ALL) {
+		return fault.InvalidRequest.New("hook.pre_tool_use.permission_decision: the session's policy lets no hook skip a permission")
+	}
+	return p.CheckValues("answer", answer)
+}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"crypto/rand"
 	"maps"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -53,11 +54,12 @@ func (p *Plan) Open(resume bool) (Params, error) {
 
 const tokenRegistration = "gitHubTokenProviderRegistrationId"
 
-// Identify puts the session's id wherever the result of Open needs it.
+// Identify adds to the result of Open the ids of the session and of this load.
 func Identify(params Params, sessionID string) {
 	params["sessionId"] = sessionID
 	if _, ok := params[tokenRegistration]; ok {
-		params[tokenRegistration] = sessionID
+		// The runtime keeps a registration after a detach, and would refuse its id or go on with its old token.
+		params[tokenRegistration] = rand.Text()
 	}
 }
 

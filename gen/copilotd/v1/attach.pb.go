@@ -191,7 +191,7 @@ func (*AttachRequest_Heartbeat) isAttachRequest_Command() {}
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Later releases add arms; skip a frame that you do not know. Callbacks that loading the session needs, such as for a
-	// token, come before `opened`, and their answers run ahead of commands that wait for it.
+	// token, come before `opened`, and their answers run ahead of up to 15 commands that wait for it.
 	//
 	// Types that are valid to be assigned to Frame:
 	//

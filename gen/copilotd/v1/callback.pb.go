@@ -631,7 +631,8 @@ type Handlers struct {
 	// Who holds this stream's leases. Make it random for each process; keep it across reconnects, never across restarts.
 	// Empty: this stream alone, so work that it leaves unfinished is never offered again as the same attempt.
 	ClientId string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
-	// The most work that the stream holds at once. More waits, or goes to another stream. 0: no limit.
+	// A stream that holds this much work is given no further tool call, which waits or goes to another stream. Other
+	// work, such as a hook, does not wait. 0: no limit.
 	MaxInFlight uint32 `protobuf:"varint,5,opt,name=max_in_flight,json=maxInFlight,proto3" json:"max_in_flight,omitempty"`
 	// The client will send a message at least every heartbeat interval. Missing three ends the stream, and its leases
 	// with no grace period. Without this, the work of a frozen client waits until its deadline.

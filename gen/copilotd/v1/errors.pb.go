@@ -49,7 +49,7 @@ const (
 	ErrorReason_ERROR_REASON_SESSION_EXISTS ErrorReason = 21
 	// NOT_FOUND. The session has no such turn.
 	ErrorReason_ERROR_REASON_TURN_NOT_FOUND ErrorReason = 22
-	// RESOURCE_EXHAUSTED. The session has as many queued turns as it may.
+	// RESOURCE_EXHAUSTED. The session has as many queued turns, or calls under way, as it may.
 	ErrorReason_ERROR_REASON_QUEUE_FULL ErrorReason = 23
 	// FAILED_PRECONDITION. The daemon has no model to use; the message says what to set.
 	ErrorReason_ERROR_REASON_MODEL_NOT_CONFIGURED ErrorReason = 24

@@ -30,7 +30,7 @@ type HookPermission int32
 const (
 	// No say.
 	HookPermission_HOOK_PERMISSION_UNSPECIFIED HookPermission = 0
-	// It runs, with no permission request.
+	// It runs, with no permission request. A session that denies all, or has managed settings, refuses this answer.
 	HookPermission_HOOK_PERMISSION_ALLOW HookPermission = 1
 	// It does not run.
 	HookPermission_HOOK_PERMISSION_DENY HookPermission = 2
@@ -2557,10 +2557,10 @@ const file_copilotd_v1_hook_proto_rawDesc = "" +
 	"\x13tool_telemetry_json\x18\x06 \x01(\tR\x11toolTelemetryJson\"9\n" +
 	"\tHookError\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage*\x7f\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage*\x86\x01\n" +
 	"\x0eHookPermission\x12\x1f\n" +
-	"\x1bHOOK_PERMISSION_UNSPECIFIED\x10\x00\x12\x19\n" +
-	"\x15HOOK_PERMISSION_ALLOW\x10\x01\x12\x18\n" +
+	"\x1bHOOK_PERMISSION_UNSPECIFIED\x10\x00\x12 \n" +
+	"\x15HOOK_PERMISSION_ALLOW\x10\x01\x1a\x05ʹ\x19\x01\x05\x12\x18\n" +
 	"\x14HOOK_PERMISSION_DENY\x10\x02\x12\x17\n" +
 	"\x13HOOK_PERMISSION_ASK\x10\x03*F\n" +
 	"\fHookDecision\x12\x1d\n" +

@@ -174,7 +174,7 @@ func (*Reply_Extend) isReply_Result() {}
 type Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From the daemon, on a stream of entries: nothing up to this sequence is still to be sent, so it is safe to resume
-	// after it. Clients leave it 0.
+	// after it. It is 0, and says nothing, before `opened` and from clients.
 	Sequence      uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
