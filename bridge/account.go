@@ -9,9 +9,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/internal/statedir"
-	"github.com/copilotd/copilotd/bridge/jsonrpc"
 	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/bridge/transcode"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
@@ -62,7 +62,7 @@ func (t *Tenant) fetchAuthStatus(ctx context.Context) (*runtimev1.SessionAuthSta
 // knows only of a login that the whole process has.
 func (t *Tenant) probeToken(ctx context.Context, status *jsontext.Value) error {
 	id := "auth-" + uuid.NewString()
-	seat, err := t.pool.Acquire(ctx, id, deafSink{}, false)
+	seat, err := t.pool.Acquire(ctx, id, deafSink{t}, false)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,12 @@ func probeParams(id, token string) plan.Params {
 func (t *Tenant) removeProbe(seat *runtime.Seat, id string) {
 	ctx, cancel := context.WithTimeout(t.alive, detachTimeout)
 	defer cancel()
-	err := seat.Call(ctx, "session.delete", plan.Params{"sessionId": id}, nil)
+	method := "session.delete"
+	if t.switches.ClientFiles {
+		// The runtime deletes only what it finds on its own disk.
+		method = "session.detach"
+	}
+	err := seat.Call(ctx, method, plan.Params{"sessionId": id}, nil)
 	if t.pool.SharesDisk() {
 		// The runtime's own deletion leaves a lock file.
 		err = errors.Join(err, statedir.Of(t.home, id).Remove())
@@ -106,12 +111,12 @@ func (t *Tenant) removeProbe(seat *runtime.Seat, id string) {
 }
 
 // deafSink serves a session that never gets a prompt.
-type deafSink struct{}
+type deafSink struct{ tenant *Tenant }
 
 func (deafSink) Event([]byte) {}
 func (deafSink) Lost(error)   {}
 func (deafSink) Retire()      {}
 
-func (deafSink) Request(_ context.Context, method string, _ jsontext.Value) (any, error) {
-	return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "copilotd does not serve " + method}
+func (s deafSink) Request(_ context.Context, method string, params jsontext.Value) (any, error) {
+	return s.tenant.answerFromNothing(callback.Request{Name: method, Data: params})
 }

@@ -22,7 +22,7 @@ func (l *link) dir() statedir.Dir { return statedir.Of(l.session.tenant.home, l.
 func (l *link) load(load machine.Load) (*machine.Snapshot, error) {
 	stored, err := l.hasHistory()
 	if stored && load.Create {
-		return nil, fault.SessionExists.New("the runtime's home already holds a history for session %q", l.session.key.ID)
+		return nil, fault.SessionExists.New("the runtime's files already hold a history for session %q", l.session.key.ID)
 	}
 	snapshot, resumed := &machine.Snapshot{}, false
 	if stored {
@@ -52,6 +52,9 @@ func (l *link) load(load machine.Load) (*machine.Snapshot, error) {
 // hasHistory reports whether the runtime has a log under exactly this id. It has none for a session that has had no
 // prompt, and asked to resume that it would take any session whose id begins the same.
 func (l *link) hasHistory() (bool, error) {
+	if l.session.tenant.switches.ClientFiles {
+		return l.clientTree().hasLog()
+	}
 	if l.session.tenant.pool.SharesDisk() {
 		return l.dir().HasLog(), nil
 	}
@@ -66,9 +69,9 @@ func (l *link) hasHistory() (bool, error) {
 
 // resume reports false if the runtime finds nothing in the log to resume.
 func (l *link) resume(load machine.Load, snapshot *machine.Snapshot) (bool, error) {
-	if load.Reconcile && l.session.tenant.pool.SharesDisk() {
-		if err := l.dir().Mend(); err != nil {
-			return false, storeError(err)
+	if load.Reconcile {
+		if err := l.mend(); err != nil {
+			return false, err
 		}
 	}
 	if err := l.open("session.resume", load, snapshot); err != nil {
@@ -85,11 +88,25 @@ func (l *link) resume(load machine.Load, snapshot *machine.Snapshot) (bool, erro
 	return true, err
 }
 
+func (l *link) mend() error {
+	switch t := l.session.tenant; {
+	case t.switches.ClientFiles:
+		return l.clientTree().mend()
+	case t.pool.SharesDisk():
+		return storeError(l.dir().Mend())
+	default:
+		return nil
+	}
+}
+
 func (l *link) open(method string, load machine.Load, snapshot *machine.Snapshot) error {
 	resuming := method == "session.resume"
 	params, err := load.Plan.Open(resuming)
 	if err != nil {
 		return err
+	}
+	if l.session.tenant.switches.GitHubTelemetry {
+		params["enableGitHubTelemetryForwarding"] = true
 	}
 	if plan.Identify(params, l.session.key.ID); resuming {
 		params["continuePendingWork"] = load.Continue

@@ -37,12 +37,25 @@ func (t tenantSink) Request(ctx context.Context, _ runtime.Peer, method string, 
 }
 
 // Notify has no use for session.lifecycle, since the daemon knows better what its sessions do.
-func (tenantSink) Notify(runtime.Peer, string, []byte) {}
+func (t tenantSink) Notify(peer runtime.Peer, method string, params []byte) {
+	switch request := (callback.Request{Name: method, Data: params}); method {
+	case callback.ModelRequestStart:
+		t.startExchange(peer, request)
+	case modelRequestChunk:
+		t.feedExchange(peer, params)
+	case callback.TelemetryEvent:
+		t.offerTelemetry(request)
+	}
+}
 
 // askDesk raises a callback that belongs to no session, and returns what the runtime is to be given.
 func (t *Tenant) askDesk(ctx context.Context, kind *callback.Kind, request callback.Request) (any, error) {
+	return t.awaitDesk(ctx, kind.Read(t.desk.plan.Load(), request))
+}
+
+func (t *Tenant) awaitDesk(ctx context.Context, d callback.Decoded) (any, error) {
 	input := func(give func(*machine.Machine)) { t.desk.post(func() { give(t.desk.machine) }) }
-	return await(ctx, kind.Read(t.desk.plan.Load(), request), input, t.desk.done)
+	return await(ctx, d, input, t.desk.done)
 }
 
 // await raises a callback and waits for its answer. It always gives one: an unanswered request stalls the runtime.
@@ -50,7 +63,7 @@ func await(ctx context.Context, d callback.Decoded, input func(func(*machine.Mac
 	// The machine owns the callback from here on, so the default is made first.
 	result := callback.Render(d.Callback, cmp.Or(d.Answer, callback.Failure("The session is not available.")))
 	if d.Answer == nil {
-		id, results := uuid.NewString(), make(chan any, 1)
+		id, results := cmp.Or(d.Callback.GetCallbackId(), uuid.NewString()), make(chan any, 1)
 		input(func(m *machine.Machine) { m.Ask(id, d, func(result any) { results <- result }) })
 		select {
 		case result = <-results:

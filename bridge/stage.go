@@ -204,6 +204,11 @@ func (s *session) createFailed(err error) {
 }
 
 func (s *session) erase() error {
+	if s.tenant.switches.ClientFiles {
+		if err := s.orphanedTree(s.tenant.draining).remove(); err != nil {
+			return err
+		}
+	}
 	if !s.tenant.pool.SharesDisk() {
 		if err := s.deleteRemotely(); err != nil {
 			return err

@@ -29,6 +29,7 @@ type Config struct {
 	Name     string
 	Settings Settings
 	Account  AccountConfig
+	Switches Switches
 	// Store may be shared with other tenants. The caller closes it after the tenant.
 	Store   store.Store
 	Runtime runtime.PoolConfig
@@ -59,6 +60,10 @@ type Tenant struct {
 	desk      *session
 	lifecycle lifecycle
 	account   account
+	switches  Switches
+	traffic   traffic
+	// telemetry counts the events that wait for a receipt.
+	telemetry atomic.Int32
 	// serving are the Serve streams. The slice is replaced, under mu, and never changed.
 	serving atomic.Pointer[[]*callback.Handler]
 
@@ -73,9 +78,13 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the store: %w", err)
 	}
+	if err := config.Switches.apply(&config.Runtime); err != nil {
+		return nil, err
+	}
 	t := &Tenant{
 		name:      config.Name,
 		settings:  config.Settings,
+		switches:  config.Switches,
 		store:     config.Store,
 		home:      config.Runtime.Home,
 		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("tenant", config.Name),

@@ -25,6 +25,8 @@ var dependent = []struct {
 	flag  string
 	needs []string
 }{
+	{"client-sqlite", []string{"client-files"}},
+	{"extension-launch", []string{"host-access"}},
 	{"runtime-token-file", []string{"runtime-url"}},
 	{"runtime-otel-protocol", []string{"runtime-otel-endpoint"}},
 	{"runtime-otel-source", []string{"runtime-otel-endpoint", "runtime-otel-file"}},

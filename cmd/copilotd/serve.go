@@ -23,11 +23,12 @@ type serveCommand struct {
 	Retention     time.Duration `placeholder:"DURATION" help:"Delete a session this long after its last turn. Default: never."`
 	PprofListen   string        `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
 
-	Model   modelFlags     `embed:"" group:"Model"`
-	Models  modelListFlags `embed:"" group:"Model"`
-	Runtime runtimeFlags   `embed:"" group:"Runtime"`
-	Limits  limitFlags     `embed:"" group:"Limits"`
-	Log     logFlags       `embed:"" group:"Log"`
+	Model    modelFlags     `embed:"" group:"Model"`
+	Models   modelListFlags `embed:"" group:"Model"`
+	Runtime  runtimeFlags   `embed:"" group:"Runtime"`
+	Switches switchFlags    `embed:"" group:"Callbacks for every session"`
+	Limits   limitFlags     `embed:"" group:"Limits"`
+	Log      logFlags       `embed:"" group:"Log"`
 }
 
 func (c *serveCommand) Validate(parsed *kong.Context) error {
@@ -98,6 +99,7 @@ func (c *serveCommand) tenantConfig() (bridge.Config, error) {
 	return bridge.Config{
 		Settings:  settings,
 		Account:   c.Models.account(),
+		Switches:  c.Switches.switches(),
 		MaxLoaded: c.Runtime.MaxLoadedSessions,
 		Retention: c.Retention,
 		Runtime:   pool,

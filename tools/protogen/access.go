@@ -33,6 +33,8 @@ var accessMarks = map[string][]mark{
 	"AttachmentFile.path":           {hostPath},
 	"AttachmentSelection.file_path": {hostPath},
 
+	"ExtensionLaunchProfile.executable": {hostCommand},
+
 	"McpServerConfig.http":            {network, expands},
 	"McpServerConfig.stdio":           {hostCommand},
 	"McpServerConfigHttp.headers":     {secret},

@@ -30,6 +30,12 @@ type root struct {
 var runtimeRules = rules{
 	marks: accessMarks,
 	roots: []root{
+		// The callbacks that are switches of a tenant.
+		{method: "extensionLaunchProvider.resolve"},
+		{definition: "GitHubTelemetryNotification"},
+		{definition: "SessionFsSqliteTransactionResult", flow: input},
+		{definition: "SessionFsSqliteTransactionStatement"},
+
 		// What a session's configuration and its messages are made of.
 		{definition: "Attachment", flow: input},
 		{definition: "AutopilotOptions", flow: input},

@@ -184,4 +184,37 @@ var Kinds = []*Kind{
 		Decode:      decodeWorkflow,
 		Encode:      encodeMethod,
 	},
+	// The rest are switches of the tenant.
+	{
+		Kind:        v1.CallbackKind_CALLBACK_KIND_FILE,
+		Work:        true,
+		Independent: true,
+		Methods:     fileMethodNames(),
+		Decode:      decodeFile,
+		Encode:      encodeFile,
+	},
+	{
+		Kind:        v1.CallbackKind_CALLBACK_KIND_MODEL_TRAFFIC,
+		Work:        true,
+		Sessionless: true,
+		Methods:     []string{ModelRequestStart},
+		Decode:      decodeModelRequest,
+		Encode:      encodeModelResponse,
+	},
+	{
+		Kind:        v1.CallbackKind_CALLBACK_KIND_TELEMETRY,
+		Work:        true,
+		Sessionless: true,
+		Methods:     []string{TelemetryEvent},
+		Decode:      decodeArm,
+		Encode:      encodeArm,
+	},
+	{
+		Kind:        v1.CallbackKind_CALLBACK_KIND_EXTENSION_LAUNCH,
+		Work:        true,
+		Sessionless: true,
+		Methods:     []string{"extensionLaunchProvider.resolve"},
+		Decode:      decodeArm,
+		Encode:      encodeArm,
+	},
 }

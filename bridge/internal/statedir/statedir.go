@@ -20,7 +20,10 @@ type Dir string
 // Of returns the directory of a session in a runtime's home.
 func Of(home, sessionID string) Dir { return Dir(filepath.Join(home, "session-state", sessionID)) }
 
-func (d Dir) log() string { return filepath.Join(string(d), "events.jsonl") }
+// LogName is the file that holds a session's history.
+const LogName = "events.jsonl"
+
+func (d Dir) log() string { return filepath.Join(string(d), LogName) }
 
 // HasLog reports whether the runtime holds a history under this id. Creating the session would append to it.
 func (d Dir) HasLog() bool {
@@ -47,16 +50,24 @@ func (d Dir) Mend() error {
 	if err != nil {
 		return err
 	}
+	if mended, changed := Mended(log); changed {
+		return replace(d.log(), mended)
+	}
+	return nil
+}
+
+// Mended is Mend for the content of a log that is kept elsewhere.
+func Mended(log []byte) (mended []byte, changed bool) {
 	all := bytes.SplitAfter(log, []byte("\n"))
 	lines := untilDetach(all)
 	dangling := danglingAnswers(lines)
 	if len(dangling) == 0 && len(lines) == len(all) {
-		return nil
+		return log, false
 	}
 	for _, i := range dangling {
 		lines[i] = nil
 	}
-	return replace(d.log(), bytes.Join(lines, nil))
+	return bytes.Join(lines, nil), true
 }
 
 // untilDetach drops what follows the session's last detach. A model's reply that arrives during one is still acted on,

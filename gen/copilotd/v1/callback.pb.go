@@ -146,6 +146,10 @@ type Callback struct {
 	//	*Callback_Canvas
 	//	*Callback_TaskCancel
 	//	*Callback_Workflow
+	//	*Callback_File
+	//	*Callback_ModelTraffic
+	//	*Callback_Telemetry
+	//	*Callback_ExtensionLaunch
 	Request isCallback_Request `protobuf_oneof:"request"`
 	// Proves the lease on work. Only the stream that holds the lease gets it, never a list.
 	LeaseToken string `protobuf:"bytes,10,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
@@ -424,6 +428,42 @@ func (x *Callback) GetWorkflow() *WorkflowCall {
 	return nil
 }
 
+func (x *Callback) GetFile() *FileRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_File); ok {
+			return x.File
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetModelTraffic() *ModelRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_ModelTraffic); ok {
+			return x.ModelTraffic
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetTelemetry() *v1.GitHubTelemetryNotification {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_Telemetry); ok {
+			return x.Telemetry
+		}
+	}
+	return nil
+}
+
+func (x *Callback) GetExtensionLaunch() *v1.ExtensionLaunchProviderResolveRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Callback_ExtensionLaunch); ok {
+			return x.ExtensionLaunch
+		}
+	}
+	return nil
+}
+
 func (x *Callback) GetLeaseToken() string {
 	if x != nil {
 		return x.LeaseToken
@@ -577,6 +617,26 @@ type Callback_Workflow struct {
 	Workflow *WorkflowCall `protobuf:"bytes,36,opt,name=workflow,proto3,oneof"`
 }
 
+type Callback_File struct {
+	// Read or write a session's files. Answer with RespondRequest.file.
+	File *FileRequest `protobuf:"bytes,50,opt,name=file,proto3,oneof"`
+}
+
+type Callback_ModelTraffic struct {
+	// Carry a request to a model. Answer with ClientService.CarryModelRequest, or with RespondRequest.model_traffic.
+	ModelTraffic *ModelRequest `protobuf:"bytes,51,opt,name=model_traffic,json=modelTraffic,proto3,oneof"`
+}
+
+type Callback_Telemetry struct {
+	// Take an event of GitHub's telemetry. Answer with RespondRequest.telemetry.
+	Telemetry *v1.GitHubTelemetryNotification `protobuf:"bytes,52,opt,name=telemetry,proto3,oneof"`
+}
+
+type Callback_ExtensionLaunch struct {
+	// Say how to start an extension. Answer with RespondRequest.extension_launch.
+	ExtensionLaunch *v1.ExtensionLaunchProviderResolveRequest `protobuf:"bytes,53,opt,name=extension_launch,json=extensionLaunch,proto3,oneof"`
+}
+
 func (*Callback_Tool) isCallback_Request() {}
 
 func (*Callback_Permission) isCallback_Request() {}
@@ -618,6 +678,14 @@ func (*Callback_Canvas) isCallback_Request() {}
 func (*Callback_TaskCancel) isCallback_Request() {}
 
 func (*Callback_Workflow) isCallback_Request() {}
+
+func (*Callback_File) isCallback_Request() {}
+
+func (*Callback_ModelTraffic) isCallback_Request() {}
+
+func (*Callback_Telemetry) isCallback_Request() {}
+
+func (*Callback_ExtensionLaunch) isCallback_Request() {}
 
 // Which callbacks a stream takes.
 type Handlers struct {
@@ -747,6 +815,10 @@ type RespondRequest struct {
 	//	*RespondRequest_Canvas
 	//	*RespondRequest_TaskCancel
 	//	*RespondRequest_Workflow
+	//	*RespondRequest_File
+	//	*RespondRequest_ModelTraffic
+	//	*RespondRequest_Telemetry
+	//	*RespondRequest_ExtensionLaunch
 	Answer isRespondRequest_Answer `protobuf_oneof:"answer"`
 	// From the callback. May be left out on a stream of the client that holds the lease, and for work that nobody holds.
 	LeaseToken    string `protobuf:"bytes,7,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
@@ -1003,6 +1075,42 @@ func (x *RespondRequest) GetWorkflow() *WorkflowAnswer {
 	return nil
 }
 
+func (x *RespondRequest) GetFile() *FileAnswer {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_File); ok {
+			return x.File
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetModelTraffic() *ModelResponse {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_ModelTraffic); ok {
+			return x.ModelTraffic
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetTelemetry() *TelemetryReceipt {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_Telemetry); ok {
+			return x.Telemetry
+		}
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetExtensionLaunch() *v1.ExtensionLaunchProviderResolveResult {
+	if x != nil {
+		if x, ok := x.Answer.(*RespondRequest_ExtensionLaunch); ok {
+			return x.ExtensionLaunch
+		}
+	}
+	return nil
+}
+
 func (x *RespondRequest) GetLeaseToken() string {
 	if x != nil {
 		return x.LeaseToken
@@ -1125,6 +1233,26 @@ type RespondRequest_Workflow struct {
 	Workflow *WorkflowAnswer `protobuf:"bytes,36,opt,name=workflow,proto3,oneof"`
 }
 
+type RespondRequest_File struct {
+	// For Callback.file.
+	File *FileAnswer `protobuf:"bytes,50,opt,name=file,proto3,oneof"`
+}
+
+type RespondRequest_ModelTraffic struct {
+	// For Callback.model_traffic.
+	ModelTraffic *ModelResponse `protobuf:"bytes,51,opt,name=model_traffic,json=modelTraffic,proto3,oneof"`
+}
+
+type RespondRequest_Telemetry struct {
+	// For Callback.telemetry.
+	Telemetry *TelemetryReceipt `protobuf:"bytes,52,opt,name=telemetry,proto3,oneof"`
+}
+
+type RespondRequest_ExtensionLaunch struct {
+	// For Callback.extension_launch. With no `launch` the extension is not started.
+	ExtensionLaunch *v1.ExtensionLaunchProviderResolveResult `protobuf:"bytes,53,opt,name=extension_launch,json=extensionLaunch,proto3,oneof"`
+}
+
 func (*RespondRequest_Error) isRespondRequest_Answer() {}
 
 func (*RespondRequest_Tool) isRespondRequest_Answer() {}
@@ -1168,6 +1296,14 @@ func (*RespondRequest_Canvas) isRespondRequest_Answer() {}
 func (*RespondRequest_TaskCancel) isRespondRequest_Answer() {}
 
 func (*RespondRequest_Workflow) isRespondRequest_Answer() {}
+
+func (*RespondRequest_File) isRespondRequest_Answer() {}
+
+func (*RespondRequest_ModelTraffic) isRespondRequest_Answer() {}
+
+func (*RespondRequest_Telemetry) isRespondRequest_Answer() {}
+
+func (*RespondRequest_ExtensionLaunch) isRespondRequest_Answer() {}
 
 // The answer was stored.
 type RespondResponse struct {
@@ -1411,7 +1547,7 @@ var File_copilotd_v1_callback_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\n" +
-	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1acopilotd/v1/decision.proto\x1a\x16copilotd/v1/hook.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1ccopilotd/v1/permission.proto\x1a\x1acopilotd/v1/question.proto\x1a\x16copilotd/v1/tool.proto\x1a\x16copilotd/v1/work.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa9\x0f\n" +
+	"\x1acopilotd/v1/callback.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1acopilotd/v1/decision.proto\x1a\x16copilotd/v1/file.proto\x1a\x16copilotd/v1/hook.proto\x1a\x17copilotd/v1/kinds.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x1ccopilotd/v1/permission.proto\x1a\x1acopilotd/v1/question.proto\x1a\x1bcopilotd/v1/telemetry.proto\x1a\x16copilotd/v1/tool.proto\x1a\x19copilotd/v1/traffic.proto\x1a\x16copilotd/v1/work.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x11\n" +
 	"\bCallback\x12\x1f\n" +
 	"\vcallback_id\x18\x01 \x01(\tR\n" +
 	"callbackId\x12\x1d\n" +
@@ -1445,7 +1581,11 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x06canvas\x18\" \x01(\v2\x17.copilotd.v1.CanvasCallH\x00R\x06canvas\x12I\n" +
 	"\vtask_cancel\x18# \x01(\v2&.copilotd.runtime.v1.TasksCancelParamsH\x00R\n" +
 	"taskCancel\x127\n" +
-	"\bworkflow\x18$ \x01(\v2\x19.copilotd.v1.WorkflowCallH\x00R\bworkflow\x12\x1f\n" +
+	"\bworkflow\x18$ \x01(\v2\x19.copilotd.v1.WorkflowCallH\x00R\bworkflow\x12.\n" +
+	"\x04file\x182 \x01(\v2\x18.copilotd.v1.FileRequestH\x00R\x04file\x12@\n" +
+	"\rmodel_traffic\x183 \x01(\v2\x19.copilotd.v1.ModelRequestH\x00R\fmodelTraffic\x12P\n" +
+	"\ttelemetry\x184 \x01(\v20.copilotd.runtime.v1.GitHubTelemetryNotificationH\x00R\ttelemetry\x12g\n" +
+	"\x10extension_launch\x185 \x01(\v2:.copilotd.runtime.v1.ExtensionLaunchProviderResolveRequestH\x00R\x0fextensionLaunch\x12\x1f\n" +
 	"\vlease_token\x18\n" +
 	" \x01(\tR\n" +
 	"leaseToken\x12\x1e\n" +
@@ -1466,7 +1606,7 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\rmax_in_flight\x18\x05 \x01(\rR\vmaxInFlight\x12\x1e\n" +
 	"\n" +
 	"heartbeats\x18\x06 \x01(\bR\n" +
-	"heartbeats\"\xa0\r\n" +
+	"heartbeats\"\xb9\x0f\n" +
 	"\x0eRespondRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,128}$R\tsessionId\x12+\n" +
@@ -1499,7 +1639,11 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x06canvas\x18\" \x01(\v2\x19.copilotd.v1.CanvasAnswerH\x00R\x06canvas\x12N\n" +
 	"\vtask_cancel\x18# \x01(\v2+.copilotd.runtime.v1.ClientTaskCancelResultH\x00R\n" +
 	"taskCancel\x129\n" +
-	"\bworkflow\x18$ \x01(\v2\x1b.copilotd.v1.WorkflowAnswerH\x00R\bworkflow\x12)\n" +
+	"\bworkflow\x18$ \x01(\v2\x1b.copilotd.v1.WorkflowAnswerH\x00R\bworkflow\x12-\n" +
+	"\x04file\x182 \x01(\v2\x17.copilotd.v1.FileAnswerH\x00R\x04file\x12A\n" +
+	"\rmodel_traffic\x183 \x01(\v2\x1a.copilotd.v1.ModelResponseH\x00R\fmodelTraffic\x12=\n" +
+	"\ttelemetry\x184 \x01(\v2\x1d.copilotd.v1.TelemetryReceiptH\x00R\ttelemetry\x12f\n" +
+	"\x10extension_launch\x185 \x01(\v29.copilotd.runtime.v1.ExtensionLaunchProviderResolveResultH\x00R\x0fextensionLaunch\x12)\n" +
 	"\vlease_token\x18\a \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\n" +
 	"leaseTokenB\x0f\n" +
 	"\x06answer\x12\x05\xbaH\x02\b\x01\"\x11\n" +
@@ -1578,29 +1722,37 @@ var file_copilotd_v1_callback_proto_goTypes = []any{
 	(*CanvasCall)(nil),                                      // 27: copilotd.v1.CanvasCall
 	(*v1.TasksCancelParams)(nil),                            // 28: copilotd.runtime.v1.TasksCancelParams
 	(*WorkflowCall)(nil),                                    // 29: copilotd.v1.WorkflowCall
-	(*Overflow)(nil),                                        // 30: copilotd.v1.Overflow
-	(CallbackKind)(0),                                       // 31: copilotd.v1.CallbackKind
-	(*ToolResult)(nil),                                      // 32: copilotd.v1.ToolResult
-	(*PermissionAnswer)(nil),                                // 33: copilotd.v1.PermissionAnswer
-	(*UserInputAnswer)(nil),                                 // 34: copilotd.v1.UserInputAnswer
-	(*HookAnswer)(nil),                                      // 35: copilotd.v1.HookAnswer
-	(*PlanExitAnswer)(nil),                                  // 36: copilotd.v1.PlanExitAnswer
-	(*AutoModeSwitchAnswer)(nil),                            // 37: copilotd.v1.AutoModeSwitchAnswer
-	(*ElicitationAnswer)(nil),                               // 38: copilotd.v1.ElicitationAnswer
-	(*v1.UISessionLimitsExhaustedResponse)(nil),             // 39: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
-	(*InstallationReviewAnswer)(nil),                        // 40: copilotd.v1.InstallationReviewAnswer
-	(*CommandAnswer)(nil),                                   // 41: copilotd.v1.CommandAnswer
-	(*v1.QueuedCommandResult)(nil),                          // 42: copilotd.runtime.v1.QueuedCommandResult
-	(*v1.McpOauthPendingRequestResponse)(nil),               // 43: copilotd.runtime.v1.McpOauthPendingRequestResponse
-	(*v1.McpHeadersHandlePendingHeadersRefreshRequest)(nil), // 44: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
-	(*SamplingAnswer)(nil),                                  // 45: copilotd.v1.SamplingAnswer
-	(*v1.ProviderTokenAcquireResult)(nil),                   // 46: copilotd.runtime.v1.ProviderTokenAcquireResult
-	(*v1.GitHubTokenAcquireResult)(nil),                     // 47: copilotd.runtime.v1.GitHubTokenAcquireResult
-	(*SkillAnswer)(nil),                                     // 48: copilotd.v1.SkillAnswer
-	(*CanvasAnswer)(nil),                                    // 49: copilotd.v1.CanvasAnswer
-	(*v1.ClientTaskCancelResult)(nil),                       // 50: copilotd.runtime.v1.ClientTaskCancelResult
-	(*WorkflowAnswer)(nil),                                  // 51: copilotd.v1.WorkflowAnswer
-	(*durationpb.Duration)(nil),                             // 52: google.protobuf.Duration
+	(*FileRequest)(nil),                                     // 30: copilotd.v1.FileRequest
+	(*ModelRequest)(nil),                                    // 31: copilotd.v1.ModelRequest
+	(*v1.GitHubTelemetryNotification)(nil),                  // 32: copilotd.runtime.v1.GitHubTelemetryNotification
+	(*v1.ExtensionLaunchProviderResolveRequest)(nil),        // 33: copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
+	(*Overflow)(nil),                                        // 34: copilotd.v1.Overflow
+	(CallbackKind)(0),                                       // 35: copilotd.v1.CallbackKind
+	(*ToolResult)(nil),                                      // 36: copilotd.v1.ToolResult
+	(*PermissionAnswer)(nil),                                // 37: copilotd.v1.PermissionAnswer
+	(*UserInputAnswer)(nil),                                 // 38: copilotd.v1.UserInputAnswer
+	(*HookAnswer)(nil),                                      // 39: copilotd.v1.HookAnswer
+	(*PlanExitAnswer)(nil),                                  // 40: copilotd.v1.PlanExitAnswer
+	(*AutoModeSwitchAnswer)(nil),                            // 41: copilotd.v1.AutoModeSwitchAnswer
+	(*ElicitationAnswer)(nil),                               // 42: copilotd.v1.ElicitationAnswer
+	(*v1.UISessionLimitsExhaustedResponse)(nil),             // 43: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	(*InstallationReviewAnswer)(nil),                        // 44: copilotd.v1.InstallationReviewAnswer
+	(*CommandAnswer)(nil),                                   // 45: copilotd.v1.CommandAnswer
+	(*v1.QueuedCommandResult)(nil),                          // 46: copilotd.runtime.v1.QueuedCommandResult
+	(*v1.McpOauthPendingRequestResponse)(nil),               // 47: copilotd.runtime.v1.McpOauthPendingRequestResponse
+	(*v1.McpHeadersHandlePendingHeadersRefreshRequest)(nil), // 48: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	(*SamplingAnswer)(nil),                                  // 49: copilotd.v1.SamplingAnswer
+	(*v1.ProviderTokenAcquireResult)(nil),                   // 50: copilotd.runtime.v1.ProviderTokenAcquireResult
+	(*v1.GitHubTokenAcquireResult)(nil),                     // 51: copilotd.runtime.v1.GitHubTokenAcquireResult
+	(*SkillAnswer)(nil),                                     // 52: copilotd.v1.SkillAnswer
+	(*CanvasAnswer)(nil),                                    // 53: copilotd.v1.CanvasAnswer
+	(*v1.ClientTaskCancelResult)(nil),                       // 54: copilotd.runtime.v1.ClientTaskCancelResult
+	(*WorkflowAnswer)(nil),                                  // 55: copilotd.v1.WorkflowAnswer
+	(*FileAnswer)(nil),                                      // 56: copilotd.v1.FileAnswer
+	(*ModelResponse)(nil),                                   // 57: copilotd.v1.ModelResponse
+	(*TelemetryReceipt)(nil),                                // 58: copilotd.v1.TelemetryReceipt
+	(*v1.ExtensionLaunchProviderResolveResult)(nil),         // 59: copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
+	(*durationpb.Duration)(nil),                             // 60: google.protobuf.Duration
 }
 var file_copilotd_v1_callback_proto_depIdxs = []int32{
 	8,  // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
@@ -1625,39 +1777,47 @@ var file_copilotd_v1_callback_proto_depIdxs = []int32{
 	27, // 19: copilotd.v1.Callback.canvas:type_name -> copilotd.v1.CanvasCall
 	28, // 20: copilotd.v1.Callback.task_cancel:type_name -> copilotd.runtime.v1.TasksCancelParams
 	29, // 21: copilotd.v1.Callback.workflow:type_name -> copilotd.v1.WorkflowCall
-	30, // 22: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
-	31, // 23: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
-	31, // 24: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
-	32, // 25: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
-	33, // 26: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
-	34, // 27: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
-	35, // 28: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
-	36, // 29: copilotd.v1.RespondRequest.plan_exit:type_name -> copilotd.v1.PlanExitAnswer
-	37, // 30: copilotd.v1.RespondRequest.auto_mode_switch:type_name -> copilotd.v1.AutoModeSwitchAnswer
-	38, // 31: copilotd.v1.RespondRequest.elicitation:type_name -> copilotd.v1.ElicitationAnswer
-	39, // 32: copilotd.v1.RespondRequest.session_limits:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponse
-	40, // 33: copilotd.v1.RespondRequest.installation_review:type_name -> copilotd.v1.InstallationReviewAnswer
-	41, // 34: copilotd.v1.RespondRequest.command:type_name -> copilotd.v1.CommandAnswer
-	42, // 35: copilotd.v1.RespondRequest.queued_command:type_name -> copilotd.runtime.v1.QueuedCommandResult
-	43, // 36: copilotd.v1.RespondRequest.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponse
-	44, // 37: copilotd.v1.RespondRequest.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
-	45, // 38: copilotd.v1.RespondRequest.sampling:type_name -> copilotd.v1.SamplingAnswer
-	23, // 39: copilotd.v1.RespondRequest.prompt_transform:type_name -> copilotd.v1.PromptSections
-	46, // 40: copilotd.v1.RespondRequest.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenAcquireResult
-	47, // 41: copilotd.v1.RespondRequest.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResult
-	48, // 42: copilotd.v1.RespondRequest.skill:type_name -> copilotd.v1.SkillAnswer
-	49, // 43: copilotd.v1.RespondRequest.canvas:type_name -> copilotd.v1.CanvasAnswer
-	50, // 44: copilotd.v1.RespondRequest.task_cancel:type_name -> copilotd.runtime.v1.ClientTaskCancelResult
-	51, // 45: copilotd.v1.RespondRequest.workflow:type_name -> copilotd.v1.WorkflowAnswer
-	52, // 46: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
-	8,  // 47: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
-	31, // 48: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
-	0,  // 49: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	30, // 22: copilotd.v1.Callback.file:type_name -> copilotd.v1.FileRequest
+	31, // 23: copilotd.v1.Callback.model_traffic:type_name -> copilotd.v1.ModelRequest
+	32, // 24: copilotd.v1.Callback.telemetry:type_name -> copilotd.runtime.v1.GitHubTelemetryNotification
+	33, // 25: copilotd.v1.Callback.extension_launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
+	34, // 26: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
+	35, // 27: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
+	35, // 28: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
+	36, // 29: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
+	37, // 30: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
+	38, // 31: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
+	39, // 32: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
+	40, // 33: copilotd.v1.RespondRequest.plan_exit:type_name -> copilotd.v1.PlanExitAnswer
+	41, // 34: copilotd.v1.RespondRequest.auto_mode_switch:type_name -> copilotd.v1.AutoModeSwitchAnswer
+	42, // 35: copilotd.v1.RespondRequest.elicitation:type_name -> copilotd.v1.ElicitationAnswer
+	43, // 36: copilotd.v1.RespondRequest.session_limits:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	44, // 37: copilotd.v1.RespondRequest.installation_review:type_name -> copilotd.v1.InstallationReviewAnswer
+	45, // 38: copilotd.v1.RespondRequest.command:type_name -> copilotd.v1.CommandAnswer
+	46, // 39: copilotd.v1.RespondRequest.queued_command:type_name -> copilotd.runtime.v1.QueuedCommandResult
+	47, // 40: copilotd.v1.RespondRequest.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponse
+	48, // 41: copilotd.v1.RespondRequest.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	49, // 42: copilotd.v1.RespondRequest.sampling:type_name -> copilotd.v1.SamplingAnswer
+	23, // 43: copilotd.v1.RespondRequest.prompt_transform:type_name -> copilotd.v1.PromptSections
+	50, // 44: copilotd.v1.RespondRequest.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenAcquireResult
+	51, // 45: copilotd.v1.RespondRequest.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResult
+	52, // 46: copilotd.v1.RespondRequest.skill:type_name -> copilotd.v1.SkillAnswer
+	53, // 47: copilotd.v1.RespondRequest.canvas:type_name -> copilotd.v1.CanvasAnswer
+	54, // 48: copilotd.v1.RespondRequest.task_cancel:type_name -> copilotd.runtime.v1.ClientTaskCancelResult
+	55, // 49: copilotd.v1.RespondRequest.workflow:type_name -> copilotd.v1.WorkflowAnswer
+	56, // 50: copilotd.v1.RespondRequest.file:type_name -> copilotd.v1.FileAnswer
+	57, // 51: copilotd.v1.RespondRequest.model_traffic:type_name -> copilotd.v1.ModelResponse
+	58, // 52: copilotd.v1.RespondRequest.telemetry:type_name -> copilotd.v1.TelemetryReceipt
+	59, // 53: copilotd.v1.RespondRequest.extension_launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
+	60, // 54: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
+	8,  // 55: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
+	35, // 56: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
+	0,  // 57: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_callback_proto_init() }
@@ -1666,12 +1826,15 @@ func file_copilotd_v1_callback_proto_init() {
 		return
 	}
 	file_copilotd_v1_decision_proto_init()
+	file_copilotd_v1_file_proto_init()
 	file_copilotd_v1_hook_proto_init()
 	file_copilotd_v1_kinds_proto_init()
 	file_copilotd_v1_overflow_proto_init()
 	file_copilotd_v1_permission_proto_init()
 	file_copilotd_v1_question_proto_init()
+	file_copilotd_v1_telemetry_proto_init()
 	file_copilotd_v1_tool_proto_init()
+	file_copilotd_v1_traffic_proto_init()
 	file_copilotd_v1_work_proto_init()
 	file_copilotd_v1_callback_proto_msgTypes[0].OneofWrappers = []any{
 		(*Callback_Tool)(nil),
@@ -1695,6 +1858,10 @@ func file_copilotd_v1_callback_proto_init() {
 		(*Callback_Canvas)(nil),
 		(*Callback_TaskCancel)(nil),
 		(*Callback_Workflow)(nil),
+		(*Callback_File)(nil),
+		(*Callback_ModelTraffic)(nil),
+		(*Callback_Telemetry)(nil),
+		(*Callback_ExtensionLaunch)(nil),
 	}
 	file_copilotd_v1_callback_proto_msgTypes[2].OneofWrappers = []any{
 		(*RespondRequest_Error)(nil),
@@ -1719,6 +1886,10 @@ func file_copilotd_v1_callback_proto_init() {
 		(*RespondRequest_Canvas)(nil),
 		(*RespondRequest_TaskCancel)(nil),
 		(*RespondRequest_Workflow)(nil),
+		(*RespondRequest_File)(nil),
+		(*RespondRequest_ModelTraffic)(nil),
+		(*RespondRequest_Telemetry)(nil),
+		(*RespondRequest_ExtensionLaunch)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -998,7 +998,7 @@ var File_copilotd_v1_client_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\n" +
-	" copilotd/v1/client_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19copilotd/v1/account.proto\x1a\x18copilotd/v1/config.proto\x1a\x1ccopilotd/v1/foreground.proto\x1a\x1bcopilotd/v1/lifecycle.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\"1\n" +
+	" copilotd/v1/client_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19copilotd/v1/account.proto\x1a\x18copilotd/v1/config.proto\x1a\x1ccopilotd/v1/foreground.proto\x1a\x1bcopilotd/v1/lifecycle.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x19copilotd/v1/traffic.proto\"1\n" +
 	"\vPingRequest\x12\"\n" +
 	"\amessage\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\amessage\"(\n" +
 	"\fPingResponse\x12\x18\n" +
@@ -1058,7 +1058,8 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x13RUNTIME_STATE_READY\x10\x01\x12\x1c\n" +
 	"\x18RUNTIME_STATE_RESTARTING\x10\x02\x12\x1c\n" +
 	"\x18RUNTIME_STATE_CRASH_LOOP\x10\x03\x12\x19\n" +
-	"\x15RUNTIME_STATE_STOPPED\x10\x042\xf3\t\n" +
+	"\x15RUNTIME_STATE_STOPPED\x10\x042\xdb\n" +
+	"\n" +
 	"\rClientService\x12@\n" +
 	"\x04Ping\x12\x18.copilotd.v1.PingRequest\x1a\x19.copilotd.v1.PingResponse\"\x03\x90\x02\x01\x12O\n" +
 	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\x03\x90\x02\x01\x12[\n" +
@@ -1075,7 +1076,8 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x14SetForegroundSession\x12(.copilotd.v1.SetForegroundSessionRequest\x1a).copilotd.v1.SetForegroundSessionResponse\"\x03\x90\x02\x02\x12`\n" +
 	"\x0eWatchLifecycle\x12\".copilotd.v1.WatchLifecycleRequest\x1a#.copilotd.v1.WatchLifecycleResponse\"\x03\x90\x02\x010\x01\x12V\n" +
 	"\rDeleteSession\x12!.copilotd.v1.DeleteSessionRequest\x1a\".copilotd.v1.DeleteSessionResponse\x12B\n" +
-	"\x05Serve\x12\x19.copilotd.v1.ServeRequest\x1a\x1a.copilotd.v1.ServeResponse(\x010\x01Ba\n" +
+	"\x05Serve\x12\x19.copilotd.v1.ServeRequest\x1a\x1a.copilotd.v1.ServeResponse(\x010\x01\x12f\n" +
+	"\x11CarryModelRequest\x12%.copilotd.v1.CarryModelRequestRequest\x1a&.copilotd.v1.CarryModelRequestResponse(\x010\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
@@ -1120,12 +1122,14 @@ var file_copilotd_v1_client_service_proto_goTypes = []any{
 	(*SetForegroundSessionRequest)(nil),  // 24: copilotd.v1.SetForegroundSessionRequest
 	(*WatchLifecycleRequest)(nil),        // 25: copilotd.v1.WatchLifecycleRequest
 	(*ServeRequest)(nil),                 // 26: copilotd.v1.ServeRequest
-	(*GetAuthStatusResponse)(nil),        // 27: copilotd.v1.GetAuthStatusResponse
-	(*ListModelsResponse)(nil),           // 28: copilotd.v1.ListModelsResponse
-	(*GetForegroundSessionResponse)(nil), // 29: copilotd.v1.GetForegroundSessionResponse
-	(*SetForegroundSessionResponse)(nil), // 30: copilotd.v1.SetForegroundSessionResponse
-	(*WatchLifecycleResponse)(nil),       // 31: copilotd.v1.WatchLifecycleResponse
-	(*ServeResponse)(nil),                // 32: copilotd.v1.ServeResponse
+	(*CarryModelRequestRequest)(nil),     // 27: copilotd.v1.CarryModelRequestRequest
+	(*GetAuthStatusResponse)(nil),        // 28: copilotd.v1.GetAuthStatusResponse
+	(*ListModelsResponse)(nil),           // 29: copilotd.v1.ListModelsResponse
+	(*GetForegroundSessionResponse)(nil), // 30: copilotd.v1.GetForegroundSessionResponse
+	(*SetForegroundSessionResponse)(nil), // 31: copilotd.v1.SetForegroundSessionResponse
+	(*WatchLifecycleResponse)(nil),       // 32: copilotd.v1.WatchLifecycleResponse
+	(*ServeResponse)(nil),                // 33: copilotd.v1.ServeResponse
+	(*CarryModelRequestResponse)(nil),    // 34: copilotd.v1.CarryModelRequestResponse
 }
 var file_copilotd_v1_client_service_proto_depIdxs = []int32{
 	0,  // 0: copilotd.v1.GetStatusResponse.runtime_state:type_name -> copilotd.v1.RuntimeState
@@ -1153,22 +1157,24 @@ var file_copilotd_v1_client_service_proto_depIdxs = []int32{
 	25, // 22: copilotd.v1.ClientService.WatchLifecycle:input_type -> copilotd.v1.WatchLifecycleRequest
 	16, // 23: copilotd.v1.ClientService.DeleteSession:input_type -> copilotd.v1.DeleteSessionRequest
 	26, // 24: copilotd.v1.ClientService.Serve:input_type -> copilotd.v1.ServeRequest
-	2,  // 25: copilotd.v1.ClientService.Ping:output_type -> copilotd.v1.PingResponse
-	4,  // 26: copilotd.v1.ClientService.GetStatus:output_type -> copilotd.v1.GetStatusResponse
-	27, // 27: copilotd.v1.ClientService.GetAuthStatus:output_type -> copilotd.v1.GetAuthStatusResponse
-	28, // 28: copilotd.v1.ClientService.ListModels:output_type -> copilotd.v1.ListModelsResponse
-	7,  // 29: copilotd.v1.ClientService.CreateSession:output_type -> copilotd.v1.CreateSessionResponse
-	9,  // 30: copilotd.v1.ClientService.ResumeSession:output_type -> copilotd.v1.ResumeSessionResponse
-	11, // 31: copilotd.v1.ClientService.GetSession:output_type -> copilotd.v1.GetSessionResponse
-	13, // 32: copilotd.v1.ClientService.ListSessions:output_type -> copilotd.v1.ListSessionsResponse
-	15, // 33: copilotd.v1.ClientService.GetLastSession:output_type -> copilotd.v1.GetLastSessionResponse
-	29, // 34: copilotd.v1.ClientService.GetForegroundSession:output_type -> copilotd.v1.GetForegroundSessionResponse
-	30, // 35: copilotd.v1.ClientService.SetForegroundSession:output_type -> copilotd.v1.SetForegroundSessionResponse
-	31, // 36: copilotd.v1.ClientService.WatchLifecycle:output_type -> copilotd.v1.WatchLifecycleResponse
-	17, // 37: copilotd.v1.ClientService.DeleteSession:output_type -> copilotd.v1.DeleteSessionResponse
-	32, // 38: copilotd.v1.ClientService.Serve:output_type -> copilotd.v1.ServeResponse
-	25, // [25:39] is the sub-list for method output_type
-	11, // [11:25] is the sub-list for method input_type
+	27, // 25: copilotd.v1.ClientService.CarryModelRequest:input_type -> copilotd.v1.CarryModelRequestRequest
+	2,  // 26: copilotd.v1.ClientService.Ping:output_type -> copilotd.v1.PingResponse
+	4,  // 27: copilotd.v1.ClientService.GetStatus:output_type -> copilotd.v1.GetStatusResponse
+	28, // 28: copilotd.v1.ClientService.GetAuthStatus:output_type -> copilotd.v1.GetAuthStatusResponse
+	29, // 29: copilotd.v1.ClientService.ListModels:output_type -> copilotd.v1.ListModelsResponse
+	7,  // 30: copilotd.v1.ClientService.CreateSession:output_type -> copilotd.v1.CreateSessionResponse
+	9,  // 31: copilotd.v1.ClientService.ResumeSession:output_type -> copilotd.v1.ResumeSessionResponse
+	11, // 32: copilotd.v1.ClientService.GetSession:output_type -> copilotd.v1.GetSessionResponse
+	13, // 33: copilotd.v1.ClientService.ListSessions:output_type -> copilotd.v1.ListSessionsResponse
+	15, // 34: copilotd.v1.ClientService.GetLastSession:output_type -> copilotd.v1.GetLastSessionResponse
+	30, // 35: copilotd.v1.ClientService.GetForegroundSession:output_type -> copilotd.v1.GetForegroundSessionResponse
+	31, // 36: copilotd.v1.ClientService.SetForegroundSession:output_type -> copilotd.v1.SetForegroundSessionResponse
+	32, // 37: copilotd.v1.ClientService.WatchLifecycle:output_type -> copilotd.v1.WatchLifecycleResponse
+	17, // 38: copilotd.v1.ClientService.DeleteSession:output_type -> copilotd.v1.DeleteSessionResponse
+	33, // 39: copilotd.v1.ClientService.Serve:output_type -> copilotd.v1.ServeResponse
+	34, // 40: copilotd.v1.ClientService.CarryModelRequest:output_type -> copilotd.v1.CarryModelRequestResponse
+	26, // [26:41] is the sub-list for method output_type
+	11, // [11:26] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
 	11, // [11:11] is the sub-list for extension extendee
 	0,  // [0:11] is the sub-list for field type_name
@@ -1185,6 +1191,7 @@ func file_copilotd_v1_client_service_proto_init() {
 	file_copilotd_v1_lifecycle_proto_init()
 	file_copilotd_v1_session_proto_init()
 	file_copilotd_v1_stream_proto_init()
+	file_copilotd_v1_traffic_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

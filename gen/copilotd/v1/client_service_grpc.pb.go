@@ -33,6 +33,7 @@ const (
 	ClientService_WatchLifecycle_FullMethodName       = "/copilotd.v1.ClientService/WatchLifecycle"
 	ClientService_DeleteSession_FullMethodName        = "/copilotd.v1.ClientService/DeleteSession"
 	ClientService_Serve_FullMethodName                = "/copilotd.v1.ClientService/Serve"
+	ClientService_CarryModelRequest_FullMethodName    = "/copilotd.v1.ClientService/CarryModelRequest"
 )
 
 // ClientServiceClient is the client API for ClientService service.
@@ -76,6 +77,9 @@ type ClientServiceClient interface {
 	// one of the session's own Attach streams can take it. A stream that handles a decision is offered every pending one.
 	// A half-close ends the stream with OK once its commands have their replies.
 	Serve(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeRequest, ServeResponse], error)
+	// Carries one request to a model, for the holder of its MODEL_TRAFFIC callback: the request's body comes down and the
+	// response goes up. It ends with CALLBACK_WITHDRAWN when the runtime wants no more of the response.
+	CarryModelRequest(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CarryModelRequestRequest, CarryModelRequestResponse], error)
 }
 
 type clientServiceClient struct {
@@ -238,6 +242,19 @@ func (c *clientServiceClient) Serve(ctx context.Context, opts ...grpc.CallOption
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ClientService_ServeClient = grpc.BidiStreamingClient[ServeRequest, ServeResponse]
 
+func (c *clientServiceClient) CarryModelRequest(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[CarryModelRequestRequest, CarryModelRequestResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ClientService_ServiceDesc.Streams[2], ClientService_CarryModelRequest_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CarryModelRequestRequest, CarryModelRequestResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ClientService_CarryModelRequestClient = grpc.BidiStreamingClient[CarryModelRequestRequest, CarryModelRequestResponse]
+
 // ClientServiceServer is the server API for ClientService service.
 // All implementations must embed UnimplementedClientServiceServer
 // for forward compatibility.
@@ -279,6 +296,9 @@ type ClientServiceServer interface {
 	// one of the session's own Attach streams can take it. A stream that handles a decision is offered every pending one.
 	// A half-close ends the stream with OK once its commands have their replies.
 	Serve(grpc.BidiStreamingServer[ServeRequest, ServeResponse]) error
+	// Carries one request to a model, for the holder of its MODEL_TRAFFIC callback: the request's body comes down and the
+	// response goes up. It ends with CALLBACK_WITHDRAWN when the runtime wants no more of the response.
+	CarryModelRequest(grpc.BidiStreamingServer[CarryModelRequestRequest, CarryModelRequestResponse]) error
 	mustEmbedUnimplementedClientServiceServer()
 }
 
@@ -330,6 +350,9 @@ func (UnimplementedClientServiceServer) DeleteSession(context.Context, *DeleteSe
 }
 func (UnimplementedClientServiceServer) Serve(grpc.BidiStreamingServer[ServeRequest, ServeResponse]) error {
 	return status.Error(codes.Unimplemented, "method Serve not implemented")
+}
+func (UnimplementedClientServiceServer) CarryModelRequest(grpc.BidiStreamingServer[CarryModelRequestRequest, CarryModelRequestResponse]) error {
+	return status.Error(codes.Unimplemented, "method CarryModelRequest not implemented")
 }
 func (UnimplementedClientServiceServer) mustEmbedUnimplementedClientServiceServer() {}
 func (UnimplementedClientServiceServer) testEmbeddedByValue()                       {}
@@ -586,6 +609,13 @@ func _ClientService_Serve_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ClientService_ServeServer = grpc.BidiStreamingServer[ServeRequest, ServeResponse]
 
+func _ClientService_CarryModelRequest_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ClientServiceServer).CarryModelRequest(&grpc.GenericServerStream[CarryModelRequestRequest, CarryModelRequestResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ClientService_CarryModelRequestServer = grpc.BidiStreamingServer[CarryModelRequestRequest, CarryModelRequestResponse]
+
 // ClientService_ServiceDesc is the grpc.ServiceDesc for ClientService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -651,6 +681,12 @@ var ClientService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Serve",
 			Handler:       _ClientService_Serve_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "CarryModelRequest",
+			Handler:       _ClientService_CarryModelRequest_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

@@ -1768,6 +1768,61 @@ func (ExitPlanModeAction) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{32}
 }
 
+type ExtensionSource int32
+
+const (
+	ExtensionSource_EXTENSION_SOURCE_UNSPECIFIED ExtensionSource = 0
+	ExtensionSource_EXTENSION_SOURCE_PROJECT     ExtensionSource = 1
+	ExtensionSource_EXTENSION_SOURCE_USER        ExtensionSource = 2
+	ExtensionSource_EXTENSION_SOURCE_PLUGIN      ExtensionSource = 3
+	ExtensionSource_EXTENSION_SOURCE_SESSION     ExtensionSource = 4
+)
+
+// Enum value maps for ExtensionSource.
+var (
+	ExtensionSource_name = map[int32]string{
+		0: "EXTENSION_SOURCE_UNSPECIFIED",
+		1: "EXTENSION_SOURCE_PROJECT",
+		2: "EXTENSION_SOURCE_USER",
+		3: "EXTENSION_SOURCE_PLUGIN",
+		4: "EXTENSION_SOURCE_SESSION",
+	}
+	ExtensionSource_value = map[string]int32{
+		"EXTENSION_SOURCE_UNSPECIFIED": 0,
+		"EXTENSION_SOURCE_PROJECT":     1,
+		"EXTENSION_SOURCE_USER":        2,
+		"EXTENSION_SOURCE_PLUGIN":      3,
+		"EXTENSION_SOURCE_SESSION":     4,
+	}
+)
+
+func (x ExtensionSource) Enum() *ExtensionSource {
+	p := new(ExtensionSource)
+	*p = x
+	return p
+}
+
+func (x ExtensionSource) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ExtensionSource) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[33].Descriptor()
+}
+
+func (ExtensionSource) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[33]
+}
+
+func (x ExtensionSource) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ExtensionSource.Descriptor instead.
+func (ExtensionSource) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
+}
+
 type ExtensionsLoadedExtensionSource int32
 
 const (
@@ -1807,11 +1862,11 @@ func (x ExtensionsLoadedExtensionSource) String() string {
 }
 
 func (ExtensionsLoadedExtensionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[33].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[34].Descriptor()
 }
 
 func (ExtensionsLoadedExtensionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[33]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[34]
 }
 
 func (x ExtensionsLoadedExtensionSource) Number() protoreflect.EnumNumber {
@@ -1820,7 +1875,7 @@ func (x ExtensionsLoadedExtensionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExtensionsLoadedExtensionSource.Descriptor instead.
 func (ExtensionsLoadedExtensionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{33}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
 }
 
 type ExtensionsLoadedExtensionStatus int32
@@ -1862,11 +1917,11 @@ func (x ExtensionsLoadedExtensionStatus) String() string {
 }
 
 func (ExtensionsLoadedExtensionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[34].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[35].Descriptor()
 }
 
 func (ExtensionsLoadedExtensionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[34]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[35]
 }
 
 func (x ExtensionsLoadedExtensionStatus) Number() protoreflect.EnumNumber {
@@ -1875,7 +1930,7 @@ func (x ExtensionsLoadedExtensionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ExtensionsLoadedExtensionStatus.Descriptor instead.
 func (ExtensionsLoadedExtensionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{34}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
 }
 
 type ExternalToolTextResultForLlmBinaryResultsForLlmType int32
@@ -1911,11 +1966,11 @@ func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) String() string {
 }
 
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[35].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[36].Descriptor()
 }
 
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[35]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[36]
 }
 
 func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) Number() protoreflect.EnumNumber {
@@ -1924,7 +1979,7 @@ func (x ExternalToolTextResultForLlmBinaryResultsForLlmType) Number() protorefle
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlmType.Descriptor instead.
 func (ExternalToolTextResultForLlmBinaryResultsForLlmType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{35}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
 }
 
 type ExternalToolTextResultForLlmContentResourceLinkIconTheme int32
@@ -1960,11 +2015,11 @@ func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) String() strin
 }
 
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[36].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[37].Descriptor()
 }
 
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[36]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[37]
 }
 
 func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -1973,7 +2028,7 @@ func (x ExternalToolTextResultForLlmContentResourceLinkIconTheme) Number() proto
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIconTheme.Descriptor instead.
 func (ExternalToolTextResultForLlmContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{36}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
 }
 
 type FusionConversationScope int32
@@ -2009,11 +2064,11 @@ func (x FusionConversationScope) String() string {
 }
 
 func (FusionConversationScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[37].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[38].Descriptor()
 }
 
 func (FusionConversationScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[37]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[38]
 }
 
 func (x FusionConversationScope) Number() protoreflect.EnumNumber {
@@ -2022,7 +2077,7 @@ func (x FusionConversationScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionConversationScope.Descriptor instead.
 func (FusionConversationScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{37}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
 }
 
 type FusionFollowUpAction int32
@@ -2058,11 +2113,11 @@ func (x FusionFollowUpAction) String() string {
 }
 
 func (FusionFollowUpAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[38].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[39].Descriptor()
 }
 
 func (FusionFollowUpAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[38]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[39]
 }
 
 func (x FusionFollowUpAction) Number() protoreflect.EnumNumber {
@@ -2071,7 +2126,7 @@ func (x FusionFollowUpAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionFollowUpAction.Descriptor instead.
 func (FusionFollowUpAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{38}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
 }
 
 type FusionPattern int32
@@ -2110,11 +2165,11 @@ func (x FusionPattern) String() string {
 }
 
 func (FusionPattern) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[39].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[40].Descriptor()
 }
 
 func (FusionPattern) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[39]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[40]
 }
 
 func (x FusionPattern) Number() protoreflect.EnumNumber {
@@ -2123,7 +2178,7 @@ func (x FusionPattern) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPattern.Descriptor instead.
 func (FusionPattern) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{39}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
 }
 
 type FusionPhaseActivityKind int32
@@ -2162,11 +2217,11 @@ func (x FusionPhaseActivityKind) String() string {
 }
 
 func (FusionPhaseActivityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[40].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[41].Descriptor()
 }
 
 func (FusionPhaseActivityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[40]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[41]
 }
 
 func (x FusionPhaseActivityKind) Number() protoreflect.EnumNumber {
@@ -2175,7 +2230,7 @@ func (x FusionPhaseActivityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseActivityKind.Descriptor instead.
 func (FusionPhaseActivityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{40}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
 }
 
 type FusionPhaseKind int32
@@ -2226,11 +2281,11 @@ func (x FusionPhaseKind) String() string {
 }
 
 func (FusionPhaseKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[41].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[42].Descriptor()
 }
 
 func (FusionPhaseKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[41]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[42]
 }
 
 func (x FusionPhaseKind) Number() protoreflect.EnumNumber {
@@ -2239,7 +2294,7 @@ func (x FusionPhaseKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseKind.Descriptor instead.
 func (FusionPhaseKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{41}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
 }
 
 type FusionPhaseStatus int32
@@ -2278,11 +2333,11 @@ func (x FusionPhaseStatus) String() string {
 }
 
 func (FusionPhaseStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[42].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[43].Descriptor()
 }
 
 func (FusionPhaseStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[42]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[43]
 }
 
 func (x FusionPhaseStatus) Number() protoreflect.EnumNumber {
@@ -2291,7 +2346,7 @@ func (x FusionPhaseStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionPhaseStatus.Descriptor instead.
 func (FusionPhaseStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{42}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
 }
 
 type FusionTurnKind int32
@@ -2327,11 +2382,11 @@ func (x FusionTurnKind) String() string {
 }
 
 func (FusionTurnKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[43].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[44].Descriptor()
 }
 
 func (FusionTurnKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[43]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[44]
 }
 
 func (x FusionTurnKind) Number() protoreflect.EnumNumber {
@@ -2340,7 +2395,7 @@ func (x FusionTurnKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FusionTurnKind.Descriptor instead.
 func (FusionTurnKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{43}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
 }
 
 type GitHubTokenAcquireReason int32
@@ -2376,11 +2431,11 @@ func (x GitHubTokenAcquireReason) String() string {
 }
 
 func (GitHubTokenAcquireReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[44].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[45].Descriptor()
 }
 
 func (GitHubTokenAcquireReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[44]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[45]
 }
 
 func (x GitHubTokenAcquireReason) Number() protoreflect.EnumNumber {
@@ -2389,7 +2444,7 @@ func (x GitHubTokenAcquireReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GitHubTokenAcquireReason.Descriptor instead.
 func (GitHubTokenAcquireReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{44}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
 }
 
 type HandoffSourceType int32
@@ -2425,11 +2480,11 @@ func (x HandoffSourceType) String() string {
 }
 
 func (HandoffSourceType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[45].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[46].Descriptor()
 }
 
 func (HandoffSourceType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[45]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[46]
 }
 
 func (x HandoffSourceType) Number() protoreflect.EnumNumber {
@@ -2438,7 +2493,7 @@ func (x HandoffSourceType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HandoffSourceType.Descriptor instead.
 func (HandoffSourceType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{45}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
 }
 
 type HumanResponseActor int32
@@ -2477,11 +2532,11 @@ func (x HumanResponseActor) String() string {
 }
 
 func (HumanResponseActor) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[46].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[47].Descriptor()
 }
 
 func (HumanResponseActor) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[46]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[47]
 }
 
 func (x HumanResponseActor) Number() protoreflect.EnumNumber {
@@ -2490,7 +2545,7 @@ func (x HumanResponseActor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HumanResponseActor.Descriptor instead.
 func (HumanResponseActor) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{46}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
 }
 
 type IndexedSearchDisabledReason int32
@@ -2547,11 +2602,11 @@ func (x IndexedSearchDisabledReason) String() string {
 }
 
 func (IndexedSearchDisabledReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[47].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[48].Descriptor()
 }
 
 func (IndexedSearchDisabledReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[47]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[48]
 }
 
 func (x IndexedSearchDisabledReason) Number() protoreflect.EnumNumber {
@@ -2560,7 +2615,7 @@ func (x IndexedSearchDisabledReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchDisabledReason.Descriptor instead.
 func (IndexedSearchDisabledReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{47}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
 }
 
 type IndexedSearchErrorType int32
@@ -2599,11 +2654,11 @@ func (x IndexedSearchErrorType) String() string {
 }
 
 func (IndexedSearchErrorType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[48].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[49].Descriptor()
 }
 
 func (IndexedSearchErrorType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[48]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[49]
 }
 
 func (x IndexedSearchErrorType) Number() protoreflect.EnumNumber {
@@ -2612,7 +2667,7 @@ func (x IndexedSearchErrorType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchErrorType.Descriptor instead.
 func (IndexedSearchErrorType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{48}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
 }
 
 type IndexedSearchIncrementalPhase int32
@@ -2648,11 +2703,11 @@ func (x IndexedSearchIncrementalPhase) String() string {
 }
 
 func (IndexedSearchIncrementalPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[49].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[50].Descriptor()
 }
 
 func (IndexedSearchIncrementalPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[49]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[50]
 }
 
 func (x IndexedSearchIncrementalPhase) Number() protoreflect.EnumNumber {
@@ -2661,7 +2716,7 @@ func (x IndexedSearchIncrementalPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchIncrementalPhase.Descriptor instead.
 func (IndexedSearchIncrementalPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{49}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
 }
 
 type IndexedSearchOutcome int32
@@ -2709,11 +2764,11 @@ func (x IndexedSearchOutcome) String() string {
 }
 
 func (IndexedSearchOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[50].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[51].Descriptor()
 }
 
 func (IndexedSearchOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[50]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[51]
 }
 
 func (x IndexedSearchOutcome) Number() protoreflect.EnumNumber {
@@ -2722,7 +2777,7 @@ func (x IndexedSearchOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchOutcome.Descriptor instead.
 func (IndexedSearchOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{50}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
 }
 
 type IndexedSearchState int32
@@ -2767,11 +2822,11 @@ func (x IndexedSearchState) String() string {
 }
 
 func (IndexedSearchState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[51].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[52].Descriptor()
 }
 
 func (IndexedSearchState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[51]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[52]
 }
 
 func (x IndexedSearchState) Number() protoreflect.EnumNumber {
@@ -2780,7 +2835,7 @@ func (x IndexedSearchState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IndexedSearchState.Descriptor instead.
 func (IndexedSearchState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{51}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
 }
 
 type InstallationDecision int32
@@ -2819,11 +2874,11 @@ func (x InstallationDecision) String() string {
 }
 
 func (InstallationDecision) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[52].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[53].Descriptor()
 }
 
 func (InstallationDecision) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[52]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[53]
 }
 
 func (x InstallationDecision) Number() protoreflect.EnumNumber {
@@ -2832,7 +2887,7 @@ func (x InstallationDecision) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstallationDecision.Descriptor instead.
 func (InstallationDecision) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{52}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
 }
 
 type ManagedPluginProgressPhase int32
@@ -2874,11 +2929,11 @@ func (x ManagedPluginProgressPhase) String() string {
 }
 
 func (ManagedPluginProgressPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[53].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[54].Descriptor()
 }
 
 func (ManagedPluginProgressPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[53]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[54]
 }
 
 func (x ManagedPluginProgressPhase) Number() protoreflect.EnumNumber {
@@ -2887,7 +2942,7 @@ func (x ManagedPluginProgressPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedPluginProgressPhase.Descriptor instead.
 func (ManagedPluginProgressPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{53}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
 }
 
 type ManagedSettingsEnforcedAction int32
@@ -2920,11 +2975,11 @@ func (x ManagedSettingsEnforcedAction) String() string {
 }
 
 func (ManagedSettingsEnforcedAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[54].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[55].Descriptor()
 }
 
 func (ManagedSettingsEnforcedAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[54]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[55]
 }
 
 func (x ManagedSettingsEnforcedAction) Number() protoreflect.EnumNumber {
@@ -2933,7 +2988,7 @@ func (x ManagedSettingsEnforcedAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsEnforcedAction.Descriptor instead.
 func (ManagedSettingsEnforcedAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{54}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
 }
 
 type ManagedSettingsEnforcedEscalation int32
@@ -2981,11 +3036,11 @@ func (x ManagedSettingsEnforcedEscalation) String() string {
 }
 
 func (ManagedSettingsEnforcedEscalation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[55].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[56].Descriptor()
 }
 
 func (ManagedSettingsEnforcedEscalation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[55]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[56]
 }
 
 func (x ManagedSettingsEnforcedEscalation) Number() protoreflect.EnumNumber {
@@ -2994,7 +3049,7 @@ func (x ManagedSettingsEnforcedEscalation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsEnforcedEscalation.Descriptor instead.
 func (ManagedSettingsEnforcedEscalation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{55}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
 }
 
 type ManagedSettingsResolvedSource int32
@@ -3042,11 +3097,11 @@ func (x ManagedSettingsResolvedSource) String() string {
 }
 
 func (ManagedSettingsResolvedSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[56].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[57].Descriptor()
 }
 
 func (ManagedSettingsResolvedSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[56]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[57]
 }
 
 func (x ManagedSettingsResolvedSource) Number() protoreflect.EnumNumber {
@@ -3055,7 +3110,7 @@ func (x ManagedSettingsResolvedSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsResolvedSource.Descriptor instead.
 func (ManagedSettingsResolvedSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{56}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
 }
 
 type McpHeadersRefreshCompletedOutcome int32
@@ -3097,11 +3152,11 @@ func (x McpHeadersRefreshCompletedOutcome) String() string {
 }
 
 func (McpHeadersRefreshCompletedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[57].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[58].Descriptor()
 }
 
 func (McpHeadersRefreshCompletedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[57]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[58]
 }
 
 func (x McpHeadersRefreshCompletedOutcome) Number() protoreflect.EnumNumber {
@@ -3110,7 +3165,7 @@ func (x McpHeadersRefreshCompletedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpHeadersRefreshCompletedOutcome.Descriptor instead.
 func (McpHeadersRefreshCompletedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{57}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
 }
 
 type McpHeadersRefreshRequiredReason int32
@@ -3149,11 +3204,11 @@ func (x McpHeadersRefreshRequiredReason) String() string {
 }
 
 func (McpHeadersRefreshRequiredReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[58].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[59].Descriptor()
 }
 
 func (McpHeadersRefreshRequiredReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[58]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[59]
 }
 
 func (x McpHeadersRefreshRequiredReason) Number() protoreflect.EnumNumber {
@@ -3162,7 +3217,7 @@ func (x McpHeadersRefreshRequiredReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpHeadersRefreshRequiredReason.Descriptor instead.
 func (McpHeadersRefreshRequiredReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{58}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
 }
 
 type McpInstallationSecretStorage int32
@@ -3198,11 +3253,11 @@ func (x McpInstallationSecretStorage) String() string {
 }
 
 func (McpInstallationSecretStorage) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[59].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[60].Descriptor()
 }
 
 func (McpInstallationSecretStorage) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[59]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[60]
 }
 
 func (x McpInstallationSecretStorage) Number() protoreflect.EnumNumber {
@@ -3211,7 +3266,7 @@ func (x McpInstallationSecretStorage) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpInstallationSecretStorage.Descriptor instead.
 func (McpInstallationSecretStorage) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{59}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
 }
 
 type McpOauthCompletionOutcome int32
@@ -3247,11 +3302,11 @@ func (x McpOauthCompletionOutcome) String() string {
 }
 
 func (McpOauthCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[60].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[61].Descriptor()
 }
 
 func (McpOauthCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[60]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[61]
 }
 
 func (x McpOauthCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -3260,7 +3315,7 @@ func (x McpOauthCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthCompletionOutcome.Descriptor instead.
 func (McpOauthCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{60}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
 }
 
 type McpOauthRecoveryCompletedOutcome int32
@@ -3299,11 +3354,11 @@ func (x McpOauthRecoveryCompletedOutcome) String() string {
 }
 
 func (McpOauthRecoveryCompletedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[61].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[62].Descriptor()
 }
 
 func (McpOauthRecoveryCompletedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[61]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[62]
 }
 
 func (x McpOauthRecoveryCompletedOutcome) Number() protoreflect.EnumNumber {
@@ -3312,7 +3367,7 @@ func (x McpOauthRecoveryCompletedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthRecoveryCompletedOutcome.Descriptor instead.
 func (McpOauthRecoveryCompletedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{61}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
 }
 
 type McpOauthRequestReason int32
@@ -3354,11 +3409,11 @@ func (x McpOauthRequestReason) String() string {
 }
 
 func (McpOauthRequestReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[62].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[63].Descriptor()
 }
 
 func (McpOauthRequestReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[62]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[63]
 }
 
 func (x McpOauthRequestReason) Number() protoreflect.EnumNumber {
@@ -3367,7 +3422,7 @@ func (x McpOauthRequestReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthRequestReason.Descriptor instead.
 func (McpOauthRequestReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{62}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
 }
 
 type McpPlanConfigurationOperation int32
@@ -3403,11 +3458,11 @@ func (x McpPlanConfigurationOperation) String() string {
 }
 
 func (McpPlanConfigurationOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[63].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[64].Descriptor()
 }
 
 func (McpPlanConfigurationOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[63]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[64]
 }
 
 func (x McpPlanConfigurationOperation) Number() protoreflect.EnumNumber {
@@ -3416,7 +3471,7 @@ func (x McpPlanConfigurationOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanConfigurationOperation.Descriptor instead.
 func (McpPlanConfigurationOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{63}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
 }
 
 type McpPlanPackageTransport int32
@@ -3449,11 +3504,11 @@ func (x McpPlanPackageTransport) String() string {
 }
 
 func (McpPlanPackageTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[64].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[65].Descriptor()
 }
 
 func (McpPlanPackageTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[64]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[65]
 }
 
 func (x McpPlanPackageTransport) Number() protoreflect.EnumNumber {
@@ -3462,7 +3517,7 @@ func (x McpPlanPackageTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanPackageTransport.Descriptor instead.
 func (McpPlanPackageTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{64}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
 }
 
 type McpPlanPolicyDecision int32
@@ -3501,11 +3556,11 @@ func (x McpPlanPolicyDecision) String() string {
 }
 
 func (McpPlanPolicyDecision) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[65].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
 }
 
 func (McpPlanPolicyDecision) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[65]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
 }
 
 func (x McpPlanPolicyDecision) Number() protoreflect.EnumNumber {
@@ -3514,7 +3569,7 @@ func (x McpPlanPolicyDecision) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanPolicyDecision.Descriptor instead.
 func (McpPlanPolicyDecision) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{65}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
 }
 
 type McpPlanPolicySource int32
@@ -3556,11 +3611,11 @@ func (x McpPlanPolicySource) String() string {
 }
 
 func (McpPlanPolicySource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[66].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
 }
 
 func (McpPlanPolicySource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[66]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
 }
 
 func (x McpPlanPolicySource) Number() protoreflect.EnumNumber {
@@ -3569,7 +3624,7 @@ func (x McpPlanPolicySource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanPolicySource.Descriptor instead.
 func (McpPlanPolicySource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{66}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
 }
 
 type McpPlanRemoteTransport int32
@@ -3608,11 +3663,11 @@ func (x McpPlanRemoteTransport) String() string {
 }
 
 func (McpPlanRemoteTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[67].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
 }
 
 func (McpPlanRemoteTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[67]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
 }
 
 func (x McpPlanRemoteTransport) Number() protoreflect.EnumNumber {
@@ -3621,7 +3676,7 @@ func (x McpPlanRemoteTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanRemoteTransport.Descriptor instead.
 func (McpPlanRemoteTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{67}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
 }
 
 type McpPlanScalarValueType int32
@@ -3663,11 +3718,11 @@ func (x McpPlanScalarValueType) String() string {
 }
 
 func (McpPlanScalarValueType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[68].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
 }
 
 func (McpPlanScalarValueType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[68]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
 }
 
 func (x McpPlanScalarValueType) Number() protoreflect.EnumNumber {
@@ -3676,7 +3731,7 @@ func (x McpPlanScalarValueType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanScalarValueType.Descriptor instead.
 func (McpPlanScalarValueType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{68}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
 }
 
 type McpPlanScope int32
@@ -3709,11 +3764,11 @@ func (x McpPlanScope) String() string {
 }
 
 func (McpPlanScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[69].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
 }
 
 func (McpPlanScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[69]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
 }
 
 func (x McpPlanScope) Number() protoreflect.EnumNumber {
@@ -3722,7 +3777,7 @@ func (x McpPlanScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanScope.Descriptor instead.
 func (McpPlanScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{69}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
 }
 
 type McpPlanValueCategory int32
@@ -3767,11 +3822,11 @@ func (x McpPlanValueCategory) String() string {
 }
 
 func (McpPlanValueCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[70].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
 }
 
 func (McpPlanValueCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[70]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
 }
 
 func (x McpPlanValueCategory) Number() protoreflect.EnumNumber {
@@ -3780,7 +3835,7 @@ func (x McpPlanValueCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPlanValueCategory.Descriptor instead.
 func (McpPlanValueCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
 }
 
 type McpServerCardMediaType int32
@@ -3816,11 +3871,11 @@ func (x McpServerCardMediaType) String() string {
 }
 
 func (McpServerCardMediaType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[71].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
 }
 
 func (McpServerCardMediaType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[71]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
 }
 
 func (x McpServerCardMediaType) Number() protoreflect.EnumNumber {
@@ -3829,7 +3884,7 @@ func (x McpServerCardMediaType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerCardMediaType.Descriptor instead.
 func (McpServerCardMediaType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
 }
 
 type McpServerConfigDeferTools int32
@@ -3865,11 +3920,11 @@ func (x McpServerConfigDeferTools) String() string {
 }
 
 func (McpServerConfigDeferTools) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[72].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
 }
 
 func (McpServerConfigDeferTools) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[72]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
 }
 
 func (x McpServerConfigDeferTools) Number() protoreflect.EnumNumber {
@@ -3878,7 +3933,7 @@ func (x McpServerConfigDeferTools) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigDeferTools.Descriptor instead.
 func (McpServerConfigDeferTools) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 type McpServerConfigHttpOauthGrantType int32
@@ -3914,11 +3969,11 @@ func (x McpServerConfigHttpOauthGrantType) String() string {
 }
 
 func (McpServerConfigHttpOauthGrantType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[73].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
 }
 
 func (McpServerConfigHttpOauthGrantType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[73]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
 }
 
 func (x McpServerConfigHttpOauthGrantType) Number() protoreflect.EnumNumber {
@@ -3927,7 +3982,7 @@ func (x McpServerConfigHttpOauthGrantType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigHttpOauthGrantType.Descriptor instead.
 func (McpServerConfigHttpOauthGrantType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 type McpServerConfigHttpType int32
@@ -3963,11 +4018,11 @@ func (x McpServerConfigHttpType) String() string {
 }
 
 func (McpServerConfigHttpType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[74].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
 }
 
 func (McpServerConfigHttpType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[74]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
 }
 
 func (x McpServerConfigHttpType) Number() protoreflect.EnumNumber {
@@ -3976,7 +4031,7 @@ func (x McpServerConfigHttpType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigHttpType.Descriptor instead.
 func (McpServerConfigHttpType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 type McpServerConfigStdioType int32
@@ -4012,11 +4067,11 @@ func (x McpServerConfigStdioType) String() string {
 }
 
 func (McpServerConfigStdioType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[75].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
 }
 
 func (McpServerConfigStdioType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[75]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
 }
 
 func (x McpServerConfigStdioType) Number() protoreflect.EnumNumber {
@@ -4025,7 +4080,7 @@ func (x McpServerConfigStdioType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerConfigStdioType.Descriptor instead.
 func (McpServerConfigStdioType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 type McpServerSource int32
@@ -4073,11 +4128,11 @@ func (x McpServerSource) String() string {
 }
 
 func (McpServerSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[76].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
 }
 
 func (McpServerSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[76]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
 }
 
 func (x McpServerSource) Number() protoreflect.EnumNumber {
@@ -4086,7 +4141,7 @@ func (x McpServerSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerSource.Descriptor instead.
 func (McpServerSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 type McpServerStatus int32
@@ -4137,11 +4192,11 @@ func (x McpServerStatus) String() string {
 }
 
 func (McpServerStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[77].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
 }
 
 func (McpServerStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[77]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
 }
 
 func (x McpServerStatus) Number() protoreflect.EnumNumber {
@@ -4150,7 +4205,7 @@ func (x McpServerStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerStatus.Descriptor instead.
 func (McpServerStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 type McpServerTransport int32
@@ -4192,11 +4247,11 @@ func (x McpServerTransport) String() string {
 }
 
 func (McpServerTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[78].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
 }
 
 func (McpServerTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[78]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
 }
 
 func (x McpServerTransport) Number() protoreflect.EnumNumber {
@@ -4205,7 +4260,7 @@ func (x McpServerTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpServerTransport.Descriptor instead.
 func (McpServerTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 type MemoryMode int32
@@ -4241,11 +4296,11 @@ func (x MemoryMode) String() string {
 }
 
 func (MemoryMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[79].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
 }
 
 func (MemoryMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[79]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
 }
 
 func (x MemoryMode) Number() protoreflect.EnumNumber {
@@ -4254,7 +4309,7 @@ func (x MemoryMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MemoryMode.Descriptor instead.
 func (MemoryMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 type ModelCallFailureBadRequestKind int32
@@ -4290,11 +4345,11 @@ func (x ModelCallFailureBadRequestKind) String() string {
 }
 
 func (ModelCallFailureBadRequestKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[80].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
 }
 
 func (ModelCallFailureBadRequestKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[80]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
 }
 
 func (x ModelCallFailureBadRequestKind) Number() protoreflect.EnumNumber {
@@ -4303,7 +4358,7 @@ func (x ModelCallFailureBadRequestKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureBadRequestKind.Descriptor instead.
 func (ModelCallFailureBadRequestKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 type ModelCallFailureKind int32
@@ -4339,11 +4394,11 @@ func (x ModelCallFailureKind) String() string {
 }
 
 func (ModelCallFailureKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[81].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
 }
 
 func (ModelCallFailureKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[81]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
 }
 
 func (x ModelCallFailureKind) Number() protoreflect.EnumNumber {
@@ -4352,7 +4407,7 @@ func (x ModelCallFailureKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureKind.Descriptor instead.
 func (ModelCallFailureKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 type ModelCallFailureSource int32
@@ -4391,11 +4446,11 @@ func (x ModelCallFailureSource) String() string {
 }
 
 func (ModelCallFailureSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[82].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
 }
 
 func (ModelCallFailureSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[82]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
 }
 
 func (x ModelCallFailureSource) Number() protoreflect.EnumNumber {
@@ -4404,7 +4459,7 @@ func (x ModelCallFailureSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureSource.Descriptor instead.
 func (ModelCallFailureSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 type ModelCallFailureTransport int32
@@ -4440,11 +4495,11 @@ func (x ModelCallFailureTransport) String() string {
 }
 
 func (ModelCallFailureTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[83].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
 }
 
 func (ModelCallFailureTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[83]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
 }
 
 func (x ModelCallFailureTransport) Number() protoreflect.EnumNumber {
@@ -4453,7 +4508,7 @@ func (x ModelCallFailureTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFailureTransport.Descriptor instead.
 func (ModelCallFailureTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 type ModelCallFinishedOutcome int32
@@ -4495,11 +4550,11 @@ func (x ModelCallFinishedOutcome) String() string {
 }
 
 func (ModelCallFinishedOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[84].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
 }
 
 func (ModelCallFinishedOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[84]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
 }
 
 func (x ModelCallFinishedOutcome) Number() protoreflect.EnumNumber {
@@ -4508,7 +4563,7 @@ func (x ModelCallFinishedOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallFinishedOutcome.Descriptor instead.
 func (ModelCallFinishedOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 type ModelCallRequestBodyCompressionFallback int32
@@ -4544,11 +4599,11 @@ func (x ModelCallRequestBodyCompressionFallback) String() string {
 }
 
 func (ModelCallRequestBodyCompressionFallback) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[85].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
 }
 
 func (ModelCallRequestBodyCompressionFallback) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[85]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
 }
 
 func (x ModelCallRequestBodyCompressionFallback) Number() protoreflect.EnumNumber {
@@ -4557,7 +4612,7 @@ func (x ModelCallRequestBodyCompressionFallback) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use ModelCallRequestBodyCompressionFallback.Descriptor instead.
 func (ModelCallRequestBodyCompressionFallback) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 type ModelCallRequestBodyEncoding int32
@@ -4596,11 +4651,11 @@ func (x ModelCallRequestBodyEncoding) String() string {
 }
 
 func (ModelCallRequestBodyEncoding) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[86].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
 }
 
 func (ModelCallRequestBodyEncoding) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[86]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
 }
 
 func (x ModelCallRequestBodyEncoding) Number() protoreflect.EnumNumber {
@@ -4609,7 +4664,7 @@ func (x ModelCallRequestBodyEncoding) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallRequestBodyEncoding.Descriptor instead.
 func (ModelCallRequestBodyEncoding) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 type ModelCallWebSocketFallbackErrorKind int32
@@ -4675,11 +4730,11 @@ func (x ModelCallWebSocketFallbackErrorKind) String() string {
 }
 
 func (ModelCallWebSocketFallbackErrorKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[87].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
 }
 
 func (ModelCallWebSocketFallbackErrorKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[87]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
 }
 
 func (x ModelCallWebSocketFallbackErrorKind) Number() protoreflect.EnumNumber {
@@ -4688,7 +4743,7 @@ func (x ModelCallWebSocketFallbackErrorKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallWebSocketFallbackErrorKind.Descriptor instead.
 func (ModelCallWebSocketFallbackErrorKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 type ModelCallWebSocketFallbackReason int32
@@ -4733,11 +4788,11 @@ func (x ModelCallWebSocketFallbackReason) String() string {
 }
 
 func (ModelCallWebSocketFallbackReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[88].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
 }
 
 func (ModelCallWebSocketFallbackReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[88]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
 }
 
 func (x ModelCallWebSocketFallbackReason) Number() protoreflect.EnumNumber {
@@ -4746,7 +4801,7 @@ func (x ModelCallWebSocketFallbackReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelCallWebSocketFallbackReason.Descriptor instead.
 func (ModelCallWebSocketFallbackReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 type ModelChangeSource int32
@@ -4815,11 +4870,11 @@ func (x ModelChangeSource) String() string {
 }
 
 func (ModelChangeSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[89].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
 }
 
 func (ModelChangeSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[89]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
 }
 
 func (x ModelChangeSource) Number() protoreflect.EnumNumber {
@@ -4828,7 +4883,7 @@ func (x ModelChangeSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelChangeSource.Descriptor instead.
 func (ModelChangeSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 type ModelDeselectedReason int32
@@ -4861,11 +4916,11 @@ func (x ModelDeselectedReason) String() string {
 }
 
 func (ModelDeselectedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[90].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
 }
 
 func (ModelDeselectedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[90]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
 }
 
 func (x ModelDeselectedReason) Number() protoreflect.EnumNumber {
@@ -4874,7 +4929,7 @@ func (x ModelDeselectedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelDeselectedReason.Descriptor instead.
 func (ModelDeselectedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 type ModelPickerCategory int32
@@ -4913,11 +4968,11 @@ func (x ModelPickerCategory) String() string {
 }
 
 func (ModelPickerCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[91].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
 }
 
 func (ModelPickerCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[91]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
 }
 
 func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
@@ -4926,7 +4981,7 @@ func (x ModelPickerCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPickerCategory.Descriptor instead.
 func (ModelPickerCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 type ModelPickerPriceCategory int32
@@ -4968,11 +5023,11 @@ func (x ModelPickerPriceCategory) String() string {
 }
 
 func (ModelPickerPriceCategory) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[92].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
 }
 
 func (ModelPickerPriceCategory) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[92]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
 }
 
 func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
@@ -4981,7 +5036,7 @@ func (x ModelPickerPriceCategory) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPickerPriceCategory.Descriptor instead.
 func (ModelPickerPriceCategory) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 type ModelPolicyState int32
@@ -5020,11 +5075,11 @@ func (x ModelPolicyState) String() string {
 }
 
 func (ModelPolicyState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[93].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
 }
 
 func (ModelPolicyState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[93]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
 }
 
 func (x ModelPolicyState) Number() protoreflect.EnumNumber {
@@ -5033,7 +5088,7 @@ func (x ModelPolicyState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelPolicyState.Descriptor instead.
 func (ModelPolicyState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 type ModelProviderKind int32
@@ -5069,11 +5124,11 @@ func (x ModelProviderKind) String() string {
 }
 
 func (ModelProviderKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[94].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
 }
 
 func (ModelProviderKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[94]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
 }
 
 func (x ModelProviderKind) Number() protoreflect.EnumNumber {
@@ -5082,7 +5137,7 @@ func (x ModelProviderKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderKind.Descriptor instead.
 func (ModelProviderKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 type OmittedBinaryOmittedReason int32
@@ -5118,11 +5173,11 @@ func (x OmittedBinaryOmittedReason) String() string {
 }
 
 func (OmittedBinaryOmittedReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[95].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
 }
 
 func (OmittedBinaryOmittedReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[95]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
 }
 
 func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
@@ -5131,7 +5186,7 @@ func (x OmittedBinaryOmittedReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OmittedBinaryOmittedReason.Descriptor instead.
 func (OmittedBinaryOmittedReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 type PermissionApprovalEvaluationEvaluationStage int32
@@ -5176,11 +5231,11 @@ func (x PermissionApprovalEvaluationEvaluationStage) String() string {
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[96].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
 }
 
 func (PermissionApprovalEvaluationEvaluationStage) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[96]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
 }
 
 func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumNumber {
@@ -5189,7 +5244,7 @@ func (x PermissionApprovalEvaluationEvaluationStage) Number() protoreflect.EnumN
 
 // Deprecated: Use PermissionApprovalEvaluationEvaluationStage.Descriptor instead.
 func (PermissionApprovalEvaluationEvaluationStage) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
 }
 
 type PermissionApprovalEvaluationJudgeStatus int32
@@ -5237,11 +5292,11 @@ func (x PermissionApprovalEvaluationJudgeStatus) String() string {
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[97].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
 }
 
 func (PermissionApprovalEvaluationJudgeStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[97]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
 }
 
 func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumber {
@@ -5250,7 +5305,7 @@ func (x PermissionApprovalEvaluationJudgeStatus) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use PermissionApprovalEvaluationJudgeStatus.Descriptor instead.
 func (PermissionApprovalEvaluationJudgeStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
 }
 
 type PermissionApprovalEvaluationReasonCode int32
@@ -5382,11 +5437,11 @@ func (x PermissionApprovalEvaluationReasonCode) String() string {
 }
 
 func (PermissionApprovalEvaluationReasonCode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[98].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
 }
 
 func (PermissionApprovalEvaluationReasonCode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[98]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
 }
 
 func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber {
@@ -5395,7 +5450,7 @@ func (x PermissionApprovalEvaluationReasonCode) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionApprovalEvaluationReasonCode.Descriptor instead.
 func (PermissionApprovalEvaluationReasonCode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 type PermissionDecisionOutcome int32
@@ -5434,11 +5489,11 @@ func (x PermissionDecisionOutcome) String() string {
 }
 
 func (PermissionDecisionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[99].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
 }
 
 func (PermissionDecisionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[99]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
 }
 
 func (x PermissionDecisionOutcome) Number() protoreflect.EnumNumber {
@@ -5447,7 +5502,7 @@ func (x PermissionDecisionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionOutcome.Descriptor instead.
 func (PermissionDecisionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
 }
 
 type PermissionDecisionSource int32
@@ -5492,11 +5547,11 @@ func (x PermissionDecisionSource) String() string {
 }
 
 func (PermissionDecisionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[100].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
 }
 
 func (PermissionDecisionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[100]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
 }
 
 func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
@@ -5505,7 +5560,7 @@ func (x PermissionDecisionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionSource.Descriptor instead.
 func (PermissionDecisionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 type PermissionDecisionSurface int32
@@ -5550,11 +5605,11 @@ func (x PermissionDecisionSurface) String() string {
 }
 
 func (PermissionDecisionSurface) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[101].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
 }
 
 func (PermissionDecisionSurface) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[101]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
 }
 
 func (x PermissionDecisionSurface) Number() protoreflect.EnumNumber {
@@ -5563,7 +5618,7 @@ func (x PermissionDecisionSurface) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionDecisionSurface.Descriptor instead.
 func (PermissionDecisionSurface) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 type PermissionMessageAuthorizationPolarity int32
@@ -5599,11 +5654,11 @@ func (x PermissionMessageAuthorizationPolarity) String() string {
 }
 
 func (PermissionMessageAuthorizationPolarity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[102].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
 }
 
 func (PermissionMessageAuthorizationPolarity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[102]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
 }
 
 func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber {
@@ -5612,7 +5667,7 @@ func (x PermissionMessageAuthorizationPolarity) Number() protoreflect.EnumNumber
 
 // Deprecated: Use PermissionMessageAuthorizationPolarity.Descriptor instead.
 func (PermissionMessageAuthorizationPolarity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type PermissionMode int32
@@ -5651,11 +5706,11 @@ func (x PermissionMode) String() string {
 }
 
 func (PermissionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[103].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
 }
 
 func (PermissionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[103]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
 }
 
 func (x PermissionMode) Number() protoreflect.EnumNumber {
@@ -5664,7 +5719,7 @@ func (x PermissionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionMode.Descriptor instead.
 func (PermissionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 type PermissionPromptRequestPathAccessKind int32
@@ -5703,11 +5758,11 @@ func (x PermissionPromptRequestPathAccessKind) String() string {
 }
 
 func (PermissionPromptRequestPathAccessKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[104].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
 }
 
 func (PermissionPromptRequestPathAccessKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[104]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
 }
 
 func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber {
@@ -5716,7 +5771,7 @@ func (x PermissionPromptRequestPathAccessKind) Number() protoreflect.EnumNumber 
 
 // Deprecated: Use PermissionPromptRequestPathAccessKind.Descriptor instead.
 func (PermissionPromptRequestPathAccessKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 type PermissionRecommendation int32
@@ -5749,11 +5804,11 @@ func (x PermissionRecommendation) String() string {
 }
 
 func (PermissionRecommendation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[105].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
 }
 
 func (PermissionRecommendation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[105]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
 }
 
 func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
@@ -5762,7 +5817,7 @@ func (x PermissionRecommendation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecommendation.Descriptor instead.
 func (PermissionRecommendation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 type PermissionRecoveryAttemptDisposition int32
@@ -5810,11 +5865,11 @@ func (x PermissionRecoveryAttemptDisposition) String() string {
 }
 
 func (PermissionRecoveryAttemptDisposition) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[106].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
 }
 
 func (PermissionRecoveryAttemptDisposition) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[106]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
 }
 
 func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
@@ -5823,7 +5878,7 @@ func (x PermissionRecoveryAttemptDisposition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptDisposition.Descriptor instead.
 func (PermissionRecoveryAttemptDisposition) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 type PermissionRecoveryAttemptReason int32
@@ -5874,11 +5929,11 @@ func (x PermissionRecoveryAttemptReason) String() string {
 }
 
 func (PermissionRecoveryAttemptReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[107].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
 }
 
 func (PermissionRecoveryAttemptReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[107]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
 }
 
 func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
@@ -5887,7 +5942,7 @@ func (x PermissionRecoveryAttemptReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptReason.Descriptor instead.
 func (PermissionRecoveryAttemptReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 type PermissionRecoveryAttemptRelation int32
@@ -5926,11 +5981,11 @@ func (x PermissionRecoveryAttemptRelation) String() string {
 }
 
 func (PermissionRecoveryAttemptRelation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[108].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
 }
 
 func (PermissionRecoveryAttemptRelation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[108]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
 }
 
 func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
@@ -5939,7 +5994,7 @@ func (x PermissionRecoveryAttemptRelation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryAttemptRelation.Descriptor instead.
 func (PermissionRecoveryAttemptRelation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 type PermissionRecoveryOnBlocked int32
@@ -5975,11 +6030,11 @@ func (x PermissionRecoveryOnBlocked) String() string {
 }
 
 func (PermissionRecoveryOnBlocked) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[109].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
 }
 
 func (PermissionRecoveryOnBlocked) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[109]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
 }
 
 func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
@@ -5988,7 +6043,7 @@ func (x PermissionRecoveryOnBlocked) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryOnBlocked.Descriptor instead.
 func (PermissionRecoveryOnBlocked) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 type PermissionRecoveryReason int32
@@ -6039,11 +6094,11 @@ func (x PermissionRecoveryReason) String() string {
 }
 
 func (PermissionRecoveryReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[110].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
 }
 
 func (PermissionRecoveryReason) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[110]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
 }
 
 func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
@@ -6052,7 +6107,7 @@ func (x PermissionRecoveryReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryReason.Descriptor instead.
 func (PermissionRecoveryReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 type PermissionRecoveryStatus int32
@@ -6094,11 +6149,11 @@ func (x PermissionRecoveryStatus) String() string {
 }
 
 func (PermissionRecoveryStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[111].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
 }
 
 func (PermissionRecoveryStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[111]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
 }
 
 func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
@@ -6107,7 +6162,7 @@ func (x PermissionRecoveryStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRecoveryStatus.Descriptor instead.
 func (PermissionRecoveryStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 type PermissionRequestMemoryAction int32
@@ -6143,11 +6198,11 @@ func (x PermissionRequestMemoryAction) String() string {
 }
 
 func (PermissionRequestMemoryAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[112].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
 }
 
 func (PermissionRequestMemoryAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[112]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
 }
 
 func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
@@ -6156,7 +6211,7 @@ func (x PermissionRequestMemoryAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryAction.Descriptor instead.
 func (PermissionRequestMemoryAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 type PermissionRequestMemoryDirection int32
@@ -6192,11 +6247,11 @@ func (x PermissionRequestMemoryDirection) String() string {
 }
 
 func (PermissionRequestMemoryDirection) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[113].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
 }
 
 func (PermissionRequestMemoryDirection) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[113]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
 }
 
 func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
@@ -6205,7 +6260,7 @@ func (x PermissionRequestMemoryDirection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryDirection.Descriptor instead.
 func (PermissionRequestMemoryDirection) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 type PermissionRequestMemoryScope int32
@@ -6241,11 +6296,11 @@ func (x PermissionRequestMemoryScope) String() string {
 }
 
 func (PermissionRequestMemoryScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[114].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
 }
 
 func (PermissionRequestMemoryScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[114]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
 }
 
 func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
@@ -6254,7 +6309,7 @@ func (x PermissionRequestMemoryScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionRequestMemoryScope.Descriptor instead.
 func (PermissionRequestMemoryScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 type PermissionResponseCapability int32
@@ -6293,11 +6348,11 @@ func (x PermissionResponseCapability) String() string {
 }
 
 func (PermissionResponseCapability) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[115].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
 }
 
 func (PermissionResponseCapability) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[115]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
 }
 
 func (x PermissionResponseCapability) Number() protoreflect.EnumNumber {
@@ -6306,7 +6361,7 @@ func (x PermissionResponseCapability) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionResponseCapability.Descriptor instead.
 func (PermissionResponseCapability) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 type PermissionSandboxPathGrantAccess int32
@@ -6342,11 +6397,11 @@ func (x PermissionSandboxPathGrantAccess) String() string {
 }
 
 func (PermissionSandboxPathGrantAccess) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[116].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
 }
 
 func (PermissionSandboxPathGrantAccess) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[116]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
 }
 
 func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
@@ -6355,7 +6410,7 @@ func (x PermissionSandboxPathGrantAccess) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionSandboxPathGrantAccess.Descriptor instead.
 func (PermissionSandboxPathGrantAccess) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 type PersistedBinaryResultType int32
@@ -6391,11 +6446,11 @@ func (x PersistedBinaryResultType) String() string {
 }
 
 func (PersistedBinaryResultType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[117].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
 }
 
 func (PersistedBinaryResultType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[117]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
 }
 
 func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
@@ -6404,7 +6459,7 @@ func (x PersistedBinaryResultType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PersistedBinaryResultType.Descriptor instead.
 func (PersistedBinaryResultType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 type PlanChangedOperation int32
@@ -6443,11 +6498,11 @@ func (x PlanChangedOperation) String() string {
 }
 
 func (PlanChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[118].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
 }
 
 func (PlanChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[118]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
 }
 
 func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
@@ -6456,7 +6511,7 @@ func (x PlanChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PlanChangedOperation.Descriptor instead.
 func (PlanChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 type PluginInstallationMcpTransport int32
@@ -6492,11 +6547,11 @@ func (x PluginInstallationMcpTransport) String() string {
 }
 
 func (PluginInstallationMcpTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[119].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
 }
 
 func (PluginInstallationMcpTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[119]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
 }
 
 func (x PluginInstallationMcpTransport) Number() protoreflect.EnumNumber {
@@ -6505,7 +6560,7 @@ func (x PluginInstallationMcpTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PluginInstallationMcpTransport.Descriptor instead.
 func (PluginInstallationMcpTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 type ProtocolAppendMode int32
@@ -6538,11 +6593,11 @@ func (x ProtocolAppendMode) String() string {
 }
 
 func (ProtocolAppendMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[120].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
 }
 
 func (ProtocolAppendMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[120]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
 }
 
 func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
@@ -6551,7 +6606,7 @@ func (x ProtocolAppendMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolAppendMode.Descriptor instead.
 func (ProtocolAppendMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 type ProtocolCustomizeMode int32
@@ -6584,11 +6639,11 @@ func (x ProtocolCustomizeMode) String() string {
 }
 
 func (ProtocolCustomizeMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[121].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
 }
 
 func (ProtocolCustomizeMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[121]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
 }
 
 func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
@@ -6597,7 +6652,7 @@ func (x ProtocolCustomizeMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolCustomizeMode.Descriptor instead.
 func (ProtocolCustomizeMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 type ProtocolExternalToolDefer int32
@@ -6633,11 +6688,11 @@ func (x ProtocolExternalToolDefer) String() string {
 }
 
 func (ProtocolExternalToolDefer) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[122].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
 }
 
 func (ProtocolExternalToolDefer) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[122]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
 }
 
 func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
@@ -6646,7 +6701,7 @@ func (x ProtocolExternalToolDefer) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolExternalToolDefer.Descriptor instead.
 func (ProtocolExternalToolDefer) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 type ProtocolReplaceMode int32
@@ -6679,11 +6734,11 @@ func (x ProtocolReplaceMode) String() string {
 }
 
 func (ProtocolReplaceMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[123].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
 }
 
 func (ProtocolReplaceMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[123]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
 }
 
 func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
@@ -6692,7 +6747,7 @@ func (x ProtocolReplaceMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolReplaceMode.Descriptor instead.
 func (ProtocolReplaceMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 type ProtocolStaticSectionAction int32
@@ -6734,11 +6789,11 @@ func (x ProtocolStaticSectionAction) String() string {
 }
 
 func (ProtocolStaticSectionAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[124].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
 }
 
 func (ProtocolStaticSectionAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[124]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
 }
 
 func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
@@ -6747,7 +6802,7 @@ func (x ProtocolStaticSectionAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProtocolStaticSectionAction.Descriptor instead.
 func (ProtocolStaticSectionAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type ProviderConfigModelProvider int32
@@ -6798,11 +6853,11 @@ func (x ProviderConfigModelProvider) String() string {
 }
 
 func (ProviderConfigModelProvider) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[125].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
 }
 
 func (ProviderConfigModelProvider) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[125]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
 }
 
 func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
@@ -6811,7 +6866,7 @@ func (x ProviderConfigModelProvider) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigModelProvider.Descriptor instead.
 func (ProviderConfigModelProvider) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type ProviderConfigTransport int32
@@ -6847,11 +6902,11 @@ func (x ProviderConfigTransport) String() string {
 }
 
 func (ProviderConfigTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[126].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
 }
 
 func (ProviderConfigTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[126]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
 }
 
 func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
@@ -6860,7 +6915,7 @@ func (x ProviderConfigTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigTransport.Descriptor instead.
 func (ProviderConfigTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 type ProviderConfigType int32
@@ -6899,11 +6954,11 @@ func (x ProviderConfigType) String() string {
 }
 
 func (ProviderConfigType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[127].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
 }
 
 func (ProviderConfigType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[127]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
 }
 
 func (x ProviderConfigType) Number() protoreflect.EnumNumber {
@@ -6912,7 +6967,7 @@ func (x ProviderConfigType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigType.Descriptor instead.
 func (ProviderConfigType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type ProviderConfigWireApi int32
@@ -6948,11 +7003,11 @@ func (x ProviderConfigWireApi) String() string {
 }
 
 func (ProviderConfigWireApi) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[128].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
 }
 
 func (ProviderConfigWireApi) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[128]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
 }
 
 func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
@@ -6961,7 +7016,7 @@ func (x ProviderConfigWireApi) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderConfigWireApi.Descriptor instead.
 func (ProviderConfigWireApi) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 type ProviderMonthlyUsageScope int32
@@ -6997,11 +7052,11 @@ func (x ProviderMonthlyUsageScope) String() string {
 }
 
 func (ProviderMonthlyUsageScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[129].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
 }
 
 func (ProviderMonthlyUsageScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[129]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
 }
 
 func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
@@ -7010,7 +7065,7 @@ func (x ProviderMonthlyUsageScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageScope.Descriptor instead.
 func (ProviderMonthlyUsageScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type ProviderMonthlyUsageState int32
@@ -7052,11 +7107,11 @@ func (x ProviderMonthlyUsageState) String() string {
 }
 
 func (ProviderMonthlyUsageState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[130].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
 }
 
 func (ProviderMonthlyUsageState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[130]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
 }
 
 func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
@@ -7065,7 +7120,7 @@ func (x ProviderMonthlyUsageState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderMonthlyUsageState.Descriptor instead.
 func (ProviderMonthlyUsageState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 type ProviderQuotaAccessState int32
@@ -7110,11 +7165,11 @@ func (x ProviderQuotaAccessState) String() string {
 }
 
 func (ProviderQuotaAccessState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[131].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
 }
 
 func (ProviderQuotaAccessState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[131]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
 }
 
 func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
@@ -7123,7 +7178,7 @@ func (x ProviderQuotaAccessState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAccessState.Descriptor instead.
 func (ProviderQuotaAccessState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 type ProviderQuotaAcquisitionStatus int32
@@ -7162,11 +7217,11 @@ func (x ProviderQuotaAcquisitionStatus) String() string {
 }
 
 func (ProviderQuotaAcquisitionStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[132].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
 }
 
 func (ProviderQuotaAcquisitionStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[132]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
 }
 
 func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
@@ -7175,7 +7230,7 @@ func (x ProviderQuotaAcquisitionStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaAcquisitionStatus.Descriptor instead.
 func (ProviderQuotaAcquisitionStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 type ProviderQuotaCapacityState int32
@@ -7226,11 +7281,11 @@ func (x ProviderQuotaCapacityState) String() string {
 }
 
 func (ProviderQuotaCapacityState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[133].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
 }
 
 func (ProviderQuotaCapacityState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[133]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
 }
 
 func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
@@ -7239,7 +7294,7 @@ func (x ProviderQuotaCapacityState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaCapacityState.Descriptor instead.
 func (ProviderQuotaCapacityState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 type ProviderQuotaObservationKind int32
@@ -7275,11 +7330,11 @@ func (x ProviderQuotaObservationKind) String() string {
 }
 
 func (ProviderQuotaObservationKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[134].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
 }
 
 func (ProviderQuotaObservationKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[134]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
 }
 
 func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
@@ -7288,7 +7343,7 @@ func (x ProviderQuotaObservationKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaObservationKind.Descriptor instead.
 func (ProviderQuotaObservationKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 type ProviderQuotaQuantityKind int32
@@ -7327,11 +7382,11 @@ func (x ProviderQuotaQuantityKind) String() string {
 }
 
 func (ProviderQuotaQuantityKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[135].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
 }
 
 func (ProviderQuotaQuantityKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[135]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
 }
 
 func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
@@ -7340,7 +7395,7 @@ func (x ProviderQuotaQuantityKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaQuantityKind.Descriptor instead.
 func (ProviderQuotaQuantityKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 type ProviderQuotaUnit int32
@@ -7382,11 +7437,11 @@ func (x ProviderQuotaUnit) String() string {
 }
 
 func (ProviderQuotaUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[136].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
 }
 
 func (ProviderQuotaUnit) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[136]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
 }
 
 func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
@@ -7395,7 +7450,7 @@ func (x ProviderQuotaUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderQuotaUnit.Descriptor instead.
 func (ProviderQuotaUnit) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 type ReasoningSummary int32
@@ -7434,11 +7489,11 @@ func (x ReasoningSummary) String() string {
 }
 
 func (ReasoningSummary) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[137].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
 }
 
 func (ReasoningSummary) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[137]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
 }
 
 func (x ReasoningSummary) Number() protoreflect.EnumNumber {
@@ -7447,7 +7502,7 @@ func (x ReasoningSummary) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ReasoningSummary.Descriptor instead.
 func (ReasoningSummary) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type RemediationAction int32
@@ -7495,11 +7550,11 @@ func (x RemediationAction) String() string {
 }
 
 func (RemediationAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[138].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
 }
 
 func (RemediationAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[138]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
 }
 
 func (x RemediationAction) Number() protoreflect.EnumNumber {
@@ -7508,7 +7563,7 @@ func (x RemediationAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemediationAction.Descriptor instead.
 func (RemediationAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type RemoteSessionMode int32
@@ -7547,11 +7602,11 @@ func (x RemoteSessionMode) String() string {
 }
 
 func (RemoteSessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[139].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
 }
 
 func (RemoteSessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[139]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
 }
 
 func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
@@ -7560,7 +7615,7 @@ func (x RemoteSessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RemoteSessionMode.Descriptor instead.
 func (RemoteSessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 type ScheduleOrigin int32
@@ -7596,11 +7651,11 @@ func (x ScheduleOrigin) String() string {
 }
 
 func (ScheduleOrigin) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[140].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
 }
 
 func (ScheduleOrigin) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[140]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
 }
 
 func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
@@ -7609,7 +7664,7 @@ func (x ScheduleOrigin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ScheduleOrigin.Descriptor instead.
 func (ScheduleOrigin) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type SendAgentMode int32
@@ -7651,11 +7706,11 @@ func (x SendAgentMode) String() string {
 }
 
 func (SendAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[141].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
 }
 
 func (SendAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[141]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
 }
 
 func (x SendAgentMode) Number() protoreflect.EnumNumber {
@@ -7664,7 +7719,160 @@ func (x SendAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SendAgentMode.Descriptor instead.
 func (SendAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+}
+
+type SessionFsErrorCode int32
+
+const (
+	SessionFsErrorCode_SESSION_FS_ERROR_CODE_UNSPECIFIED SessionFsErrorCode = 0
+	SessionFsErrorCode_SESSION_FS_ERROR_CODE_ENOENT      SessionFsErrorCode = 1
+	SessionFsErrorCode_SESSION_FS_ERROR_CODE_UNKNOWN     SessionFsErrorCode = 2
+)
+
+// Enum value maps for SessionFsErrorCode.
+var (
+	SessionFsErrorCode_name = map[int32]string{
+		0: "SESSION_FS_ERROR_CODE_UNSPECIFIED",
+		1: "SESSION_FS_ERROR_CODE_ENOENT",
+		2: "SESSION_FS_ERROR_CODE_UNKNOWN",
+	}
+	SessionFsErrorCode_value = map[string]int32{
+		"SESSION_FS_ERROR_CODE_UNSPECIFIED": 0,
+		"SESSION_FS_ERROR_CODE_ENOENT":      1,
+		"SESSION_FS_ERROR_CODE_UNKNOWN":     2,
+	}
+)
+
+func (x SessionFsErrorCode) Enum() *SessionFsErrorCode {
+	p := new(SessionFsErrorCode)
+	*p = x
+	return p
+}
+
+func (x SessionFsErrorCode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SessionFsErrorCode) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
+}
+
+func (SessionFsErrorCode) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
+}
+
+func (x SessionFsErrorCode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SessionFsErrorCode.Descriptor instead.
+func (SessionFsErrorCode) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+}
+
+type SessionFsSqliteQueryType int32
+
+const (
+	SessionFsSqliteQueryType_SESSION_FS_SQLITE_QUERY_TYPE_UNSPECIFIED SessionFsSqliteQueryType = 0
+	SessionFsSqliteQueryType_SESSION_FS_SQLITE_QUERY_TYPE_EXEC        SessionFsSqliteQueryType = 1
+	SessionFsSqliteQueryType_SESSION_FS_SQLITE_QUERY_TYPE_QUERY       SessionFsSqliteQueryType = 2
+	SessionFsSqliteQueryType_SESSION_FS_SQLITE_QUERY_TYPE_RUN         SessionFsSqliteQueryType = 3
+)
+
+// Enum value maps for SessionFsSqliteQueryType.
+var (
+	SessionFsSqliteQueryType_name = map[int32]string{
+		0: "SESSION_FS_SQLITE_QUERY_TYPE_UNSPECIFIED",
+		1: "SESSION_FS_SQLITE_QUERY_TYPE_EXEC",
+		2: "SESSION_FS_SQLITE_QUERY_TYPE_QUERY",
+		3: "SESSION_FS_SQLITE_QUERY_TYPE_RUN",
+	}
+	SessionFsSqliteQueryType_value = map[string]int32{
+		"SESSION_FS_SQLITE_QUERY_TYPE_UNSPECIFIED": 0,
+		"SESSION_FS_SQLITE_QUERY_TYPE_EXEC":        1,
+		"SESSION_FS_SQLITE_QUERY_TYPE_QUERY":       2,
+		"SESSION_FS_SQLITE_QUERY_TYPE_RUN":         3,
+	}
+)
+
+func (x SessionFsSqliteQueryType) Enum() *SessionFsSqliteQueryType {
+	p := new(SessionFsSqliteQueryType)
+	*p = x
+	return p
+}
+
+func (x SessionFsSqliteQueryType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SessionFsSqliteQueryType) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
+}
+
+func (SessionFsSqliteQueryType) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
+}
+
+func (x SessionFsSqliteQueryType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SessionFsSqliteQueryType.Descriptor instead.
+func (SessionFsSqliteQueryType) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+}
+
+type SessionFsSqliteTransactionErrorClass int32
+
+const (
+	SessionFsSqliteTransactionErrorClass_SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_UNSPECIFIED           SessionFsSqliteTransactionErrorClass = 0
+	SessionFsSqliteTransactionErrorClass_SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_BUSY_OR_LOCKED        SessionFsSqliteTransactionErrorClass = 1
+	SessionFsSqliteTransactionErrorClass_SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_FATAL                 SessionFsSqliteTransactionErrorClass = 2
+	SessionFsSqliteTransactionErrorClass_SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_POST_COMMIT_AMBIGUOUS SessionFsSqliteTransactionErrorClass = 3
+)
+
+// Enum value maps for SessionFsSqliteTransactionErrorClass.
+var (
+	SessionFsSqliteTransactionErrorClass_name = map[int32]string{
+		0: "SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_UNSPECIFIED",
+		1: "SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_BUSY_OR_LOCKED",
+		2: "SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_FATAL",
+		3: "SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_POST_COMMIT_AMBIGUOUS",
+	}
+	SessionFsSqliteTransactionErrorClass_value = map[string]int32{
+		"SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_UNSPECIFIED":           0,
+		"SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_BUSY_OR_LOCKED":        1,
+		"SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_FATAL":                 2,
+		"SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_POST_COMMIT_AMBIGUOUS": 3,
+	}
+)
+
+func (x SessionFsSqliteTransactionErrorClass) Enum() *SessionFsSqliteTransactionErrorClass {
+	p := new(SessionFsSqliteTransactionErrorClass)
+	*p = x
+	return p
+}
+
+func (x SessionFsSqliteTransactionErrorClass) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SessionFsSqliteTransactionErrorClass) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_runtime_v1_types_proto_enumTypes[145].Descriptor()
+}
+
+func (SessionFsSqliteTransactionErrorClass) Type() protoreflect.EnumType {
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[145]
+}
+
+func (x SessionFsSqliteTransactionErrorClass) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SessionFsSqliteTransactionErrorClass.Descriptor instead.
+func (SessionFsSqliteTransactionErrorClass) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 type SessionLimitsExhaustedResponseAction int32
@@ -7706,11 +7914,11 @@ func (x SessionLimitsExhaustedResponseAction) String() string {
 }
 
 func (SessionLimitsExhaustedResponseAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[142].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[146].Descriptor()
 }
 
 func (SessionLimitsExhaustedResponseAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[142]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[146]
 }
 
 func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
@@ -7719,7 +7927,7 @@ func (x SessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitsExhaustedResponseAction.Descriptor instead.
 func (SessionLimitsExhaustedResponseAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
 }
 
 type SessionMode int32
@@ -7758,11 +7966,11 @@ func (x SessionMode) String() string {
 }
 
 func (SessionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[143].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[147].Descriptor()
 }
 
 func (SessionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[143]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[147]
 }
 
 func (x SessionMode) Number() protoreflect.EnumNumber {
@@ -7771,7 +7979,7 @@ func (x SessionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionMode.Descriptor instead.
 func (SessionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
 }
 
 type ShutdownType int32
@@ -7807,11 +8015,11 @@ func (x ShutdownType) String() string {
 }
 
 func (ShutdownType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[144].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[148].Descriptor()
 }
 
 func (ShutdownType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[144]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[148]
 }
 
 func (x ShutdownType) Number() protoreflect.EnumNumber {
@@ -7820,7 +8028,7 @@ func (x ShutdownType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShutdownType.Descriptor instead.
 func (ShutdownType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
 }
 
 type SkillInstallationOwnershipState int32
@@ -7859,11 +8067,11 @@ func (x SkillInstallationOwnershipState) String() string {
 }
 
 func (SkillInstallationOwnershipState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[145].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[149].Descriptor()
 }
 
 func (SkillInstallationOwnershipState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[145]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[149]
 }
 
 func (x SkillInstallationOwnershipState) Number() protoreflect.EnumNumber {
@@ -7872,7 +8080,7 @@ func (x SkillInstallationOwnershipState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInstallationOwnershipState.Descriptor instead.
 func (SkillInstallationOwnershipState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
 }
 
 type SkillInstallationScope int32
@@ -7905,11 +8113,11 @@ func (x SkillInstallationScope) String() string {
 }
 
 func (SkillInstallationScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[146].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[150].Descriptor()
 }
 
 func (SkillInstallationScope) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[146]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[150]
 }
 
 func (x SkillInstallationScope) Number() protoreflect.EnumNumber {
@@ -7918,7 +8126,7 @@ func (x SkillInstallationScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInstallationScope.Descriptor instead.
 func (SkillInstallationScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
 }
 
 type SkillInstallationSessionState int32
@@ -7960,11 +8168,11 @@ func (x SkillInstallationSessionState) String() string {
 }
 
 func (SkillInstallationSessionState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[147].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[151].Descriptor()
 }
 
 func (SkillInstallationSessionState) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[147]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[151]
 }
 
 func (x SkillInstallationSessionState) Number() protoreflect.EnumNumber {
@@ -7973,7 +8181,7 @@ func (x SkillInstallationSessionState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInstallationSessionState.Descriptor instead.
 func (SkillInstallationSessionState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
 }
 
 type SkillInvokedTrigger int32
@@ -8012,11 +8220,11 @@ func (x SkillInvokedTrigger) String() string {
 }
 
 func (SkillInvokedTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[148].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[152].Descriptor()
 }
 
 func (SkillInvokedTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[148]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[152]
 }
 
 func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
@@ -8025,7 +8233,7 @@ func (x SkillInvokedTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInvokedTrigger.Descriptor instead.
 func (SkillInvokedTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
 }
 
 type SkillSource int32
@@ -8079,11 +8287,11 @@ func (x SkillSource) String() string {
 }
 
 func (SkillSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[149].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[153].Descriptor()
 }
 
 func (SkillSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[149]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[153]
 }
 
 func (x SkillSource) Number() protoreflect.EnumNumber {
@@ -8092,7 +8300,7 @@ func (x SkillSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillSource.Descriptor instead.
 func (SkillSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
 }
 
 type SubagentModelSelectionSource int32
@@ -8143,11 +8351,11 @@ func (x SubagentModelSelectionSource) String() string {
 }
 
 func (SubagentModelSelectionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[150].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[154].Descriptor()
 }
 
 func (SubagentModelSelectionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[150]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[154]
 }
 
 func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
@@ -8156,7 +8364,7 @@ func (x SubagentModelSelectionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentModelSelectionSource.Descriptor instead.
 func (SubagentModelSelectionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
 }
 
 type SubagentTaskModelSource int32
@@ -8198,11 +8406,11 @@ func (x SubagentTaskModelSource) String() string {
 }
 
 func (SubagentTaskModelSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[151].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[155].Descriptor()
 }
 
 func (SubagentTaskModelSource) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[151]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[155]
 }
 
 func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
@@ -8211,7 +8419,7 @@ func (x SubagentTaskModelSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentTaskModelSource.Descriptor instead.
 func (SubagentTaskModelSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
 }
 
 type SystemMessageRole int32
@@ -8247,11 +8455,11 @@ func (x SystemMessageRole) String() string {
 }
 
 func (SystemMessageRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[152].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[156].Descriptor()
 }
 
 func (SystemMessageRole) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[152]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[156]
 }
 
 func (x SystemMessageRole) Number() protoreflect.EnumNumber {
@@ -8260,7 +8468,7 @@ func (x SystemMessageRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SystemMessageRole.Descriptor instead.
 func (SystemMessageRole) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
 }
 
 type SystemNotificationAgentCompletedStatus int32
@@ -8296,11 +8504,11 @@ func (x SystemNotificationAgentCompletedStatus) String() string {
 }
 
 func (SystemNotificationAgentCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[153].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[157].Descriptor()
 }
 
 func (SystemNotificationAgentCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[153]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[157]
 }
 
 func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber {
@@ -8309,7 +8517,7 @@ func (x SystemNotificationAgentCompletedStatus) Number() protoreflect.EnumNumber
 
 // Deprecated: Use SystemNotificationAgentCompletedStatus.Descriptor instead.
 func (SystemNotificationAgentCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
 }
 
 type SystemNotificationWorkflowCompletedStatus int32
@@ -8354,11 +8562,11 @@ func (x SystemNotificationWorkflowCompletedStatus) String() string {
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[154].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[158].Descriptor()
 }
 
 func (SystemNotificationWorkflowCompletedStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[154]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[158]
 }
 
 func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNumber {
@@ -8367,7 +8575,7 @@ func (x SystemNotificationWorkflowCompletedStatus) Number() protoreflect.EnumNum
 
 // Deprecated: Use SystemNotificationWorkflowCompletedStatus.Descriptor instead.
 func (SystemNotificationWorkflowCompletedStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
 }
 
 type TaskBlockerKind int32
@@ -8400,11 +8608,11 @@ func (x TaskBlockerKind) String() string {
 }
 
 func (TaskBlockerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[155].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[159].Descriptor()
 }
 
 func (TaskBlockerKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[155]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[159]
 }
 
 func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
@@ -8413,7 +8621,7 @@ func (x TaskBlockerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskBlockerKind.Descriptor instead.
 func (TaskBlockerKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
 }
 
 type TaskCompletionOutcome int32
@@ -8452,11 +8660,11 @@ func (x TaskCompletionOutcome) String() string {
 }
 
 func (TaskCompletionOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[156].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[160].Descriptor()
 }
 
 func (TaskCompletionOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[156]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[160]
 }
 
 func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
@@ -8465,7 +8673,7 @@ func (x TaskCompletionOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskCompletionOutcome.Descriptor instead.
 func (TaskCompletionOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
 }
 
 type ToolExecutionCompleteContentResourceLinkIconTheme int32
@@ -8501,11 +8709,11 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) String() string {
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[157].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[161].Descriptor()
 }
 
 func (ToolExecutionCompleteContentResourceLinkIconTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[157]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[161]
 }
 
 func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect.EnumNumber {
@@ -8514,7 +8722,7 @@ func (x ToolExecutionCompleteContentResourceLinkIconTheme) Number() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIconTheme.Descriptor instead.
 func (ToolExecutionCompleteContentResourceLinkIconTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
 }
 
 type ToolExecutionCompleteFileEditKind int32
@@ -8553,11 +8761,11 @@ func (x ToolExecutionCompleteFileEditKind) String() string {
 }
 
 func (ToolExecutionCompleteFileEditKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[158].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[162].Descriptor()
 }
 
 func (ToolExecutionCompleteFileEditKind) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[158]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[162]
 }
 
 func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
@@ -8566,7 +8774,7 @@ func (x ToolExecutionCompleteFileEditKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolExecutionCompleteFileEditKind.Descriptor instead.
 func (ToolExecutionCompleteFileEditKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
 }
 
 type ToolExecutionCompleteToolDescriptionMetaUIVisibility int32
@@ -8602,11 +8810,11 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[159].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[163].Descriptor()
 }
 
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[159]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[163]
 }
 
 func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -8615,7 +8823,7 @@ func (x ToolExecutionCompleteToolDescriptionMetaUIVisibility) Number() protorefl
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionCompleteToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
 }
 
 type ToolExecutionStartToolDescriptionMetaUIVisibility int32
@@ -8651,11 +8859,11 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) String() string {
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[160].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[164].Descriptor()
 }
 
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[160]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[164]
 }
 
 func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect.EnumNumber {
@@ -8664,7 +8872,7 @@ func (x ToolExecutionStartToolDescriptionMetaUIVisibility) Number() protoreflect
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUIVisibility.Descriptor instead.
 func (ToolExecutionStartToolDescriptionMetaUIVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
 }
 
 type ToolShellOutputStream int32
@@ -8703,11 +8911,11 @@ func (x ToolShellOutputStream) String() string {
 }
 
 func (ToolShellOutputStream) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[161].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[165].Descriptor()
 }
 
 func (ToolShellOutputStream) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[161]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[165]
 }
 
 func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
@@ -8716,7 +8924,7 @@ func (x ToolShellOutputStream) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolShellOutputStream.Descriptor instead.
 func (ToolShellOutputStream) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
 }
 
 type UIEphemeralQueryPhase int32
@@ -8761,11 +8969,11 @@ func (x UIEphemeralQueryPhase) String() string {
 }
 
 func (UIEphemeralQueryPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[162].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[166].Descriptor()
 }
 
 func (UIEphemeralQueryPhase) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[162]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[166]
 }
 
 func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
@@ -8774,7 +8982,7 @@ func (x UIEphemeralQueryPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UIEphemeralQueryPhase.Descriptor instead.
 func (UIEphemeralQueryPhase) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
 }
 
 type UISessionLimitsExhaustedResponseAction int32
@@ -8816,11 +9024,11 @@ func (x UISessionLimitsExhaustedResponseAction) String() string {
 }
 
 func (UISessionLimitsExhaustedResponseAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[163].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[167].Descriptor()
 }
 
 func (UISessionLimitsExhaustedResponseAction) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[163]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[167]
 }
 
 func (x UISessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber {
@@ -8829,7 +9037,7 @@ func (x UISessionLimitsExhaustedResponseAction) Number() protoreflect.EnumNumber
 
 // Deprecated: Use UISessionLimitsExhaustedResponseAction.Descriptor instead.
 func (UISessionLimitsExhaustedResponseAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
 }
 
 type UserMessageAgentMode int32
@@ -8871,11 +9079,11 @@ func (x UserMessageAgentMode) String() string {
 }
 
 func (UserMessageAgentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[164].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[168].Descriptor()
 }
 
 func (UserMessageAgentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[164]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[168]
 }
 
 func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
@@ -8884,7 +9092,7 @@ func (x UserMessageAgentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageAgentMode.Descriptor instead.
 func (UserMessageAgentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
 }
 
 type UserMessageDelivery int32
@@ -8923,11 +9131,11 @@ func (x UserMessageDelivery) String() string {
 }
 
 func (UserMessageDelivery) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[165].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[169].Descriptor()
 }
 
 func (UserMessageDelivery) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[165]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[169]
 }
 
 func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
@@ -8936,7 +9144,7 @@ func (x UserMessageDelivery) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UserMessageDelivery.Descriptor instead.
 func (UserMessageDelivery) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
 }
 
 type Verbosity int32
@@ -8975,11 +9183,11 @@ func (x Verbosity) String() string {
 }
 
 func (Verbosity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[166].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[170].Descriptor()
 }
 
 func (Verbosity) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[166]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[170]
 }
 
 func (x Verbosity) Number() protoreflect.EnumNumber {
@@ -8988,7 +9196,7 @@ func (x Verbosity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verbosity.Descriptor instead.
 func (Verbosity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
 }
 
 type WorkflowPermissionOperation int32
@@ -9024,11 +9232,11 @@ func (x WorkflowPermissionOperation) String() string {
 }
 
 func (WorkflowPermissionOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[167].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[171].Descriptor()
 }
 
 func (WorkflowPermissionOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[167]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[171]
 }
 
 func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
@@ -9037,7 +9245,7 @@ func (x WorkflowPermissionOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowPermissionOperation.Descriptor instead.
 func (WorkflowPermissionOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
 }
 
 type WorkflowRunSettledStatus int32
@@ -9082,11 +9290,11 @@ func (x WorkflowRunSettledStatus) String() string {
 }
 
 func (WorkflowRunSettledStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[168].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[172].Descriptor()
 }
 
 func (WorkflowRunSettledStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[168]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[172]
 }
 
 func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
@@ -9095,7 +9303,7 @@ func (x WorkflowRunSettledStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunSettledStatus.Descriptor instead.
 func (WorkflowRunSettledStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
 }
 
 type WorkingDirectoryContextHostType int32
@@ -9131,11 +9339,11 @@ func (x WorkingDirectoryContextHostType) String() string {
 }
 
 func (WorkingDirectoryContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[169].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[173].Descriptor()
 }
 
 func (WorkingDirectoryContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[169]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[173]
 }
 
 func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
@@ -9144,7 +9352,7 @@ func (x WorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkingDirectoryContextHostType.Descriptor instead.
 func (WorkingDirectoryContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
 }
 
 type WorkspaceFileChangedOperation int32
@@ -9180,11 +9388,11 @@ func (x WorkspaceFileChangedOperation) String() string {
 }
 
 func (WorkspaceFileChangedOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_runtime_v1_types_proto_enumTypes[170].Descriptor()
+	return file_copilotd_runtime_v1_types_proto_enumTypes[174].Descriptor()
 }
 
 func (WorkspaceFileChangedOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_runtime_v1_types_proto_enumTypes[170]
+	return &file_copilotd_runtime_v1_types_proto_enumTypes[174]
 }
 
 func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
@@ -9193,7 +9401,7 @@ func (x WorkspaceFileChangedOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceFileChangedOperation.Descriptor instead.
 func (WorkspaceFileChangedOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
 }
 
 type AssistantMessageReasoningBlocks struct {
@@ -14534,6 +14742,195 @@ func (x *ElicitationRequestedSchema) GetRequired() []string {
 	return nil
 }
 
+type ExtensionLaunchProfile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `executable`. Required. Length: at least 1.
+	Executable string `protobuf:"bytes,1,opt,name=executable,proto3" json:"executable,omitempty"`
+	// `args`. Required.
+	Args []string `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
+	// `env`. Required.
+	Env           map[string]string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtensionLaunchProfile) Reset() {
+	*x = ExtensionLaunchProfile{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtensionLaunchProfile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtensionLaunchProfile) ProtoMessage() {}
+
+func (x *ExtensionLaunchProfile) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtensionLaunchProfile.ProtoReflect.Descriptor instead.
+func (*ExtensionLaunchProfile) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+}
+
+func (x *ExtensionLaunchProfile) GetExecutable() string {
+	if x != nil {
+		return x.Executable
+	}
+	return ""
+}
+
+func (x *ExtensionLaunchProfile) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *ExtensionLaunchProfile) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+type ExtensionLaunchProviderResolveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `id`. Required.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// `name`. Required.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// `modulePath`. Required.
+	ModulePath string `protobuf:"bytes,3,opt,name=module_path,json=modulePath,proto3" json:"module_path,omitempty"`
+	// `source`. Required.
+	Source ExtensionSource `protobuf:"varint,4,opt,name=source,proto3,enum=copilotd.runtime.v1.ExtensionSource" json:"source,omitempty"`
+	// What the runtime sent for `source` that the enum lacks.
+	SourceRaw     string `protobuf:"bytes,5,opt,name=source_raw,json=sourceRaw,proto3" json:"source_raw,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) Reset() {
+	*x = ExtensionLaunchProviderResolveRequest{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtensionLaunchProviderResolveRequest) ProtoMessage() {}
+
+func (x *ExtensionLaunchProviderResolveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtensionLaunchProviderResolveRequest.ProtoReflect.Descriptor instead.
+func (*ExtensionLaunchProviderResolveRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) GetModulePath() string {
+	if x != nil {
+		return x.ModulePath
+	}
+	return ""
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) GetSource() ExtensionSource {
+	if x != nil {
+		return x.Source
+	}
+	return ExtensionSource_EXTENSION_SOURCE_UNSPECIFIED
+}
+
+func (x *ExtensionLaunchProviderResolveRequest) GetSourceRaw() string {
+	if x != nil {
+		return x.SourceRaw
+	}
+	return ""
+}
+
+type ExtensionLaunchProviderResolveResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `launch`.
+	Launch        *ExtensionLaunchProfile `protobuf:"bytes,1,opt,name=launch,proto3" json:"launch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtensionLaunchProviderResolveResult) Reset() {
+	*x = ExtensionLaunchProviderResolveResult{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtensionLaunchProviderResolveResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtensionLaunchProviderResolveResult) ProtoMessage() {}
+
+func (x *ExtensionLaunchProviderResolveResult) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtensionLaunchProviderResolveResult.ProtoReflect.Descriptor instead.
+func (*ExtensionLaunchProviderResolveResult) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+}
+
+func (x *ExtensionLaunchProviderResolveResult) GetLaunch() *ExtensionLaunchProfile {
+	if x != nil {
+		return x.Launch
+	}
+	return nil
+}
+
 type ExtensionsLoadedExtension struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `id`. Required.
@@ -14554,7 +14951,7 @@ type ExtensionsLoadedExtension struct {
 
 func (x *ExtensionsLoadedExtension) Reset() {
 	*x = ExtensionsLoadedExtension{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14566,7 +14963,7 @@ func (x *ExtensionsLoadedExtension) String() string {
 func (*ExtensionsLoadedExtension) ProtoMessage() {}
 
 func (x *ExtensionsLoadedExtension) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[70]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14579,7 +14976,7 @@ func (x *ExtensionsLoadedExtension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtensionsLoadedExtension.ProtoReflect.Descriptor instead.
 func (*ExtensionsLoadedExtension) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{70}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ExtensionsLoadedExtension) GetId() string {
@@ -14648,7 +15045,7 @@ type ExternalToolTextResultForLlm struct {
 
 func (x *ExternalToolTextResultForLlm) Reset() {
 	*x = ExternalToolTextResultForLlm{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14660,7 +15057,7 @@ func (x *ExternalToolTextResultForLlm) String() string {
 func (*ExternalToolTextResultForLlm) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlm) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[71]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14673,7 +15070,7 @@ func (x *ExternalToolTextResultForLlm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExternalToolTextResultForLlm.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlm) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ExternalToolTextResultForLlm) GetTextResultForLlm() string {
@@ -14752,7 +15149,7 @@ type ExternalToolTextResultForLlmBinaryResultsForLlm struct {
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) Reset() {
 	*x = ExternalToolTextResultForLlmBinaryResultsForLlm{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14764,7 +15161,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) String() string {
 func (*ExternalToolTextResultForLlmBinaryResultsForLlm) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[72]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14777,7 +15174,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) ProtoReflect() protore
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlm.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmBinaryResultsForLlm) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlm) GetType() ExternalToolTextResultForLlmBinaryResultsForLlmType {
@@ -14832,7 +15229,7 @@ type ExternalToolTextResultForLlmBinaryResultsForLlmList struct {
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) Reset() {
 	*x = ExternalToolTextResultForLlmBinaryResultsForLlmList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14844,7 +15241,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) String() string {
 func (*ExternalToolTextResultForLlmBinaryResultsForLlmList) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[73]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14857,7 +15254,7 @@ func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) ProtoReflect() pro
 
 // Deprecated: Use ExternalToolTextResultForLlmBinaryResultsForLlmList.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmBinaryResultsForLlmList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ExternalToolTextResultForLlmBinaryResultsForLlmList) GetValues() []*ExternalToolTextResultForLlmBinaryResultsForLlm {
@@ -14887,7 +15284,7 @@ type ExternalToolTextResultForLlmContent struct {
 
 func (x *ExternalToolTextResultForLlmContent) Reset() {
 	*x = ExternalToolTextResultForLlmContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -14899,7 +15296,7 @@ func (x *ExternalToolTextResultForLlmContent) String() string {
 func (*ExternalToolTextResultForLlmContent) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[74]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -14912,7 +15309,7 @@ func (x *ExternalToolTextResultForLlmContent) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ExternalToolTextResultForLlmContent.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ExternalToolTextResultForLlmContent) GetType() isExternalToolTextResultForLlmContent_Type {
@@ -15061,7 +15458,7 @@ type ExternalToolTextResultForLlmContentAudio struct {
 
 func (x *ExternalToolTextResultForLlmContentAudio) Reset() {
 	*x = ExternalToolTextResultForLlmContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15073,7 +15470,7 @@ func (x *ExternalToolTextResultForLlmContentAudio) String() string {
 func (*ExternalToolTextResultForLlmContentAudio) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[75]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15086,7 +15483,7 @@ func (x *ExternalToolTextResultForLlmContentAudio) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ExternalToolTextResultForLlmContentAudio.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ExternalToolTextResultForLlmContentAudio) GetData() []byte {
@@ -15115,7 +15512,7 @@ type ExternalToolTextResultForLlmContentImage struct {
 
 func (x *ExternalToolTextResultForLlmContentImage) Reset() {
 	*x = ExternalToolTextResultForLlmContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15127,7 +15524,7 @@ func (x *ExternalToolTextResultForLlmContentImage) String() string {
 func (*ExternalToolTextResultForLlmContentImage) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[76]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15140,7 +15537,7 @@ func (x *ExternalToolTextResultForLlmContentImage) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ExternalToolTextResultForLlmContentImage.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ExternalToolTextResultForLlmContentImage) GetData() []byte {
@@ -15167,7 +15564,7 @@ type ExternalToolTextResultForLlmContentList struct {
 
 func (x *ExternalToolTextResultForLlmContentList) Reset() {
 	*x = ExternalToolTextResultForLlmContentList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15179,7 +15576,7 @@ func (x *ExternalToolTextResultForLlmContentList) String() string {
 func (*ExternalToolTextResultForLlmContentList) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[77]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15192,7 +15589,7 @@ func (x *ExternalToolTextResultForLlmContentList) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ExternalToolTextResultForLlmContentList.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *ExternalToolTextResultForLlmContentList) GetValues() []*ExternalToolTextResultForLlmContent {
@@ -15212,7 +15609,7 @@ type ExternalToolTextResultForLlmContentResource struct {
 
 func (x *ExternalToolTextResultForLlmContentResource) Reset() {
 	*x = ExternalToolTextResultForLlmContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15224,7 +15621,7 @@ func (x *ExternalToolTextResultForLlmContentResource) String() string {
 func (*ExternalToolTextResultForLlmContentResource) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[78]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15237,7 +15634,7 @@ func (x *ExternalToolTextResultForLlmContentResource) ProtoReflect() protoreflec
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResource.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *ExternalToolTextResultForLlmContentResource) GetResource() *ExternalToolTextResultForLlmContentResourceDetails {
@@ -15263,7 +15660,7 @@ type ExternalToolTextResultForLlmContentResourceDetails struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceDetails) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15275,7 +15672,7 @@ func (x *ExternalToolTextResultForLlmContentResourceDetails) String() string {
 func (*ExternalToolTextResultForLlmContentResourceDetails) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[79]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15288,7 +15685,7 @@ func (x *ExternalToolTextResultForLlmContentResourceDetails) ProtoReflect() prot
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceDetails) GetUri() string {
@@ -15341,7 +15738,7 @@ type ExternalToolTextResultForLlmContentResourceLink struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceLink) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15353,7 +15750,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLink) String() string {
 func (*ExternalToolTextResultForLlmContentResourceLink) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[80]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15366,7 +15763,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLink) ProtoReflect() protore
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceLink) GetIcons() *ExternalToolTextResultForLlmContentResourceLinkIconList {
@@ -15436,7 +15833,7 @@ type ExternalToolTextResultForLlmContentResourceLinkIcon struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15448,7 +15845,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) String() string {
 func (*ExternalToolTextResultForLlmContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[81]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15461,7 +15858,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) ProtoReflect() pro
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIcon) GetSrc() string {
@@ -15509,7 +15906,7 @@ type ExternalToolTextResultForLlmContentResourceLinkIconList struct {
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) Reset() {
 	*x = ExternalToolTextResultForLlmContentResourceLinkIconList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15521,7 +15918,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) String() strin
 func (*ExternalToolTextResultForLlmContentResourceLinkIconList) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[82]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15534,7 +15931,7 @@ func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) ProtoReflect()
 
 // Deprecated: Use ExternalToolTextResultForLlmContentResourceLinkIconList.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentResourceLinkIconList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ExternalToolTextResultForLlmContentResourceLinkIconList) GetValues() []*ExternalToolTextResultForLlmContentResourceLinkIcon {
@@ -15564,7 +15961,7 @@ type ExternalToolTextResultForLlmContentShellExit struct {
 
 func (x *ExternalToolTextResultForLlmContentShellExit) Reset() {
 	*x = ExternalToolTextResultForLlmContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15576,7 +15973,7 @@ func (x *ExternalToolTextResultForLlmContentShellExit) String() string {
 func (*ExternalToolTextResultForLlmContentShellExit) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[83]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15589,7 +15986,7 @@ func (x *ExternalToolTextResultForLlmContentShellExit) ProtoReflect() protorefle
 
 // Deprecated: Use ExternalToolTextResultForLlmContentShellExit.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ExternalToolTextResultForLlmContentShellExit) GetShellId() string {
@@ -15648,7 +16045,7 @@ type ExternalToolTextResultForLlmContentTerminal struct {
 
 func (x *ExternalToolTextResultForLlmContentTerminal) Reset() {
 	*x = ExternalToolTextResultForLlmContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15660,7 +16057,7 @@ func (x *ExternalToolTextResultForLlmContentTerminal) String() string {
 func (*ExternalToolTextResultForLlmContentTerminal) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[84]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15673,7 +16070,7 @@ func (x *ExternalToolTextResultForLlmContentTerminal) ProtoReflect() protoreflec
 
 // Deprecated: Use ExternalToolTextResultForLlmContentTerminal.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *ExternalToolTextResultForLlmContentTerminal) GetText() string {
@@ -15707,7 +16104,7 @@ type ExternalToolTextResultForLlmContentText struct {
 
 func (x *ExternalToolTextResultForLlmContentText) Reset() {
 	*x = ExternalToolTextResultForLlmContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15719,7 +16116,7 @@ func (x *ExternalToolTextResultForLlmContentText) String() string {
 func (*ExternalToolTextResultForLlmContentText) ProtoMessage() {}
 
 func (x *ExternalToolTextResultForLlmContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[85]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15732,7 +16129,7 @@ func (x *ExternalToolTextResultForLlmContentText) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ExternalToolTextResultForLlmContentText.ProtoReflect.Descriptor instead.
 func (*ExternalToolTextResultForLlmContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ExternalToolTextResultForLlmContentText) GetText() string {
@@ -15757,7 +16154,7 @@ type FilterMapping struct {
 
 func (x *FilterMapping) Reset() {
 	*x = FilterMapping{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15769,7 +16166,7 @@ func (x *FilterMapping) String() string {
 func (*FilterMapping) ProtoMessage() {}
 
 func (x *FilterMapping) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[86]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15782,7 +16179,7 @@ func (x *FilterMapping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilterMapping.ProtoReflect.Descriptor instead.
 func (*FilterMapping) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *FilterMapping) GetValue() isFilterMapping_Value {
@@ -15874,7 +16271,7 @@ type FusionAttribution struct {
 
 func (x *FusionAttribution) Reset() {
 	*x = FusionAttribution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -15886,7 +16283,7 @@ func (x *FusionAttribution) String() string {
 func (*FusionAttribution) ProtoMessage() {}
 
 func (x *FusionAttribution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[87]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -15899,7 +16296,7 @@ func (x *FusionAttribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionAttribution.ProtoReflect.Descriptor instead.
 func (*FusionAttribution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *FusionAttribution) GetHasUserSteering() bool {
@@ -16000,7 +16397,7 @@ type FusionCritic struct {
 
 func (x *FusionCritic) Reset() {
 	*x = FusionCritic{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16012,7 +16409,7 @@ func (x *FusionCritic) String() string {
 func (*FusionCritic) ProtoMessage() {}
 
 func (x *FusionCritic) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[88]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16025,7 +16422,7 @@ func (x *FusionCritic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionCritic.ProtoReflect.Descriptor instead.
 func (*FusionCritic) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *FusionCritic) GetPhaseId() string {
@@ -16065,7 +16462,7 @@ type FusionFollowUpRecommendation struct {
 
 func (x *FusionFollowUpRecommendation) Reset() {
 	*x = FusionFollowUpRecommendation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16077,7 +16474,7 @@ func (x *FusionFollowUpRecommendation) String() string {
 func (*FusionFollowUpRecommendation) ProtoMessage() {}
 
 func (x *FusionFollowUpRecommendation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[89]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16090,7 +16487,7 @@ func (x *FusionFollowUpRecommendation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionFollowUpRecommendation.ProtoReflect.Descriptor instead.
 func (*FusionFollowUpRecommendation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *FusionFollowUpRecommendation) GetUserTurn() FusionFollowUpAction {
@@ -16141,7 +16538,7 @@ type FusionPhasePlanStep struct {
 
 func (x *FusionPhasePlanStep) Reset() {
 	*x = FusionPhasePlanStep{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16153,7 +16550,7 @@ func (x *FusionPhasePlanStep) String() string {
 func (*FusionPhasePlanStep) ProtoMessage() {}
 
 func (x *FusionPhasePlanStep) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[90]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16166,7 +16563,7 @@ func (x *FusionPhasePlanStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionPhasePlanStep.ProtoReflect.Descriptor instead.
 func (*FusionPhasePlanStep) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *FusionPhasePlanStep) GetKind() FusionPhaseKind {
@@ -16231,7 +16628,7 @@ type FusionPhaseUsage struct {
 
 func (x *FusionPhaseUsage) Reset() {
 	*x = FusionPhaseUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16243,7 +16640,7 @@ func (x *FusionPhaseUsage) String() string {
 func (*FusionPhaseUsage) ProtoMessage() {}
 
 func (x *FusionPhaseUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[91]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16256,7 +16653,7 @@ func (x *FusionPhaseUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionPhaseUsage.ProtoReflect.Descriptor instead.
 func (*FusionPhaseUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *FusionPhaseUsage) GetRequestCount() int64 {
@@ -16317,7 +16714,7 @@ type FusionScores struct {
 
 func (x *FusionScores) Reset() {
 	*x = FusionScores{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16329,7 +16726,7 @@ func (x *FusionScores) String() string {
 func (*FusionScores) ProtoMessage() {}
 
 func (x *FusionScores) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[92]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16342,7 +16739,7 @@ func (x *FusionScores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FusionScores.ProtoReflect.Descriptor instead.
 func (*FusionScores) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *FusionScores) GetReasoning() float64 {
@@ -16389,7 +16786,7 @@ type GitHubMcpToolConfig struct {
 
 func (x *GitHubMcpToolConfig) Reset() {
 	*x = GitHubMcpToolConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16401,7 +16798,7 @@ func (x *GitHubMcpToolConfig) String() string {
 func (*GitHubMcpToolConfig) ProtoMessage() {}
 
 func (x *GitHubMcpToolConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[93]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16414,7 +16811,7 @@ func (x *GitHubMcpToolConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubMcpToolConfig.ProtoReflect.Descriptor instead.
 func (*GitHubMcpToolConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *GitHubMcpToolConfig) GetEnableAllTools() bool {
@@ -16459,7 +16856,7 @@ type GitHubRepoRef struct {
 
 func (x *GitHubRepoRef) Reset() {
 	*x = GitHubRepoRef{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16471,7 +16868,7 @@ func (x *GitHubRepoRef) String() string {
 func (*GitHubRepoRef) ProtoMessage() {}
 
 func (x *GitHubRepoRef) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[94]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16484,7 +16881,7 @@ func (x *GitHubRepoRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubRepoRef.ProtoReflect.Descriptor instead.
 func (*GitHubRepoRef) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *GitHubRepoRef) GetId() int64 {
@@ -16508,6 +16905,339 @@ func (x *GitHubRepoRef) GetOwner() string {
 	return ""
 }
 
+type GitHubTelemetryClientInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `cli_version`. Required.
+	CliVersion string `protobuf:"bytes,1,opt,name=cli_version,json=cliVersion,proto3" json:"cli_version,omitempty"`
+	// `os_platform`. Required.
+	OsPlatform string `protobuf:"bytes,2,opt,name=os_platform,json=osPlatform,proto3" json:"os_platform,omitempty"`
+	// `os_version`. Required.
+	OsVersion string `protobuf:"bytes,3,opt,name=os_version,json=osVersion,proto3" json:"os_version,omitempty"`
+	// `os_arch`. Required.
+	OsArch string `protobuf:"bytes,4,opt,name=os_arch,json=osArch,proto3" json:"os_arch,omitempty"`
+	// `node_version`. Required.
+	NodeVersion string `protobuf:"bytes,5,opt,name=node_version,json=nodeVersion,proto3" json:"node_version,omitempty"`
+	// `copilot_plan`.
+	CopilotPlan *string `protobuf:"bytes,6,opt,name=copilot_plan,json=copilotPlan,proto3,oneof" json:"copilot_plan,omitempty"`
+	// `client_type`.
+	ClientType *string `protobuf:"bytes,7,opt,name=client_type,json=clientType,proto3,oneof" json:"client_type,omitempty"`
+	// `client_name`.
+	ClientName *string `protobuf:"bytes,8,opt,name=client_name,json=clientName,proto3,oneof" json:"client_name,omitempty"`
+	// `is_staff`.
+	IsStaff *bool `protobuf:"varint,9,opt,name=is_staff,json=isStaff,proto3,oneof" json:"is_staff,omitempty"`
+	// `dev_device_id`.
+	DevDeviceId *string `protobuf:"bytes,10,opt,name=dev_device_id,json=devDeviceId,proto3,oneof" json:"dev_device_id,omitempty"`
+	// `cpu_model`.
+	CpuModel *string `protobuf:"bytes,11,opt,name=cpu_model,json=cpuModel,proto3,oneof" json:"cpu_model,omitempty"`
+	// `cpu_count`. Range: at least 0.
+	CpuCount      *int64 `protobuf:"varint,12,opt,name=cpu_count,json=cpuCount,proto3,oneof" json:"cpu_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GitHubTelemetryClientInfo) Reset() {
+	*x = GitHubTelemetryClientInfo{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GitHubTelemetryClientInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GitHubTelemetryClientInfo) ProtoMessage() {}
+
+func (x *GitHubTelemetryClientInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GitHubTelemetryClientInfo.ProtoReflect.Descriptor instead.
+func (*GitHubTelemetryClientInfo) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+}
+
+func (x *GitHubTelemetryClientInfo) GetCliVersion() string {
+	if x != nil {
+		return x.CliVersion
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetOsPlatform() string {
+	if x != nil {
+		return x.OsPlatform
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetOsVersion() string {
+	if x != nil {
+		return x.OsVersion
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetOsArch() string {
+	if x != nil {
+		return x.OsArch
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetNodeVersion() string {
+	if x != nil {
+		return x.NodeVersion
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetCopilotPlan() string {
+	if x != nil && x.CopilotPlan != nil {
+		return *x.CopilotPlan
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetClientType() string {
+	if x != nil && x.ClientType != nil {
+		return *x.ClientType
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetClientName() string {
+	if x != nil && x.ClientName != nil {
+		return *x.ClientName
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetIsStaff() bool {
+	if x != nil && x.IsStaff != nil {
+		return *x.IsStaff
+	}
+	return false
+}
+
+func (x *GitHubTelemetryClientInfo) GetDevDeviceId() string {
+	if x != nil && x.DevDeviceId != nil {
+		return *x.DevDeviceId
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetCpuModel() string {
+	if x != nil && x.CpuModel != nil {
+		return *x.CpuModel
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryClientInfo) GetCpuCount() int64 {
+	if x != nil && x.CpuCount != nil {
+		return *x.CpuCount
+	}
+	return 0
+}
+
+type GitHubTelemetryEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `kind`. Required.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// `created_at`.
+	CreatedAt *string `protobuf:"bytes,2,opt,name=created_at,json=createdAt,proto3,oneof" json:"created_at,omitempty"`
+	// `model_call_id`.
+	ModelCallId *string `protobuf:"bytes,3,opt,name=model_call_id,json=modelCallId,proto3,oneof" json:"model_call_id,omitempty"`
+	// `properties`. Required.
+	Properties map[string]string `protobuf:"bytes,4,rep,name=properties,proto3" json:"properties,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// `metrics`. Required.
+	Metrics map[string]float64 `protobuf:"bytes,5,rep,name=metrics,proto3" json:"metrics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// `exp_assignment_context`.
+	ExpAssignmentContext *string `protobuf:"bytes,6,opt,name=exp_assignment_context,json=expAssignmentContext,proto3,oneof" json:"exp_assignment_context,omitempty"`
+	// `features`.
+	Features map[string]string `protobuf:"bytes,7,rep,name=features,proto3" json:"features,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// `session_id`.
+	SessionId *string `protobuf:"bytes,8,opt,name=session_id,json=sessionId,proto3,oneof" json:"session_id,omitempty"`
+	// `copilot_tracking_id`.
+	CopilotTrackingId *string `protobuf:"bytes,9,opt,name=copilot_tracking_id,json=copilotTrackingId,proto3,oneof" json:"copilot_tracking_id,omitempty"`
+	// `client`.
+	Client        *GitHubTelemetryClientInfo `protobuf:"bytes,10,opt,name=client,proto3" json:"client,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GitHubTelemetryEvent) Reset() {
+	*x = GitHubTelemetryEvent{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GitHubTelemetryEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GitHubTelemetryEvent) ProtoMessage() {}
+
+func (x *GitHubTelemetryEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GitHubTelemetryEvent.ProtoReflect.Descriptor instead.
+func (*GitHubTelemetryEvent) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+}
+
+func (x *GitHubTelemetryEvent) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryEvent) GetCreatedAt() string {
+	if x != nil && x.CreatedAt != nil {
+		return *x.CreatedAt
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryEvent) GetModelCallId() string {
+	if x != nil && x.ModelCallId != nil {
+		return *x.ModelCallId
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryEvent) GetProperties() map[string]string {
+	if x != nil {
+		return x.Properties
+	}
+	return nil
+}
+
+func (x *GitHubTelemetryEvent) GetMetrics() map[string]float64 {
+	if x != nil {
+		return x.Metrics
+	}
+	return nil
+}
+
+func (x *GitHubTelemetryEvent) GetExpAssignmentContext() string {
+	if x != nil && x.ExpAssignmentContext != nil {
+		return *x.ExpAssignmentContext
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryEvent) GetFeatures() map[string]string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+func (x *GitHubTelemetryEvent) GetSessionId() string {
+	if x != nil && x.SessionId != nil {
+		return *x.SessionId
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryEvent) GetCopilotTrackingId() string {
+	if x != nil && x.CopilotTrackingId != nil {
+		return *x.CopilotTrackingId
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryEvent) GetClient() *GitHubTelemetryClientInfo {
+	if x != nil {
+		return x.Client
+	}
+	return nil
+}
+
+type GitHubTelemetryNotification struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`.
+	SessionId *string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3,oneof" json:"session_id,omitempty"`
+	// `restricted`. Required.
+	Restricted bool `protobuf:"varint,2,opt,name=restricted,proto3" json:"restricted,omitempty"`
+	// `event`. Required.
+	Event         *GitHubTelemetryEvent `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GitHubTelemetryNotification) Reset() {
+	*x = GitHubTelemetryNotification{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GitHubTelemetryNotification) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GitHubTelemetryNotification) ProtoMessage() {}
+
+func (x *GitHubTelemetryNotification) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GitHubTelemetryNotification.ProtoReflect.Descriptor instead.
+func (*GitHubTelemetryNotification) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+}
+
+func (x *GitHubTelemetryNotification) GetSessionId() string {
+	if x != nil && x.SessionId != nil {
+		return *x.SessionId
+	}
+	return ""
+}
+
+func (x *GitHubTelemetryNotification) GetRestricted() bool {
+	if x != nil {
+		return x.Restricted
+	}
+	return false
+}
+
+func (x *GitHubTelemetryNotification) GetEvent() *GitHubTelemetryEvent {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
 type GitHubTokenAcquireRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `registrationId`. Required.
@@ -16526,7 +17256,7 @@ type GitHubTokenAcquireRequest struct {
 
 func (x *GitHubTokenAcquireRequest) Reset() {
 	*x = GitHubTokenAcquireRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16538,7 +17268,7 @@ func (x *GitHubTokenAcquireRequest) String() string {
 func (*GitHubTokenAcquireRequest) ProtoMessage() {}
 
 func (x *GitHubTokenAcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[95]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16551,7 +17281,7 @@ func (x *GitHubTokenAcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubTokenAcquireRequest.ProtoReflect.Descriptor instead.
 func (*GitHubTokenAcquireRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *GitHubTokenAcquireRequest) GetRegistrationId() string {
@@ -16603,7 +17333,7 @@ type GitHubTokenAcquireResult struct {
 
 func (x *GitHubTokenAcquireResult) Reset() {
 	*x = GitHubTokenAcquireResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16615,7 +17345,7 @@ func (x *GitHubTokenAcquireResult) String() string {
 func (*GitHubTokenAcquireResult) ProtoMessage() {}
 
 func (x *GitHubTokenAcquireResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[96]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16628,7 +17358,7 @@ func (x *GitHubTokenAcquireResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubTokenAcquireResult.ProtoReflect.Descriptor instead.
 func (*GitHubTokenAcquireResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *GitHubTokenAcquireResult) GetKind() isGitHubTokenAcquireResult_Kind {
@@ -16680,7 +17410,7 @@ type GitHubTokenAcquireResultCancelled struct {
 
 func (x *GitHubTokenAcquireResultCancelled) Reset() {
 	*x = GitHubTokenAcquireResultCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16692,7 +17422,7 @@ func (x *GitHubTokenAcquireResultCancelled) String() string {
 func (*GitHubTokenAcquireResultCancelled) ProtoMessage() {}
 
 func (x *GitHubTokenAcquireResultCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[97]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16705,7 +17435,7 @@ func (x *GitHubTokenAcquireResultCancelled) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GitHubTokenAcquireResultCancelled.ProtoReflect.Descriptor instead.
 func (*GitHubTokenAcquireResultCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type GitHubTokenAcquireResultToken struct {
@@ -16722,7 +17452,7 @@ type GitHubTokenAcquireResultToken struct {
 
 func (x *GitHubTokenAcquireResultToken) Reset() {
 	*x = GitHubTokenAcquireResultToken{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16734,7 +17464,7 @@ func (x *GitHubTokenAcquireResultToken) String() string {
 func (*GitHubTokenAcquireResultToken) ProtoMessage() {}
 
 func (x *GitHubTokenAcquireResultToken) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[98]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16747,7 +17477,7 @@ func (x *GitHubTokenAcquireResultToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GitHubTokenAcquireResultToken.ProtoReflect.Descriptor instead.
 func (*GitHubTokenAcquireResultToken) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *GitHubTokenAcquireResultToken) GetAccessToken() string {
@@ -16785,7 +17515,7 @@ type HandoffRepository struct {
 
 func (x *HandoffRepository) Reset() {
 	*x = HandoffRepository{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16797,7 +17527,7 @@ func (x *HandoffRepository) String() string {
 func (*HandoffRepository) ProtoMessage() {}
 
 func (x *HandoffRepository) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[99]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16810,7 +17540,7 @@ func (x *HandoffRepository) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoffRepository.ProtoReflect.Descriptor instead.
 func (*HandoffRepository) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *HandoffRepository) GetOwner() string {
@@ -16846,7 +17576,7 @@ type HeaderEntry struct {
 
 func (x *HeaderEntry) Reset() {
 	*x = HeaderEntry{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16858,7 +17588,7 @@ func (x *HeaderEntry) String() string {
 func (*HeaderEntry) ProtoMessage() {}
 
 func (x *HeaderEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[100]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16871,7 +17601,7 @@ func (x *HeaderEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeaderEntry.ProtoReflect.Descriptor instead.
 func (*HeaderEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *HeaderEntry) GetName() string {
@@ -16902,7 +17632,7 @@ type HookEndError struct {
 
 func (x *HookEndError) Reset() {
 	*x = HookEndError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16914,7 +17644,7 @@ func (x *HookEndError) String() string {
 func (*HookEndError) ProtoMessage() {}
 
 func (x *HookEndError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[101]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16927,7 +17657,7 @@ func (x *HookEndError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HookEndError.ProtoReflect.Descriptor instead.
 func (*HookEndError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *HookEndError) GetMessage() string {
@@ -16967,7 +17697,7 @@ type HumanResponseRecordedResponse struct {
 
 func (x *HumanResponseRecordedResponse) Reset() {
 	*x = HumanResponseRecordedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -16979,7 +17709,7 @@ func (x *HumanResponseRecordedResponse) String() string {
 func (*HumanResponseRecordedResponse) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[102]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -16992,7 +17722,7 @@ func (x *HumanResponseRecordedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HumanResponseRecordedResponse.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *HumanResponseRecordedResponse) GetResponseKind() isHumanResponseRecordedResponse_ResponseKind {
@@ -17081,7 +17811,7 @@ type HumanResponseRecordedResponseAskUser struct {
 
 func (x *HumanResponseRecordedResponseAskUser) Reset() {
 	*x = HumanResponseRecordedResponseAskUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17093,7 +17823,7 @@ func (x *HumanResponseRecordedResponseAskUser) String() string {
 func (*HumanResponseRecordedResponseAskUser) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponseAskUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[103]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17106,7 +17836,7 @@ func (x *HumanResponseRecordedResponseAskUser) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use HumanResponseRecordedResponseAskUser.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponseAskUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 func (x *HumanResponseRecordedResponseAskUser) GetContentJson() string {
@@ -17160,7 +17890,7 @@ type HumanResponseRecordedResponseExitPlanMode struct {
 
 func (x *HumanResponseRecordedResponseExitPlanMode) Reset() {
 	*x = HumanResponseRecordedResponseExitPlanMode{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17172,7 +17902,7 @@ func (x *HumanResponseRecordedResponseExitPlanMode) String() string {
 func (*HumanResponseRecordedResponseExitPlanMode) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponseExitPlanMode) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[104]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17185,7 +17915,7 @@ func (x *HumanResponseRecordedResponseExitPlanMode) ProtoReflect() protoreflect.
 
 // Deprecated: Use HumanResponseRecordedResponseExitPlanMode.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponseExitPlanMode) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *HumanResponseRecordedResponseExitPlanMode) GetSummary() string {
@@ -17283,7 +18013,7 @@ type HumanResponseRecordedResponseUserInput struct {
 
 func (x *HumanResponseRecordedResponseUserInput) Reset() {
 	*x = HumanResponseRecordedResponseUserInput{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17295,7 +18025,7 @@ func (x *HumanResponseRecordedResponseUserInput) String() string {
 func (*HumanResponseRecordedResponseUserInput) ProtoMessage() {}
 
 func (x *HumanResponseRecordedResponseUserInput) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[105]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17308,7 +18038,7 @@ func (x *HumanResponseRecordedResponseUserInput) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use HumanResponseRecordedResponseUserInput.ProtoReflect.Descriptor instead.
 func (*HumanResponseRecordedResponseUserInput) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *HumanResponseRecordedResponseUserInput) GetQuestion() string {
@@ -17372,7 +18102,7 @@ type IndexedSearchDataIncremental struct {
 
 func (x *IndexedSearchDataIncremental) Reset() {
 	*x = IndexedSearchDataIncremental{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17384,7 +18114,7 @@ func (x *IndexedSearchDataIncremental) String() string {
 func (*IndexedSearchDataIncremental) ProtoMessage() {}
 
 func (x *IndexedSearchDataIncremental) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[106]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17397,7 +18127,7 @@ func (x *IndexedSearchDataIncremental) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataIncremental.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataIncremental) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *IndexedSearchDataIncremental) GetPhase() IndexedSearchIncrementalPhase {
@@ -17479,7 +18209,7 @@ type IndexedSearchDataServerError struct {
 
 func (x *IndexedSearchDataServerError) Reset() {
 	*x = IndexedSearchDataServerError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17491,7 +18221,7 @@ func (x *IndexedSearchDataServerError) String() string {
 func (*IndexedSearchDataServerError) ProtoMessage() {}
 
 func (x *IndexedSearchDataServerError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[107]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17504,7 +18234,7 @@ func (x *IndexedSearchDataServerError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataServerError.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataServerError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *IndexedSearchDataServerError) GetErrorType() IndexedSearchErrorType {
@@ -17563,7 +18293,7 @@ type IndexedSearchDataStartup struct {
 
 func (x *IndexedSearchDataStartup) Reset() {
 	*x = IndexedSearchDataStartup{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17575,7 +18305,7 @@ func (x *IndexedSearchDataStartup) String() string {
 func (*IndexedSearchDataStartup) ProtoMessage() {}
 
 func (x *IndexedSearchDataStartup) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[108]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17588,7 +18318,7 @@ func (x *IndexedSearchDataStartup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataStartup.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataStartup) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *IndexedSearchDataStartup) GetOutcome() IndexedSearchOutcome {
@@ -17673,7 +18403,7 @@ type IndexedSearchDataStatus struct {
 
 func (x *IndexedSearchDataStatus) Reset() {
 	*x = IndexedSearchDataStatus{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17685,7 +18415,7 @@ func (x *IndexedSearchDataStatus) String() string {
 func (*IndexedSearchDataStatus) ProtoMessage() {}
 
 func (x *IndexedSearchDataStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[109]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17698,7 +18428,7 @@ func (x *IndexedSearchDataStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexedSearchDataStatus.ProtoReflect.Descriptor instead.
 func (*IndexedSearchDataStatus) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *IndexedSearchDataStatus) GetState() IndexedSearchState {
@@ -17741,7 +18471,7 @@ type InstallationCatalogueIdentity struct {
 
 func (x *InstallationCatalogueIdentity) Reset() {
 	*x = InstallationCatalogueIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17753,7 +18483,7 @@ func (x *InstallationCatalogueIdentity) String() string {
 func (*InstallationCatalogueIdentity) ProtoMessage() {}
 
 func (x *InstallationCatalogueIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[110]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17766,7 +18496,7 @@ func (x *InstallationCatalogueIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallationCatalogueIdentity.ProtoReflect.Descriptor instead.
 func (*InstallationCatalogueIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *InstallationCatalogueIdentity) GetResourceId() string {
@@ -17852,7 +18582,7 @@ type InstallationConfirmationRequest struct {
 
 func (x *InstallationConfirmationRequest) Reset() {
 	*x = InstallationConfirmationRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17864,7 +18594,7 @@ func (x *InstallationConfirmationRequest) String() string {
 func (*InstallationConfirmationRequest) ProtoMessage() {}
 
 func (x *InstallationConfirmationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[111]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17877,7 +18607,7 @@ func (x *InstallationConfirmationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallationConfirmationRequest.ProtoReflect.Descriptor instead.
 func (*InstallationConfirmationRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *InstallationConfirmationRequest) GetPolicySessionId() string {
@@ -17938,7 +18668,7 @@ type InstallationReview struct {
 
 func (x *InstallationReview) Reset() {
 	*x = InstallationReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -17950,7 +18680,7 @@ func (x *InstallationReview) String() string {
 func (*InstallationReview) ProtoMessage() {}
 
 func (x *InstallationReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[112]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -17963,7 +18693,7 @@ func (x *InstallationReview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallationReview.ProtoReflect.Descriptor instead.
 func (*InstallationReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *InstallationReview) GetResource() isInstallationReview_Resource {
@@ -18048,7 +18778,7 @@ type InstallationReviewMcp struct {
 
 func (x *InstallationReviewMcp) Reset() {
 	*x = InstallationReviewMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18060,7 +18790,7 @@ func (x *InstallationReviewMcp) String() string {
 func (*InstallationReviewMcp) ProtoMessage() {}
 
 func (x *InstallationReviewMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[113]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18073,7 +18803,7 @@ func (x *InstallationReviewMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallationReviewMcp.ProtoReflect.Descriptor instead.
 func (*InstallationReviewMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *InstallationReviewMcp) GetReview() *McpInstallationReview {
@@ -18093,7 +18823,7 @@ type InstallationReviewPlugin struct {
 
 func (x *InstallationReviewPlugin) Reset() {
 	*x = InstallationReviewPlugin{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18105,7 +18835,7 @@ func (x *InstallationReviewPlugin) String() string {
 func (*InstallationReviewPlugin) ProtoMessage() {}
 
 func (x *InstallationReviewPlugin) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[114]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18118,7 +18848,7 @@ func (x *InstallationReviewPlugin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallationReviewPlugin.ProtoReflect.Descriptor instead.
 func (*InstallationReviewPlugin) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *InstallationReviewPlugin) GetReview() *PluginInstallationReview {
@@ -18138,7 +18868,7 @@ type InstallationReviewSkill struct {
 
 func (x *InstallationReviewSkill) Reset() {
 	*x = InstallationReviewSkill{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18150,7 +18880,7 @@ func (x *InstallationReviewSkill) String() string {
 func (*InstallationReviewSkill) ProtoMessage() {}
 
 func (x *InstallationReviewSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[115]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18163,7 +18893,7 @@ func (x *InstallationReviewSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallationReviewSkill.ProtoReflect.Descriptor instead.
 func (*InstallationReviewSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *InstallationReviewSkill) GetReview() *SkillInstallationReview {
@@ -18185,7 +18915,7 @@ type ManagedPermissionsContext struct {
 
 func (x *ManagedPermissionsContext) Reset() {
 	*x = ManagedPermissionsContext{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18197,7 +18927,7 @@ func (x *ManagedPermissionsContext) String() string {
 func (*ManagedPermissionsContext) ProtoMessage() {}
 
 func (x *ManagedPermissionsContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[116]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18210,7 +18940,7 @@ func (x *ManagedPermissionsContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedPermissionsContext.ProtoReflect.Descriptor instead.
 func (*ManagedPermissionsContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *ManagedPermissionsContext) GetPermissionsJson() string {
@@ -18237,7 +18967,7 @@ type McpAppToolCallCompleteError struct {
 
 func (x *McpAppToolCallCompleteError) Reset() {
 	*x = McpAppToolCallCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18249,7 +18979,7 @@ func (x *McpAppToolCallCompleteError) String() string {
 func (*McpAppToolCallCompleteError) ProtoMessage() {}
 
 func (x *McpAppToolCallCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[117]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18262,7 +18992,7 @@ func (x *McpAppToolCallCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppToolCallCompleteError.ProtoReflect.Descriptor instead.
 func (*McpAppToolCallCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 func (x *McpAppToolCallCompleteError) GetMessage() string {
@@ -18282,7 +19012,7 @@ type McpAppToolCallCompleteToolMeta struct {
 
 func (x *McpAppToolCallCompleteToolMeta) Reset() {
 	*x = McpAppToolCallCompleteToolMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18294,7 +19024,7 @@ func (x *McpAppToolCallCompleteToolMeta) String() string {
 func (*McpAppToolCallCompleteToolMeta) ProtoMessage() {}
 
 func (x *McpAppToolCallCompleteToolMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[118]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18307,7 +19037,7 @@ func (x *McpAppToolCallCompleteToolMeta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppToolCallCompleteToolMeta.ProtoReflect.Descriptor instead.
 func (*McpAppToolCallCompleteToolMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 func (x *McpAppToolCallCompleteToolMeta) GetUi() *McpAppToolCallCompleteToolMetaUI {
@@ -18329,7 +19059,7 @@ type McpAppToolCallCompleteToolMetaUI struct {
 
 func (x *McpAppToolCallCompleteToolMetaUI) Reset() {
 	*x = McpAppToolCallCompleteToolMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18341,7 +19071,7 @@ func (x *McpAppToolCallCompleteToolMetaUI) String() string {
 func (*McpAppToolCallCompleteToolMetaUI) ProtoMessage() {}
 
 func (x *McpAppToolCallCompleteToolMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[119]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18354,7 +19084,7 @@ func (x *McpAppToolCallCompleteToolMetaUI) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppToolCallCompleteToolMetaUI.ProtoReflect.Descriptor instead.
 func (*McpAppToolCallCompleteToolMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 func (x *McpAppToolCallCompleteToolMetaUI) GetResourceUri() string {
@@ -18383,7 +19113,7 @@ type McpDiagnosticSourceConfiguration struct {
 
 func (x *McpDiagnosticSourceConfiguration) Reset() {
 	*x = McpDiagnosticSourceConfiguration{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18395,7 +19125,7 @@ func (x *McpDiagnosticSourceConfiguration) String() string {
 func (*McpDiagnosticSourceConfiguration) ProtoMessage() {}
 
 func (x *McpDiagnosticSourceConfiguration) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[120]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18408,7 +19138,7 @@ func (x *McpDiagnosticSourceConfiguration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpDiagnosticSourceConfiguration.ProtoReflect.Descriptor instead.
 func (*McpDiagnosticSourceConfiguration) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 func (x *McpDiagnosticSourceConfiguration) GetLevel() DiagnosticLogLevel {
@@ -18440,7 +19170,7 @@ type McpHeadersHandlePendingHeadersRefreshRequest struct {
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequest) Reset() {
 	*x = McpHeadersHandlePendingHeadersRefreshRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18452,7 +19182,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequest) String() string {
 func (*McpHeadersHandlePendingHeadersRefreshRequest) ProtoMessage() {}
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[121]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18465,7 +19195,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequest) ProtoReflect() protorefle
 
 // Deprecated: Use McpHeadersHandlePendingHeadersRefreshRequest.ProtoReflect.Descriptor instead.
 func (*McpHeadersHandlePendingHeadersRefreshRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequest) GetKind() isMcpHeadersHandlePendingHeadersRefreshRequest_Kind {
@@ -18537,7 +19267,7 @@ type McpHeadersHandlePendingHeadersRefreshRequestError struct {
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestError) Reset() {
 	*x = McpHeadersHandlePendingHeadersRefreshRequestError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18549,7 +19279,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequestError) String() string {
 func (*McpHeadersHandlePendingHeadersRefreshRequestError) ProtoMessage() {}
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[122]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18562,7 +19292,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequestError) ProtoReflect() proto
 
 // Deprecated: Use McpHeadersHandlePendingHeadersRefreshRequestError.ProtoReflect.Descriptor instead.
 func (*McpHeadersHandlePendingHeadersRefreshRequestError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestError) GetMessage() string {
@@ -18584,7 +19314,7 @@ type McpHeadersHandlePendingHeadersRefreshRequestHeaders struct {
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestHeaders) Reset() {
 	*x = McpHeadersHandlePendingHeadersRefreshRequestHeaders{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18596,7 +19326,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequestHeaders) String() string {
 func (*McpHeadersHandlePendingHeadersRefreshRequestHeaders) ProtoMessage() {}
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestHeaders) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[123]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18609,7 +19339,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequestHeaders) ProtoReflect() pro
 
 // Deprecated: Use McpHeadersHandlePendingHeadersRefreshRequestHeaders.ProtoReflect.Descriptor instead.
 func (*McpHeadersHandlePendingHeadersRefreshRequestHeaders) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestHeaders) GetHeaders() map[string]string {
@@ -18634,7 +19364,7 @@ type McpHeadersHandlePendingHeadersRefreshRequestNone struct {
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestNone) Reset() {
 	*x = McpHeadersHandlePendingHeadersRefreshRequestNone{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18646,7 +19376,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequestNone) String() string {
 func (*McpHeadersHandlePendingHeadersRefreshRequestNone) ProtoMessage() {}
 
 func (x *McpHeadersHandlePendingHeadersRefreshRequestNone) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[124]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18659,7 +19389,7 @@ func (x *McpHeadersHandlePendingHeadersRefreshRequestNone) ProtoReflect() protor
 
 // Deprecated: Use McpHeadersHandlePendingHeadersRefreshRequestNone.ProtoReflect.Descriptor instead.
 func (*McpHeadersHandlePendingHeadersRefreshRequestNone) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type McpInstallationInput struct {
@@ -18678,7 +19408,7 @@ type McpInstallationInput struct {
 
 func (x *McpInstallationInput) Reset() {
 	*x = McpInstallationInput{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18690,7 +19420,7 @@ func (x *McpInstallationInput) String() string {
 func (*McpInstallationInput) ProtoMessage() {}
 
 func (x *McpInstallationInput) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[125]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18703,7 +19433,7 @@ func (x *McpInstallationInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationInput.ProtoReflect.Descriptor instead.
 func (*McpInstallationInput) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *McpInstallationInput) GetCategory() McpPlanValueCategory {
@@ -18752,7 +19482,7 @@ type McpInstallationRemoteConfiguration struct {
 
 func (x *McpInstallationRemoteConfiguration) Reset() {
 	*x = McpInstallationRemoteConfiguration{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18764,7 +19494,7 @@ func (x *McpInstallationRemoteConfiguration) String() string {
 func (*McpInstallationRemoteConfiguration) ProtoMessage() {}
 
 func (x *McpInstallationRemoteConfiguration) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[126]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18777,7 +19507,7 @@ func (x *McpInstallationRemoteConfiguration) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use McpInstallationRemoteConfiguration.ProtoReflect.Descriptor instead.
 func (*McpInstallationRemoteConfiguration) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 func (x *McpInstallationRemoteConfiguration) GetTransport() McpPlanRemoteTransport {
@@ -18830,7 +19560,7 @@ type McpInstallationReview struct {
 
 func (x *McpInstallationReview) Reset() {
 	*x = McpInstallationReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18842,7 +19572,7 @@ func (x *McpInstallationReview) String() string {
 func (*McpInstallationReview) ProtoMessage() {}
 
 func (x *McpInstallationReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[127]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18855,7 +19585,7 @@ func (x *McpInstallationReview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationReview.ProtoReflect.Descriptor instead.
 func (*McpInstallationReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *McpInstallationReview) GetAction() isMcpInstallationReview_Action {
@@ -18949,7 +19679,7 @@ type McpInstallationReviewInstall struct {
 
 func (x *McpInstallationReviewInstall) Reset() {
 	*x = McpInstallationReviewInstall{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -18961,7 +19691,7 @@ func (x *McpInstallationReviewInstall) String() string {
 func (*McpInstallationReviewInstall) ProtoMessage() {}
 
 func (x *McpInstallationReviewInstall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[128]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -18974,7 +19704,7 @@ func (x *McpInstallationReviewInstall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationReviewInstall.ProtoReflect.Descriptor instead.
 func (*McpInstallationReviewInstall) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 func (x *McpInstallationReviewInstall) GetIdentity() *McpPlanResourceIdentity {
@@ -19092,7 +19822,7 @@ type McpInstallationReviewUninstall struct {
 
 func (x *McpInstallationReviewUninstall) Reset() {
 	*x = McpInstallationReviewUninstall{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19104,7 +19834,7 @@ func (x *McpInstallationReviewUninstall) String() string {
 func (*McpInstallationReviewUninstall) ProtoMessage() {}
 
 func (x *McpInstallationReviewUninstall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[129]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19117,7 +19847,7 @@ func (x *McpInstallationReviewUninstall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationReviewUninstall.ProtoReflect.Descriptor instead.
 func (*McpInstallationReviewUninstall) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 func (x *McpInstallationReviewUninstall) GetInstallationId() string {
@@ -19190,7 +19920,7 @@ type McpOauthHttpResponse struct {
 
 func (x *McpOauthHttpResponse) Reset() {
 	*x = McpOauthHttpResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19202,7 +19932,7 @@ func (x *McpOauthHttpResponse) String() string {
 func (*McpOauthHttpResponse) ProtoMessage() {}
 
 func (x *McpOauthHttpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[130]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19215,7 +19945,7 @@ func (x *McpOauthHttpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthHttpResponse.ProtoReflect.Descriptor instead.
 func (*McpOauthHttpResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 func (x *McpOauthHttpResponse) GetStatusCode() int64 {
@@ -19254,7 +19984,7 @@ type McpOauthPendingRequestResponse struct {
 
 func (x *McpOauthPendingRequestResponse) Reset() {
 	*x = McpOauthPendingRequestResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19266,7 +19996,7 @@ func (x *McpOauthPendingRequestResponse) String() string {
 func (*McpOauthPendingRequestResponse) ProtoMessage() {}
 
 func (x *McpOauthPendingRequestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[131]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19279,7 +20009,7 @@ func (x *McpOauthPendingRequestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthPendingRequestResponse.ProtoReflect.Descriptor instead.
 func (*McpOauthPendingRequestResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 func (x *McpOauthPendingRequestResponse) GetKind() isMcpOauthPendingRequestResponse_Kind {
@@ -19346,7 +20076,7 @@ type McpOauthPendingRequestResponseCancelled struct {
 
 func (x *McpOauthPendingRequestResponseCancelled) Reset() {
 	*x = McpOauthPendingRequestResponseCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19358,7 +20088,7 @@ func (x *McpOauthPendingRequestResponseCancelled) String() string {
 func (*McpOauthPendingRequestResponseCancelled) ProtoMessage() {}
 
 func (x *McpOauthPendingRequestResponseCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[132]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19371,7 +20101,7 @@ func (x *McpOauthPendingRequestResponseCancelled) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use McpOauthPendingRequestResponseCancelled.ProtoReflect.Descriptor instead.
 func (*McpOauthPendingRequestResponseCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type McpOauthPendingRequestResponseRuntimeRefresh struct {
@@ -19382,7 +20112,7 @@ type McpOauthPendingRequestResponseRuntimeRefresh struct {
 
 func (x *McpOauthPendingRequestResponseRuntimeRefresh) Reset() {
 	*x = McpOauthPendingRequestResponseRuntimeRefresh{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19394,7 +20124,7 @@ func (x *McpOauthPendingRequestResponseRuntimeRefresh) String() string {
 func (*McpOauthPendingRequestResponseRuntimeRefresh) ProtoMessage() {}
 
 func (x *McpOauthPendingRequestResponseRuntimeRefresh) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[133]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19407,7 +20137,7 @@ func (x *McpOauthPendingRequestResponseRuntimeRefresh) ProtoReflect() protorefle
 
 // Deprecated: Use McpOauthPendingRequestResponseRuntimeRefresh.ProtoReflect.Descriptor instead.
 func (*McpOauthPendingRequestResponseRuntimeRefresh) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type McpOauthPendingRequestResponseToken struct {
@@ -19424,7 +20154,7 @@ type McpOauthPendingRequestResponseToken struct {
 
 func (x *McpOauthPendingRequestResponseToken) Reset() {
 	*x = McpOauthPendingRequestResponseToken{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19436,7 +20166,7 @@ func (x *McpOauthPendingRequestResponseToken) String() string {
 func (*McpOauthPendingRequestResponseToken) ProtoMessage() {}
 
 func (x *McpOauthPendingRequestResponseToken) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[134]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19449,7 +20179,7 @@ func (x *McpOauthPendingRequestResponseToken) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use McpOauthPendingRequestResponseToken.ProtoReflect.Descriptor instead.
 func (*McpOauthPendingRequestResponseToken) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 func (x *McpOauthPendingRequestResponseToken) GetAccessToken() string {
@@ -19491,7 +20221,7 @@ type McpOauthRequiredStaticClientConfig struct {
 
 func (x *McpOauthRequiredStaticClientConfig) Reset() {
 	*x = McpOauthRequiredStaticClientConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19503,7 +20233,7 @@ func (x *McpOauthRequiredStaticClientConfig) String() string {
 func (*McpOauthRequiredStaticClientConfig) ProtoMessage() {}
 
 func (x *McpOauthRequiredStaticClientConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[135]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19516,7 +20246,7 @@ func (x *McpOauthRequiredStaticClientConfig) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use McpOauthRequiredStaticClientConfig.ProtoReflect.Descriptor instead.
 func (*McpOauthRequiredStaticClientConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 func (x *McpOauthRequiredStaticClientConfig) GetClientId() string {
@@ -19568,7 +20298,7 @@ type McpOauthWWWAuthenticateParams struct {
 
 func (x *McpOauthWWWAuthenticateParams) Reset() {
 	*x = McpOauthWWWAuthenticateParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19580,7 +20310,7 @@ func (x *McpOauthWWWAuthenticateParams) String() string {
 func (*McpOauthWWWAuthenticateParams) ProtoMessage() {}
 
 func (x *McpOauthWWWAuthenticateParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[136]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19593,7 +20323,7 @@ func (x *McpOauthWWWAuthenticateParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthWWWAuthenticateParams.ProtoReflect.Descriptor instead.
 func (*McpOauthWWWAuthenticateParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 func (x *McpOauthWWWAuthenticateParams) GetResourceMetadataUrl() string {
@@ -19639,7 +20369,7 @@ type McpPlanConfigurationChange struct {
 
 func (x *McpPlanConfigurationChange) Reset() {
 	*x = McpPlanConfigurationChange{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19651,7 +20381,7 @@ func (x *McpPlanConfigurationChange) String() string {
 func (*McpPlanConfigurationChange) ProtoMessage() {}
 
 func (x *McpPlanConfigurationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[137]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19664,7 +20394,7 @@ func (x *McpPlanConfigurationChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanConfigurationChange.ProtoReflect.Descriptor instead.
 func (*McpPlanConfigurationChange) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 func (x *McpPlanConfigurationChange) GetOperation() McpPlanConfigurationOperation {
@@ -19734,7 +20464,7 @@ type McpPlanPolicyResult struct {
 
 func (x *McpPlanPolicyResult) Reset() {
 	*x = McpPlanPolicyResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19746,7 +20476,7 @@ func (x *McpPlanPolicyResult) String() string {
 func (*McpPlanPolicyResult) ProtoMessage() {}
 
 func (x *McpPlanPolicyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[138]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19759,7 +20489,7 @@ func (x *McpPlanPolicyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanPolicyResult.ProtoReflect.Descriptor instead.
 func (*McpPlanPolicyResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 func (x *McpPlanPolicyResult) GetDecision() McpPlanPolicyDecision {
@@ -19815,7 +20545,7 @@ type McpPlanProvenance struct {
 
 func (x *McpPlanProvenance) Reset() {
 	*x = McpPlanProvenance{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19827,7 +20557,7 @@ func (x *McpPlanProvenance) String() string {
 func (*McpPlanProvenance) ProtoMessage() {}
 
 func (x *McpPlanProvenance) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[139]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19840,7 +20570,7 @@ func (x *McpPlanProvenance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanProvenance.ProtoReflect.Descriptor instead.
 func (*McpPlanProvenance) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 func (x *McpPlanProvenance) GetAuthority() string {
@@ -19893,7 +20623,7 @@ type McpPlanRequiredValue struct {
 
 func (x *McpPlanRequiredValue) Reset() {
 	*x = McpPlanRequiredValue{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -19905,7 +20635,7 @@ func (x *McpPlanRequiredValue) String() string {
 func (*McpPlanRequiredValue) ProtoMessage() {}
 
 func (x *McpPlanRequiredValue) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[140]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -19918,7 +20648,7 @@ func (x *McpPlanRequiredValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanRequiredValue.ProtoReflect.Descriptor instead.
 func (*McpPlanRequiredValue) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *McpPlanRequiredValue) GetKind() isMcpPlanRequiredValue_Kind {
@@ -20004,7 +20734,7 @@ type McpPlanRequiredValueEnum struct {
 
 func (x *McpPlanRequiredValueEnum) Reset() {
 	*x = McpPlanRequiredValueEnum{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20016,7 +20746,7 @@ func (x *McpPlanRequiredValueEnum) String() string {
 func (*McpPlanRequiredValueEnum) ProtoMessage() {}
 
 func (x *McpPlanRequiredValueEnum) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[141]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20029,7 +20759,7 @@ func (x *McpPlanRequiredValueEnum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanRequiredValueEnum.ProtoReflect.Descriptor instead.
 func (*McpPlanRequiredValueEnum) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
 }
 
 func (x *McpPlanRequiredValueEnum) GetKey() string {
@@ -20123,7 +20853,7 @@ type McpPlanRequiredValueScalar struct {
 
 func (x *McpPlanRequiredValueScalar) Reset() {
 	*x = McpPlanRequiredValueScalar{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20135,7 +20865,7 @@ func (x *McpPlanRequiredValueScalar) String() string {
 func (*McpPlanRequiredValueScalar) ProtoMessage() {}
 
 func (x *McpPlanRequiredValueScalar) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[142]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20148,7 +20878,7 @@ func (x *McpPlanRequiredValueScalar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanRequiredValueScalar.ProtoReflect.Descriptor instead.
 func (*McpPlanRequiredValueScalar) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *McpPlanRequiredValueScalar) GetKey() string {
@@ -20237,7 +20967,7 @@ type McpPlanResourceIdentity struct {
 
 func (x *McpPlanResourceIdentity) Reset() {
 	*x = McpPlanResourceIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20249,7 +20979,7 @@ func (x *McpPlanResourceIdentity) String() string {
 func (*McpPlanResourceIdentity) ProtoMessage() {}
 
 func (x *McpPlanResourceIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[143]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20262,7 +20992,7 @@ func (x *McpPlanResourceIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanResourceIdentity.ProtoReflect.Descriptor instead.
 func (*McpPlanResourceIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
 }
 
 func (x *McpPlanResourceIdentity) GetCanonicalName() string {
@@ -20307,7 +21037,7 @@ type McpPlanSecretPlaceholder struct {
 
 func (x *McpPlanSecretPlaceholder) Reset() {
 	*x = McpPlanSecretPlaceholder{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20319,7 +21049,7 @@ func (x *McpPlanSecretPlaceholder) String() string {
 func (*McpPlanSecretPlaceholder) ProtoMessage() {}
 
 func (x *McpPlanSecretPlaceholder) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[144]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20332,7 +21062,7 @@ func (x *McpPlanSecretPlaceholder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanSecretPlaceholder.ProtoReflect.Descriptor instead.
 func (*McpPlanSecretPlaceholder) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *McpPlanSecretPlaceholder) GetKey() string {
@@ -20370,7 +21100,7 @@ type McpPlanTarget struct {
 
 func (x *McpPlanTarget) Reset() {
 	*x = McpPlanTarget{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20382,7 +21112,7 @@ func (x *McpPlanTarget) String() string {
 func (*McpPlanTarget) ProtoMessage() {}
 
 func (x *McpPlanTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[145]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20395,7 +21125,7 @@ func (x *McpPlanTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanTarget.ProtoReflect.Descriptor instead.
 func (*McpPlanTarget) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{145}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
 }
 
 func (x *McpPlanTarget) GetScope() McpPlanScope {
@@ -20434,7 +21164,7 @@ type McpPlanTransportChoice struct {
 
 func (x *McpPlanTransportChoice) Reset() {
 	*x = McpPlanTransportChoice{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20446,7 +21176,7 @@ func (x *McpPlanTransportChoice) String() string {
 func (*McpPlanTransportChoice) ProtoMessage() {}
 
 func (x *McpPlanTransportChoice) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[146]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20459,7 +21189,7 @@ func (x *McpPlanTransportChoice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanTransportChoice.ProtoReflect.Descriptor instead.
 func (*McpPlanTransportChoice) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{146}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *McpPlanTransportChoice) GetInstallMethod() isMcpPlanTransportChoice_InstallMethod {
@@ -20541,7 +21271,7 @@ type McpPlanTransportChoicePackage struct {
 
 func (x *McpPlanTransportChoicePackage) Reset() {
 	*x = McpPlanTransportChoicePackage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20553,7 +21283,7 @@ func (x *McpPlanTransportChoicePackage) String() string {
 func (*McpPlanTransportChoicePackage) ProtoMessage() {}
 
 func (x *McpPlanTransportChoicePackage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[147]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20566,7 +21296,7 @@ func (x *McpPlanTransportChoicePackage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanTransportChoicePackage.ProtoReflect.Descriptor instead.
 func (*McpPlanTransportChoicePackage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{147}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
 }
 
 func (x *McpPlanTransportChoicePackage) GetChoiceId() string {
@@ -20638,7 +21368,7 @@ type McpPlanTransportChoiceRemote struct {
 
 func (x *McpPlanTransportChoiceRemote) Reset() {
 	*x = McpPlanTransportChoiceRemote{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20650,7 +21380,7 @@ func (x *McpPlanTransportChoiceRemote) String() string {
 func (*McpPlanTransportChoiceRemote) ProtoMessage() {}
 
 func (x *McpPlanTransportChoiceRemote) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[148]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20663,7 +21393,7 @@ func (x *McpPlanTransportChoiceRemote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanTransportChoiceRemote.ProtoReflect.Descriptor instead.
 func (*McpPlanTransportChoiceRemote) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{148}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
 }
 
 func (x *McpPlanTransportChoiceRemote) GetChoiceId() string {
@@ -20723,7 +21453,7 @@ type McpSafeForTelemetry struct {
 
 func (x *McpSafeForTelemetry) Reset() {
 	*x = McpSafeForTelemetry{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20735,7 +21465,7 @@ func (x *McpSafeForTelemetry) String() string {
 func (*McpSafeForTelemetry) ProtoMessage() {}
 
 func (x *McpSafeForTelemetry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[149]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20748,7 +21478,7 @@ func (x *McpSafeForTelemetry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpSafeForTelemetry.ProtoReflect.Descriptor instead.
 func (*McpSafeForTelemetry) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{149}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
 }
 
 func (x *McpSafeForTelemetry) GetValue() isMcpSafeForTelemetry_Value {
@@ -20820,7 +21550,7 @@ type McpSafeForTelemetryFields struct {
 
 func (x *McpSafeForTelemetryFields) Reset() {
 	*x = McpSafeForTelemetryFields{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20832,7 +21562,7 @@ func (x *McpSafeForTelemetryFields) String() string {
 func (*McpSafeForTelemetryFields) ProtoMessage() {}
 
 func (x *McpSafeForTelemetryFields) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[150]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20845,7 +21575,7 @@ func (x *McpSafeForTelemetryFields) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpSafeForTelemetryFields.ProtoReflect.Descriptor instead.
 func (*McpSafeForTelemetryFields) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{150}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
 }
 
 func (x *McpSafeForTelemetryFields) GetName() bool {
@@ -20877,7 +21607,7 @@ type McpServerAuthConfig struct {
 
 func (x *McpServerAuthConfig) Reset() {
 	*x = McpServerAuthConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20889,7 +21619,7 @@ func (x *McpServerAuthConfig) String() string {
 func (*McpServerAuthConfig) ProtoMessage() {}
 
 func (x *McpServerAuthConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[151]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20902,7 +21632,7 @@ func (x *McpServerAuthConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerAuthConfig.ProtoReflect.Descriptor instead.
 func (*McpServerAuthConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{151}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
 }
 
 func (x *McpServerAuthConfig) GetValue() isMcpServerAuthConfig_Value {
@@ -20972,7 +21702,7 @@ type McpServerAuthConfigRedirectPort struct {
 
 func (x *McpServerAuthConfigRedirectPort) Reset() {
 	*x = McpServerAuthConfigRedirectPort{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -20984,7 +21714,7 @@ func (x *McpServerAuthConfigRedirectPort) String() string {
 func (*McpServerAuthConfigRedirectPort) ProtoMessage() {}
 
 func (x *McpServerAuthConfigRedirectPort) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[152]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -20997,7 +21727,7 @@ func (x *McpServerAuthConfigRedirectPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerAuthConfigRedirectPort.ProtoReflect.Descriptor instead.
 func (*McpServerAuthConfigRedirectPort) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{152}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
 }
 
 func (x *McpServerAuthConfigRedirectPort) GetRedirectPort() int64 {
@@ -21021,7 +21751,7 @@ type McpServerConfig struct {
 
 func (x *McpServerConfig) Reset() {
 	*x = McpServerConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21033,7 +21763,7 @@ func (x *McpServerConfig) String() string {
 func (*McpServerConfig) ProtoMessage() {}
 
 func (x *McpServerConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[153]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21046,7 +21776,7 @@ func (x *McpServerConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerConfig.ProtoReflect.Descriptor instead.
 func (*McpServerConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{153}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
 }
 
 func (x *McpServerConfig) GetType() isMcpServerConfig_Type {
@@ -21164,7 +21894,7 @@ type McpServerConfigHttp struct {
 
 func (x *McpServerConfigHttp) Reset() {
 	*x = McpServerConfigHttp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21176,7 +21906,7 @@ func (x *McpServerConfigHttp) String() string {
 func (*McpServerConfigHttp) ProtoMessage() {}
 
 func (x *McpServerConfigHttp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[154]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21189,7 +21919,7 @@ func (x *McpServerConfigHttp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerConfigHttp.ProtoReflect.Descriptor instead.
 func (*McpServerConfigHttp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{154}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
 }
 
 func (x *McpServerConfigHttp) GetDisplayName() string {
@@ -21489,7 +22219,7 @@ type McpServerConfigStdio struct {
 
 func (x *McpServerConfigStdio) Reset() {
 	*x = McpServerConfigStdio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21501,7 +22231,7 @@ func (x *McpServerConfigStdio) String() string {
 func (*McpServerConfigStdio) ProtoMessage() {}
 
 func (x *McpServerConfigStdio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[155]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21514,7 +22244,7 @@ func (x *McpServerConfigStdio) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerConfigStdio.ProtoReflect.Descriptor instead.
 func (*McpServerConfigStdio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{155}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
 }
 
 func (x *McpServerConfigStdio) GetDisplayName() string {
@@ -21730,7 +22460,7 @@ type McpServerMetadata struct {
 
 func (x *McpServerMetadata) Reset() {
 	*x = McpServerMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21742,7 +22472,7 @@ func (x *McpServerMetadata) String() string {
 func (*McpServerMetadata) ProtoMessage() {}
 
 func (x *McpServerMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[156]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21755,7 +22485,7 @@ func (x *McpServerMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerMetadata.ProtoReflect.Descriptor instead.
 func (*McpServerMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{156}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
 }
 
 func (x *McpServerMetadata) GetInstructions() string {
@@ -21797,7 +22527,7 @@ type McpServersLoadedServer struct {
 
 func (x *McpServersLoadedServer) Reset() {
 	*x = McpServersLoadedServer{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21809,7 +22539,7 @@ func (x *McpServersLoadedServer) String() string {
 func (*McpServersLoadedServer) ProtoMessage() {}
 
 func (x *McpServersLoadedServer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[157]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21822,7 +22552,7 @@ func (x *McpServersLoadedServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServersLoadedServer.ProtoReflect.Descriptor instead.
 func (*McpServersLoadedServer) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{157}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
 }
 
 func (x *McpServersLoadedServer) GetName() string {
@@ -21921,7 +22651,7 @@ type MemoryConfiguration struct {
 
 func (x *MemoryConfiguration) Reset() {
 	*x = MemoryConfiguration{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -21933,7 +22663,7 @@ func (x *MemoryConfiguration) String() string {
 func (*MemoryConfiguration) ProtoMessage() {}
 
 func (x *MemoryConfiguration) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[158]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -21946,7 +22676,7 @@ func (x *MemoryConfiguration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryConfiguration.ProtoReflect.Descriptor instead.
 func (*MemoryConfiguration) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{158}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
 }
 
 func (x *MemoryConfiguration) GetEnabled() bool {
@@ -22007,7 +22737,7 @@ type Model struct {
 
 func (x *Model) Reset() {
 	*x = Model{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22019,7 +22749,7 @@ func (x *Model) String() string {
 func (*Model) ProtoMessage() {}
 
 func (x *Model) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[159]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22032,7 +22762,7 @@ func (x *Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Model.ProtoReflect.Descriptor instead.
 func (*Model) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{159}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
 }
 
 func (x *Model) GetId() string {
@@ -22177,7 +22907,7 @@ type ModelBilling struct {
 
 func (x *ModelBilling) Reset() {
 	*x = ModelBilling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22189,7 +22919,7 @@ func (x *ModelBilling) String() string {
 func (*ModelBilling) ProtoMessage() {}
 
 func (x *ModelBilling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[160]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22202,7 +22932,7 @@ func (x *ModelBilling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelBilling.ProtoReflect.Descriptor instead.
 func (*ModelBilling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{160}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
 }
 
 func (x *ModelBilling) GetMultiplier() float64 {
@@ -22251,7 +22981,7 @@ type ModelBillingPromo struct {
 
 func (x *ModelBillingPromo) Reset() {
 	*x = ModelBillingPromo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22263,7 +22993,7 @@ func (x *ModelBillingPromo) String() string {
 func (*ModelBillingPromo) ProtoMessage() {}
 
 func (x *ModelBillingPromo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[161]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22276,7 +23006,7 @@ func (x *ModelBillingPromo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelBillingPromo.ProtoReflect.Descriptor instead.
 func (*ModelBillingPromo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{161}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
 }
 
 func (x *ModelBillingPromo) GetId() string {
@@ -22346,7 +23076,7 @@ type ModelBillingTokenPrices struct {
 
 func (x *ModelBillingTokenPrices) Reset() {
 	*x = ModelBillingTokenPrices{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22358,7 +23088,7 @@ func (x *ModelBillingTokenPrices) String() string {
 func (*ModelBillingTokenPrices) ProtoMessage() {}
 
 func (x *ModelBillingTokenPrices) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[162]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22371,7 +23101,7 @@ func (x *ModelBillingTokenPrices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelBillingTokenPrices.ProtoReflect.Descriptor instead.
 func (*ModelBillingTokenPrices) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{162}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
 }
 
 func (x *ModelBillingTokenPrices) GetInputPrice() float64 {
@@ -22474,7 +23204,7 @@ type ModelBillingTokenPricesLongContext struct {
 
 func (x *ModelBillingTokenPricesLongContext) Reset() {
 	*x = ModelBillingTokenPricesLongContext{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22486,7 +23216,7 @@ func (x *ModelBillingTokenPricesLongContext) String() string {
 func (*ModelBillingTokenPricesLongContext) ProtoMessage() {}
 
 func (x *ModelBillingTokenPricesLongContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[163]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22499,7 +23229,7 @@ func (x *ModelBillingTokenPricesLongContext) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ModelBillingTokenPricesLongContext.ProtoReflect.Descriptor instead.
 func (*ModelBillingTokenPricesLongContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{163}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
 }
 
 func (x *ModelBillingTokenPricesLongContext) GetInputPrice() float64 {
@@ -22594,7 +23324,7 @@ type ModelCallFailureRequestFingerprint struct {
 
 func (x *ModelCallFailureRequestFingerprint) Reset() {
 	*x = ModelCallFailureRequestFingerprint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22606,7 +23336,7 @@ func (x *ModelCallFailureRequestFingerprint) String() string {
 func (*ModelCallFailureRequestFingerprint) ProtoMessage() {}
 
 func (x *ModelCallFailureRequestFingerprint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[164]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22619,7 +23349,7 @@ func (x *ModelCallFailureRequestFingerprint) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ModelCallFailureRequestFingerprint.ProtoReflect.Descriptor instead.
 func (*ModelCallFailureRequestFingerprint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{164}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
 }
 
 func (x *ModelCallFailureRequestFingerprint) GetMessageCount() int64 {
@@ -22725,7 +23455,7 @@ type ModelCapabilities struct {
 
 func (x *ModelCapabilities) Reset() {
 	*x = ModelCapabilities{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22737,7 +23467,7 @@ func (x *ModelCapabilities) String() string {
 func (*ModelCapabilities) ProtoMessage() {}
 
 func (x *ModelCapabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22750,7 +23480,7 @@ func (x *ModelCapabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilities.ProtoReflect.Descriptor instead.
 func (*ModelCapabilities) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{165}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
 }
 
 func (x *ModelCapabilities) GetSupports() *ModelCapabilitiesSupports {
@@ -22783,7 +23513,7 @@ type ModelCapabilitiesLimits struct {
 
 func (x *ModelCapabilitiesLimits) Reset() {
 	*x = ModelCapabilitiesLimits{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22795,7 +23525,7 @@ func (x *ModelCapabilitiesLimits) String() string {
 func (*ModelCapabilitiesLimits) ProtoMessage() {}
 
 func (x *ModelCapabilitiesLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22808,7 +23538,7 @@ func (x *ModelCapabilitiesLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesLimits.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{166}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
 }
 
 func (x *ModelCapabilitiesLimits) GetMaxPromptTokens() int64 {
@@ -22853,7 +23583,7 @@ type ModelCapabilitiesLimitsVision struct {
 
 func (x *ModelCapabilitiesLimitsVision) Reset() {
 	*x = ModelCapabilitiesLimitsVision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22865,7 +23595,7 @@ func (x *ModelCapabilitiesLimitsVision) String() string {
 func (*ModelCapabilitiesLimitsVision) ProtoMessage() {}
 
 func (x *ModelCapabilitiesLimitsVision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22878,7 +23608,7 @@ func (x *ModelCapabilitiesLimitsVision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesLimitsVision.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesLimitsVision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{167}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
 }
 
 func (x *ModelCapabilitiesLimitsVision) GetSupportedMediaTypes() []string {
@@ -22914,7 +23644,7 @@ type ModelCapabilitiesOverride struct {
 
 func (x *ModelCapabilitiesOverride) Reset() {
 	*x = ModelCapabilitiesOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22926,7 +23656,7 @@ func (x *ModelCapabilitiesOverride) String() string {
 func (*ModelCapabilitiesOverride) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22939,7 +23669,7 @@ func (x *ModelCapabilitiesOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesOverride.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{168}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
 }
 
 func (x *ModelCapabilitiesOverride) GetSupports() *ModelCapabilitiesOverrideSupports {
@@ -22972,7 +23702,7 @@ type ModelCapabilitiesOverrideLimits struct {
 
 func (x *ModelCapabilitiesOverrideLimits) Reset() {
 	*x = ModelCapabilitiesOverrideLimits{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22984,7 +23714,7 @@ func (x *ModelCapabilitiesOverrideLimits) String() string {
 func (*ModelCapabilitiesOverrideLimits) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22997,7 +23727,7 @@ func (x *ModelCapabilitiesOverrideLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesOverrideLimits.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{169}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
 }
 
 func (x *ModelCapabilitiesOverrideLimits) GetMaxPromptTokens() int64 {
@@ -23042,7 +23772,7 @@ type ModelCapabilitiesOverrideLimitsVision struct {
 
 func (x *ModelCapabilitiesOverrideLimitsVision) Reset() {
 	*x = ModelCapabilitiesOverrideLimitsVision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23054,7 +23784,7 @@ func (x *ModelCapabilitiesOverrideLimitsVision) String() string {
 func (*ModelCapabilitiesOverrideLimitsVision) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideLimitsVision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23067,7 +23797,7 @@ func (x *ModelCapabilitiesOverrideLimitsVision) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ModelCapabilitiesOverrideLimitsVision.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideLimitsVision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{170}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
 }
 
 func (x *ModelCapabilitiesOverrideLimitsVision) GetSupportedMediaTypes() *StringList {
@@ -23109,7 +23839,7 @@ type ModelCapabilitiesOverrideSupports struct {
 
 func (x *ModelCapabilitiesOverrideSupports) Reset() {
 	*x = ModelCapabilitiesOverrideSupports{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23121,7 +23851,7 @@ func (x *ModelCapabilitiesOverrideSupports) String() string {
 func (*ModelCapabilitiesOverrideSupports) ProtoMessage() {}
 
 func (x *ModelCapabilitiesOverrideSupports) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23134,7 +23864,7 @@ func (x *ModelCapabilitiesOverrideSupports) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ModelCapabilitiesOverrideSupports.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesOverrideSupports) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{171}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
 }
 
 func (x *ModelCapabilitiesOverrideSupports) GetVision() bool {
@@ -23192,7 +23922,7 @@ type ModelCapabilitiesSupports struct {
 
 func (x *ModelCapabilitiesSupports) Reset() {
 	*x = ModelCapabilitiesSupports{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23204,7 +23934,7 @@ func (x *ModelCapabilitiesSupports) String() string {
 func (*ModelCapabilitiesSupports) ProtoMessage() {}
 
 func (x *ModelCapabilitiesSupports) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23217,7 +23947,7 @@ func (x *ModelCapabilitiesSupports) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCapabilitiesSupports.ProtoReflect.Descriptor instead.
 func (*ModelCapabilitiesSupports) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{172}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
 }
 
 func (x *ModelCapabilitiesSupports) GetThinking() bool {
@@ -23274,7 +24004,7 @@ type ModelMessage struct {
 
 func (x *ModelMessage) Reset() {
 	*x = ModelMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23286,7 +24016,7 @@ func (x *ModelMessage) String() string {
 func (*ModelMessage) ProtoMessage() {}
 
 func (x *ModelMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23299,7 +24029,7 @@ func (x *ModelMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelMessage.ProtoReflect.Descriptor instead.
 func (*ModelMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{173}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
 }
 
 func (x *ModelMessage) GetCode() string {
@@ -23330,7 +24060,7 @@ type ModelPolicy struct {
 
 func (x *ModelPolicy) Reset() {
 	*x = ModelPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23342,7 +24072,7 @@ func (x *ModelPolicy) String() string {
 func (*ModelPolicy) ProtoMessage() {}
 
 func (x *ModelPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23355,7 +24085,7 @@ func (x *ModelPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelPolicy.ProtoReflect.Descriptor instead.
 func (*ModelPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{174}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
 }
 
 func (x *ModelPolicy) GetState() ModelPolicyState {
@@ -23395,7 +24125,7 @@ type ModelProviderRef struct {
 
 func (x *ModelProviderRef) Reset() {
 	*x = ModelProviderRef{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23407,7 +24137,7 @@ func (x *ModelProviderRef) String() string {
 func (*ModelProviderRef) ProtoMessage() {}
 
 func (x *ModelProviderRef) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23420,7 +24150,7 @@ func (x *ModelProviderRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderRef.ProtoReflect.Descriptor instead.
 func (*ModelProviderRef) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{175}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
 }
 
 func (x *ModelProviderRef) GetId() string {
@@ -23461,7 +24191,7 @@ type ModelWarningText struct {
 
 func (x *ModelWarningText) Reset() {
 	*x = ModelWarningText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23473,7 +24203,7 @@ func (x *ModelWarningText) String() string {
 func (*ModelWarningText) ProtoMessage() {}
 
 func (x *ModelWarningText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23486,7 +24216,7 @@ func (x *ModelWarningText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelWarningText.ProtoReflect.Descriptor instead.
 func (*ModelWarningText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{176}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
 }
 
 func (x *ModelWarningText) GetDataRetention() string {
@@ -23534,7 +24264,7 @@ type NamedProviderConfig struct {
 
 func (x *NamedProviderConfig) Reset() {
 	*x = NamedProviderConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23546,7 +24276,7 @@ func (x *NamedProviderConfig) String() string {
 func (*NamedProviderConfig) ProtoMessage() {}
 
 func (x *NamedProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23559,7 +24289,7 @@ func (x *NamedProviderConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedProviderConfig.ProtoReflect.Descriptor instead.
 func (*NamedProviderConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{177}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
 }
 
 func (x *NamedProviderConfig) GetName() string {
@@ -23693,7 +24423,7 @@ type OpenCanvasInstance struct {
 
 func (x *OpenCanvasInstance) Reset() {
 	*x = OpenCanvasInstance{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23705,7 +24435,7 @@ func (x *OpenCanvasInstance) String() string {
 func (*OpenCanvasInstance) ProtoMessage() {}
 
 func (x *OpenCanvasInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[178]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23718,7 +24448,7 @@ func (x *OpenCanvasInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenCanvasInstance.ProtoReflect.Descriptor instead.
 func (*OpenCanvasInstance) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{178}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
 }
 
 func (x *OpenCanvasInstance) GetInstanceId() string {
@@ -23806,7 +24536,7 @@ type PermissionApprovalEvaluation struct {
 
 func (x *PermissionApprovalEvaluation) Reset() {
 	*x = PermissionApprovalEvaluation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23818,7 +24548,7 @@ func (x *PermissionApprovalEvaluation) String() string {
 func (*PermissionApprovalEvaluation) ProtoMessage() {}
 
 func (x *PermissionApprovalEvaluation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23831,7 +24561,7 @@ func (x *PermissionApprovalEvaluation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovalEvaluation.ProtoReflect.Descriptor instead.
 func (*PermissionApprovalEvaluation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{179}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
 }
 
 func (x *PermissionApprovalEvaluation) GetReasonCode() PermissionApprovalEvaluationReasonCode {
@@ -23893,7 +24623,7 @@ type PermissionApproved struct {
 
 func (x *PermissionApproved) Reset() {
 	*x = PermissionApproved{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23905,7 +24635,7 @@ func (x *PermissionApproved) String() string {
 func (*PermissionApproved) ProtoMessage() {}
 
 func (x *PermissionApproved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23918,7 +24648,7 @@ func (x *PermissionApproved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApproved.ProtoReflect.Descriptor instead.
 func (*PermissionApproved) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{180}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
 }
 
 func (x *PermissionApproved) GetManagedApprovalHandled() bool {
@@ -23942,7 +24672,7 @@ type PermissionApprovedForLocation struct {
 
 func (x *PermissionApprovedForLocation) Reset() {
 	*x = PermissionApprovedForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23954,7 +24684,7 @@ func (x *PermissionApprovedForLocation) String() string {
 func (*PermissionApprovedForLocation) ProtoMessage() {}
 
 func (x *PermissionApprovedForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23967,7 +24697,7 @@ func (x *PermissionApprovedForLocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovedForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{181}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
 }
 
 func (x *PermissionApprovedForLocation) GetApproval() *UserToolSessionApproval {
@@ -24003,7 +24733,7 @@ type PermissionApprovedForSession struct {
 
 func (x *PermissionApprovedForSession) Reset() {
 	*x = PermissionApprovedForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24015,7 +24745,7 @@ func (x *PermissionApprovedForSession) String() string {
 func (*PermissionApprovedForSession) ProtoMessage() {}
 
 func (x *PermissionApprovedForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24028,7 +24758,7 @@ func (x *PermissionApprovedForSession) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionApprovedForSession.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{182}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
 }
 
 func (x *PermissionApprovedForSession) GetApproval() *UserToolSessionApproval {
@@ -24055,7 +24785,7 @@ type PermissionApprovedReadOnlyForSession struct {
 
 func (x *PermissionApprovedReadOnlyForSession) Reset() {
 	*x = PermissionApprovedReadOnlyForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24067,7 +24797,7 @@ func (x *PermissionApprovedReadOnlyForSession) String() string {
 func (*PermissionApprovedReadOnlyForSession) ProtoMessage() {}
 
 func (x *PermissionApprovedReadOnlyForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24080,7 +24810,7 @@ func (x *PermissionApprovedReadOnlyForSession) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionApprovedReadOnlyForSession.ProtoReflect.Descriptor instead.
 func (*PermissionApprovedReadOnlyForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{183}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
 }
 
 func (x *PermissionApprovedReadOnlyForSession) GetDirectories() []string {
@@ -24114,7 +24844,7 @@ type PermissionAssistedApproval struct {
 
 func (x *PermissionAssistedApproval) Reset() {
 	*x = PermissionAssistedApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24126,7 +24856,7 @@ func (x *PermissionAssistedApproval) String() string {
 func (*PermissionAssistedApproval) ProtoMessage() {}
 
 func (x *PermissionAssistedApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24139,7 +24869,7 @@ func (x *PermissionAssistedApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionAssistedApproval.ProtoReflect.Descriptor instead.
 func (*PermissionAssistedApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{184}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
 }
 
 func (x *PermissionAssistedApproval) GetEvaluationId() string {
@@ -24208,7 +24938,7 @@ type PermissionCancelled struct {
 
 func (x *PermissionCancelled) Reset() {
 	*x = PermissionCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24220,7 +24950,7 @@ func (x *PermissionCancelled) String() string {
 func (*PermissionCancelled) ProtoMessage() {}
 
 func (x *PermissionCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24233,7 +24963,7 @@ func (x *PermissionCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionCancelled.ProtoReflect.Descriptor instead.
 func (*PermissionCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{185}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
 }
 
 func (x *PermissionCancelled) GetReason() string {
@@ -24271,7 +25001,7 @@ type PermissionDecision struct {
 
 func (x *PermissionDecision) Reset() {
 	*x = PermissionDecision{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24283,7 +25013,7 @@ func (x *PermissionDecision) String() string {
 func (*PermissionDecision) ProtoMessage() {}
 
 func (x *PermissionDecision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24296,7 +25026,7 @@ func (x *PermissionDecision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecision.ProtoReflect.Descriptor instead.
 func (*PermissionDecision) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{186}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
 }
 
 func (x *PermissionDecision) GetKind() isPermissionDecision_Kind {
@@ -24563,7 +25293,7 @@ type PermissionDecisionApproveForLocation struct {
 
 func (x *PermissionDecisionApproveForLocation) Reset() {
 	*x = PermissionDecisionApproveForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24575,7 +25305,7 @@ func (x *PermissionDecisionApproveForLocation) String() string {
 func (*PermissionDecisionApproveForLocation) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24588,7 +25318,7 @@ func (x *PermissionDecisionApproveForLocation) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApproveForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{187}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
 }
 
 func (x *PermissionDecisionApproveForLocation) GetApproval() *PermissionDecisionApproveForLocationApproval {
@@ -24628,7 +25358,7 @@ type PermissionDecisionApproveForLocationApproval struct {
 
 func (x *PermissionDecisionApproveForLocationApproval) Reset() {
 	*x = PermissionDecisionApproveForLocationApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24640,7 +25370,7 @@ func (x *PermissionDecisionApproveForLocationApproval) String() string {
 func (*PermissionDecisionApproveForLocationApproval) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24653,7 +25383,7 @@ func (x *PermissionDecisionApproveForLocationApproval) ProtoReflect() protorefle
 
 // Deprecated: Use PermissionDecisionApproveForLocationApproval.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{188}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
 }
 
 func (x *PermissionDecisionApproveForLocationApproval) GetKind() isPermissionDecisionApproveForLocationApproval_Kind {
@@ -24853,7 +25583,7 @@ type PermissionDecisionApproveForLocationApprovalCommands struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24865,7 +25595,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCommands) String() string {
 func (*PermissionDecisionApproveForLocationApprovalCommands) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24878,7 +25608,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCommands) ProtoReflect() pr
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalCommands.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{189}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalCommands) GetCommandIdentifiers() []string {
@@ -24898,7 +25628,7 @@ type PermissionDecisionApproveForLocationApprovalCustomTool struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24910,7 +25640,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCustomTool) String() string
 func (*PermissionDecisionApproveForLocationApprovalCustomTool) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24923,7 +25653,7 @@ func (x *PermissionDecisionApproveForLocationApprovalCustomTool) ProtoReflect() 
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{190}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalCustomTool) GetToolName() string {
@@ -24945,7 +25675,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionEnvAccess struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24957,7 +25687,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) String(
 func (*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24970,7 +25700,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) ProtoRe
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{191}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -24997,7 +25727,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionManagement struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25009,7 +25739,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) String
 func (*PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25022,7 +25752,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) ProtoR
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{192}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionManagement) GetOperation() string {
@@ -25042,7 +25772,7 @@ type PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess struc
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25054,7 +25784,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) 
 func (*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25067,7 +25797,7 @@ func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) 
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{193}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -25089,7 +25819,7 @@ type PermissionDecisionApproveForLocationApprovalMcp struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25101,7 +25831,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcp) String() string {
 func (*PermissionDecisionApproveForLocationApprovalMcp) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25114,7 +25844,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcp) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMcp.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{194}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalMcp) GetServerName() string {
@@ -25141,7 +25871,7 @@ type PermissionDecisionApproveForLocationApprovalMcpSampling struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMcpSampling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25153,7 +25883,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) String() strin
 func (*PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25166,7 +25896,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) ProtoReflect()
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{195}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalMcpSampling) GetServerName() string {
@@ -25184,7 +25914,7 @@ type PermissionDecisionApproveForLocationApprovalMemory struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalMemory) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25196,7 +25926,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMemory) String() string {
 func (*PermissionDecisionApproveForLocationApprovalMemory) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25209,7 +25939,7 @@ func (x *PermissionDecisionApproveForLocationApprovalMemory) ProtoReflect() prot
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalMemory.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{196}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
 }
 
 type PermissionDecisionApproveForLocationApprovalRead struct {
@@ -25220,7 +25950,7 @@ type PermissionDecisionApproveForLocationApprovalRead struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalRead) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25232,7 +25962,7 @@ func (x *PermissionDecisionApproveForLocationApprovalRead) String() string {
 func (*PermissionDecisionApproveForLocationApprovalRead) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25245,7 +25975,7 @@ func (x *PermissionDecisionApproveForLocationApprovalRead) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalRead.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{197}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
 }
 
 type PermissionDecisionApproveForLocationApprovalWorkflow struct {
@@ -25258,7 +25988,7 @@ type PermissionDecisionApproveForLocationApprovalWorkflow struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25270,7 +26000,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWorkflow) String() string {
 func (*PermissionDecisionApproveForLocationApprovalWorkflow) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25283,7 +26013,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWorkflow) ProtoReflect() pr
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{198}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
 }
 
 func (x *PermissionDecisionApproveForLocationApprovalWorkflow) GetApprovalKey() string {
@@ -25301,7 +26031,7 @@ type PermissionDecisionApproveForLocationApprovalWrite struct {
 
 func (x *PermissionDecisionApproveForLocationApprovalWrite) Reset() {
 	*x = PermissionDecisionApproveForLocationApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25313,7 +26043,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWrite) String() string {
 func (*PermissionDecisionApproveForLocationApprovalWrite) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForLocationApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25326,7 +26056,7 @@ func (x *PermissionDecisionApproveForLocationApprovalWrite) ProtoReflect() proto
 
 // Deprecated: Use PermissionDecisionApproveForLocationApprovalWrite.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForLocationApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{199}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
 }
 
 type PermissionDecisionApproveForSession struct {
@@ -25341,7 +26071,7 @@ type PermissionDecisionApproveForSession struct {
 
 func (x *PermissionDecisionApproveForSession) Reset() {
 	*x = PermissionDecisionApproveForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25353,7 +26083,7 @@ func (x *PermissionDecisionApproveForSession) String() string {
 func (*PermissionDecisionApproveForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25366,7 +26096,7 @@ func (x *PermissionDecisionApproveForSession) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDecisionApproveForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{200}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
 }
 
 func (x *PermissionDecisionApproveForSession) GetApproval() *PermissionDecisionApproveForSessionApproval {
@@ -25406,7 +26136,7 @@ type PermissionDecisionApproveForSessionApproval struct {
 
 func (x *PermissionDecisionApproveForSessionApproval) Reset() {
 	*x = PermissionDecisionApproveForSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25418,7 +26148,7 @@ func (x *PermissionDecisionApproveForSessionApproval) String() string {
 func (*PermissionDecisionApproveForSessionApproval) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25431,7 +26161,7 @@ func (x *PermissionDecisionApproveForSessionApproval) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionApproveForSessionApproval.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{201}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
 }
 
 func (x *PermissionDecisionApproveForSessionApproval) GetKind() isPermissionDecisionApproveForSessionApproval_Kind {
@@ -25631,7 +26361,7 @@ type PermissionDecisionApproveForSessionApprovalCommands struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25643,7 +26373,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCommands) String() string {
 func (*PermissionDecisionApproveForSessionApprovalCommands) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25656,7 +26386,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCommands) ProtoReflect() pro
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{202}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -25676,7 +26406,7 @@ type PermissionDecisionApproveForSessionApprovalCustomTool struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25688,7 +26418,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCustomTool) String() string 
 func (*PermissionDecisionApproveForSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25701,7 +26431,7 @@ func (x *PermissionDecisionApproveForSessionApprovalCustomTool) ProtoReflect() p
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{203}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalCustomTool) GetToolName() string {
@@ -25723,7 +26453,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionEnvAccess struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25735,7 +26465,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) String()
 func (*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25748,7 +26478,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) ProtoRef
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{204}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -25775,7 +26505,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionManagement struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25787,7 +26517,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) String(
 func (*PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25800,7 +26530,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) ProtoRe
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{205}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionManagement) GetOperation() string {
@@ -25820,7 +26550,7 @@ type PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess struct
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25832,7 +26562,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) S
 func (*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25845,7 +26575,7 @@ func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) P
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{206}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -25867,7 +26597,7 @@ type PermissionDecisionApproveForSessionApprovalMcp struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25879,7 +26609,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcp) String() string {
 func (*PermissionDecisionApproveForSessionApprovalMcp) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25892,7 +26622,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcp) ProtoReflect() protoref
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{207}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalMcp) GetServerName() string {
@@ -25919,7 +26649,7 @@ type PermissionDecisionApproveForSessionApprovalMcpSampling struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMcpSampling{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25931,7 +26661,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) String() string
 func (*PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25944,7 +26674,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) ProtoReflect() 
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{208}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalMcpSampling) GetServerName() string {
@@ -25962,7 +26692,7 @@ type PermissionDecisionApproveForSessionApprovalMemory struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalMemory) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25974,7 +26704,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMemory) String() string {
 func (*PermissionDecisionApproveForSessionApprovalMemory) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25987,7 +26717,7 @@ func (x *PermissionDecisionApproveForSessionApprovalMemory) ProtoReflect() proto
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{209}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
 }
 
 type PermissionDecisionApproveForSessionApprovalRead struct {
@@ -25998,7 +26728,7 @@ type PermissionDecisionApproveForSessionApprovalRead struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalRead) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26010,7 +26740,7 @@ func (x *PermissionDecisionApproveForSessionApprovalRead) String() string {
 func (*PermissionDecisionApproveForSessionApprovalRead) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26023,7 +26753,7 @@ func (x *PermissionDecisionApproveForSessionApprovalRead) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{210}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
 }
 
 type PermissionDecisionApproveForSessionApprovalWorkflow struct {
@@ -26036,7 +26766,7 @@ type PermissionDecisionApproveForSessionApprovalWorkflow struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26048,7 +26778,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWorkflow) String() string {
 func (*PermissionDecisionApproveForSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26061,7 +26791,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWorkflow) ProtoReflect() pro
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{211}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
 }
 
 func (x *PermissionDecisionApproveForSessionApprovalWorkflow) GetApprovalKey() string {
@@ -26079,7 +26809,7 @@ type PermissionDecisionApproveForSessionApprovalWrite struct {
 
 func (x *PermissionDecisionApproveForSessionApprovalWrite) Reset() {
 	*x = PermissionDecisionApproveForSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26091,7 +26821,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWrite) String() string {
 func (*PermissionDecisionApproveForSessionApprovalWrite) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveForSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26104,7 +26834,7 @@ func (x *PermissionDecisionApproveForSessionApprovalWrite) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionApproveForSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveForSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{212}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
 }
 
 type PermissionDecisionApproveOnce struct {
@@ -26117,7 +26847,7 @@ type PermissionDecisionApproveOnce struct {
 
 func (x *PermissionDecisionApproveOnce) Reset() {
 	*x = PermissionDecisionApproveOnce{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26129,7 +26859,7 @@ func (x *PermissionDecisionApproveOnce) String() string {
 func (*PermissionDecisionApproveOnce) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveOnce) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26142,7 +26872,7 @@ func (x *PermissionDecisionApproveOnce) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionApproveOnce.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveOnce) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{213}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
 }
 
 func (x *PermissionDecisionApproveOnce) GetApprovedInteractively() bool {
@@ -26162,7 +26892,7 @@ type PermissionDecisionApprovePermanently struct {
 
 func (x *PermissionDecisionApprovePermanently) Reset() {
 	*x = PermissionDecisionApprovePermanently{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26174,7 +26904,7 @@ func (x *PermissionDecisionApprovePermanently) String() string {
 func (*PermissionDecisionApprovePermanently) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovePermanently) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26187,7 +26917,7 @@ func (x *PermissionDecisionApprovePermanently) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApprovePermanently.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovePermanently) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{214}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
 }
 
 func (x *PermissionDecisionApprovePermanently) GetDomain() string {
@@ -26207,7 +26937,7 @@ type PermissionDecisionApproveReadOnlyForSession struct {
 
 func (x *PermissionDecisionApproveReadOnlyForSession) Reset() {
 	*x = PermissionDecisionApproveReadOnlyForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26219,7 +26949,7 @@ func (x *PermissionDecisionApproveReadOnlyForSession) String() string {
 func (*PermissionDecisionApproveReadOnlyForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApproveReadOnlyForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26232,7 +26962,7 @@ func (x *PermissionDecisionApproveReadOnlyForSession) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionApproveReadOnlyForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproveReadOnlyForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{215}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
 }
 
 func (x *PermissionDecisionApproveReadOnlyForSession) GetDirectories() []string {
@@ -26250,7 +26980,7 @@ type PermissionDecisionApproved struct {
 
 func (x *PermissionDecisionApproved) Reset() {
 	*x = PermissionDecisionApproved{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26262,7 +26992,7 @@ func (x *PermissionDecisionApproved) String() string {
 func (*PermissionDecisionApproved) ProtoMessage() {}
 
 func (x *PermissionDecisionApproved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26275,7 +27005,7 @@ func (x *PermissionDecisionApproved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionApproved.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApproved) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{216}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
 }
 
 type PermissionDecisionApprovedForLocation struct {
@@ -26290,7 +27020,7 @@ type PermissionDecisionApprovedForLocation struct {
 
 func (x *PermissionDecisionApprovedForLocation) Reset() {
 	*x = PermissionDecisionApprovedForLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26302,7 +27032,7 @@ func (x *PermissionDecisionApprovedForLocation) String() string {
 func (*PermissionDecisionApprovedForLocation) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovedForLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26315,7 +27045,7 @@ func (x *PermissionDecisionApprovedForLocation) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use PermissionDecisionApprovedForLocation.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovedForLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{217}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
 }
 
 func (x *PermissionDecisionApprovedForLocation) GetApproval() *UserToolSessionApproval {
@@ -26342,7 +27072,7 @@ type PermissionDecisionApprovedForSession struct {
 
 func (x *PermissionDecisionApprovedForSession) Reset() {
 	*x = PermissionDecisionApprovedForSession{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26354,7 +27084,7 @@ func (x *PermissionDecisionApprovedForSession) String() string {
 func (*PermissionDecisionApprovedForSession) ProtoMessage() {}
 
 func (x *PermissionDecisionApprovedForSession) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26367,7 +27097,7 @@ func (x *PermissionDecisionApprovedForSession) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionDecisionApprovedForSession.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionApprovedForSession) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{218}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
 }
 
 func (x *PermissionDecisionApprovedForSession) GetApproval() *UserToolSessionApproval {
@@ -26387,7 +27117,7 @@ type PermissionDecisionCancelled struct {
 
 func (x *PermissionDecisionCancelled) Reset() {
 	*x = PermissionDecisionCancelled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26399,7 +27129,7 @@ func (x *PermissionDecisionCancelled) String() string {
 func (*PermissionDecisionCancelled) ProtoMessage() {}
 
 func (x *PermissionDecisionCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26412,7 +27142,7 @@ func (x *PermissionDecisionCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionCancelled.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{219}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
 }
 
 func (x *PermissionDecisionCancelled) GetReason() string {
@@ -26440,7 +27170,7 @@ type PermissionDecisionContext struct {
 
 func (x *PermissionDecisionContext) Reset() {
 	*x = PermissionDecisionContext{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26452,7 +27182,7 @@ func (x *PermissionDecisionContext) String() string {
 func (*PermissionDecisionContext) ProtoMessage() {}
 
 func (x *PermissionDecisionContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26465,7 +27195,7 @@ func (x *PermissionDecisionContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionContext.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{220}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
 }
 
 func (x *PermissionDecisionContext) GetOutcome() PermissionDecisionOutcome {
@@ -26515,7 +27245,7 @@ type PermissionDecisionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDecisionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26527,7 +27257,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDecisionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26540,7 +27270,7 @@ func (x *PermissionDecisionDeniedByContentExclusionPolicy) ProtoReflect() protor
 
 // Deprecated: Use PermissionDecisionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{221}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
 }
 
 func (x *PermissionDecisionDeniedByContentExclusionPolicy) GetPath() string {
@@ -26569,7 +27299,7 @@ type PermissionDecisionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDecisionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26581,7 +27311,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDecisionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26594,7 +27324,7 @@ func (x *PermissionDecisionDeniedByPermissionRequestHook) ProtoReflect() protore
 
 // Deprecated: Use PermissionDecisionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{222}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
 }
 
 func (x *PermissionDecisionDeniedByPermissionRequestHook) GetMessage() string {
@@ -26621,7 +27351,7 @@ type PermissionDecisionDeniedByRules struct {
 
 func (x *PermissionDecisionDeniedByRules) Reset() {
 	*x = PermissionDecisionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26633,7 +27363,7 @@ func (x *PermissionDecisionDeniedByRules) String() string {
 func (*PermissionDecisionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26646,7 +27376,7 @@ func (x *PermissionDecisionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{223}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
 }
 
 func (x *PermissionDecisionDeniedByRules) GetRules() []*PermissionRule {
@@ -26668,7 +27398,7 @@ type PermissionDecisionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDecisionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26680,7 +27410,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) String() string {
 func (*PermissionDecisionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26693,7 +27423,7 @@ func (x *PermissionDecisionDeniedInteractivelyByUser) ProtoReflect() protoreflec
 
 // Deprecated: Use PermissionDecisionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{224}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
 }
 
 func (x *PermissionDecisionDeniedInteractivelyByUser) GetFeedback() string {
@@ -26718,7 +27448,7 @@ type PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26730,7 +27460,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Strin
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26743,7 +27473,7 @@ func (x *PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Proto
 
 // Deprecated: Use PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{225}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
 }
 
 type PermissionDecisionReject struct {
@@ -26756,7 +27486,7 @@ type PermissionDecisionReject struct {
 
 func (x *PermissionDecisionReject) Reset() {
 	*x = PermissionDecisionReject{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26768,7 +27498,7 @@ func (x *PermissionDecisionReject) String() string {
 func (*PermissionDecisionReject) ProtoMessage() {}
 
 func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26781,7 +27511,7 @@ func (x *PermissionDecisionReject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDecisionReject.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionReject) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{226}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
 }
 
 func (x *PermissionDecisionReject) GetFeedback() string {
@@ -26799,7 +27529,7 @@ type PermissionDecisionUserNotAvailable struct {
 
 func (x *PermissionDecisionUserNotAvailable) Reset() {
 	*x = PermissionDecisionUserNotAvailable{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26811,7 +27541,7 @@ func (x *PermissionDecisionUserNotAvailable) String() string {
 func (*PermissionDecisionUserNotAvailable) ProtoMessage() {}
 
 func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26824,7 +27554,7 @@ func (x *PermissionDecisionUserNotAvailable) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PermissionDecisionUserNotAvailable.ProtoReflect.Descriptor instead.
 func (*PermissionDecisionUserNotAvailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{227}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
 }
 
 type PermissionDeniedByContentExclusionPolicy struct {
@@ -26839,7 +27569,7 @@ type PermissionDeniedByContentExclusionPolicy struct {
 
 func (x *PermissionDeniedByContentExclusionPolicy) Reset() {
 	*x = PermissionDeniedByContentExclusionPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26851,7 +27581,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) String() string {
 func (*PermissionDeniedByContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26864,7 +27594,7 @@ func (x *PermissionDeniedByContentExclusionPolicy) ProtoReflect() protoreflect.M
 
 // Deprecated: Use PermissionDeniedByContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{228}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
 }
 
 func (x *PermissionDeniedByContentExclusionPolicy) GetPath() string {
@@ -26893,7 +27623,7 @@ type PermissionDeniedByPermissionRequestHook struct {
 
 func (x *PermissionDeniedByPermissionRequestHook) Reset() {
 	*x = PermissionDeniedByPermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26905,7 +27635,7 @@ func (x *PermissionDeniedByPermissionRequestHook) String() string {
 func (*PermissionDeniedByPermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26918,7 +27648,7 @@ func (x *PermissionDeniedByPermissionRequestHook) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use PermissionDeniedByPermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByPermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{229}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
 }
 
 func (x *PermissionDeniedByPermissionRequestHook) GetMessage() string {
@@ -26945,7 +27675,7 @@ type PermissionDeniedByRules struct {
 
 func (x *PermissionDeniedByRules) Reset() {
 	*x = PermissionDeniedByRules{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26957,7 +27687,7 @@ func (x *PermissionDeniedByRules) String() string {
 func (*PermissionDeniedByRules) ProtoMessage() {}
 
 func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26970,7 +27700,7 @@ func (x *PermissionDeniedByRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionDeniedByRules.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedByRules) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{230}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
 }
 
 func (x *PermissionDeniedByRules) GetRules() []*PermissionRule {
@@ -26992,7 +27722,7 @@ type PermissionDeniedInteractivelyByUser struct {
 
 func (x *PermissionDeniedInteractivelyByUser) Reset() {
 	*x = PermissionDeniedInteractivelyByUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27004,7 +27734,7 @@ func (x *PermissionDeniedInteractivelyByUser) String() string {
 func (*PermissionDeniedInteractivelyByUser) ProtoMessage() {}
 
 func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27017,7 +27747,7 @@ func (x *PermissionDeniedInteractivelyByUser) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionDeniedInteractivelyByUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedInteractivelyByUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{231}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
 }
 
 func (x *PermissionDeniedInteractivelyByUser) GetFeedback() string {
@@ -27042,7 +27772,7 @@ type PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser struct {
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Reset() {
 	*x = PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27054,7 +27784,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) String() stri
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoMessage() {}
 
 func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27067,7 +27797,7 @@ func (x *PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) ProtoReflect(
 
 // Deprecated: Use PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser.ProtoReflect.Descriptor instead.
 func (*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{232}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
 }
 
 // One of several shapes, told apart in JSON by `kind`.
@@ -27096,7 +27826,7 @@ type PermissionPromptRequest struct {
 
 func (x *PermissionPromptRequest) Reset() {
 	*x = PermissionPromptRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27108,7 +27838,7 @@ func (x *PermissionPromptRequest) String() string {
 func (*PermissionPromptRequest) ProtoMessage() {}
 
 func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27121,7 +27851,7 @@ func (x *PermissionPromptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequest.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{233}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
 }
 
 func (x *PermissionPromptRequest) GetKind() isPermissionPromptRequest_Kind {
@@ -27378,7 +28108,7 @@ type PermissionPromptRequestCommands struct {
 
 func (x *PermissionPromptRequestCommands) Reset() {
 	*x = PermissionPromptRequestCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27390,7 +28120,7 @@ func (x *PermissionPromptRequestCommands) String() string {
 func (*PermissionPromptRequestCommands) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27403,7 +28133,7 @@ func (x *PermissionPromptRequestCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestCommands.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{234}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
 }
 
 func (x *PermissionPromptRequestCommands) GetToolCallId() string {
@@ -27508,7 +28238,7 @@ type PermissionPromptRequestCustomTool struct {
 
 func (x *PermissionPromptRequestCustomTool) Reset() {
 	*x = PermissionPromptRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27520,7 +28250,7 @@ func (x *PermissionPromptRequestCustomTool) String() string {
 func (*PermissionPromptRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27533,7 +28263,7 @@ func (x *PermissionPromptRequestCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionPromptRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{235}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
 }
 
 func (x *PermissionPromptRequestCustomTool) GetToolCallId() string {
@@ -27587,7 +28317,7 @@ type PermissionPromptRequestExtensionEnvAccess struct {
 
 func (x *PermissionPromptRequestExtensionEnvAccess) Reset() {
 	*x = PermissionPromptRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27599,7 +28329,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) String() string {
 func (*PermissionPromptRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27612,7 +28342,7 @@ func (x *PermissionPromptRequestExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use PermissionPromptRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{236}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
 }
 
 func (x *PermissionPromptRequestExtensionEnvAccess) GetToolCallId() string {
@@ -27659,7 +28389,7 @@ type PermissionPromptRequestExtensionManagement struct {
 
 func (x *PermissionPromptRequestExtensionManagement) Reset() {
 	*x = PermissionPromptRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27671,7 +28401,7 @@ func (x *PermissionPromptRequestExtensionManagement) String() string {
 func (*PermissionPromptRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27684,7 +28414,7 @@ func (x *PermissionPromptRequestExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionPromptRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{237}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
 }
 
 func (x *PermissionPromptRequestExtensionManagement) GetToolCallId() string {
@@ -27731,7 +28461,7 @@ type PermissionPromptRequestExtensionPermissionAccess struct {
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionPromptRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27743,7 +28473,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) String() string {
 func (*PermissionPromptRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27756,7 +28486,7 @@ func (x *PermissionPromptRequestExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use PermissionPromptRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{238}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
 }
 
 func (x *PermissionPromptRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -27805,7 +28535,7 @@ type PermissionPromptRequestHook struct {
 
 func (x *PermissionPromptRequestHook) Reset() {
 	*x = PermissionPromptRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27817,7 +28547,7 @@ func (x *PermissionPromptRequestHook) String() string {
 func (*PermissionPromptRequestHook) ProtoMessage() {}
 
 func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27830,7 +28560,7 @@ func (x *PermissionPromptRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{239}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
 }
 
 func (x *PermissionPromptRequestHook) GetToolCallId() string {
@@ -27894,7 +28624,7 @@ type PermissionPromptRequestMcp struct {
 
 func (x *PermissionPromptRequestMcp) Reset() {
 	*x = PermissionPromptRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27906,7 +28636,7 @@ func (x *PermissionPromptRequestMcp) String() string {
 func (*PermissionPromptRequestMcp) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27919,7 +28649,7 @@ func (x *PermissionPromptRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{240}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
 }
 
 func (x *PermissionPromptRequestMcp) GetToolCallId() string {
@@ -28013,7 +28743,7 @@ type PermissionPromptRequestMemory struct {
 
 func (x *PermissionPromptRequestMemory) Reset() {
 	*x = PermissionPromptRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28025,7 +28755,7 @@ func (x *PermissionPromptRequestMemory) String() string {
 func (*PermissionPromptRequestMemory) ProtoMessage() {}
 
 func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28038,7 +28768,7 @@ func (x *PermissionPromptRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{241}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
 }
 
 func (x *PermissionPromptRequestMemory) GetToolCallId() string {
@@ -28131,7 +28861,7 @@ type PermissionPromptRequestPath struct {
 
 func (x *PermissionPromptRequestPath) Reset() {
 	*x = PermissionPromptRequestPath{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28143,7 +28873,7 @@ func (x *PermissionPromptRequestPath) String() string {
 func (*PermissionPromptRequestPath) ProtoMessage() {}
 
 func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28156,7 +28886,7 @@ func (x *PermissionPromptRequestPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestPath.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestPath) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{242}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
 }
 
 func (x *PermissionPromptRequestPath) GetToolCallId() string {
@@ -28221,7 +28951,7 @@ type PermissionPromptRequestRead struct {
 
 func (x *PermissionPromptRequestRead) Reset() {
 	*x = PermissionPromptRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28233,7 +28963,7 @@ func (x *PermissionPromptRequestRead) String() string {
 func (*PermissionPromptRequestRead) ProtoMessage() {}
 
 func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28246,7 +28976,7 @@ func (x *PermissionPromptRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{243}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
 }
 
 func (x *PermissionPromptRequestRead) GetToolCallId() string {
@@ -28315,7 +29045,7 @@ type PermissionPromptRequestUrl struct {
 
 func (x *PermissionPromptRequestUrl) Reset() {
 	*x = PermissionPromptRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28327,7 +29057,7 @@ func (x *PermissionPromptRequestUrl) String() string {
 func (*PermissionPromptRequestUrl) ProtoMessage() {}
 
 func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28340,7 +29070,7 @@ func (x *PermissionPromptRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{244}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
 }
 
 func (x *PermissionPromptRequestUrl) GetToolCallId() string {
@@ -28443,7 +29173,7 @@ type PermissionPromptRequestWorkflow struct {
 
 func (x *PermissionPromptRequestWorkflow) Reset() {
 	*x = PermissionPromptRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28455,7 +29185,7 @@ func (x *PermissionPromptRequestWorkflow) String() string {
 func (*PermissionPromptRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28468,7 +29198,7 @@ func (x *PermissionPromptRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{245}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
 }
 
 func (x *PermissionPromptRequestWorkflow) GetToolCallId() string {
@@ -28625,7 +29355,7 @@ type PermissionPromptRequestWrite struct {
 
 func (x *PermissionPromptRequestWrite) Reset() {
 	*x = PermissionPromptRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28637,7 +29367,7 @@ func (x *PermissionPromptRequestWrite) String() string {
 func (*PermissionPromptRequestWrite) ProtoMessage() {}
 
 func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28650,7 +29380,7 @@ func (x *PermissionPromptRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPromptRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionPromptRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{246}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
 }
 
 func (x *PermissionPromptRequestWrite) GetToolCallId() string {
@@ -28753,7 +29483,7 @@ type PermissionRecoveryAttempt struct {
 
 func (x *PermissionRecoveryAttempt) Reset() {
 	*x = PermissionRecoveryAttempt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28765,7 +29495,7 @@ func (x *PermissionRecoveryAttempt) String() string {
 func (*PermissionRecoveryAttempt) ProtoMessage() {}
 
 func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28778,7 +29508,7 @@ func (x *PermissionRecoveryAttempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRecoveryAttempt.ProtoReflect.Descriptor instead.
 func (*PermissionRecoveryAttempt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{247}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
 }
 
 func (x *PermissionRecoveryAttempt) GetAttemptId() string {
@@ -28883,7 +29613,7 @@ type PermissionRequest struct {
 
 func (x *PermissionRequest) Reset() {
 	*x = PermissionRequest{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28895,7 +29625,7 @@ func (x *PermissionRequest) String() string {
 func (*PermissionRequest) ProtoMessage() {}
 
 func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28908,7 +29638,7 @@ func (x *PermissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequest.ProtoReflect.Descriptor instead.
 func (*PermissionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{248}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
 }
 
 func (x *PermissionRequest) GetKind() isPermissionRequest_Kind {
@@ -29136,7 +29866,7 @@ type PermissionRequestCustomTool struct {
 
 func (x *PermissionRequestCustomTool) Reset() {
 	*x = PermissionRequestCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29148,7 +29878,7 @@ func (x *PermissionRequestCustomTool) String() string {
 func (*PermissionRequestCustomTool) ProtoMessage() {}
 
 func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29161,7 +29891,7 @@ func (x *PermissionRequestCustomTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionRequestCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{249}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
 }
 
 func (x *PermissionRequestCustomTool) GetToolCallId() string {
@@ -29213,7 +29943,7 @@ type PermissionRequestExtensionEnvAccess struct {
 
 func (x *PermissionRequestExtensionEnvAccess) Reset() {
 	*x = PermissionRequestExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29225,7 +29955,7 @@ func (x *PermissionRequestExtensionEnvAccess) String() string {
 func (*PermissionRequestExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29238,7 +29968,7 @@ func (x *PermissionRequestExtensionEnvAccess) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PermissionRequestExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{250}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
 }
 
 func (x *PermissionRequestExtensionEnvAccess) GetToolCallId() string {
@@ -29276,7 +30006,7 @@ type PermissionRequestExtensionManagement struct {
 
 func (x *PermissionRequestExtensionManagement) Reset() {
 	*x = PermissionRequestExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29288,7 +30018,7 @@ func (x *PermissionRequestExtensionManagement) String() string {
 func (*PermissionRequestExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29301,7 +30031,7 @@ func (x *PermissionRequestExtensionManagement) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{251}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
 }
 
 func (x *PermissionRequestExtensionManagement) GetToolCallId() string {
@@ -29339,7 +30069,7 @@ type PermissionRequestExtensionPermissionAccess struct {
 
 func (x *PermissionRequestExtensionPermissionAccess) Reset() {
 	*x = PermissionRequestExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29351,7 +30081,7 @@ func (x *PermissionRequestExtensionPermissionAccess) String() string {
 func (*PermissionRequestExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29364,7 +30094,7 @@ func (x *PermissionRequestExtensionPermissionAccess) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionRequestExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionRequestExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{252}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
 }
 
 func (x *PermissionRequestExtensionPermissionAccess) GetToolCallId() string {
@@ -29404,7 +30134,7 @@ type PermissionRequestHook struct {
 
 func (x *PermissionRequestHook) Reset() {
 	*x = PermissionRequestHook{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29416,7 +30146,7 @@ func (x *PermissionRequestHook) String() string {
 func (*PermissionRequestHook) ProtoMessage() {}
 
 func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29429,7 +30159,7 @@ func (x *PermissionRequestHook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestHook.ProtoReflect.Descriptor instead.
 func (*PermissionRequestHook) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{253}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
 }
 
 func (x *PermissionRequestHook) GetToolCallId() string {
@@ -29484,7 +30214,7 @@ type PermissionRequestMcp struct {
 
 func (x *PermissionRequestMcp) Reset() {
 	*x = PermissionRequestMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29496,7 +30226,7 @@ func (x *PermissionRequestMcp) String() string {
 func (*PermissionRequestMcp) ProtoMessage() {}
 
 func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29509,7 +30239,7 @@ func (x *PermissionRequestMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMcp.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{254}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
 }
 
 func (x *PermissionRequestMcp) GetToolCallId() string {
@@ -29602,7 +30332,7 @@ type PermissionRequestMemory struct {
 
 func (x *PermissionRequestMemory) Reset() {
 	*x = PermissionRequestMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29614,7 +30344,7 @@ func (x *PermissionRequestMemory) String() string {
 func (*PermissionRequestMemory) ProtoMessage() {}
 
 func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29627,7 +30357,7 @@ func (x *PermissionRequestMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestMemory.ProtoReflect.Descriptor instead.
 func (*PermissionRequestMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{255}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
 }
 
 func (x *PermissionRequestMemory) GetToolCallId() string {
@@ -29745,7 +30475,7 @@ type PermissionRequestRead struct {
 
 func (x *PermissionRequestRead) Reset() {
 	*x = PermissionRequestRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29757,7 +30487,7 @@ func (x *PermissionRequestRead) String() string {
 func (*PermissionRequestRead) ProtoMessage() {}
 
 func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29770,7 +30500,7 @@ func (x *PermissionRequestRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestRead.ProtoReflect.Descriptor instead.
 func (*PermissionRequestRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{256}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
 }
 
 func (x *PermissionRequestRead) GetToolCallId() string {
@@ -29871,7 +30601,7 @@ type PermissionRequestShell struct {
 
 func (x *PermissionRequestShell) Reset() {
 	*x = PermissionRequestShell{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29883,7 +30613,7 @@ func (x *PermissionRequestShell) String() string {
 func (*PermissionRequestShell) ProtoMessage() {}
 
 func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29896,7 +30626,7 @@ func (x *PermissionRequestShell) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShell.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShell) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{257}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
 }
 
 func (x *PermissionRequestShell) GetToolCallId() string {
@@ -30030,7 +30760,7 @@ type PermissionRequestShellCommand struct {
 
 func (x *PermissionRequestShellCommand) Reset() {
 	*x = PermissionRequestShellCommand{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30042,7 +30772,7 @@ func (x *PermissionRequestShellCommand) String() string {
 func (*PermissionRequestShellCommand) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30055,7 +30785,7 @@ func (x *PermissionRequestShellCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestShellCommand.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommand) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{258}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
 }
 
 func (x *PermissionRequestShellCommand) GetIdentifier() string {
@@ -30084,7 +30814,7 @@ type PermissionRequestShellCommandSegment struct {
 
 func (x *PermissionRequestShellCommandSegment) Reset() {
 	*x = PermissionRequestShellCommandSegment{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30096,7 +30826,7 @@ func (x *PermissionRequestShellCommandSegment) String() string {
 func (*PermissionRequestShellCommandSegment) ProtoMessage() {}
 
 func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30109,7 +30839,7 @@ func (x *PermissionRequestShellCommandSegment) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use PermissionRequestShellCommandSegment.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellCommandSegment) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{259}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
 }
 
 func (x *PermissionRequestShellCommandSegment) GetIdentifier() string {
@@ -30136,7 +30866,7 @@ type PermissionRequestShellPossibleUrl struct {
 
 func (x *PermissionRequestShellPossibleUrl) Reset() {
 	*x = PermissionRequestShellPossibleUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30148,7 +30878,7 @@ func (x *PermissionRequestShellPossibleUrl) String() string {
 func (*PermissionRequestShellPossibleUrl) ProtoMessage() {}
 
 func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30161,7 +30891,7 @@ func (x *PermissionRequestShellPossibleUrl) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PermissionRequestShellPossibleUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestShellPossibleUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{260}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
 }
 
 func (x *PermissionRequestShellPossibleUrl) GetUrl() string {
@@ -30193,7 +30923,7 @@ type PermissionRequestUrl struct {
 
 func (x *PermissionRequestUrl) Reset() {
 	*x = PermissionRequestUrl{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30205,7 +30935,7 @@ func (x *PermissionRequestUrl) String() string {
 func (*PermissionRequestUrl) ProtoMessage() {}
 
 func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30218,7 +30948,7 @@ func (x *PermissionRequestUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestUrl.ProtoReflect.Descriptor instead.
 func (*PermissionRequestUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{261}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
 }
 
 func (x *PermissionRequestUrl) GetToolCallId() string {
@@ -30312,7 +31042,7 @@ type PermissionRequestWorkflow struct {
 
 func (x *PermissionRequestWorkflow) Reset() {
 	*x = PermissionRequestWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30324,7 +31054,7 @@ func (x *PermissionRequestWorkflow) String() string {
 func (*PermissionRequestWorkflow) ProtoMessage() {}
 
 func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30337,7 +31067,7 @@ func (x *PermissionRequestWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{262}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
 }
 
 func (x *PermissionRequestWorkflow) GetToolCallId() string {
@@ -30491,7 +31221,7 @@ type PermissionRequestWrite struct {
 
 func (x *PermissionRequestWrite) Reset() {
 	*x = PermissionRequestWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30503,7 +31233,7 @@ func (x *PermissionRequestWrite) String() string {
 func (*PermissionRequestWrite) ProtoMessage() {}
 
 func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30516,7 +31246,7 @@ func (x *PermissionRequestWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRequestWrite.ProtoReflect.Descriptor instead.
 func (*PermissionRequestWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{263}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
 }
 
 func (x *PermissionRequestWrite) GetToolCallId() string {
@@ -30626,7 +31356,7 @@ type PermissionResult struct {
 
 func (x *PermissionResult) Reset() {
 	*x = PermissionResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30638,7 +31368,7 @@ func (x *PermissionResult) String() string {
 func (*PermissionResult) ProtoMessage() {}
 
 func (x *PermissionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30651,7 +31381,7 @@ func (x *PermissionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionResult.ProtoReflect.Descriptor instead.
 func (*PermissionResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{264}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
 }
 
 func (x *PermissionResult) GetKind() isPermissionResult_Kind {
@@ -30843,7 +31573,7 @@ type PermissionRule struct {
 
 func (x *PermissionRule) Reset() {
 	*x = PermissionRule{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30855,7 +31585,7 @@ func (x *PermissionRule) String() string {
 func (*PermissionRule) ProtoMessage() {}
 
 func (x *PermissionRule) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30868,7 +31598,7 @@ func (x *PermissionRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRule.ProtoReflect.Descriptor instead.
 func (*PermissionRule) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{265}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
 }
 
 func (x *PermissionRule) GetKind() string {
@@ -30903,7 +31633,7 @@ type PermissionSandboxPathGrant struct {
 
 func (x *PermissionSandboxPathGrant) Reset() {
 	*x = PermissionSandboxPathGrant{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30915,7 +31645,7 @@ func (x *PermissionSandboxPathGrant) String() string {
 func (*PermissionSandboxPathGrant) ProtoMessage() {}
 
 func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30928,7 +31658,7 @@ func (x *PermissionSandboxPathGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionSandboxPathGrant.ProtoReflect.Descriptor instead.
 func (*PermissionSandboxPathGrant) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{266}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
 }
 
 func (x *PermissionSandboxPathGrant) GetPath() string {
@@ -30978,7 +31708,7 @@ type PermissionWriteFileContent struct {
 
 func (x *PermissionWriteFileContent) Reset() {
 	*x = PermissionWriteFileContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30990,7 +31720,7 @@ func (x *PermissionWriteFileContent) String() string {
 func (*PermissionWriteFileContent) ProtoMessage() {}
 
 func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31003,7 +31733,7 @@ func (x *PermissionWriteFileContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileContent.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{267}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
 }
 
 func (x *PermissionWriteFileContent) GetPath() string {
@@ -31032,7 +31762,7 @@ type PermissionWriteFileEdit struct {
 
 func (x *PermissionWriteFileEdit) Reset() {
 	*x = PermissionWriteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31044,7 +31774,7 @@ func (x *PermissionWriteFileEdit) String() string {
 func (*PermissionWriteFileEdit) ProtoMessage() {}
 
 func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31057,7 +31787,7 @@ func (x *PermissionWriteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionWriteFileEdit.ProtoReflect.Descriptor instead.
 func (*PermissionWriteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{268}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
 }
 
 func (x *PermissionWriteFileEdit) GetBefore() *PermissionWriteFileContent {
@@ -31102,7 +31832,7 @@ type PersistedBinaryResult struct {
 
 func (x *PersistedBinaryResult) Reset() {
 	*x = PersistedBinaryResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31114,7 +31844,7 @@ func (x *PersistedBinaryResult) String() string {
 func (*PersistedBinaryResult) ProtoMessage() {}
 
 func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31127,7 +31857,7 @@ func (x *PersistedBinaryResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistedBinaryResult.ProtoReflect.Descriptor instead.
 func (*PersistedBinaryResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{269}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
 }
 
 func (x *PersistedBinaryResult) GetType() PersistedBinaryResultType {
@@ -31218,7 +31948,7 @@ type PluginInstallationFileReview struct {
 
 func (x *PluginInstallationFileReview) Reset() {
 	*x = PluginInstallationFileReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31230,7 +31960,7 @@ func (x *PluginInstallationFileReview) String() string {
 func (*PluginInstallationFileReview) ProtoMessage() {}
 
 func (x *PluginInstallationFileReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31243,7 +31973,7 @@ func (x *PluginInstallationFileReview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationFileReview.ProtoReflect.Descriptor instead.
 func (*PluginInstallationFileReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{270}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
 }
 
 func (x *PluginInstallationFileReview) GetPath() string {
@@ -31293,7 +32023,7 @@ type PluginInstallationLocation struct {
 
 func (x *PluginInstallationLocation) Reset() {
 	*x = PluginInstallationLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31305,7 +32035,7 @@ func (x *PluginInstallationLocation) String() string {
 func (*PluginInstallationLocation) ProtoMessage() {}
 
 func (x *PluginInstallationLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31318,7 +32048,7 @@ func (x *PluginInstallationLocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationLocation.ProtoReflect.Descriptor instead.
 func (*PluginInstallationLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{271}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
 }
 
 func (x *PluginInstallationLocation) GetRelativePath() string {
@@ -31351,7 +32081,7 @@ type PluginInstallationMcpServerReview struct {
 
 func (x *PluginInstallationMcpServerReview) Reset() {
 	*x = PluginInstallationMcpServerReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31363,7 +32093,7 @@ func (x *PluginInstallationMcpServerReview) String() string {
 func (*PluginInstallationMcpServerReview) ProtoMessage() {}
 
 func (x *PluginInstallationMcpServerReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31376,7 +32106,7 @@ func (x *PluginInstallationMcpServerReview) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PluginInstallationMcpServerReview.ProtoReflect.Descriptor instead.
 func (*PluginInstallationMcpServerReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{272}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
 }
 
 func (x *PluginInstallationMcpServerReview) GetName() string {
@@ -31421,7 +32151,7 @@ type PluginInstallationReview struct {
 
 func (x *PluginInstallationReview) Reset() {
 	*x = PluginInstallationReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31433,7 +32163,7 @@ func (x *PluginInstallationReview) String() string {
 func (*PluginInstallationReview) ProtoMessage() {}
 
 func (x *PluginInstallationReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31446,7 +32176,7 @@ func (x *PluginInstallationReview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationReview.ProtoReflect.Descriptor instead.
 func (*PluginInstallationReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{273}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
 }
 
 func (x *PluginInstallationReview) GetAction() isPluginInstallationReview_Action {
@@ -31523,7 +32253,7 @@ type PluginInstallationReviewInstall struct {
 
 func (x *PluginInstallationReviewInstall) Reset() {
 	*x = PluginInstallationReviewInstall{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31535,7 +32265,7 @@ func (x *PluginInstallationReviewInstall) String() string {
 func (*PluginInstallationReviewInstall) ProtoMessage() {}
 
 func (x *PluginInstallationReviewInstall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31548,7 +32278,7 @@ func (x *PluginInstallationReviewInstall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationReviewInstall.ProtoReflect.Descriptor instead.
 func (*PluginInstallationReviewInstall) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{274}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
 }
 
 func (x *PluginInstallationReviewInstall) GetName() string {
@@ -31659,7 +32389,7 @@ type PluginInstallationSource struct {
 
 func (x *PluginInstallationSource) Reset() {
 	*x = PluginInstallationSource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31671,7 +32401,7 @@ func (x *PluginInstallationSource) String() string {
 func (*PluginInstallationSource) ProtoMessage() {}
 
 func (x *PluginInstallationSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31684,7 +32414,7 @@ func (x *PluginInstallationSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationSource.ProtoReflect.Descriptor instead.
 func (*PluginInstallationSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{275}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
 }
 
 func (x *PluginInstallationSource) GetResourceId() string {
@@ -31771,7 +32501,7 @@ type ProtocolExternalToolDefinition struct {
 
 func (x *ProtocolExternalToolDefinition) Reset() {
 	*x = ProtocolExternalToolDefinition{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31783,7 +32513,7 @@ func (x *ProtocolExternalToolDefinition) String() string {
 func (*ProtocolExternalToolDefinition) ProtoMessage() {}
 
 func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31796,7 +32526,7 @@ func (x *ProtocolExternalToolDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolDefinition.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolDefinition) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{276}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
 }
 
 func (x *ProtocolExternalToolDefinition) GetName() string {
@@ -31881,7 +32611,7 @@ type ProtocolExternalToolNamespace struct {
 
 func (x *ProtocolExternalToolNamespace) Reset() {
 	*x = ProtocolExternalToolNamespace{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31893,7 +32623,7 @@ func (x *ProtocolExternalToolNamespace) String() string {
 func (*ProtocolExternalToolNamespace) ProtoMessage() {}
 
 func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31906,7 +32636,7 @@ func (x *ProtocolExternalToolNamespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolExternalToolNamespace.ProtoReflect.Descriptor instead.
 func (*ProtocolExternalToolNamespace) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{277}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
 }
 
 func (x *ProtocolExternalToolNamespace) GetName() string {
@@ -31935,7 +32665,7 @@ type ProtocolImageGenerationOptions struct {
 
 func (x *ProtocolImageGenerationOptions) Reset() {
 	*x = ProtocolImageGenerationOptions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31947,7 +32677,7 @@ func (x *ProtocolImageGenerationOptions) String() string {
 func (*ProtocolImageGenerationOptions) ProtoMessage() {}
 
 func (x *ProtocolImageGenerationOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31960,7 +32690,7 @@ func (x *ProtocolImageGenerationOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolImageGenerationOptions.ProtoReflect.Descriptor instead.
 func (*ProtocolImageGenerationOptions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{278}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
 }
 
 func (x *ProtocolImageGenerationOptions) GetEnabled() bool {
@@ -31993,7 +32723,7 @@ type ProtocolSectionOverride struct {
 
 func (x *ProtocolSectionOverride) Reset() {
 	*x = ProtocolSectionOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32005,7 +32735,7 @@ func (x *ProtocolSectionOverride) String() string {
 func (*ProtocolSectionOverride) ProtoMessage() {}
 
 func (x *ProtocolSectionOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32018,7 +32748,7 @@ func (x *ProtocolSectionOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverride.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{279}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
 }
 
 func (x *ProtocolSectionOverride) GetAction() isProtocolSectionOverride_Action {
@@ -32103,7 +32833,7 @@ type ProtocolSectionOverrideMap struct {
 
 func (x *ProtocolSectionOverrideMap) Reset() {
 	*x = ProtocolSectionOverrideMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32115,7 +32845,7 @@ func (x *ProtocolSectionOverrideMap) String() string {
 func (*ProtocolSectionOverrideMap) ProtoMessage() {}
 
 func (x *ProtocolSectionOverrideMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32128,7 +32858,7 @@ func (x *ProtocolSectionOverrideMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverrideMap.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverrideMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{280}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
 }
 
 func (x *ProtocolSectionOverrideMap) GetValues() map[string]*ProtocolSectionOverride {
@@ -32146,7 +32876,7 @@ type ProtocolSectionOverridePreserve struct {
 
 func (x *ProtocolSectionOverridePreserve) Reset() {
 	*x = ProtocolSectionOverridePreserve{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32158,7 +32888,7 @@ func (x *ProtocolSectionOverridePreserve) String() string {
 func (*ProtocolSectionOverridePreserve) ProtoMessage() {}
 
 func (x *ProtocolSectionOverridePreserve) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32171,7 +32901,7 @@ func (x *ProtocolSectionOverridePreserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverridePreserve.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverridePreserve) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{281}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
 }
 
 type ProtocolSectionOverrideTransform struct {
@@ -32182,7 +32912,7 @@ type ProtocolSectionOverrideTransform struct {
 
 func (x *ProtocolSectionOverrideTransform) Reset() {
 	*x = ProtocolSectionOverrideTransform{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32194,7 +32924,7 @@ func (x *ProtocolSectionOverrideTransform) String() string {
 func (*ProtocolSectionOverrideTransform) ProtoMessage() {}
 
 func (x *ProtocolSectionOverrideTransform) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32207,7 +32937,7 @@ func (x *ProtocolSectionOverrideTransform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSectionOverrideTransform.ProtoReflect.Descriptor instead.
 func (*ProtocolSectionOverrideTransform) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{282}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
 }
 
 type ProtocolStaticSectionOverride struct {
@@ -32224,7 +32954,7 @@ type ProtocolStaticSectionOverride struct {
 
 func (x *ProtocolStaticSectionOverride) Reset() {
 	*x = ProtocolStaticSectionOverride{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32236,7 +32966,7 @@ func (x *ProtocolStaticSectionOverride) String() string {
 func (*ProtocolStaticSectionOverride) ProtoMessage() {}
 
 func (x *ProtocolStaticSectionOverride) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32249,7 +32979,7 @@ func (x *ProtocolStaticSectionOverride) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolStaticSectionOverride.ProtoReflect.Descriptor instead.
 func (*ProtocolStaticSectionOverride) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{283}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
 }
 
 func (x *ProtocolStaticSectionOverride) GetAction() ProtocolStaticSectionAction {
@@ -32287,7 +33017,7 @@ type ProtocolSystemMessageAppendConfig struct {
 
 func (x *ProtocolSystemMessageAppendConfig) Reset() {
 	*x = ProtocolSystemMessageAppendConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32299,7 +33029,7 @@ func (x *ProtocolSystemMessageAppendConfig) String() string {
 func (*ProtocolSystemMessageAppendConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageAppendConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32312,7 +33042,7 @@ func (x *ProtocolSystemMessageAppendConfig) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ProtocolSystemMessageAppendConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageAppendConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{284}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
 }
 
 func (x *ProtocolSystemMessageAppendConfig) GetMode() ProtocolAppendMode {
@@ -32352,7 +33082,7 @@ type ProtocolSystemMessageConfig struct {
 
 func (x *ProtocolSystemMessageConfig) Reset() {
 	*x = ProtocolSystemMessageConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32364,7 +33094,7 @@ func (x *ProtocolSystemMessageConfig) String() string {
 func (*ProtocolSystemMessageConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32377,7 +33107,7 @@ func (x *ProtocolSystemMessageConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProtocolSystemMessageConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{285}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
 }
 
 func (x *ProtocolSystemMessageConfig) GetMode() isProtocolSystemMessageConfig_Mode {
@@ -32468,7 +33198,7 @@ type ProtocolSystemMessageCustomizeConfig struct {
 
 func (x *ProtocolSystemMessageCustomizeConfig) Reset() {
 	*x = ProtocolSystemMessageCustomizeConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32480,7 +33210,7 @@ func (x *ProtocolSystemMessageCustomizeConfig) String() string {
 func (*ProtocolSystemMessageCustomizeConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageCustomizeConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32493,7 +33223,7 @@ func (x *ProtocolSystemMessageCustomizeConfig) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ProtocolSystemMessageCustomizeConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageCustomizeConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{286}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
 }
 
 func (x *ProtocolSystemMessageCustomizeConfig) GetMode() ProtocolCustomizeMode {
@@ -32540,7 +33270,7 @@ type ProtocolSystemMessageReplaceConfig struct {
 
 func (x *ProtocolSystemMessageReplaceConfig) Reset() {
 	*x = ProtocolSystemMessageReplaceConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32552,7 +33282,7 @@ func (x *ProtocolSystemMessageReplaceConfig) String() string {
 func (*ProtocolSystemMessageReplaceConfig) ProtoMessage() {}
 
 func (x *ProtocolSystemMessageReplaceConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32565,7 +33295,7 @@ func (x *ProtocolSystemMessageReplaceConfig) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ProtocolSystemMessageReplaceConfig.ProtoReflect.Descriptor instead.
 func (*ProtocolSystemMessageReplaceConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{287}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
 }
 
 func (x *ProtocolSystemMessageReplaceConfig) GetMode() ProtocolReplaceMode {
@@ -32640,7 +33370,7 @@ type ProviderConfig struct {
 
 func (x *ProviderConfig) Reset() {
 	*x = ProviderConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32652,7 +33382,7 @@ func (x *ProviderConfig) String() string {
 func (*ProviderConfig) ProtoMessage() {}
 
 func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32665,7 +33395,7 @@ func (x *ProviderConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfig.ProtoReflect.Descriptor instead.
 func (*ProviderConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{288}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
 }
 
 func (x *ProviderConfig) GetType() ProviderConfigType {
@@ -32804,7 +33534,7 @@ type ProviderConfigAzure struct {
 
 func (x *ProviderConfigAzure) Reset() {
 	*x = ProviderConfigAzure{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32816,7 +33546,7 @@ func (x *ProviderConfigAzure) String() string {
 func (*ProviderConfigAzure) ProtoMessage() {}
 
 func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32829,7 +33559,7 @@ func (x *ProviderConfigAzure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderConfigAzure.ProtoReflect.Descriptor instead.
 func (*ProviderConfigAzure) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{289}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
 }
 
 func (x *ProviderConfigAzure) GetApiVersion() string {
@@ -32869,7 +33599,7 @@ type ProviderModelConfig struct {
 
 func (x *ProviderModelConfig) Reset() {
 	*x = ProviderModelConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32881,7 +33611,7 @@ func (x *ProviderModelConfig) String() string {
 func (*ProviderModelConfig) ProtoMessage() {}
 
 func (x *ProviderModelConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32894,7 +33624,7 @@ func (x *ProviderModelConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderModelConfig.ProtoReflect.Descriptor instead.
 func (*ProviderModelConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{290}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
 }
 
 func (x *ProviderModelConfig) GetId() string {
@@ -33002,7 +33732,7 @@ type ProviderMonthlyUsage struct {
 
 func (x *ProviderMonthlyUsage) Reset() {
 	*x = ProviderMonthlyUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33014,7 +33744,7 @@ func (x *ProviderMonthlyUsage) String() string {
 func (*ProviderMonthlyUsage) ProtoMessage() {}
 
 func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33027,7 +33757,7 @@ func (x *ProviderMonthlyUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderMonthlyUsage.ProtoReflect.Descriptor instead.
 func (*ProviderMonthlyUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{291}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
 }
 
 func (x *ProviderMonthlyUsage) GetState() ProviderMonthlyUsageState {
@@ -33130,7 +33860,7 @@ type ProviderQuotaBudgetMetadata struct {
 
 func (x *ProviderQuotaBudgetMetadata) Reset() {
 	*x = ProviderQuotaBudgetMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33142,7 +33872,7 @@ func (x *ProviderQuotaBudgetMetadata) String() string {
 func (*ProviderQuotaBudgetMetadata) ProtoMessage() {}
 
 func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33155,7 +33885,7 @@ func (x *ProviderQuotaBudgetMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaBudgetMetadata.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaBudgetMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{292}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
 }
 
 func (x *ProviderQuotaBudgetMetadata) GetUnlimited() bool {
@@ -33295,7 +34025,7 @@ type ProviderQuotaState struct {
 
 func (x *ProviderQuotaState) Reset() {
 	*x = ProviderQuotaState{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33307,7 +34037,7 @@ func (x *ProviderQuotaState) String() string {
 func (*ProviderQuotaState) ProtoMessage() {}
 
 func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33320,7 +34050,7 @@ func (x *ProviderQuotaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderQuotaState.ProtoReflect.Descriptor instead.
 func (*ProviderQuotaState) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{293}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
 }
 
 func (x *ProviderQuotaState) GetProvider() *ModelProviderRef {
@@ -33515,7 +34245,7 @@ type ProviderTokenAcquireResult struct {
 
 func (x *ProviderTokenAcquireResult) Reset() {
 	*x = ProviderTokenAcquireResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33527,7 +34257,7 @@ func (x *ProviderTokenAcquireResult) String() string {
 func (*ProviderTokenAcquireResult) ProtoMessage() {}
 
 func (x *ProviderTokenAcquireResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33540,7 +34270,7 @@ func (x *ProviderTokenAcquireResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderTokenAcquireResult.ProtoReflect.Descriptor instead.
 func (*ProviderTokenAcquireResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{294}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
 }
 
 func (x *ProviderTokenAcquireResult) GetToken() string {
@@ -33562,7 +34292,7 @@ type ProviderTokenGetTokenParams struct {
 
 func (x *ProviderTokenGetTokenParams) Reset() {
 	*x = ProviderTokenGetTokenParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33574,7 +34304,7 @@ func (x *ProviderTokenGetTokenParams) String() string {
 func (*ProviderTokenGetTokenParams) ProtoMessage() {}
 
 func (x *ProviderTokenGetTokenParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33587,7 +34317,7 @@ func (x *ProviderTokenGetTokenParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderTokenGetTokenParams.ProtoReflect.Descriptor instead.
 func (*ProviderTokenGetTokenParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{295}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
 }
 
 func (x *ProviderTokenGetTokenParams) GetSessionId() string {
@@ -33614,7 +34344,7 @@ type QueuedCommandHandled struct {
 
 func (x *QueuedCommandHandled) Reset() {
 	*x = QueuedCommandHandled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33626,7 +34356,7 @@ func (x *QueuedCommandHandled) String() string {
 func (*QueuedCommandHandled) ProtoMessage() {}
 
 func (x *QueuedCommandHandled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33639,7 +34369,7 @@ func (x *QueuedCommandHandled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuedCommandHandled.ProtoReflect.Descriptor instead.
 func (*QueuedCommandHandled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{296}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
 }
 
 func (x *QueuedCommandHandled) GetStopProcessingQueue() bool {
@@ -33657,7 +34387,7 @@ type QueuedCommandNotHandled struct {
 
 func (x *QueuedCommandNotHandled) Reset() {
 	*x = QueuedCommandNotHandled{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33669,7 +34399,7 @@ func (x *QueuedCommandNotHandled) String() string {
 func (*QueuedCommandNotHandled) ProtoMessage() {}
 
 func (x *QueuedCommandNotHandled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33682,7 +34412,7 @@ func (x *QueuedCommandNotHandled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuedCommandNotHandled.ProtoReflect.Descriptor instead.
 func (*QueuedCommandNotHandled) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{297}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
 }
 
 // One of several shapes, told apart in JSON by `handled`.
@@ -33699,7 +34429,7 @@ type QueuedCommandResult struct {
 
 func (x *QueuedCommandResult) Reset() {
 	*x = QueuedCommandResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33711,7 +34441,7 @@ func (x *QueuedCommandResult) String() string {
 func (*QueuedCommandResult) ProtoMessage() {}
 
 func (x *QueuedCommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33724,7 +34454,7 @@ func (x *QueuedCommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuedCommandResult.ProtoReflect.Descriptor instead.
 func (*QueuedCommandResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{298}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
 }
 
 func (x *QueuedCommandResult) GetValue() isQueuedCommandResult_Value {
@@ -33782,7 +34512,7 @@ type ResponsesReasoning struct {
 
 func (x *ResponsesReasoning) Reset() {
 	*x = ResponsesReasoning{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33794,7 +34524,7 @@ func (x *ResponsesReasoning) String() string {
 func (*ResponsesReasoning) ProtoMessage() {}
 
 func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33807,7 +34537,7 @@ func (x *ResponsesReasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResponsesReasoning.ProtoReflect.Descriptor instead.
 func (*ResponsesReasoning) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{299}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
 }
 
 func (x *ResponsesReasoning) GetModel() string {
@@ -33857,7 +34587,7 @@ type SandboxConfig struct {
 
 func (x *SandboxConfig) Reset() {
 	*x = SandboxConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33869,7 +34599,7 @@ func (x *SandboxConfig) String() string {
 func (*SandboxConfig) ProtoMessage() {}
 
 func (x *SandboxConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33882,7 +34612,7 @@ func (x *SandboxConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfig.ProtoReflect.Descriptor instead.
 func (*SandboxConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{300}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
 }
 
 func (x *SandboxConfig) GetEnabled() bool {
@@ -33960,7 +34690,7 @@ type SandboxConfigAuth struct {
 
 func (x *SandboxConfigAuth) Reset() {
 	*x = SandboxConfigAuth{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33972,7 +34702,7 @@ func (x *SandboxConfigAuth) String() string {
 func (*SandboxConfigAuth) ProtoMessage() {}
 
 func (x *SandboxConfigAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33985,7 +34715,7 @@ func (x *SandboxConfigAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigAuth.ProtoReflect.Descriptor instead.
 func (*SandboxConfigAuth) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{301}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
 }
 
 func (x *SandboxConfigAuth) GetGit() bool {
@@ -34018,7 +34748,7 @@ type SandboxConfigUserPolicy struct {
 
 func (x *SandboxConfigUserPolicy) Reset() {
 	*x = SandboxConfigUserPolicy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34030,7 +34760,7 @@ func (x *SandboxConfigUserPolicy) String() string {
 func (*SandboxConfigUserPolicy) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34043,7 +34773,7 @@ func (x *SandboxConfigUserPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigUserPolicy.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{302}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
 }
 
 func (x *SandboxConfigUserPolicy) GetFilesystem() *SandboxConfigUserPolicyFilesystem {
@@ -34084,7 +34814,7 @@ type SandboxConfigUserPolicyExperimental struct {
 
 func (x *SandboxConfigUserPolicyExperimental) Reset() {
 	*x = SandboxConfigUserPolicyExperimental{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34096,7 +34826,7 @@ func (x *SandboxConfigUserPolicyExperimental) String() string {
 func (*SandboxConfigUserPolicyExperimental) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyExperimental) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34109,7 +34839,7 @@ func (x *SandboxConfigUserPolicyExperimental) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SandboxConfigUserPolicyExperimental.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyExperimental) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{303}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
 }
 
 func (x *SandboxConfigUserPolicyExperimental) GetSeatbelt() *SandboxConfigUserPolicyExperimentalSeatbelt {
@@ -34129,7 +34859,7 @@ type SandboxConfigUserPolicyExperimentalSeatbelt struct {
 
 func (x *SandboxConfigUserPolicyExperimentalSeatbelt) Reset() {
 	*x = SandboxConfigUserPolicyExperimentalSeatbelt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34141,7 +34871,7 @@ func (x *SandboxConfigUserPolicyExperimentalSeatbelt) String() string {
 func (*SandboxConfigUserPolicyExperimentalSeatbelt) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyExperimentalSeatbelt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34154,7 +34884,7 @@ func (x *SandboxConfigUserPolicyExperimentalSeatbelt) ProtoReflect() protoreflec
 
 // Deprecated: Use SandboxConfigUserPolicyExperimentalSeatbelt.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyExperimentalSeatbelt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{304}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
 }
 
 func (x *SandboxConfigUserPolicyExperimentalSeatbelt) GetKeychainAccess() bool {
@@ -34180,7 +34910,7 @@ type SandboxConfigUserPolicyFilesystem struct {
 
 func (x *SandboxConfigUserPolicyFilesystem) Reset() {
 	*x = SandboxConfigUserPolicyFilesystem{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34192,7 +34922,7 @@ func (x *SandboxConfigUserPolicyFilesystem) String() string {
 func (*SandboxConfigUserPolicyFilesystem) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyFilesystem) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34205,7 +34935,7 @@ func (x *SandboxConfigUserPolicyFilesystem) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SandboxConfigUserPolicyFilesystem.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyFilesystem) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{305}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
 }
 
 func (x *SandboxConfigUserPolicyFilesystem) GetReadwritePaths() *StringList {
@@ -34254,7 +34984,7 @@ type SandboxConfigUserPolicyNetwork struct {
 
 func (x *SandboxConfigUserPolicyNetwork) Reset() {
 	*x = SandboxConfigUserPolicyNetwork{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34266,7 +34996,7 @@ func (x *SandboxConfigUserPolicyNetwork) String() string {
 func (*SandboxConfigUserPolicyNetwork) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyNetwork) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34279,7 +35009,7 @@ func (x *SandboxConfigUserPolicyNetwork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigUserPolicyNetwork.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyNetwork) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{306}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
 }
 
 func (x *SandboxConfigUserPolicyNetwork) GetAllowedHosts() *StringList {
@@ -34331,7 +35061,7 @@ type SandboxConfigUserPolicyNetworkProxy struct {
 
 func (x *SandboxConfigUserPolicyNetworkProxy) Reset() {
 	*x = SandboxConfigUserPolicyNetworkProxy{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34343,7 +35073,7 @@ func (x *SandboxConfigUserPolicyNetworkProxy) String() string {
 func (*SandboxConfigUserPolicyNetworkProxy) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicyNetworkProxy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34356,7 +35086,7 @@ func (x *SandboxConfigUserPolicyNetworkProxy) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SandboxConfigUserPolicyNetworkProxy.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicyNetworkProxy) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{307}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
 }
 
 func (x *SandboxConfigUserPolicyNetworkProxy) GetUrl() string {
@@ -34390,7 +35120,7 @@ type SandboxConfigUserPolicySeatbelt struct {
 
 func (x *SandboxConfigUserPolicySeatbelt) Reset() {
 	*x = SandboxConfigUserPolicySeatbelt{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34402,7 +35132,7 @@ func (x *SandboxConfigUserPolicySeatbelt) String() string {
 func (*SandboxConfigUserPolicySeatbelt) ProtoMessage() {}
 
 func (x *SandboxConfigUserPolicySeatbelt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34415,7 +35145,7 @@ func (x *SandboxConfigUserPolicySeatbelt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxConfigUserPolicySeatbelt.ProtoReflect.Descriptor instead.
 func (*SandboxConfigUserPolicySeatbelt) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{308}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
 }
 
 func (x *SandboxConfigUserPolicySeatbelt) GetKeychainAccess() bool {
@@ -34435,7 +35165,7 @@ type SandboxCredentialsConfig struct {
 
 func (x *SandboxCredentialsConfig) Reset() {
 	*x = SandboxCredentialsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34447,7 +35177,7 @@ func (x *SandboxCredentialsConfig) String() string {
 func (*SandboxCredentialsConfig) ProtoMessage() {}
 
 func (x *SandboxCredentialsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34460,7 +35190,7 @@ func (x *SandboxCredentialsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxCredentialsConfig.ProtoReflect.Descriptor instead.
 func (*SandboxCredentialsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{309}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
 }
 
 func (x *SandboxCredentialsConfig) GetEnvVars() map[string]*SandboxMaskedEnvVar {
@@ -34480,7 +35210,7 @@ type SandboxMaskedEnvVar struct {
 
 func (x *SandboxMaskedEnvVar) Reset() {
 	*x = SandboxMaskedEnvVar{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34492,7 +35222,7 @@ func (x *SandboxMaskedEnvVar) String() string {
 func (*SandboxMaskedEnvVar) ProtoMessage() {}
 
 func (x *SandboxMaskedEnvVar) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34505,7 +35235,7 @@ func (x *SandboxMaskedEnvVar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxMaskedEnvVar.ProtoReflect.Descriptor instead.
 func (*SandboxMaskedEnvVar) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{310}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
 }
 
 func (x *SandboxMaskedEnvVar) GetInjectHosts() []string {
@@ -34537,7 +35267,7 @@ type SessionAuthStatus struct {
 
 func (x *SessionAuthStatus) Reset() {
 	*x = SessionAuthStatus{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34549,7 +35279,7 @@ func (x *SessionAuthStatus) String() string {
 func (*SessionAuthStatus) ProtoMessage() {}
 
 func (x *SessionAuthStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34562,7 +35292,7 @@ func (x *SessionAuthStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionAuthStatus.ProtoReflect.Descriptor instead.
 func (*SessionAuthStatus) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{311}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
 }
 
 func (x *SessionAuthStatus) GetIsAuthenticated() bool {
@@ -34614,6 +35344,330 @@ func (x *SessionAuthStatus) GetCopilotPlan() string {
 	return ""
 }
 
+type SessionFsError struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `code`. Required.
+	Code SessionFsErrorCode `protobuf:"varint,1,opt,name=code,proto3,enum=copilotd.runtime.v1.SessionFsErrorCode" json:"code,omitempty"`
+	// `message`.
+	Message *string `protobuf:"bytes,2,opt,name=message,proto3,oneof" json:"message,omitempty"`
+	// `writeChanged`.
+	WriteChanged  *bool `protobuf:"varint,3,opt,name=write_changed,json=writeChanged,proto3,oneof" json:"write_changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionFsError) Reset() {
+	*x = SessionFsError{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionFsError) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionFsError) ProtoMessage() {}
+
+func (x *SessionFsError) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionFsError.ProtoReflect.Descriptor instead.
+func (*SessionFsError) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
+}
+
+func (x *SessionFsError) GetCode() SessionFsErrorCode {
+	if x != nil {
+		return x.Code
+	}
+	return SessionFsErrorCode_SESSION_FS_ERROR_CODE_UNSPECIFIED
+}
+
+func (x *SessionFsError) GetMessage() string {
+	if x != nil && x.Message != nil {
+		return *x.Message
+	}
+	return ""
+}
+
+func (x *SessionFsError) GetWriteChanged() bool {
+	if x != nil && x.WriteChanged != nil {
+		return *x.WriteChanged
+	}
+	return false
+}
+
+type SessionFsSqliteQueryResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `rows`, as the text of a JSON object. Required.
+	RowsJson []string `protobuf:"bytes,1,rep,name=rows_json,json=rowsJson,proto3" json:"rows_json,omitempty"`
+	// `columns`. Required.
+	Columns []string `protobuf:"bytes,2,rep,name=columns,proto3" json:"columns,omitempty"`
+	// `rowsAffected`. Required. Range: at least 0.
+	RowsAffected int64 `protobuf:"varint,3,opt,name=rows_affected,json=rowsAffected,proto3" json:"rows_affected,omitempty"`
+	// `lastInsertRowid`.
+	LastInsertRowid *int64 `protobuf:"varint,4,opt,name=last_insert_rowid,json=lastInsertRowid,proto3,oneof" json:"last_insert_rowid,omitempty"`
+	// `error`.
+	Error         *SessionFsError `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionFsSqliteQueryResult) Reset() {
+	*x = SessionFsSqliteQueryResult{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionFsSqliteQueryResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionFsSqliteQueryResult) ProtoMessage() {}
+
+func (x *SessionFsSqliteQueryResult) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionFsSqliteQueryResult.ProtoReflect.Descriptor instead.
+func (*SessionFsSqliteQueryResult) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
+}
+
+func (x *SessionFsSqliteQueryResult) GetRowsJson() []string {
+	if x != nil {
+		return x.RowsJson
+	}
+	return nil
+}
+
+func (x *SessionFsSqliteQueryResult) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *SessionFsSqliteQueryResult) GetRowsAffected() int64 {
+	if x != nil {
+		return x.RowsAffected
+	}
+	return 0
+}
+
+func (x *SessionFsSqliteQueryResult) GetLastInsertRowid() int64 {
+	if x != nil && x.LastInsertRowid != nil {
+		return *x.LastInsertRowid
+	}
+	return 0
+}
+
+func (x *SessionFsSqliteQueryResult) GetError() *SessionFsError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+type SessionFsSqliteTransactionError struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `errorClass`. Required.
+	ErrorClass SessionFsSqliteTransactionErrorClass `protobuf:"varint,1,opt,name=error_class,json=errorClass,proto3,enum=copilotd.runtime.v1.SessionFsSqliteTransactionErrorClass" json:"error_class,omitempty"`
+	// `message`. Required.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionFsSqliteTransactionError) Reset() {
+	*x = SessionFsSqliteTransactionError{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionFsSqliteTransactionError) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionFsSqliteTransactionError) ProtoMessage() {}
+
+func (x *SessionFsSqliteTransactionError) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionFsSqliteTransactionError.ProtoReflect.Descriptor instead.
+func (*SessionFsSqliteTransactionError) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{320}
+}
+
+func (x *SessionFsSqliteTransactionError) GetErrorClass() SessionFsSqliteTransactionErrorClass {
+	if x != nil {
+		return x.ErrorClass
+	}
+	return SessionFsSqliteTransactionErrorClass_SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_UNSPECIFIED
+}
+
+func (x *SessionFsSqliteTransactionError) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+type SessionFsSqliteTransactionResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `results`. Required.
+	Results []*SessionFsSqliteQueryResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	// `error`.
+	Error         *SessionFsSqliteTransactionError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionFsSqliteTransactionResult) Reset() {
+	*x = SessionFsSqliteTransactionResult{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[321]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionFsSqliteTransactionResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionFsSqliteTransactionResult) ProtoMessage() {}
+
+func (x *SessionFsSqliteTransactionResult) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[321]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionFsSqliteTransactionResult.ProtoReflect.Descriptor instead.
+func (*SessionFsSqliteTransactionResult) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{321}
+}
+
+func (x *SessionFsSqliteTransactionResult) GetResults() []*SessionFsSqliteQueryResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *SessionFsSqliteTransactionResult) GetError() *SessionFsSqliteTransactionError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+type SessionFsSqliteTransactionStatement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `query`. Required.
+	Query string `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
+	// `queryType`. Required.
+	QueryType SessionFsSqliteQueryType `protobuf:"varint,2,opt,name=query_type,json=queryType,proto3,enum=copilotd.runtime.v1.SessionFsSqliteQueryType" json:"query_type,omitempty"`
+	// What the runtime sent for `queryType` that the enum lacks.
+	QueryTypeRaw string `protobuf:"bytes,3,opt,name=query_type_raw,json=queryTypeRaw,proto3" json:"query_type_raw,omitempty"`
+	// `params`, as the text of a JSON object.
+	ParamsJson    string `protobuf:"bytes,4,opt,name=params_json,json=paramsJson,proto3" json:"params_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionFsSqliteTransactionStatement) Reset() {
+	*x = SessionFsSqliteTransactionStatement{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[322]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionFsSqliteTransactionStatement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionFsSqliteTransactionStatement) ProtoMessage() {}
+
+func (x *SessionFsSqliteTransactionStatement) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[322]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionFsSqliteTransactionStatement.ProtoReflect.Descriptor instead.
+func (*SessionFsSqliteTransactionStatement) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{322}
+}
+
+func (x *SessionFsSqliteTransactionStatement) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *SessionFsSqliteTransactionStatement) GetQueryType() SessionFsSqliteQueryType {
+	if x != nil {
+		return x.QueryType
+	}
+	return SessionFsSqliteQueryType_SESSION_FS_SQLITE_QUERY_TYPE_UNSPECIFIED
+}
+
+func (x *SessionFsSqliteTransactionStatement) GetQueryTypeRaw() string {
+	if x != nil {
+		return x.QueryTypeRaw
+	}
+	return ""
+}
+
+func (x *SessionFsSqliteTransactionStatement) GetParamsJson() string {
+	if x != nil {
+		return x.ParamsJson
+	}
+	return ""
+}
+
 type SessionLimitsConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `maxAiCredits`. Above 0.
@@ -34624,7 +35678,7 @@ type SessionLimitsConfig struct {
 
 func (x *SessionLimitsConfig) Reset() {
 	*x = SessionLimitsConfig{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[323]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34636,7 +35690,7 @@ func (x *SessionLimitsConfig) String() string {
 func (*SessionLimitsConfig) ProtoMessage() {}
 
 func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[323]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34649,7 +35703,7 @@ func (x *SessionLimitsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsConfig.ProtoReflect.Descriptor instead.
 func (*SessionLimitsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{312}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{323}
 }
 
 func (x *SessionLimitsConfig) GetMaxAiCredits() float64 {
@@ -34675,7 +35729,7 @@ type SessionLimitsExhaustedResponse struct {
 
 func (x *SessionLimitsExhaustedResponse) Reset() {
 	*x = SessionLimitsExhaustedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[324]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34687,7 +35741,7 @@ func (x *SessionLimitsExhaustedResponse) String() string {
 func (*SessionLimitsExhaustedResponse) ProtoMessage() {}
 
 func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[324]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34700,7 +35754,7 @@ func (x *SessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitsExhaustedResponse.ProtoReflect.Descriptor instead.
 func (*SessionLimitsExhaustedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{313}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{324}
 }
 
 func (x *SessionLimitsExhaustedResponse) GetAction() SessionLimitsExhaustedResponseAction {
@@ -34751,7 +35805,7 @@ type SessionManagedPermissions struct {
 
 func (x *SessionManagedPermissions) Reset() {
 	*x = SessionManagedPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[325]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34763,7 +35817,7 @@ func (x *SessionManagedPermissions) String() string {
 func (*SessionManagedPermissions) ProtoMessage() {}
 
 func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[325]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34776,7 +35830,7 @@ func (x *SessionManagedPermissions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionManagedPermissions.ProtoReflect.Descriptor instead.
 func (*SessionManagedPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{314}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{325}
 }
 
 func (x *SessionManagedPermissions) GetDisableBypassPermissionsMode() string {
@@ -34831,7 +35885,7 @@ type SessionManagedSettings struct {
 
 func (x *SessionManagedSettings) Reset() {
 	*x = SessionManagedSettings{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[326]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34843,7 +35897,7 @@ func (x *SessionManagedSettings) String() string {
 func (*SessionManagedSettings) ProtoMessage() {}
 
 func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[326]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34856,7 +35910,7 @@ func (x *SessionManagedSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionManagedSettings.ProtoReflect.Descriptor instead.
 func (*SessionManagedSettings) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{315}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{326}
 }
 
 func (x *SessionManagedSettings) GetPermissions() *SessionManagedPermissions {
@@ -34884,7 +35938,7 @@ type ShutdownAgentMetric struct {
 
 func (x *ShutdownAgentMetric) Reset() {
 	*x = ShutdownAgentMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[327]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34896,7 +35950,7 @@ func (x *ShutdownAgentMetric) String() string {
 func (*ShutdownAgentMetric) ProtoMessage() {}
 
 func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[327]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34909,7 +35963,7 @@ func (x *ShutdownAgentMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownAgentMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownAgentMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{316}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{327}
 }
 
 func (x *ShutdownAgentMetric) GetAgentName() string {
@@ -34961,7 +36015,7 @@ type ShutdownCodeChanges struct {
 
 func (x *ShutdownCodeChanges) Reset() {
 	*x = ShutdownCodeChanges{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[328]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34973,7 +36027,7 @@ func (x *ShutdownCodeChanges) String() string {
 func (*ShutdownCodeChanges) ProtoMessage() {}
 
 func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[328]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34986,7 +36040,7 @@ func (x *ShutdownCodeChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownCodeChanges.ProtoReflect.Descriptor instead.
 func (*ShutdownCodeChanges) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{317}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{328}
 }
 
 func (x *ShutdownCodeChanges) GetLinesAdded() int64 {
@@ -35026,7 +36080,7 @@ type ShutdownModelMetric struct {
 
 func (x *ShutdownModelMetric) Reset() {
 	*x = ShutdownModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[329]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35038,7 +36092,7 @@ func (x *ShutdownModelMetric) String() string {
 func (*ShutdownModelMetric) ProtoMessage() {}
 
 func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[329]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35051,7 +36105,7 @@ func (x *ShutdownModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetric.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{318}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{329}
 }
 
 func (x *ShutdownModelMetric) GetRequests() *ShutdownModelMetricRequests {
@@ -35094,7 +36148,7 @@ type ShutdownModelMetricRequests struct {
 
 func (x *ShutdownModelMetricRequests) Reset() {
 	*x = ShutdownModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[330]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35106,7 +36160,7 @@ func (x *ShutdownModelMetricRequests) String() string {
 func (*ShutdownModelMetricRequests) ProtoMessage() {}
 
 func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[330]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35119,7 +36173,7 @@ func (x *ShutdownModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{319}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{330}
 }
 
 func (x *ShutdownModelMetricRequests) GetCount() int64 {
@@ -35146,7 +36200,7 @@ type ShutdownModelMetricTokenDetail struct {
 
 func (x *ShutdownModelMetricTokenDetail) Reset() {
 	*x = ShutdownModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[331]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35158,7 +36212,7 @@ func (x *ShutdownModelMetricTokenDetail) String() string {
 func (*ShutdownModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[320]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[331]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35171,7 +36225,7 @@ func (x *ShutdownModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{320}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{331}
 }
 
 func (x *ShutdownModelMetricTokenDetail) GetTokenCount() int64 {
@@ -35199,7 +36253,7 @@ type ShutdownModelMetricUsage struct {
 
 func (x *ShutdownModelMetricUsage) Reset() {
 	*x = ShutdownModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[321]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[332]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35211,7 +36265,7 @@ func (x *ShutdownModelMetricUsage) String() string {
 func (*ShutdownModelMetricUsage) ProtoMessage() {}
 
 func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[321]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[332]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35224,7 +36278,7 @@ func (x *ShutdownModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*ShutdownModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{321}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{332}
 }
 
 func (x *ShutdownModelMetricUsage) GetInputTokens() int64 {
@@ -35272,7 +36326,7 @@ type ShutdownTokenDetail struct {
 
 func (x *ShutdownTokenDetail) Reset() {
 	*x = ShutdownTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[322]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[333]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35284,7 +36338,7 @@ func (x *ShutdownTokenDetail) String() string {
 func (*ShutdownTokenDetail) ProtoMessage() {}
 
 func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[322]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[333]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35297,7 +36351,7 @@ func (x *ShutdownTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownTokenDetail.ProtoReflect.Descriptor instead.
 func (*ShutdownTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{322}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{333}
 }
 
 func (x *ShutdownTokenDetail) GetTokenCount() int64 {
@@ -35325,7 +36379,7 @@ type SkillInstallationFileReview struct {
 
 func (x *SkillInstallationFileReview) Reset() {
 	*x = SkillInstallationFileReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[323]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[334]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35337,7 +36391,7 @@ func (x *SkillInstallationFileReview) String() string {
 func (*SkillInstallationFileReview) ProtoMessage() {}
 
 func (x *SkillInstallationFileReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[323]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[334]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35350,7 +36404,7 @@ func (x *SkillInstallationFileReview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationFileReview.ProtoReflect.Descriptor instead.
 func (*SkillInstallationFileReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{323}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{334}
 }
 
 func (x *SkillInstallationFileReview) GetPath() string {
@@ -35406,7 +36460,7 @@ type SkillInstallationLocation struct {
 
 func (x *SkillInstallationLocation) Reset() {
 	*x = SkillInstallationLocation{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[324]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[335]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35418,7 +36472,7 @@ func (x *SkillInstallationLocation) String() string {
 func (*SkillInstallationLocation) ProtoMessage() {}
 
 func (x *SkillInstallationLocation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[324]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[335]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35431,7 +36485,7 @@ func (x *SkillInstallationLocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationLocation.ProtoReflect.Descriptor instead.
 func (*SkillInstallationLocation) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{324}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{335}
 }
 
 func (x *SkillInstallationLocation) GetScope() SkillInstallationScope {
@@ -35484,7 +36538,7 @@ type SkillInstallationReview struct {
 
 func (x *SkillInstallationReview) Reset() {
 	*x = SkillInstallationReview{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[325]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[336]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35496,7 +36550,7 @@ func (x *SkillInstallationReview) String() string {
 func (*SkillInstallationReview) ProtoMessage() {}
 
 func (x *SkillInstallationReview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[325]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[336]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35509,7 +36563,7 @@ func (x *SkillInstallationReview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationReview.ProtoReflect.Descriptor instead.
 func (*SkillInstallationReview) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{325}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{336}
 }
 
 func (x *SkillInstallationReview) GetAction() isSkillInstallationReview_Action {
@@ -35597,7 +36651,7 @@ type SkillInstallationReviewInstall struct {
 
 func (x *SkillInstallationReviewInstall) Reset() {
 	*x = SkillInstallationReviewInstall{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[326]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[337]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35609,7 +36663,7 @@ func (x *SkillInstallationReviewInstall) String() string {
 func (*SkillInstallationReviewInstall) ProtoMessage() {}
 
 func (x *SkillInstallationReviewInstall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[326]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[337]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35622,7 +36676,7 @@ func (x *SkillInstallationReviewInstall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationReviewInstall.ProtoReflect.Descriptor instead.
 func (*SkillInstallationReviewInstall) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{326}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{337}
 }
 
 func (x *SkillInstallationReviewInstall) GetName() string {
@@ -35713,7 +36767,7 @@ type SkillInstallationReviewUninstall struct {
 
 func (x *SkillInstallationReviewUninstall) Reset() {
 	*x = SkillInstallationReviewUninstall{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[327]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[338]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35725,7 +36779,7 @@ func (x *SkillInstallationReviewUninstall) String() string {
 func (*SkillInstallationReviewUninstall) ProtoMessage() {}
 
 func (x *SkillInstallationReviewUninstall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[327]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[338]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35738,7 +36792,7 @@ func (x *SkillInstallationReviewUninstall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationReviewUninstall.ProtoReflect.Descriptor instead.
 func (*SkillInstallationReviewUninstall) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{327}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{338}
 }
 
 func (x *SkillInstallationReviewUninstall) GetInstallation() *SkillInstallationSummary {
@@ -35800,7 +36854,7 @@ type SkillInstallationSource struct {
 
 func (x *SkillInstallationSource) Reset() {
 	*x = SkillInstallationSource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[328]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[339]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35812,7 +36866,7 @@ func (x *SkillInstallationSource) String() string {
 func (*SkillInstallationSource) ProtoMessage() {}
 
 func (x *SkillInstallationSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[328]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[339]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35825,7 +36879,7 @@ func (x *SkillInstallationSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationSource.ProtoReflect.Descriptor instead.
 func (*SkillInstallationSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{328}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{339}
 }
 
 func (x *SkillInstallationSource) GetResourceId() string {
@@ -35916,7 +36970,7 @@ type SkillInstallationSummary struct {
 
 func (x *SkillInstallationSummary) Reset() {
 	*x = SkillInstallationSummary{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[329]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[340]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35928,7 +36982,7 @@ func (x *SkillInstallationSummary) String() string {
 func (*SkillInstallationSummary) ProtoMessage() {}
 
 func (x *SkillInstallationSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[329]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[340]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35941,7 +36995,7 @@ func (x *SkillInstallationSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationSummary.ProtoReflect.Descriptor instead.
 func (*SkillInstallationSummary) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{329}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{340}
 }
 
 func (x *SkillInstallationSummary) GetInstallationId() string {
@@ -36048,7 +37102,7 @@ type SkillProviderDescriptor struct {
 
 func (x *SkillProviderDescriptor) Reset() {
 	*x = SkillProviderDescriptor{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[330]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[341]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36060,7 +37114,7 @@ func (x *SkillProviderDescriptor) String() string {
 func (*SkillProviderDescriptor) ProtoMessage() {}
 
 func (x *SkillProviderDescriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[330]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[341]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36073,7 +37127,7 @@ func (x *SkillProviderDescriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillProviderDescriptor.ProtoReflect.Descriptor instead.
 func (*SkillProviderDescriptor) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{330}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{341}
 }
 
 func (x *SkillProviderDescriptor) GetName() string {
@@ -36144,7 +37198,7 @@ type SkillsLoadedSkill struct {
 
 func (x *SkillsLoadedSkill) Reset() {
 	*x = SkillsLoadedSkill{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[331]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[342]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36156,7 +37210,7 @@ func (x *SkillsLoadedSkill) String() string {
 func (*SkillsLoadedSkill) ProtoMessage() {}
 
 func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[331]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[342]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36169,7 +37223,7 @@ func (x *SkillsLoadedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillsLoadedSkill.ProtoReflect.Descriptor instead.
 func (*SkillsLoadedSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{331}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{342}
 }
 
 func (x *SkillsLoadedSkill) GetName() string {
@@ -36245,7 +37299,7 @@ type StringList struct {
 
 func (x *StringList) Reset() {
 	*x = StringList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[332]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[343]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36257,7 +37311,7 @@ func (x *StringList) String() string {
 func (*StringList) ProtoMessage() {}
 
 func (x *StringList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[332]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[343]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36270,7 +37324,7 @@ func (x *StringList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringList.ProtoReflect.Descriptor instead.
 func (*StringList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{332}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{343}
 }
 
 func (x *StringList) GetValues() []string {
@@ -36290,7 +37344,7 @@ type StringMap struct {
 
 func (x *StringMap) Reset() {
 	*x = StringMap{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[333]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[344]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36302,7 +37356,7 @@ func (x *StringMap) String() string {
 func (*StringMap) ProtoMessage() {}
 
 func (x *StringMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[333]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[344]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36315,7 +37369,7 @@ func (x *StringMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringMap.ProtoReflect.Descriptor instead.
 func (*StringMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{333}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{344}
 }
 
 func (x *StringMap) GetValues() map[string]string {
@@ -36339,7 +37393,7 @@ type SystemMessageBlock struct {
 
 func (x *SystemMessageBlock) Reset() {
 	*x = SystemMessageBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[334]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[345]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36351,7 +37405,7 @@ func (x *SystemMessageBlock) String() string {
 func (*SystemMessageBlock) ProtoMessage() {}
 
 func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[334]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[345]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36364,7 +37418,7 @@ func (x *SystemMessageBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{334}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{345}
 }
 
 func (x *SystemMessageBlock) GetContent() string {
@@ -36398,7 +37452,7 @@ type SystemMessageBlockList struct {
 
 func (x *SystemMessageBlockList) Reset() {
 	*x = SystemMessageBlockList{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[335]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[346]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36410,7 +37464,7 @@ func (x *SystemMessageBlockList) String() string {
 func (*SystemMessageBlockList) ProtoMessage() {}
 
 func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[335]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[346]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36423,7 +37477,7 @@ func (x *SystemMessageBlockList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageBlockList.ProtoReflect.Descriptor instead.
 func (*SystemMessageBlockList) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{335}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{346}
 }
 
 func (x *SystemMessageBlockList) GetValues() []*SystemMessageBlock {
@@ -36447,7 +37501,7 @@ type SystemMessageContentBlock struct {
 
 func (x *SystemMessageContentBlock) Reset() {
 	*x = SystemMessageContentBlock{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[336]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[347]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36459,7 +37513,7 @@ func (x *SystemMessageContentBlock) String() string {
 func (*SystemMessageContentBlock) ProtoMessage() {}
 
 func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[336]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[347]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36472,7 +37526,7 @@ func (x *SystemMessageContentBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageContentBlock.ProtoReflect.Descriptor instead.
 func (*SystemMessageContentBlock) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{336}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{347}
 }
 
 func (x *SystemMessageContentBlock) GetContent() string {
@@ -36508,7 +37562,7 @@ type SystemMessageMetadata struct {
 
 func (x *SystemMessageMetadata) Reset() {
 	*x = SystemMessageMetadata{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[337]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[348]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36520,7 +37574,7 @@ func (x *SystemMessageMetadata) String() string {
 func (*SystemMessageMetadata) ProtoMessage() {}
 
 func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[337]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[348]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36533,7 +37587,7 @@ func (x *SystemMessageMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemMessageMetadata.ProtoReflect.Descriptor instead.
 func (*SystemMessageMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{337}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{348}
 }
 
 func (x *SystemMessageMetadata) GetPromptVersion() string {
@@ -36571,7 +37625,7 @@ type SystemNotification struct {
 
 func (x *SystemNotification) Reset() {
 	*x = SystemNotification{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[338]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[349]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36583,7 +37637,7 @@ func (x *SystemNotification) String() string {
 func (*SystemNotification) ProtoMessage() {}
 
 func (x *SystemNotification) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[338]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[349]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36596,7 +37650,7 @@ func (x *SystemNotification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotification.ProtoReflect.Descriptor instead.
 func (*SystemNotification) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{338}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{349}
 }
 
 func (x *SystemNotification) GetType() isSystemNotification_Type {
@@ -36768,7 +37822,7 @@ type SystemNotificationAgentCompleted struct {
 
 func (x *SystemNotificationAgentCompleted) Reset() {
 	*x = SystemNotificationAgentCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[339]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[350]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36780,7 +37834,7 @@ func (x *SystemNotificationAgentCompleted) String() string {
 func (*SystemNotificationAgentCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[339]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[350]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36793,7 +37847,7 @@ func (x *SystemNotificationAgentCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{339}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{350}
 }
 
 func (x *SystemNotificationAgentCompleted) GetAgentId() string {
@@ -36861,7 +37915,7 @@ type SystemNotificationAgentIdle struct {
 
 func (x *SystemNotificationAgentIdle) Reset() {
 	*x = SystemNotificationAgentIdle{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[340]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[351]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36873,7 +37927,7 @@ func (x *SystemNotificationAgentIdle) String() string {
 func (*SystemNotificationAgentIdle) ProtoMessage() {}
 
 func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[340]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[351]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36886,7 +37940,7 @@ func (x *SystemNotificationAgentIdle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationAgentIdle.ProtoReflect.Descriptor instead.
 func (*SystemNotificationAgentIdle) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{340}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{351}
 }
 
 func (x *SystemNotificationAgentIdle) GetAgentId() string {
@@ -36933,7 +37987,7 @@ type SystemNotificationInstructionDiscovered struct {
 
 func (x *SystemNotificationInstructionDiscovered) Reset() {
 	*x = SystemNotificationInstructionDiscovered{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[341]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[352]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36945,7 +37999,7 @@ func (x *SystemNotificationInstructionDiscovered) String() string {
 func (*SystemNotificationInstructionDiscovered) ProtoMessage() {}
 
 func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[341]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[352]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36958,7 +38012,7 @@ func (x *SystemNotificationInstructionDiscovered) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationInstructionDiscovered.ProtoReflect.Descriptor instead.
 func (*SystemNotificationInstructionDiscovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{341}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{352}
 }
 
 func (x *SystemNotificationInstructionDiscovered) GetSourcePath() string {
@@ -37005,7 +38059,7 @@ type SystemNotificationNewInboxMessage struct {
 
 func (x *SystemNotificationNewInboxMessage) Reset() {
 	*x = SystemNotificationNewInboxMessage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[342]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[353]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37017,7 +38071,7 @@ func (x *SystemNotificationNewInboxMessage) String() string {
 func (*SystemNotificationNewInboxMessage) ProtoMessage() {}
 
 func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[342]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[353]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37030,7 +38084,7 @@ func (x *SystemNotificationNewInboxMessage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SystemNotificationNewInboxMessage.ProtoReflect.Descriptor instead.
 func (*SystemNotificationNewInboxMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{342}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{353}
 }
 
 func (x *SystemNotificationNewInboxMessage) GetEntryId() string {
@@ -37075,7 +38129,7 @@ type SystemNotificationShellCompleted struct {
 
 func (x *SystemNotificationShellCompleted) Reset() {
 	*x = SystemNotificationShellCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[343]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[354]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37087,7 +38141,7 @@ func (x *SystemNotificationShellCompleted) String() string {
 func (*SystemNotificationShellCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[343]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[354]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37100,7 +38154,7 @@ func (x *SystemNotificationShellCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationShellCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{343}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{354}
 }
 
 func (x *SystemNotificationShellCompleted) GetShellId() string {
@@ -37136,7 +38190,7 @@ type SystemNotificationShellDetachedCompleted struct {
 
 func (x *SystemNotificationShellDetachedCompleted) Reset() {
 	*x = SystemNotificationShellDetachedCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[344]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[355]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37148,7 +38202,7 @@ func (x *SystemNotificationShellDetachedCompleted) String() string {
 func (*SystemNotificationShellDetachedCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[344]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[355]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37161,7 +38215,7 @@ func (x *SystemNotificationShellDetachedCompleted) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SystemNotificationShellDetachedCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationShellDetachedCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{344}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{355}
 }
 
 func (x *SystemNotificationShellDetachedCompleted) GetShellId() string {
@@ -37188,7 +38242,7 @@ type SystemNotificationUnclassified struct {
 
 func (x *SystemNotificationUnclassified) Reset() {
 	*x = SystemNotificationUnclassified{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[345]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[356]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37200,7 +38254,7 @@ func (x *SystemNotificationUnclassified) String() string {
 func (*SystemNotificationUnclassified) ProtoMessage() {}
 
 func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[345]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[356]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37213,7 +38267,7 @@ func (x *SystemNotificationUnclassified) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemNotificationUnclassified.ProtoReflect.Descriptor instead.
 func (*SystemNotificationUnclassified) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{345}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{356}
 }
 
 func (x *SystemNotificationUnclassified) GetMetadataJson() string {
@@ -37255,7 +38309,7 @@ type SystemNotificationWorkflowCompleted struct {
 
 func (x *SystemNotificationWorkflowCompleted) Reset() {
 	*x = SystemNotificationWorkflowCompleted{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[346]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[357]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37267,7 +38321,7 @@ func (x *SystemNotificationWorkflowCompleted) String() string {
 func (*SystemNotificationWorkflowCompleted) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[346]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[357]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37280,7 +38334,7 @@ func (x *SystemNotificationWorkflowCompleted) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowCompleted.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{346}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{357}
 }
 
 func (x *SystemNotificationWorkflowCompleted) GetRunId() string {
@@ -37382,7 +38436,7 @@ type SystemNotificationWorkflowPauseInfo struct {
 
 func (x *SystemNotificationWorkflowPauseInfo) Reset() {
 	*x = SystemNotificationWorkflowPauseInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[347]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[358]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37394,7 +38448,7 @@ func (x *SystemNotificationWorkflowPauseInfo) String() string {
 func (*SystemNotificationWorkflowPauseInfo) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[347]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[358]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37407,7 +38461,7 @@ func (x *SystemNotificationWorkflowPauseInfo) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfo.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{347}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{358}
 }
 
 func (x *SystemNotificationWorkflowPauseInfo) GetType() isSystemNotificationWorkflowPauseInfo_Type {
@@ -37478,7 +38532,7 @@ type SystemNotificationWorkflowPauseInfoCheckpoint struct {
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoCheckpoint{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[348]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[359]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37490,7 +38544,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) String() string {
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[348]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[359]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37503,7 +38557,7 @@ func (x *SystemNotificationWorkflowPauseInfoCheckpoint) ProtoReflect() protorefl
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoCheckpoint.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoCheckpoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{348}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{359}
 }
 
 func (x *SystemNotificationWorkflowPauseInfoCheckpoint) GetKey() string {
@@ -37521,7 +38575,7 @@ type SystemNotificationWorkflowPauseInfoUser struct {
 
 func (x *SystemNotificationWorkflowPauseInfoUser) Reset() {
 	*x = SystemNotificationWorkflowPauseInfoUser{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[349]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[360]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37533,7 +38587,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) String() string {
 func (*SystemNotificationWorkflowPauseInfoUser) ProtoMessage() {}
 
 func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[349]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[360]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37546,7 +38600,7 @@ func (x *SystemNotificationWorkflowPauseInfoUser) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SystemNotificationWorkflowPauseInfoUser.ProtoReflect.Descriptor instead.
 func (*SystemNotificationWorkflowPauseInfoUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{349}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{360}
 }
 
 type TasksCancelParams struct {
@@ -37569,7 +38623,7 @@ type TasksCancelParams struct {
 
 func (x *TasksCancelParams) Reset() {
 	*x = TasksCancelParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[350]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[361]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37581,7 +38635,7 @@ func (x *TasksCancelParams) String() string {
 func (*TasksCancelParams) ProtoMessage() {}
 
 func (x *TasksCancelParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[350]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[361]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37594,7 +38648,7 @@ func (x *TasksCancelParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TasksCancelParams.ProtoReflect.Descriptor instead.
 func (*TasksCancelParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{350}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{361}
 }
 
 func (x *TasksCancelParams) GetSessionId() string {
@@ -37659,7 +38713,7 @@ type ToolExecutionCompleteContent struct {
 
 func (x *ToolExecutionCompleteContent) Reset() {
 	*x = ToolExecutionCompleteContent{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[351]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[362]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37671,7 +38725,7 @@ func (x *ToolExecutionCompleteContent) String() string {
 func (*ToolExecutionCompleteContent) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[351]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[362]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37684,7 +38738,7 @@ func (x *ToolExecutionCompleteContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContent.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{351}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{362}
 }
 
 func (x *ToolExecutionCompleteContent) GetType() isToolExecutionCompleteContent_Type {
@@ -37833,7 +38887,7 @@ type ToolExecutionCompleteContentAudio struct {
 
 func (x *ToolExecutionCompleteContentAudio) Reset() {
 	*x = ToolExecutionCompleteContentAudio{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[352]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[363]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37845,7 +38899,7 @@ func (x *ToolExecutionCompleteContentAudio) String() string {
 func (*ToolExecutionCompleteContentAudio) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[352]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[363]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37858,7 +38912,7 @@ func (x *ToolExecutionCompleteContentAudio) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentAudio.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentAudio) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{352}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{363}
 }
 
 func (x *ToolExecutionCompleteContentAudio) GetData() []byte {
@@ -37887,7 +38941,7 @@ type ToolExecutionCompleteContentImage struct {
 
 func (x *ToolExecutionCompleteContentImage) Reset() {
 	*x = ToolExecutionCompleteContentImage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[353]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[364]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37899,7 +38953,7 @@ func (x *ToolExecutionCompleteContentImage) String() string {
 func (*ToolExecutionCompleteContentImage) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[353]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[364]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37912,7 +38966,7 @@ func (x *ToolExecutionCompleteContentImage) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionCompleteContentImage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentImage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{353}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{364}
 }
 
 func (x *ToolExecutionCompleteContentImage) GetData() []byte {
@@ -37939,7 +38993,7 @@ type ToolExecutionCompleteContentResource struct {
 
 func (x *ToolExecutionCompleteContentResource) Reset() {
 	*x = ToolExecutionCompleteContentResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[354]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[365]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37951,7 +39005,7 @@ func (x *ToolExecutionCompleteContentResource) String() string {
 func (*ToolExecutionCompleteContentResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[354]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[365]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37964,7 +39018,7 @@ func (x *ToolExecutionCompleteContentResource) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{354}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{365}
 }
 
 func (x *ToolExecutionCompleteContentResource) GetResource() *ToolExecutionCompleteContentResourceDetails {
@@ -37990,7 +39044,7 @@ type ToolExecutionCompleteContentResourceDetails struct {
 
 func (x *ToolExecutionCompleteContentResourceDetails) Reset() {
 	*x = ToolExecutionCompleteContentResourceDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[355]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[366]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38002,7 +39056,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) String() string {
 func (*ToolExecutionCompleteContentResourceDetails) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[355]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[366]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38015,7 +39069,7 @@ func (x *ToolExecutionCompleteContentResourceDetails) ProtoReflect() protoreflec
 
 // Deprecated: Use ToolExecutionCompleteContentResourceDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{355}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{366}
 }
 
 func (x *ToolExecutionCompleteContentResourceDetails) GetUri() string {
@@ -38068,7 +39122,7 @@ type ToolExecutionCompleteContentResourceLink struct {
 
 func (x *ToolExecutionCompleteContentResourceLink) Reset() {
 	*x = ToolExecutionCompleteContentResourceLink{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[356]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[367]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38080,7 +39134,7 @@ func (x *ToolExecutionCompleteContentResourceLink) String() string {
 func (*ToolExecutionCompleteContentResourceLink) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[356]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[367]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38093,7 +39147,7 @@ func (x *ToolExecutionCompleteContentResourceLink) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLink.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLink) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{356}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{367}
 }
 
 func (x *ToolExecutionCompleteContentResourceLink) GetIcons() []*ToolExecutionCompleteContentResourceLinkIcon {
@@ -38163,7 +39217,7 @@ type ToolExecutionCompleteContentResourceLinkIcon struct {
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) Reset() {
 	*x = ToolExecutionCompleteContentResourceLinkIcon{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[357]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[368]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38175,7 +39229,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) String() string {
 func (*ToolExecutionCompleteContentResourceLinkIcon) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[357]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[368]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38188,7 +39242,7 @@ func (x *ToolExecutionCompleteContentResourceLinkIcon) ProtoReflect() protorefle
 
 // Deprecated: Use ToolExecutionCompleteContentResourceLinkIcon.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentResourceLinkIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{357}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{368}
 }
 
 func (x *ToolExecutionCompleteContentResourceLinkIcon) GetSrc() string {
@@ -38246,7 +39300,7 @@ type ToolExecutionCompleteContentShellExit struct {
 
 func (x *ToolExecutionCompleteContentShellExit) Reset() {
 	*x = ToolExecutionCompleteContentShellExit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[358]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[369]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38258,7 +39312,7 @@ func (x *ToolExecutionCompleteContentShellExit) String() string {
 func (*ToolExecutionCompleteContentShellExit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[358]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[369]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38271,7 +39325,7 @@ func (x *ToolExecutionCompleteContentShellExit) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteContentShellExit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentShellExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{358}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{369}
 }
 
 func (x *ToolExecutionCompleteContentShellExit) GetShellId() string {
@@ -38330,7 +39384,7 @@ type ToolExecutionCompleteContentTerminal struct {
 
 func (x *ToolExecutionCompleteContentTerminal) Reset() {
 	*x = ToolExecutionCompleteContentTerminal{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[359]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[370]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38342,7 +39396,7 @@ func (x *ToolExecutionCompleteContentTerminal) String() string {
 func (*ToolExecutionCompleteContentTerminal) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[359]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[370]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38355,7 +39409,7 @@ func (x *ToolExecutionCompleteContentTerminal) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteContentTerminal.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{359}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{370}
 }
 
 func (x *ToolExecutionCompleteContentTerminal) GetText() string {
@@ -38389,7 +39443,7 @@ type ToolExecutionCompleteContentText struct {
 
 func (x *ToolExecutionCompleteContentText) Reset() {
 	*x = ToolExecutionCompleteContentText{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[360]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[371]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38401,7 +39455,7 @@ func (x *ToolExecutionCompleteContentText) String() string {
 func (*ToolExecutionCompleteContentText) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[360]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[371]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38414,7 +39468,7 @@ func (x *ToolExecutionCompleteContentText) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteContentText.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteContentText) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{360}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{371}
 }
 
 func (x *ToolExecutionCompleteContentText) GetText() string {
@@ -38440,7 +39494,7 @@ type ToolExecutionCompleteError struct {
 
 func (x *ToolExecutionCompleteError) Reset() {
 	*x = ToolExecutionCompleteError{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[361]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[372]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38452,7 +39506,7 @@ func (x *ToolExecutionCompleteError) String() string {
 func (*ToolExecutionCompleteError) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[361]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[372]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38465,7 +39519,7 @@ func (x *ToolExecutionCompleteError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteError.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteError) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{361}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{372}
 }
 
 func (x *ToolExecutionCompleteError) GetMessage() string {
@@ -38510,7 +39564,7 @@ type ToolExecutionCompleteFileEdit struct {
 
 func (x *ToolExecutionCompleteFileEdit) Reset() {
 	*x = ToolExecutionCompleteFileEdit{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[362]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[373]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38522,7 +39576,7 @@ func (x *ToolExecutionCompleteFileEdit) String() string {
 func (*ToolExecutionCompleteFileEdit) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[362]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[373]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38535,7 +39589,7 @@ func (x *ToolExecutionCompleteFileEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteFileEdit.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteFileEdit) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{362}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{373}
 }
 
 func (x *ToolExecutionCompleteFileEdit) GetPath() string {
@@ -38583,7 +39637,7 @@ type ToolExecutionCompleteResult struct {
 
 func (x *ToolExecutionCompleteResult) Reset() {
 	*x = ToolExecutionCompleteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[363]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[374]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38595,7 +39649,7 @@ func (x *ToolExecutionCompleteResult) String() string {
 func (*ToolExecutionCompleteResult) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[363]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[374]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38608,7 +39662,7 @@ func (x *ToolExecutionCompleteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteResult.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{363}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{374}
 }
 
 func (x *ToolExecutionCompleteResult) GetContent() string {
@@ -38677,7 +39731,7 @@ type ToolExecutionCompleteShellExecution struct {
 
 func (x *ToolExecutionCompleteShellExecution) Reset() {
 	*x = ToolExecutionCompleteShellExecution{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[364]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[375]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38689,7 +39743,7 @@ func (x *ToolExecutionCompleteShellExecution) String() string {
 func (*ToolExecutionCompleteShellExecution) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[364]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[375]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38702,7 +39756,7 @@ func (x *ToolExecutionCompleteShellExecution) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteShellExecution.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteShellExecution) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{364}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{375}
 }
 
 func (x *ToolExecutionCompleteShellExecution) GetExitCode() int64 {
@@ -38726,7 +39780,7 @@ type ToolExecutionCompleteToolDescription struct {
 
 func (x *ToolExecutionCompleteToolDescription) Reset() {
 	*x = ToolExecutionCompleteToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[365]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[376]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38738,7 +39792,7 @@ func (x *ToolExecutionCompleteToolDescription) String() string {
 func (*ToolExecutionCompleteToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[365]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[376]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38751,7 +39805,7 @@ func (x *ToolExecutionCompleteToolDescription) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use ToolExecutionCompleteToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{365}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{376}
 }
 
 func (x *ToolExecutionCompleteToolDescription) GetName() string {
@@ -38785,7 +39839,7 @@ type ToolExecutionCompleteToolDescriptionMeta struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[366]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[377]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38797,7 +39851,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) String() string {
 func (*ToolExecutionCompleteToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[366]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[377]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38810,7 +39864,7 @@ func (x *ToolExecutionCompleteToolDescriptionMeta) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{366}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{377}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMeta) GetUi() *ToolExecutionCompleteToolDescriptionMetaUI {
@@ -38834,7 +39888,7 @@ type ToolExecutionCompleteToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionCompleteToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[367]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[378]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38846,7 +39900,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) String() string {
 func (*ToolExecutionCompleteToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[367]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[378]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38859,7 +39913,7 @@ func (x *ToolExecutionCompleteToolDescriptionMetaUI) ProtoReflect() protoreflect
 
 // Deprecated: Use ToolExecutionCompleteToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{367}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{378}
 }
 
 func (x *ToolExecutionCompleteToolDescriptionMetaUI) GetResourceUri() string {
@@ -38901,7 +39955,7 @@ type ToolExecutionCompleteUIResource struct {
 
 func (x *ToolExecutionCompleteUIResource) Reset() {
 	*x = ToolExecutionCompleteUIResource{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[368]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[379]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38913,7 +39967,7 @@ func (x *ToolExecutionCompleteUIResource) String() string {
 func (*ToolExecutionCompleteUIResource) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[368]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[379]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38926,7 +39980,7 @@ func (x *ToolExecutionCompleteUIResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionCompleteUIResource.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{368}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{379}
 }
 
 func (x *ToolExecutionCompleteUIResource) GetUri() string {
@@ -38974,7 +40028,7 @@ type ToolExecutionCompleteUIResourceMeta struct {
 
 func (x *ToolExecutionCompleteUIResourceMeta) Reset() {
 	*x = ToolExecutionCompleteUIResourceMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[369]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[380]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38986,7 +40040,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) String() string {
 func (*ToolExecutionCompleteUIResourceMeta) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[369]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[380]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38999,7 +40053,7 @@ func (x *ToolExecutionCompleteUIResourceMeta) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{369}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{380}
 }
 
 func (x *ToolExecutionCompleteUIResourceMeta) GetUi() *ToolExecutionCompleteUIResourceMetaUI {
@@ -39025,7 +40079,7 @@ type ToolExecutionCompleteUIResourceMetaUI struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[370]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[381]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39037,7 +40091,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[370]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[381]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39050,7 +40104,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUI) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{370}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{381}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUI) GetCsp() *ToolExecutionCompleteUIResourceMetaUICsp {
@@ -39097,7 +40151,7 @@ type ToolExecutionCompleteUIResourceMetaUICsp struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUICsp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[371]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[382]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39109,7 +40163,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUICsp) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[371]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[382]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39122,7 +40176,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUICsp) ProtoReflect() protoreflect.M
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUICsp.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUICsp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{371}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{382}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUICsp) GetConnectDomains() []string {
@@ -39169,7 +40223,7 @@ type ToolExecutionCompleteUIResourceMetaUIPermissions struct {
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) Reset() {
 	*x = ToolExecutionCompleteUIResourceMetaUIPermissions{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[372]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[383]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39181,7 +40235,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) String() string {
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoMessage() {}
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[372]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[383]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39194,7 +40248,7 @@ func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) ProtoReflect() protor
 
 // Deprecated: Use ToolExecutionCompleteUIResourceMetaUIPermissions.ProtoReflect.Descriptor instead.
 func (*ToolExecutionCompleteUIResourceMetaUIPermissions) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{372}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{383}
 }
 
 func (x *ToolExecutionCompleteUIResourceMetaUIPermissions) GetCameraJson() string {
@@ -39239,7 +40293,7 @@ type ToolExecutionStartShellToolInfo struct {
 
 func (x *ToolExecutionStartShellToolInfo) Reset() {
 	*x = ToolExecutionStartShellToolInfo{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[373]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[384]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39251,7 +40305,7 @@ func (x *ToolExecutionStartShellToolInfo) String() string {
 func (*ToolExecutionStartShellToolInfo) ProtoMessage() {}
 
 func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[373]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[384]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39264,7 +40318,7 @@ func (x *ToolExecutionStartShellToolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionStartShellToolInfo.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartShellToolInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{373}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{384}
 }
 
 func (x *ToolExecutionStartShellToolInfo) GetPossiblePaths() []string {
@@ -39302,7 +40356,7 @@ type ToolExecutionStartToolDescription struct {
 
 func (x *ToolExecutionStartToolDescription) Reset() {
 	*x = ToolExecutionStartToolDescription{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[374]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[385]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39314,7 +40368,7 @@ func (x *ToolExecutionStartToolDescription) String() string {
 func (*ToolExecutionStartToolDescription) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[374]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[385]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39327,7 +40381,7 @@ func (x *ToolExecutionStartToolDescription) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ToolExecutionStartToolDescription.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescription) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{374}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{385}
 }
 
 func (x *ToolExecutionStartToolDescription) GetName() string {
@@ -39361,7 +40415,7 @@ type ToolExecutionStartToolDescriptionMeta struct {
 
 func (x *ToolExecutionStartToolDescriptionMeta) Reset() {
 	*x = ToolExecutionStartToolDescriptionMeta{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[375]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[386]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39373,7 +40427,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) String() string {
 func (*ToolExecutionStartToolDescriptionMeta) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[375]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[386]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39386,7 +40440,7 @@ func (x *ToolExecutionStartToolDescriptionMeta) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMeta.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{375}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{386}
 }
 
 func (x *ToolExecutionStartToolDescriptionMeta) GetUi() *ToolExecutionStartToolDescriptionMetaUI {
@@ -39410,7 +40464,7 @@ type ToolExecutionStartToolDescriptionMetaUI struct {
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) Reset() {
 	*x = ToolExecutionStartToolDescriptionMetaUI{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[376]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[387]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39422,7 +40476,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) String() string {
 func (*ToolExecutionStartToolDescriptionMetaUI) ProtoMessage() {}
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[376]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[387]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39435,7 +40489,7 @@ func (x *ToolExecutionStartToolDescriptionMetaUI) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ToolExecutionStartToolDescriptionMetaUI.ProtoReflect.Descriptor instead.
 func (*ToolExecutionStartToolDescriptionMetaUI) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{376}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{387}
 }
 
 func (x *ToolExecutionStartToolDescriptionMetaUI) GetResourceUri() string {
@@ -39487,7 +40541,7 @@ type ToolExecutionUsage struct {
 
 func (x *ToolExecutionUsage) Reset() {
 	*x = ToolExecutionUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[377]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[388]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39499,7 +40553,7 @@ func (x *ToolExecutionUsage) String() string {
 func (*ToolExecutionUsage) ProtoMessage() {}
 
 func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[377]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[388]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39512,7 +40566,7 @@ func (x *ToolExecutionUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsage.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{377}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{388}
 }
 
 func (x *ToolExecutionUsage) GetRequestId() string {
@@ -39597,7 +40651,7 @@ type ToolExecutionUsageTokenDetails struct {
 
 func (x *ToolExecutionUsageTokenDetails) Reset() {
 	*x = ToolExecutionUsageTokenDetails{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[378]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[389]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39609,7 +40663,7 @@ func (x *ToolExecutionUsageTokenDetails) String() string {
 func (*ToolExecutionUsageTokenDetails) ProtoMessage() {}
 
 func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[378]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[389]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39622,7 +40676,7 @@ func (x *ToolExecutionUsageTokenDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolExecutionUsageTokenDetails.ProtoReflect.Descriptor instead.
 func (*ToolExecutionUsageTokenDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{378}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{389}
 }
 
 func (x *ToolExecutionUsageTokenDetails) GetImageTokens() int64 {
@@ -39653,7 +40707,7 @@ type UISessionLimitsExhaustedResponse struct {
 
 func (x *UISessionLimitsExhaustedResponse) Reset() {
 	*x = UISessionLimitsExhaustedResponse{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[379]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[390]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39665,7 +40719,7 @@ func (x *UISessionLimitsExhaustedResponse) String() string {
 func (*UISessionLimitsExhaustedResponse) ProtoMessage() {}
 
 func (x *UISessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[379]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[390]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39678,7 +40732,7 @@ func (x *UISessionLimitsExhaustedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UISessionLimitsExhaustedResponse.ProtoReflect.Descriptor instead.
 func (*UISessionLimitsExhaustedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{379}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{390}
 }
 
 func (x *UISessionLimitsExhaustedResponse) GetAction() UISessionLimitsExhaustedResponseAction {
@@ -39716,7 +40770,7 @@ type UsageAccountingIdentity struct {
 
 func (x *UsageAccountingIdentity) Reset() {
 	*x = UsageAccountingIdentity{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[380]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[391]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39728,7 +40782,7 @@ func (x *UsageAccountingIdentity) String() string {
 func (*UsageAccountingIdentity) ProtoMessage() {}
 
 func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[380]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[391]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39741,7 +40795,7 @@ func (x *UsageAccountingIdentity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageAccountingIdentity.ProtoReflect.Descriptor instead.
 func (*UsageAccountingIdentity) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{380}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{391}
 }
 
 func (x *UsageAccountingIdentity) GetSourceSessionId() string {
@@ -39787,7 +40841,7 @@ type UsageMetricsModelMetric struct {
 
 func (x *UsageMetricsModelMetric) Reset() {
 	*x = UsageMetricsModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[381]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39799,7 +40853,7 @@ func (x *UsageMetricsModelMetric) String() string {
 func (*UsageMetricsModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[381]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39812,7 +40866,7 @@ func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{381}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{392}
 }
 
 func (x *UsageMetricsModelMetric) GetAiCreditsStatus() AiCreditsStatus {
@@ -39876,7 +40930,7 @@ type UsageMetricsModelMetricRequests struct {
 
 func (x *UsageMetricsModelMetricRequests) Reset() {
 	*x = UsageMetricsModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[382]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39888,7 +40942,7 @@ func (x *UsageMetricsModelMetricRequests) String() string {
 func (*UsageMetricsModelMetricRequests) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[382]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39901,7 +40955,7 @@ func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{382}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{393}
 }
 
 func (x *UsageMetricsModelMetricRequests) GetCount() int64 {
@@ -39928,7 +40982,7 @@ type UsageMetricsModelMetricTokenDetail struct {
 
 func (x *UsageMetricsModelMetricTokenDetail) Reset() {
 	*x = UsageMetricsModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[383]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39940,7 +40994,7 @@ func (x *UsageMetricsModelMetricTokenDetail) String() string {
 func (*UsageMetricsModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[383]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39953,7 +41007,7 @@ func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UsageMetricsModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{383}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{394}
 }
 
 func (x *UsageMetricsModelMetricTokenDetail) GetTokenCount() int64 {
@@ -39981,7 +41035,7 @@ type UsageMetricsModelMetricUsage struct {
 
 func (x *UsageMetricsModelMetricUsage) Reset() {
 	*x = UsageMetricsModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[384]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39993,7 +41047,7 @@ func (x *UsageMetricsModelMetricUsage) String() string {
 func (*UsageMetricsModelMetricUsage) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[384]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40006,7 +41060,7 @@ func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{384}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{395}
 }
 
 func (x *UsageMetricsModelMetricUsage) GetInputTokens() int64 {
@@ -40060,7 +41114,7 @@ type UsageMetricsProviderModelMetric struct {
 
 func (x *UsageMetricsProviderModelMetric) Reset() {
 	*x = UsageMetricsProviderModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[385]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40072,7 +41126,7 @@ func (x *UsageMetricsProviderModelMetric) String() string {
 func (*UsageMetricsProviderModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[385]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40085,7 +41139,7 @@ func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsProviderModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsProviderModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{385}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{396}
 }
 
 func (x *UsageMetricsProviderModelMetric) GetProvider() *ModelProviderRef {
@@ -40139,7 +41193,7 @@ type UserToolSessionApproval struct {
 
 func (x *UserToolSessionApproval) Reset() {
 	*x = UserToolSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[386]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40151,7 +41205,7 @@ func (x *UserToolSessionApproval) String() string {
 func (*UserToolSessionApproval) ProtoMessage() {}
 
 func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[386]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40164,7 +41218,7 @@ func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApproval.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{386}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{397}
 }
 
 func (x *UserToolSessionApproval) GetKind() isUserToolSessionApproval_Kind {
@@ -40354,7 +41408,7 @@ type UserToolSessionApprovalCommands struct {
 
 func (x *UserToolSessionApprovalCommands) Reset() {
 	*x = UserToolSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[387]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40366,7 +41420,7 @@ func (x *UserToolSessionApprovalCommands) String() string {
 func (*UserToolSessionApprovalCommands) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[387]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40379,7 +41433,7 @@ func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{387}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{398}
 }
 
 func (x *UserToolSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -40399,7 +41453,7 @@ type UserToolSessionApprovalCustomTool struct {
 
 func (x *UserToolSessionApprovalCustomTool) Reset() {
 	*x = UserToolSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[388]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40411,7 +41465,7 @@ func (x *UserToolSessionApprovalCustomTool) String() string {
 func (*UserToolSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[388]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40424,7 +41478,7 @@ func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use UserToolSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{388}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{399}
 }
 
 func (x *UserToolSessionApprovalCustomTool) GetToolName() string {
@@ -40446,7 +41500,7 @@ type UserToolSessionApprovalExtensionEnvAccess struct {
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[389]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40458,7 +41512,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) String() string {
 func (*UserToolSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[389]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40471,7 +41525,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use UserToolSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{389}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{400}
 }
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -40498,7 +41552,7 @@ type UserToolSessionApprovalExtensionManagement struct {
 
 func (x *UserToolSessionApprovalExtensionManagement) Reset() {
 	*x = UserToolSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[390]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40510,7 +41564,7 @@ func (x *UserToolSessionApprovalExtensionManagement) String() string {
 func (*UserToolSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[390]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40523,7 +41577,7 @@ func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use UserToolSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{390}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{401}
 }
 
 func (x *UserToolSessionApprovalExtensionManagement) GetOperation() string {
@@ -40543,7 +41597,7 @@ type UserToolSessionApprovalExtensionPermissionAccess struct {
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[391]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[402]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40555,7 +41609,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) String() string {
 func (*UserToolSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[391]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[402]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40568,7 +41622,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use UserToolSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{391}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{402}
 }
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -40590,7 +41644,7 @@ type UserToolSessionApprovalMcp struct {
 
 func (x *UserToolSessionApprovalMcp) Reset() {
 	*x = UserToolSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[403]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40602,7 +41656,7 @@ func (x *UserToolSessionApprovalMcp) String() string {
 func (*UserToolSessionApprovalMcp) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[403]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40615,7 +41669,7 @@ func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{392}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{403}
 }
 
 func (x *UserToolSessionApprovalMcp) GetServerName() string {
@@ -40640,7 +41694,7 @@ type UserToolSessionApprovalMemory struct {
 
 func (x *UserToolSessionApprovalMemory) Reset() {
 	*x = UserToolSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[404]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40652,7 +41706,7 @@ func (x *UserToolSessionApprovalMemory) String() string {
 func (*UserToolSessionApprovalMemory) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[404]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40665,7 +41719,7 @@ func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{393}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{404}
 }
 
 type UserToolSessionApprovalRead struct {
@@ -40676,7 +41730,7 @@ type UserToolSessionApprovalRead struct {
 
 func (x *UserToolSessionApprovalRead) Reset() {
 	*x = UserToolSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[405]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40688,7 +41742,7 @@ func (x *UserToolSessionApprovalRead) String() string {
 func (*UserToolSessionApprovalRead) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[405]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40701,7 +41755,7 @@ func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{394}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{405}
 }
 
 type UserToolSessionApprovalWorkflow struct {
@@ -40714,7 +41768,7 @@ type UserToolSessionApprovalWorkflow struct {
 
 func (x *UserToolSessionApprovalWorkflow) Reset() {
 	*x = UserToolSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[406]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40726,7 +41780,7 @@ func (x *UserToolSessionApprovalWorkflow) String() string {
 func (*UserToolSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[406]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40739,7 +41793,7 @@ func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{395}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{406}
 }
 
 func (x *UserToolSessionApprovalWorkflow) GetApprovalKey() string {
@@ -40757,7 +41811,7 @@ type UserToolSessionApprovalWrite struct {
 
 func (x *UserToolSessionApprovalWrite) Reset() {
 	*x = UserToolSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[407]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40769,7 +41823,7 @@ func (x *UserToolSessionApprovalWrite) String() string {
 func (*UserToolSessionApprovalWrite) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[407]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40782,7 +41836,7 @@ func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{396}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{407}
 }
 
 type WorkflowAbortParams struct {
@@ -40799,7 +41853,7 @@ type WorkflowAbortParams struct {
 
 func (x *WorkflowAbortParams) Reset() {
 	*x = WorkflowAbortParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[408]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40811,7 +41865,7 @@ func (x *WorkflowAbortParams) String() string {
 func (*WorkflowAbortParams) ProtoMessage() {}
 
 func (x *WorkflowAbortParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[408]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40824,7 +41878,7 @@ func (x *WorkflowAbortParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowAbortParams.ProtoReflect.Descriptor instead.
 func (*WorkflowAbortParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{397}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{408}
 }
 
 func (x *WorkflowAbortParams) GetSessionId() string {
@@ -40856,7 +41910,7 @@ type WorkflowAckResult struct {
 
 func (x *WorkflowAckResult) Reset() {
 	*x = WorkflowAckResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[409]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40868,7 +41922,7 @@ func (x *WorkflowAckResult) String() string {
 func (*WorkflowAckResult) ProtoMessage() {}
 
 func (x *WorkflowAckResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[409]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40881,7 +41935,7 @@ func (x *WorkflowAckResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowAckResult.ProtoReflect.Descriptor instead.
 func (*WorkflowAckResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{398}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{409}
 }
 
 type WorkflowExecuteParams struct {
@@ -40902,7 +41956,7 @@ type WorkflowExecuteParams struct {
 
 func (x *WorkflowExecuteParams) Reset() {
 	*x = WorkflowExecuteParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[410]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40914,7 +41968,7 @@ func (x *WorkflowExecuteParams) String() string {
 func (*WorkflowExecuteParams) ProtoMessage() {}
 
 func (x *WorkflowExecuteParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[410]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40927,7 +41981,7 @@ func (x *WorkflowExecuteParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowExecuteParams.ProtoReflect.Descriptor instead.
 func (*WorkflowExecuteParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{399}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{410}
 }
 
 func (x *WorkflowExecuteParams) GetSessionId() string {
@@ -40975,7 +42029,7 @@ type WorkflowExecuteResult struct {
 
 func (x *WorkflowExecuteResult) Reset() {
 	*x = WorkflowExecuteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[411]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40987,7 +42041,7 @@ func (x *WorkflowExecuteResult) String() string {
 func (*WorkflowExecuteResult) ProtoMessage() {}
 
 func (x *WorkflowExecuteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[411]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41000,7 +42054,7 @@ func (x *WorkflowExecuteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowExecuteResult.ProtoReflect.Descriptor instead.
 func (*WorkflowExecuteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{400}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{411}
 }
 
 func (x *WorkflowExecuteResult) GetResultJson() string {
@@ -41022,7 +42076,7 @@ type WorkflowPermissionPhase struct {
 
 func (x *WorkflowPermissionPhase) Reset() {
 	*x = WorkflowPermissionPhase{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[412]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41034,7 +42088,7 @@ func (x *WorkflowPermissionPhase) String() string {
 func (*WorkflowPermissionPhase) ProtoMessage() {}
 
 func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[412]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41047,7 +42101,7 @@ func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPermissionPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowPermissionPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{401}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{412}
 }
 
 func (x *WorkflowPermissionPhase) GetTitle() string {
@@ -41550,7 +42604,26 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\asources\x18\x01 \x01(\v23.copilotd.runtime.v1.DiagnosticSourcesConfigurationB\x04\xf8\xb8\x19\x01R\asources\"\x82\x01\n" +
 	"\x1aElicitationRequestedSchema\x121\n" +
 	"\x0fproperties_json\x18\x01 \x01(\tB\b\xf8\xb8\x19\x01\x88\xb9\x19\x01R\x0epropertiesJson\x12\x1a\n" +
-	"\brequired\x18\x02 \x03(\tR\brequired:\x15\xb2\xb8\x19\x11{\"type\":\"object\"}\"\xd1\x02\n" +
+	"\brequired\x18\x02 \x03(\tR\brequired:\x15\xb2\xb8\x19\x11{\"type\":\"object\"}\"\xe3\x01\n" +
+	"\x16ExtensionLaunchProfile\x12)\n" +
+	"\n" +
+	"executable\x18\x01 \x01(\tB\t\xf8\xb8\x19\x01\x92\xba\x19\x01\x02R\n" +
+	"executable\x12\x18\n" +
+	"\x04args\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x04args\x12L\n" +
+	"\x03env\x18\x03 \x03(\v24.copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntryB\x04\xf8\xb8\x19\x01R\x03env\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf1\x01\n" +
+	"%ExtensionLaunchProviderResolveRequest\x12\x14\n" +
+	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x18\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12%\n" +
+	"\vmodule_path\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
+	"modulePath\x12B\n" +
+	"\x06source\x18\x04 \x01(\x0e2$.copilotd.runtime.v1.ExtensionSourceB\x04\xf8\xb8\x19\x01R\x06source\x12-\n" +
+	"\n" +
+	"source_raw\x18\x05 \x01(\tB\x0e\xf2\xb8\x19\x06source\x90\xb9\x19\x03R\tsourceRaw\"k\n" +
+	"$ExtensionLaunchProviderResolveResult\x12C\n" +
+	"\x06launch\x18\x01 \x01(\v2+.copilotd.runtime.v1.ExtensionLaunchProfileR\x06launch\"\xd1\x02\n" +
 	"\x19ExtensionsLoadedExtension\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12R\n" +
@@ -41727,7 +42800,76 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x03H\x00R\x02id\x88\x01\x01\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x1a\n" +
 	"\x05owner\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x05ownerB\x05\n" +
-	"\x03_id\"\x93\x02\n" +
+	"\x03_id\"\xfd\x05\n" +
+	"\x19GitHubTelemetryClientInfo\x124\n" +
+	"\vcli_version\x18\x01 \x01(\tB\x13\xf2\xb8\x19\vcli_version\xf8\xb8\x19\x01R\n" +
+	"cliVersion\x124\n" +
+	"\vos_platform\x18\x02 \x01(\tB\x13\xf2\xb8\x19\vos_platform\xf8\xb8\x19\x01R\n" +
+	"osPlatform\x121\n" +
+	"\n" +
+	"os_version\x18\x03 \x01(\tB\x12\xf2\xb8\x19\n" +
+	"os_version\xf8\xb8\x19\x01R\tosVersion\x12(\n" +
+	"\aos_arch\x18\x04 \x01(\tB\x0f\xf2\xb8\x19\aos_arch\xf8\xb8\x19\x01R\x06osArch\x127\n" +
+	"\fnode_version\x18\x05 \x01(\tB\x14\xf2\xb8\x19\fnode_version\xf8\xb8\x19\x01R\vnodeVersion\x128\n" +
+	"\fcopilot_plan\x18\x06 \x01(\tB\x10\xf2\xb8\x19\fcopilot_planH\x00R\vcopilotPlan\x88\x01\x01\x125\n" +
+	"\vclient_type\x18\a \x01(\tB\x0f\xf2\xb8\x19\vclient_typeH\x01R\n" +
+	"clientType\x88\x01\x01\x125\n" +
+	"\vclient_name\x18\b \x01(\tB\x0f\xf2\xb8\x19\vclient_nameH\x02R\n" +
+	"clientName\x88\x01\x01\x12,\n" +
+	"\bis_staff\x18\t \x01(\bB\f\xf2\xb8\x19\bis_staffH\x03R\aisStaff\x88\x01\x01\x12:\n" +
+	"\rdev_device_id\x18\n" +
+	" \x01(\tB\x11\xf2\xb8\x19\rdev_device_idH\x04R\vdevDeviceId\x88\x01\x01\x12/\n" +
+	"\tcpu_model\x18\v \x01(\tB\r\xf2\xb8\x19\tcpu_modelH\x05R\bcpuModel\x88\x01\x01\x12/\n" +
+	"\tcpu_count\x18\f \x01(\x03B\r\xf2\xb8\x19\tcpu_countH\x06R\bcpuCount\x88\x01\x01B\x0f\n" +
+	"\r_copilot_planB\x0e\n" +
+	"\f_client_typeB\x0e\n" +
+	"\f_client_nameB\v\n" +
+	"\t_is_staffB\x10\n" +
+	"\x0e_dev_device_idB\f\n" +
+	"\n" +
+	"_cpu_modelB\f\n" +
+	"\n" +
+	"_cpu_count\"\xea\a\n" +
+	"\x14GitHubTelemetryEvent\x12\x18\n" +
+	"\x04kind\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04kind\x122\n" +
+	"\n" +
+	"created_at\x18\x02 \x01(\tB\x0e\xf2\xb8\x19\n" +
+	"created_atH\x00R\tcreatedAt\x88\x01\x01\x12:\n" +
+	"\rmodel_call_id\x18\x03 \x01(\tB\x11\xf2\xb8\x19\rmodel_call_idH\x01R\vmodelCallId\x88\x01\x01\x12_\n" +
+	"\n" +
+	"properties\x18\x04 \x03(\v29.copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntryB\x04\xf8\xb8\x19\x01R\n" +
+	"properties\x12V\n" +
+	"\ametrics\x18\x05 \x03(\v26.copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntryB\x04\xf8\xb8\x19\x01R\ametrics\x12U\n" +
+	"\x16exp_assignment_context\x18\x06 \x01(\tB\x1a\xf2\xb8\x19\x16exp_assignment_contextH\x02R\x14expAssignmentContext\x88\x01\x01\x12S\n" +
+	"\bfeatures\x18\a \x03(\v27.copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntryR\bfeatures\x122\n" +
+	"\n" +
+	"session_id\x18\b \x01(\tB\x0e\xf2\xb8\x19\n" +
+	"session_idH\x03R\tsessionId\x88\x01\x01\x12L\n" +
+	"\x13copilot_tracking_id\x18\t \x01(\tB\x17\xf2\xb8\x19\x13copilot_tracking_idH\x04R\x11copilotTrackingId\x88\x01\x01\x12F\n" +
+	"\x06client\x18\n" +
+	" \x01(\v2..copilotd.runtime.v1.GitHubTelemetryClientInfoR\x06client\x1a=\n" +
+	"\x0fPropertiesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fMetricsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a;\n" +
+	"\rFeaturesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\r\n" +
+	"\v_created_atB\x10\n" +
+	"\x0e_model_call_idB\x19\n" +
+	"\x17_exp_assignment_contextB\r\n" +
+	"\v_session_idB\x16\n" +
+	"\x14_copilot_tracking_id\"\xbd\x01\n" +
+	"\x1bGitHubTelemetryNotification\x12\"\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tH\x00R\tsessionId\x88\x01\x01\x12$\n" +
+	"\n" +
+	"restricted\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
+	"restricted\x12E\n" +
+	"\x05event\x18\x03 \x01(\v2).copilotd.runtime.v1.GitHubTelemetryEventB\x04\xf8\xb8\x19\x01R\x05eventB\r\n" +
+	"\v_session_id\"\x93\x02\n" +
 	"\x19GitHubTokenAcquireRequest\x12-\n" +
 	"\x0fregistration_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x0eregistrationId\x12\x18\n" +
 	"\x04host\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04host\x12\"\n" +
@@ -43530,7 +44672,35 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x05_hostB\b\n" +
 	"\x06_loginB\x11\n" +
 	"\x0f_status_messageB\x0f\n" +
-	"\r_copilot_plan\"S\n" +
+	"\r_copilot_plan\"\xba\x01\n" +
+	"\x0eSessionFsError\x12A\n" +
+	"\x04code\x18\x01 \x01(\x0e2'.copilotd.runtime.v1.SessionFsErrorCodeB\x04\xf8\xb8\x19\x01R\x04code\x12\x1d\n" +
+	"\amessage\x18\x02 \x01(\tH\x00R\amessage\x88\x01\x01\x12(\n" +
+	"\rwrite_changed\x18\x03 \x01(\bH\x01R\fwriteChanged\x88\x01\x01B\n" +
+	"\n" +
+	"\b_messageB\x10\n" +
+	"\x0e_write_changed\"\x90\x02\n" +
+	"\x1aSessionFsSqliteQueryResult\x12%\n" +
+	"\trows_json\x18\x01 \x03(\tB\b\xf8\xb8\x19\x01\x88\xb9\x19\x01R\browsJson\x12\x1e\n" +
+	"\acolumns\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\acolumns\x12)\n" +
+	"\rrows_affected\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\frowsAffected\x12/\n" +
+	"\x11last_insert_rowid\x18\x04 \x01(\x03H\x00R\x0flastInsertRowid\x88\x01\x01\x129\n" +
+	"\x05error\x18\x05 \x01(\v2#.copilotd.runtime.v1.SessionFsErrorR\x05errorB\x14\n" +
+	"\x12_last_insert_rowid\"\xa3\x01\n" +
+	"\x1fSessionFsSqliteTransactionError\x12`\n" +
+	"\verror_class\x18\x01 \x01(\x0e29.copilotd.runtime.v1.SessionFsSqliteTransactionErrorClassB\x04\xf8\xb8\x19\x01R\n" +
+	"errorClass\x12\x1e\n" +
+	"\amessage\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\amessage\"\xbf\x01\n" +
+	" SessionFsSqliteTransactionResult\x12O\n" +
+	"\aresults\x18\x01 \x03(\v2/.copilotd.runtime.v1.SessionFsSqliteQueryResultB\x04\xf8\xb8\x19\x01R\aresults\x12J\n" +
+	"\x05error\x18\x02 \x01(\v24.copilotd.runtime.v1.SessionFsSqliteTransactionErrorR\x05error\"\xf5\x01\n" +
+	"#SessionFsSqliteTransactionStatement\x12\x1a\n" +
+	"\x05query\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05query\x12R\n" +
+	"\n" +
+	"query_type\x18\x02 \x01(\x0e2-.copilotd.runtime.v1.SessionFsSqliteQueryTypeB\x04\xf8\xb8\x19\x01R\tqueryType\x127\n" +
+	"\x0equery_type_raw\x18\x03 \x01(\tB\x11\xf2\xb8\x19\tqueryType\x90\xb9\x19\x03R\fqueryTypeRaw\x12%\n" +
+	"\vparams_json\x18\x04 \x01(\tB\x04\x88\xb9\x19\x01R\n" +
+	"paramsJson\"S\n" +
 	"\x13SessionLimitsConfig\x12)\n" +
 	"\x0emax_ai_credits\x18\x01 \x01(\x01H\x00R\fmaxAiCredits\x88\x01\x01B\x11\n" +
 	"\x0f_max_ai_credits\"\xb9\x02\n" +
@@ -44272,7 +45442,13 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1fEXIT_PLAN_MODE_ACTION_EXIT_ONLY\x10\x01\x12%\n" +
 	"!EXIT_PLAN_MODE_ACTION_INTERACTIVE\x10\x02\x12#\n" +
 	"\x1fEXIT_PLAN_MODE_ACTION_AUTOPILOT\x10\x03\x12)\n" +
-	"%EXIT_PLAN_MODE_ACTION_AUTOPILOT_FLEET\x10\x04*\x91\x02\n" +
+	"%EXIT_PLAN_MODE_ACTION_AUTOPILOT_FLEET\x10\x04*\xa7\x01\n" +
+	"\x0fExtensionSource\x12 \n" +
+	"\x1cEXTENSION_SOURCE_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18EXTENSION_SOURCE_PROJECT\x10\x01\x12\x19\n" +
+	"\x15EXTENSION_SOURCE_USER\x10\x02\x12\x1b\n" +
+	"\x17EXTENSION_SOURCE_PLUGIN\x10\x03\x12\x1c\n" +
+	"\x18EXTENSION_SOURCE_SESSION\x10\x04*\x91\x02\n" +
 	"\x1fExtensionsLoadedExtensionSource\x122\n" +
 	".EXTENSIONS_LOADED_EXTENSION_SOURCE_UNSPECIFIED\x10\x00\x12.\n" +
 	"*EXTENSIONS_LOADED_EXTENSION_SOURCE_PROJECT\x10\x01\x12+\n" +
@@ -44899,7 +46075,22 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x1bSEND_AGENT_MODE_INTERACTIVE\x10\x01\x12\x18\n" +
 	"\x14SEND_AGENT_MODE_PLAN\x10\x02\x12\x1d\n" +
 	"\x19SEND_AGENT_MODE_AUTOPILOT\x10\x03\x12 \n" +
-	"\x15SEND_AGENT_MODE_SHELL\x10\x04\x1a\x05ʹ\x19\x01\x02*\xad\x02\n" +
+	"\x15SEND_AGENT_MODE_SHELL\x10\x04\x1a\x05ʹ\x19\x01\x02*\x99\x01\n" +
+	"\x12SessionFsErrorCode\x12%\n" +
+	"!SESSION_FS_ERROR_CODE_UNSPECIFIED\x10\x00\x12,\n" +
+	"\x1cSESSION_FS_ERROR_CODE_ENOENT\x10\x01\x1a\n" +
+	"¹\x19\x06ENOENT\x12.\n" +
+	"\x1dSESSION_FS_ERROR_CODE_UNKNOWN\x10\x02\x1a\v¹\x19\aUNKNOWN*\xbd\x01\n" +
+	"\x18SessionFsSqliteQueryType\x12,\n" +
+	"(SESSION_FS_SQLITE_QUERY_TYPE_UNSPECIFIED\x10\x00\x12%\n" +
+	"!SESSION_FS_SQLITE_QUERY_TYPE_EXEC\x10\x01\x12&\n" +
+	"\"SESSION_FS_SQLITE_QUERY_TYPE_QUERY\x10\x02\x12$\n" +
+	" SESSION_FS_SQLITE_QUERY_TYPE_RUN\x10\x03*\xc4\x02\n" +
+	"$SessionFsSqliteTransactionErrorClass\x129\n" +
+	"5SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_UNSPECIFIED\x10\x00\x12N\n" +
+	"8SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_BUSY_OR_LOCKED\x10\x01\x1a\x10¹\x19\fbusyOrLocked\x123\n" +
+	"/SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_FATAL\x10\x02\x12\\\n" +
+	"?SESSION_FS_SQLITE_TRANSACTION_ERROR_CLASS_POST_COMMIT_AMBIGUOUS\x10\x03\x1a\x17¹\x19\x13postCommitAmbiguous*\xad\x02\n" +
 	"$SessionLimitsExhaustedResponseAction\x128\n" +
 	"4SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_UNSPECIFIED\x10\x00\x120\n" +
 	",SESSION_LIMITS_EXHAUSTED_RESPONSE_ACTION_ADD\x10\x01\x120\n" +
@@ -45068,8 +46259,8 @@ func file_copilotd_runtime_v1_types_proto_rawDescGZIP() []byte {
 	return file_copilotd_runtime_v1_types_proto_rawDescData
 }
 
-var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 171)
-var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 412)
+var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 175)
+var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 427)
 var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(AbortReason)(0),                                                              // 0: copilotd.runtime.v1.AbortReason
 	(AdaptiveThinkingSupport)(0),                                                  // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
@@ -45104,1116 +46295,1149 @@ var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(ElicitationCompletedAction)(0),                                               // 30: copilotd.runtime.v1.ElicitationCompletedAction
 	(ElicitationRequestedMode)(0),                                                 // 31: copilotd.runtime.v1.ElicitationRequestedMode
 	(ExitPlanModeAction)(0),                                                       // 32: copilotd.runtime.v1.ExitPlanModeAction
-	(ExtensionsLoadedExtensionSource)(0),                                          // 33: copilotd.runtime.v1.ExtensionsLoadedExtensionSource
-	(ExtensionsLoadedExtensionStatus)(0),                                          // 34: copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	(ExternalToolTextResultForLlmBinaryResultsForLlmType)(0),                      // 35: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	(ExternalToolTextResultForLlmContentResourceLinkIconTheme)(0),                 // 36: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	(FusionConversationScope)(0),                                                  // 37: copilotd.runtime.v1.FusionConversationScope
-	(FusionFollowUpAction)(0),                                                     // 38: copilotd.runtime.v1.FusionFollowUpAction
-	(FusionPattern)(0),                                                            // 39: copilotd.runtime.v1.FusionPattern
-	(FusionPhaseActivityKind)(0),                                                  // 40: copilotd.runtime.v1.FusionPhaseActivityKind
-	(FusionPhaseKind)(0),                                                          // 41: copilotd.runtime.v1.FusionPhaseKind
-	(FusionPhaseStatus)(0),                                                        // 42: copilotd.runtime.v1.FusionPhaseStatus
-	(FusionTurnKind)(0),                                                           // 43: copilotd.runtime.v1.FusionTurnKind
-	(GitHubTokenAcquireReason)(0),                                                 // 44: copilotd.runtime.v1.GitHubTokenAcquireReason
-	(HandoffSourceType)(0),                                                        // 45: copilotd.runtime.v1.HandoffSourceType
-	(HumanResponseActor)(0),                                                       // 46: copilotd.runtime.v1.HumanResponseActor
-	(IndexedSearchDisabledReason)(0),                                              // 47: copilotd.runtime.v1.IndexedSearchDisabledReason
-	(IndexedSearchErrorType)(0),                                                   // 48: copilotd.runtime.v1.IndexedSearchErrorType
-	(IndexedSearchIncrementalPhase)(0),                                            // 49: copilotd.runtime.v1.IndexedSearchIncrementalPhase
-	(IndexedSearchOutcome)(0),                                                     // 50: copilotd.runtime.v1.IndexedSearchOutcome
-	(IndexedSearchState)(0),                                                       // 51: copilotd.runtime.v1.IndexedSearchState
-	(InstallationDecision)(0),                                                     // 52: copilotd.runtime.v1.InstallationDecision
-	(ManagedPluginProgressPhase)(0),                                               // 53: copilotd.runtime.v1.ManagedPluginProgressPhase
-	(ManagedSettingsEnforcedAction)(0),                                            // 54: copilotd.runtime.v1.ManagedSettingsEnforcedAction
-	(ManagedSettingsEnforcedEscalation)(0),                                        // 55: copilotd.runtime.v1.ManagedSettingsEnforcedEscalation
-	(ManagedSettingsResolvedSource)(0),                                            // 56: copilotd.runtime.v1.ManagedSettingsResolvedSource
-	(McpHeadersRefreshCompletedOutcome)(0),                                        // 57: copilotd.runtime.v1.McpHeadersRefreshCompletedOutcome
-	(McpHeadersRefreshRequiredReason)(0),                                          // 58: copilotd.runtime.v1.McpHeadersRefreshRequiredReason
-	(McpInstallationSecretStorage)(0),                                             // 59: copilotd.runtime.v1.McpInstallationSecretStorage
-	(McpOauthCompletionOutcome)(0),                                                // 60: copilotd.runtime.v1.McpOauthCompletionOutcome
-	(McpOauthRecoveryCompletedOutcome)(0),                                         // 61: copilotd.runtime.v1.McpOauthRecoveryCompletedOutcome
-	(McpOauthRequestReason)(0),                                                    // 62: copilotd.runtime.v1.McpOauthRequestReason
-	(McpPlanConfigurationOperation)(0),                                            // 63: copilotd.runtime.v1.McpPlanConfigurationOperation
-	(McpPlanPackageTransport)(0),                                                  // 64: copilotd.runtime.v1.McpPlanPackageTransport
-	(McpPlanPolicyDecision)(0),                                                    // 65: copilotd.runtime.v1.McpPlanPolicyDecision
-	(McpPlanPolicySource)(0),                                                      // 66: copilotd.runtime.v1.McpPlanPolicySource
-	(McpPlanRemoteTransport)(0),                                                   // 67: copilotd.runtime.v1.McpPlanRemoteTransport
-	(McpPlanScalarValueType)(0),                                                   // 68: copilotd.runtime.v1.McpPlanScalarValueType
-	(McpPlanScope)(0),                                                             // 69: copilotd.runtime.v1.McpPlanScope
-	(McpPlanValueCategory)(0),                                                     // 70: copilotd.runtime.v1.McpPlanValueCategory
-	(McpServerCardMediaType)(0),                                                   // 71: copilotd.runtime.v1.McpServerCardMediaType
-	(McpServerConfigDeferTools)(0),                                                // 72: copilotd.runtime.v1.McpServerConfigDeferTools
-	(McpServerConfigHttpOauthGrantType)(0),                                        // 73: copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
-	(McpServerConfigHttpType)(0),                                                  // 74: copilotd.runtime.v1.McpServerConfigHttpType
-	(McpServerConfigStdioType)(0),                                                 // 75: copilotd.runtime.v1.McpServerConfigStdioType
-	(McpServerSource)(0),                                                          // 76: copilotd.runtime.v1.McpServerSource
-	(McpServerStatus)(0),                                                          // 77: copilotd.runtime.v1.McpServerStatus
-	(McpServerTransport)(0),                                                       // 78: copilotd.runtime.v1.McpServerTransport
-	(MemoryMode)(0),                                                               // 79: copilotd.runtime.v1.MemoryMode
-	(ModelCallFailureBadRequestKind)(0),                                           // 80: copilotd.runtime.v1.ModelCallFailureBadRequestKind
-	(ModelCallFailureKind)(0),                                                     // 81: copilotd.runtime.v1.ModelCallFailureKind
-	(ModelCallFailureSource)(0),                                                   // 82: copilotd.runtime.v1.ModelCallFailureSource
-	(ModelCallFailureTransport)(0),                                                // 83: copilotd.runtime.v1.ModelCallFailureTransport
-	(ModelCallFinishedOutcome)(0),                                                 // 84: copilotd.runtime.v1.ModelCallFinishedOutcome
-	(ModelCallRequestBodyCompressionFallback)(0),                                  // 85: copilotd.runtime.v1.ModelCallRequestBodyCompressionFallback
-	(ModelCallRequestBodyEncoding)(0),                                             // 86: copilotd.runtime.v1.ModelCallRequestBodyEncoding
-	(ModelCallWebSocketFallbackErrorKind)(0),                                      // 87: copilotd.runtime.v1.ModelCallWebSocketFallbackErrorKind
-	(ModelCallWebSocketFallbackReason)(0),                                         // 88: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
-	(ModelChangeSource)(0),                                                        // 89: copilotd.runtime.v1.ModelChangeSource
-	(ModelDeselectedReason)(0),                                                    // 90: copilotd.runtime.v1.ModelDeselectedReason
-	(ModelPickerCategory)(0),                                                      // 91: copilotd.runtime.v1.ModelPickerCategory
-	(ModelPickerPriceCategory)(0),                                                 // 92: copilotd.runtime.v1.ModelPickerPriceCategory
-	(ModelPolicyState)(0),                                                         // 93: copilotd.runtime.v1.ModelPolicyState
-	(ModelProviderKind)(0),                                                        // 94: copilotd.runtime.v1.ModelProviderKind
-	(OmittedBinaryOmittedReason)(0),                                               // 95: copilotd.runtime.v1.OmittedBinaryOmittedReason
-	(PermissionApprovalEvaluationEvaluationStage)(0),                              // 96: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	(PermissionApprovalEvaluationJudgeStatus)(0),                                  // 97: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	(PermissionApprovalEvaluationReasonCode)(0),                                   // 98: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	(PermissionDecisionOutcome)(0),                                                // 99: copilotd.runtime.v1.PermissionDecisionOutcome
-	(PermissionDecisionSource)(0),                                                 // 100: copilotd.runtime.v1.PermissionDecisionSource
-	(PermissionDecisionSurface)(0),                                                // 101: copilotd.runtime.v1.PermissionDecisionSurface
-	(PermissionMessageAuthorizationPolarity)(0),                                   // 102: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
-	(PermissionMode)(0),                                                           // 103: copilotd.runtime.v1.PermissionMode
-	(PermissionPromptRequestPathAccessKind)(0),                                    // 104: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	(PermissionRecommendation)(0),                                                 // 105: copilotd.runtime.v1.PermissionRecommendation
-	(PermissionRecoveryAttemptDisposition)(0),                                     // 106: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	(PermissionRecoveryAttemptReason)(0),                                          // 107: copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	(PermissionRecoveryAttemptRelation)(0),                                        // 108: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	(PermissionRecoveryOnBlocked)(0),                                              // 109: copilotd.runtime.v1.PermissionRecoveryOnBlocked
-	(PermissionRecoveryReason)(0),                                                 // 110: copilotd.runtime.v1.PermissionRecoveryReason
-	(PermissionRecoveryStatus)(0),                                                 // 111: copilotd.runtime.v1.PermissionRecoveryStatus
-	(PermissionRequestMemoryAction)(0),                                            // 112: copilotd.runtime.v1.PermissionRequestMemoryAction
-	(PermissionRequestMemoryDirection)(0),                                         // 113: copilotd.runtime.v1.PermissionRequestMemoryDirection
-	(PermissionRequestMemoryScope)(0),                                             // 114: copilotd.runtime.v1.PermissionRequestMemoryScope
-	(PermissionResponseCapability)(0),                                             // 115: copilotd.runtime.v1.PermissionResponseCapability
-	(PermissionSandboxPathGrantAccess)(0),                                         // 116: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	(PersistedBinaryResultType)(0),                                                // 117: copilotd.runtime.v1.PersistedBinaryResultType
-	(PlanChangedOperation)(0),                                                     // 118: copilotd.runtime.v1.PlanChangedOperation
-	(PluginInstallationMcpTransport)(0),                                           // 119: copilotd.runtime.v1.PluginInstallationMcpTransport
-	(ProtocolAppendMode)(0),                                                       // 120: copilotd.runtime.v1.ProtocolAppendMode
-	(ProtocolCustomizeMode)(0),                                                    // 121: copilotd.runtime.v1.ProtocolCustomizeMode
-	(ProtocolExternalToolDefer)(0),                                                // 122: copilotd.runtime.v1.ProtocolExternalToolDefer
-	(ProtocolReplaceMode)(0),                                                      // 123: copilotd.runtime.v1.ProtocolReplaceMode
-	(ProtocolStaticSectionAction)(0),                                              // 124: copilotd.runtime.v1.ProtocolStaticSectionAction
-	(ProviderConfigModelProvider)(0),                                              // 125: copilotd.runtime.v1.ProviderConfigModelProvider
-	(ProviderConfigTransport)(0),                                                  // 126: copilotd.runtime.v1.ProviderConfigTransport
-	(ProviderConfigType)(0),                                                       // 127: copilotd.runtime.v1.ProviderConfigType
-	(ProviderConfigWireApi)(0),                                                    // 128: copilotd.runtime.v1.ProviderConfigWireApi
-	(ProviderMonthlyUsageScope)(0),                                                // 129: copilotd.runtime.v1.ProviderMonthlyUsageScope
-	(ProviderMonthlyUsageState)(0),                                                // 130: copilotd.runtime.v1.ProviderMonthlyUsageState
-	(ProviderQuotaAccessState)(0),                                                 // 131: copilotd.runtime.v1.ProviderQuotaAccessState
-	(ProviderQuotaAcquisitionStatus)(0),                                           // 132: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	(ProviderQuotaCapacityState)(0),                                               // 133: copilotd.runtime.v1.ProviderQuotaCapacityState
-	(ProviderQuotaObservationKind)(0),                                             // 134: copilotd.runtime.v1.ProviderQuotaObservationKind
-	(ProviderQuotaQuantityKind)(0),                                                // 135: copilotd.runtime.v1.ProviderQuotaQuantityKind
-	(ProviderQuotaUnit)(0),                                                        // 136: copilotd.runtime.v1.ProviderQuotaUnit
-	(ReasoningSummary)(0),                                                         // 137: copilotd.runtime.v1.ReasoningSummary
-	(RemediationAction)(0),                                                        // 138: copilotd.runtime.v1.RemediationAction
-	(RemoteSessionMode)(0),                                                        // 139: copilotd.runtime.v1.RemoteSessionMode
-	(ScheduleOrigin)(0),                                                           // 140: copilotd.runtime.v1.ScheduleOrigin
-	(SendAgentMode)(0),                                                            // 141: copilotd.runtime.v1.SendAgentMode
-	(SessionLimitsExhaustedResponseAction)(0),                                     // 142: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	(SessionMode)(0),                                                              // 143: copilotd.runtime.v1.SessionMode
-	(ShutdownType)(0),                                                             // 144: copilotd.runtime.v1.ShutdownType
-	(SkillInstallationOwnershipState)(0),                                          // 145: copilotd.runtime.v1.SkillInstallationOwnershipState
-	(SkillInstallationScope)(0),                                                   // 146: copilotd.runtime.v1.SkillInstallationScope
-	(SkillInstallationSessionState)(0),                                            // 147: copilotd.runtime.v1.SkillInstallationSessionState
-	(SkillInvokedTrigger)(0),                                                      // 148: copilotd.runtime.v1.SkillInvokedTrigger
-	(SkillSource)(0),                                                              // 149: copilotd.runtime.v1.SkillSource
-	(SubagentModelSelectionSource)(0),                                             // 150: copilotd.runtime.v1.SubagentModelSelectionSource
-	(SubagentTaskModelSource)(0),                                                  // 151: copilotd.runtime.v1.SubagentTaskModelSource
-	(SystemMessageRole)(0),                                                        // 152: copilotd.runtime.v1.SystemMessageRole
-	(SystemNotificationAgentCompletedStatus)(0),                                   // 153: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	(SystemNotificationWorkflowCompletedStatus)(0),                                // 154: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	(TaskBlockerKind)(0),                                                          // 155: copilotd.runtime.v1.TaskBlockerKind
-	(TaskCompletionOutcome)(0),                                                    // 156: copilotd.runtime.v1.TaskCompletionOutcome
-	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                        // 157: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	(ToolExecutionCompleteFileEditKind)(0),                                        // 158: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),                     // 159: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                        // 160: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	(ToolShellOutputStream)(0),                                                    // 161: copilotd.runtime.v1.ToolShellOutputStream
-	(UIEphemeralQueryPhase)(0),                                                    // 162: copilotd.runtime.v1.UIEphemeralQueryPhase
-	(UISessionLimitsExhaustedResponseAction)(0),                                   // 163: copilotd.runtime.v1.UISessionLimitsExhaustedResponseAction
-	(UserMessageAgentMode)(0),                                                     // 164: copilotd.runtime.v1.UserMessageAgentMode
-	(UserMessageDelivery)(0),                                                      // 165: copilotd.runtime.v1.UserMessageDelivery
-	(Verbosity)(0),                                                                // 166: copilotd.runtime.v1.Verbosity
-	(WorkflowPermissionOperation)(0),                                              // 167: copilotd.runtime.v1.WorkflowPermissionOperation
-	(WorkflowRunSettledStatus)(0),                                                 // 168: copilotd.runtime.v1.WorkflowRunSettledStatus
-	(WorkingDirectoryContextHostType)(0),                                          // 169: copilotd.runtime.v1.WorkingDirectoryContextHostType
-	(WorkspaceFileChangedOperation)(0),                                            // 170: copilotd.runtime.v1.WorkspaceFileChangedOperation
-	(*AssistantMessageReasoningBlocks)(nil),                                       // 171: copilotd.runtime.v1.AssistantMessageReasoningBlocks
-	(*AssistantMessageServerTools)(nil),                                           // 172: copilotd.runtime.v1.AssistantMessageServerTools
-	(*AssistantMessageToolRequest)(nil),                                           // 173: copilotd.runtime.v1.AssistantMessageToolRequest
-	(*AssistantMessageToolRequestCaller)(nil),                                     // 174: copilotd.runtime.v1.AssistantMessageToolRequestCaller
-	(*AssistantUsageCopilotUsage)(nil),                                            // 175: copilotd.runtime.v1.AssistantUsageCopilotUsage
-	(*Attachment)(nil),                                                            // 176: copilotd.runtime.v1.Attachment
-	(*AttachmentBlob)(nil),                                                        // 177: copilotd.runtime.v1.AttachmentBlob
-	(*AttachmentDirectory)(nil),                                                   // 178: copilotd.runtime.v1.AttachmentDirectory
-	(*AttachmentExtensionContext)(nil),                                            // 179: copilotd.runtime.v1.AttachmentExtensionContext
-	(*AttachmentFile)(nil),                                                        // 180: copilotd.runtime.v1.AttachmentFile
-	(*AttachmentFileLineRange)(nil),                                               // 181: copilotd.runtime.v1.AttachmentFileLineRange
-	(*AttachmentGitHubActionsJob)(nil),                                            // 182: copilotd.runtime.v1.AttachmentGitHubActionsJob
-	(*AttachmentGitHubCommit)(nil),                                                // 183: copilotd.runtime.v1.AttachmentGitHubCommit
-	(*AttachmentGitHubFile)(nil),                                                  // 184: copilotd.runtime.v1.AttachmentGitHubFile
-	(*AttachmentGitHubFileDiff)(nil),                                              // 185: copilotd.runtime.v1.AttachmentGitHubFileDiff
-	(*AttachmentGitHubFileDiffSide)(nil),                                          // 186: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	(*AttachmentGitHubReference)(nil),                                             // 187: copilotd.runtime.v1.AttachmentGitHubReference
-	(*AttachmentGitHubRelease)(nil),                                               // 188: copilotd.runtime.v1.AttachmentGitHubRelease
-	(*AttachmentGitHubRepository)(nil),                                            // 189: copilotd.runtime.v1.AttachmentGitHubRepository
-	(*AttachmentGitHubSnippet)(nil),                                               // 190: copilotd.runtime.v1.AttachmentGitHubSnippet
-	(*AttachmentGitHubTreeComparison)(nil),                                        // 191: copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	(*AttachmentGitHubTreeComparisonSide)(nil),                                    // 192: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	(*AttachmentGitHubUrl)(nil),                                                   // 193: copilotd.runtime.v1.AttachmentGitHubUrl
-	(*AttachmentSelection)(nil),                                                   // 194: copilotd.runtime.v1.AttachmentSelection
-	(*AttachmentSelectionDetails)(nil),                                            // 195: copilotd.runtime.v1.AttachmentSelectionDetails
-	(*AttachmentSelectionDetailsEnd)(nil),                                         // 196: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	(*AttachmentSelectionDetailsStart)(nil),                                       // 197: copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	(*AutopilotOptions)(nil),                                                      // 198: copilotd.runtime.v1.AutopilotOptions
-	(*CanvasAction)(nil),                                                          // 199: copilotd.runtime.v1.CanvasAction
-	(*CanvasActionInvokeParams)(nil),                                              // 200: copilotd.runtime.v1.CanvasActionInvokeParams
-	(*CanvasActionInvokeReply)(nil),                                               // 201: copilotd.runtime.v1.CanvasActionInvokeReply
-	(*CanvasCloseParams)(nil),                                                     // 202: copilotd.runtime.v1.CanvasCloseParams
-	(*CanvasCloseReply)(nil),                                                      // 203: copilotd.runtime.v1.CanvasCloseReply
-	(*CanvasHostContext)(nil),                                                     // 204: copilotd.runtime.v1.CanvasHostContext
-	(*CanvasHostContextCapabilities)(nil),                                         // 205: copilotd.runtime.v1.CanvasHostContextCapabilities
-	(*CanvasOpenParams)(nil),                                                      // 206: copilotd.runtime.v1.CanvasOpenParams
-	(*CanvasProviderOpenResult)(nil),                                              // 207: copilotd.runtime.v1.CanvasProviderOpenResult
-	(*CanvasRegistryChangedCanvas)(nil),                                           // 208: copilotd.runtime.v1.CanvasRegistryChangedCanvas
-	(*CanvasRegistryChangedCanvasAction)(nil),                                     // 209: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
-	(*CanvasSessionContext)(nil),                                                  // 210: copilotd.runtime.v1.CanvasSessionContext
-	(*CapabilitiesChangedUI)(nil),                                                 // 211: copilotd.runtime.v1.CapabilitiesChangedUI
-	(*CapiSessionOptions)(nil),                                                    // 212: copilotd.runtime.v1.CapiSessionOptions
-	(*CardDigest)(nil),                                                            // 213: copilotd.runtime.v1.CardDigest
-	(*CatalogTrustProvenance)(nil),                                                // 214: copilotd.runtime.v1.CatalogTrustProvenance
-	(*CatalogTrustSnapshot)(nil),                                                  // 215: copilotd.runtime.v1.CatalogTrustSnapshot
-	(*CatalogTrustSnapshotAbsent)(nil),                                            // 216: copilotd.runtime.v1.CatalogTrustSnapshotAbsent
-	(*CatalogTrustSnapshotCurrent)(nil),                                           // 217: copilotd.runtime.v1.CatalogTrustSnapshotCurrent
-	(*CatalogTrustSnapshotDowngraded)(nil),                                        // 218: copilotd.runtime.v1.CatalogTrustSnapshotDowngraded
-	(*CatalogTrustSnapshotMalformed)(nil),                                         // 219: copilotd.runtime.v1.CatalogTrustSnapshotMalformed
-	(*CatalogTrustSnapshotRevoked)(nil),                                           // 220: copilotd.runtime.v1.CatalogTrustSnapshotRevoked
-	(*CatalogTrustSnapshotStale)(nil),                                             // 221: copilotd.runtime.v1.CatalogTrustSnapshotStale
-	(*CatalogTrustSnapshotUnsupported)(nil),                                       // 222: copilotd.runtime.v1.CatalogTrustSnapshotUnsupported
-	(*CitableSource)(nil),                                                         // 223: copilotd.runtime.v1.CitableSource
-	(*CitationLocation)(nil),                                                      // 224: copilotd.runtime.v1.CitationLocation
-	(*CitationLocationBlock)(nil),                                                 // 225: copilotd.runtime.v1.CitationLocationBlock
-	(*CitationLocationChar)(nil),                                                  // 226: copilotd.runtime.v1.CitationLocationChar
-	(*CitationLocationPage)(nil),                                                  // 227: copilotd.runtime.v1.CitationLocationPage
-	(*CitationReference)(nil),                                                     // 228: copilotd.runtime.v1.CitationReference
-	(*CitationSource)(nil),                                                        // 229: copilotd.runtime.v1.CitationSource
-	(*CitationSpan)(nil),                                                          // 230: copilotd.runtime.v1.CitationSpan
-	(*Citations)(nil),                                                             // 231: copilotd.runtime.v1.Citations
-	(*ClientTaskCancelResult)(nil),                                                // 232: copilotd.runtime.v1.ClientTaskCancelResult
-	(*CommandsChangedCommand)(nil),                                                // 233: copilotd.runtime.v1.CommandsChangedCommand
-	(*CompactionCompleteCompactionTokensUsed)(nil),                                // 234: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
-	(*CompletionReceiptEventRange)(nil),                                           // 235: copilotd.runtime.v1.CompletionReceiptEventRange
-	(*CompletionReceiptFinalTool)(nil),                                            // 236: copilotd.runtime.v1.CompletionReceiptFinalTool
-	(*CustomAgentsUpdatedAgent)(nil),                                              // 237: copilotd.runtime.v1.CustomAgentsUpdatedAgent
-	(*DiagnosticSourcesConfiguration)(nil),                                        // 238: copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	(*DiagnosticsConfiguration)(nil),                                              // 239: copilotd.runtime.v1.DiagnosticsConfiguration
-	(*ElicitationRequestedSchema)(nil),                                            // 240: copilotd.runtime.v1.ElicitationRequestedSchema
-	(*ExtensionsLoadedExtension)(nil),                                             // 241: copilotd.runtime.v1.ExtensionsLoadedExtension
-	(*ExternalToolTextResultForLlm)(nil),                                          // 242: copilotd.runtime.v1.ExternalToolTextResultForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                       // 243: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),                   // 244: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	(*ExternalToolTextResultForLlmContent)(nil),                                   // 245: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	(*ExternalToolTextResultForLlmContentAudio)(nil),                              // 246: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	(*ExternalToolTextResultForLlmContentImage)(nil),                              // 247: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	(*ExternalToolTextResultForLlmContentList)(nil),                               // 248: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	(*ExternalToolTextResultForLlmContentResource)(nil),                           // 249: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),                    // 250: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                       // 251: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),                   // 252: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),               // 253: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	(*ExternalToolTextResultForLlmContentShellExit)(nil),                          // 254: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	(*ExternalToolTextResultForLlmContentTerminal)(nil),                           // 255: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	(*ExternalToolTextResultForLlmContentText)(nil),                               // 256: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	(*FilterMapping)(nil),                                                         // 257: copilotd.runtime.v1.FilterMapping
-	(*FusionAttribution)(nil),                                                     // 258: copilotd.runtime.v1.FusionAttribution
-	(*FusionCritic)(nil),                                                          // 259: copilotd.runtime.v1.FusionCritic
-	(*FusionFollowUpRecommendation)(nil),                                          // 260: copilotd.runtime.v1.FusionFollowUpRecommendation
-	(*FusionPhasePlanStep)(nil),                                                   // 261: copilotd.runtime.v1.FusionPhasePlanStep
-	(*FusionPhaseUsage)(nil),                                                      // 262: copilotd.runtime.v1.FusionPhaseUsage
-	(*FusionScores)(nil),                                                          // 263: copilotd.runtime.v1.FusionScores
-	(*GitHubMcpToolConfig)(nil),                                                   // 264: copilotd.runtime.v1.GitHubMcpToolConfig
-	(*GitHubRepoRef)(nil),                                                         // 265: copilotd.runtime.v1.GitHubRepoRef
-	(*GitHubTokenAcquireRequest)(nil),                                             // 266: copilotd.runtime.v1.GitHubTokenAcquireRequest
-	(*GitHubTokenAcquireResult)(nil),                                              // 267: copilotd.runtime.v1.GitHubTokenAcquireResult
-	(*GitHubTokenAcquireResultCancelled)(nil),                                     // 268: copilotd.runtime.v1.GitHubTokenAcquireResultCancelled
-	(*GitHubTokenAcquireResultToken)(nil),                                         // 269: copilotd.runtime.v1.GitHubTokenAcquireResultToken
-	(*HandoffRepository)(nil),                                                     // 270: copilotd.runtime.v1.HandoffRepository
-	(*HeaderEntry)(nil),                                                           // 271: copilotd.runtime.v1.HeaderEntry
-	(*HookEndError)(nil),                                                          // 272: copilotd.runtime.v1.HookEndError
-	(*HumanResponseRecordedResponse)(nil),                                         // 273: copilotd.runtime.v1.HumanResponseRecordedResponse
-	(*HumanResponseRecordedResponseAskUser)(nil),                                  // 274: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	(*HumanResponseRecordedResponseExitPlanMode)(nil),                             // 275: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	(*HumanResponseRecordedResponseUserInput)(nil),                                // 276: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	(*IndexedSearchDataIncremental)(nil),                                          // 277: copilotd.runtime.v1.IndexedSearchDataIncremental
-	(*IndexedSearchDataServerError)(nil),                                          // 278: copilotd.runtime.v1.IndexedSearchDataServerError
-	(*IndexedSearchDataStartup)(nil),                                              // 279: copilotd.runtime.v1.IndexedSearchDataStartup
-	(*IndexedSearchDataStatus)(nil),                                               // 280: copilotd.runtime.v1.IndexedSearchDataStatus
-	(*InstallationCatalogueIdentity)(nil),                                         // 281: copilotd.runtime.v1.InstallationCatalogueIdentity
-	(*InstallationConfirmationRequest)(nil),                                       // 282: copilotd.runtime.v1.InstallationConfirmationRequest
-	(*InstallationReview)(nil),                                                    // 283: copilotd.runtime.v1.InstallationReview
-	(*InstallationReviewMcp)(nil),                                                 // 284: copilotd.runtime.v1.InstallationReviewMcp
-	(*InstallationReviewPlugin)(nil),                                              // 285: copilotd.runtime.v1.InstallationReviewPlugin
-	(*InstallationReviewSkill)(nil),                                               // 286: copilotd.runtime.v1.InstallationReviewSkill
-	(*ManagedPermissionsContext)(nil),                                             // 287: copilotd.runtime.v1.ManagedPermissionsContext
-	(*McpAppToolCallCompleteError)(nil),                                           // 288: copilotd.runtime.v1.McpAppToolCallCompleteError
-	(*McpAppToolCallCompleteToolMeta)(nil),                                        // 289: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
-	(*McpAppToolCallCompleteToolMetaUI)(nil),                                      // 290: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	(*McpDiagnosticSourceConfiguration)(nil),                                      // 291: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
-	(*McpHeadersHandlePendingHeadersRefreshRequest)(nil),                          // 292: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
-	(*McpHeadersHandlePendingHeadersRefreshRequestError)(nil),                     // 293: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestError
-	(*McpHeadersHandlePendingHeadersRefreshRequestHeaders)(nil),                   // 294: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders
-	(*McpHeadersHandlePendingHeadersRefreshRequestNone)(nil),                      // 295: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestNone
-	(*McpInstallationInput)(nil),                                                  // 296: copilotd.runtime.v1.McpInstallationInput
-	(*McpInstallationRemoteConfiguration)(nil),                                    // 297: copilotd.runtime.v1.McpInstallationRemoteConfiguration
-	(*McpInstallationReview)(nil),                                                 // 298: copilotd.runtime.v1.McpInstallationReview
-	(*McpInstallationReviewInstall)(nil),                                          // 299: copilotd.runtime.v1.McpInstallationReviewInstall
-	(*McpInstallationReviewUninstall)(nil),                                        // 300: copilotd.runtime.v1.McpInstallationReviewUninstall
-	(*McpOauthHttpResponse)(nil),                                                  // 301: copilotd.runtime.v1.McpOauthHttpResponse
-	(*McpOauthPendingRequestResponse)(nil),                                        // 302: copilotd.runtime.v1.McpOauthPendingRequestResponse
-	(*McpOauthPendingRequestResponseCancelled)(nil),                               // 303: copilotd.runtime.v1.McpOauthPendingRequestResponseCancelled
-	(*McpOauthPendingRequestResponseRuntimeRefresh)(nil),                          // 304: copilotd.runtime.v1.McpOauthPendingRequestResponseRuntimeRefresh
-	(*McpOauthPendingRequestResponseToken)(nil),                                   // 305: copilotd.runtime.v1.McpOauthPendingRequestResponseToken
-	(*McpOauthRequiredStaticClientConfig)(nil),                                    // 306: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
-	(*McpOauthWWWAuthenticateParams)(nil),                                         // 307: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	(*McpPlanConfigurationChange)(nil),                                            // 308: copilotd.runtime.v1.McpPlanConfigurationChange
-	(*McpPlanPolicyResult)(nil),                                                   // 309: copilotd.runtime.v1.McpPlanPolicyResult
-	(*McpPlanProvenance)(nil),                                                     // 310: copilotd.runtime.v1.McpPlanProvenance
-	(*McpPlanRequiredValue)(nil),                                                  // 311: copilotd.runtime.v1.McpPlanRequiredValue
-	(*McpPlanRequiredValueEnum)(nil),                                              // 312: copilotd.runtime.v1.McpPlanRequiredValueEnum
-	(*McpPlanRequiredValueScalar)(nil),                                            // 313: copilotd.runtime.v1.McpPlanRequiredValueScalar
-	(*McpPlanResourceIdentity)(nil),                                               // 314: copilotd.runtime.v1.McpPlanResourceIdentity
-	(*McpPlanSecretPlaceholder)(nil),                                              // 315: copilotd.runtime.v1.McpPlanSecretPlaceholder
-	(*McpPlanTarget)(nil),                                                         // 316: copilotd.runtime.v1.McpPlanTarget
-	(*McpPlanTransportChoice)(nil),                                                // 317: copilotd.runtime.v1.McpPlanTransportChoice
-	(*McpPlanTransportChoicePackage)(nil),                                         // 318: copilotd.runtime.v1.McpPlanTransportChoicePackage
-	(*McpPlanTransportChoiceRemote)(nil),                                          // 319: copilotd.runtime.v1.McpPlanTransportChoiceRemote
-	(*McpSafeForTelemetry)(nil),                                                   // 320: copilotd.runtime.v1.McpSafeForTelemetry
-	(*McpSafeForTelemetryFields)(nil),                                             // 321: copilotd.runtime.v1.McpSafeForTelemetryFields
-	(*McpServerAuthConfig)(nil),                                                   // 322: copilotd.runtime.v1.McpServerAuthConfig
-	(*McpServerAuthConfigRedirectPort)(nil),                                       // 323: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
-	(*McpServerConfig)(nil),                                                       // 324: copilotd.runtime.v1.McpServerConfig
-	(*McpServerConfigHttp)(nil),                                                   // 325: copilotd.runtime.v1.McpServerConfigHttp
-	(*McpServerConfigStdio)(nil),                                                  // 326: copilotd.runtime.v1.McpServerConfigStdio
-	(*McpServerMetadata)(nil),                                                     // 327: copilotd.runtime.v1.McpServerMetadata
-	(*McpServersLoadedServer)(nil),                                                // 328: copilotd.runtime.v1.McpServersLoadedServer
-	(*MemoryConfiguration)(nil),                                                   // 329: copilotd.runtime.v1.MemoryConfiguration
-	(*Model)(nil),                                                                 // 330: copilotd.runtime.v1.Model
-	(*ModelBilling)(nil),                                                          // 331: copilotd.runtime.v1.ModelBilling
-	(*ModelBillingPromo)(nil),                                                     // 332: copilotd.runtime.v1.ModelBillingPromo
-	(*ModelBillingTokenPrices)(nil),                                               // 333: copilotd.runtime.v1.ModelBillingTokenPrices
-	(*ModelBillingTokenPricesLongContext)(nil),                                    // 334: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	(*ModelCallFailureRequestFingerprint)(nil),                                    // 335: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
-	(*ModelCapabilities)(nil),                                                     // 336: copilotd.runtime.v1.ModelCapabilities
-	(*ModelCapabilitiesLimits)(nil),                                               // 337: copilotd.runtime.v1.ModelCapabilitiesLimits
-	(*ModelCapabilitiesLimitsVision)(nil),                                         // 338: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	(*ModelCapabilitiesOverride)(nil),                                             // 339: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(*ModelCapabilitiesOverrideLimits)(nil),                                       // 340: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	(*ModelCapabilitiesOverrideLimitsVision)(nil),                                 // 341: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	(*ModelCapabilitiesOverrideSupports)(nil),                                     // 342: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	(*ModelCapabilitiesSupports)(nil),                                             // 343: copilotd.runtime.v1.ModelCapabilitiesSupports
-	(*ModelMessage)(nil),                                                          // 344: copilotd.runtime.v1.ModelMessage
-	(*ModelPolicy)(nil),                                                           // 345: copilotd.runtime.v1.ModelPolicy
-	(*ModelProviderRef)(nil),                                                      // 346: copilotd.runtime.v1.ModelProviderRef
-	(*ModelWarningText)(nil),                                                      // 347: copilotd.runtime.v1.ModelWarningText
-	(*NamedProviderConfig)(nil),                                                   // 348: copilotd.runtime.v1.NamedProviderConfig
-	(*OpenCanvasInstance)(nil),                                                    // 349: copilotd.runtime.v1.OpenCanvasInstance
-	(*PermissionApprovalEvaluation)(nil),                                          // 350: copilotd.runtime.v1.PermissionApprovalEvaluation
-	(*PermissionApproved)(nil),                                                    // 351: copilotd.runtime.v1.PermissionApproved
-	(*PermissionApprovedForLocation)(nil),                                         // 352: copilotd.runtime.v1.PermissionApprovedForLocation
-	(*PermissionApprovedForSession)(nil),                                          // 353: copilotd.runtime.v1.PermissionApprovedForSession
-	(*PermissionApprovedReadOnlyForSession)(nil),                                  // 354: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	(*PermissionAssistedApproval)(nil),                                            // 355: copilotd.runtime.v1.PermissionAssistedApproval
-	(*PermissionCancelled)(nil),                                                   // 356: copilotd.runtime.v1.PermissionCancelled
-	(*PermissionDecision)(nil),                                                    // 357: copilotd.runtime.v1.PermissionDecision
-	(*PermissionDecisionApproveForLocation)(nil),                                  // 358: copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	(*PermissionDecisionApproveForLocationApproval)(nil),                          // 359: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),                  // 360: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),                // 361: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),        // 362: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil),       // 363: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 364: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 365: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 366: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 367: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 368: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 369: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 370: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	(*PermissionDecisionApproveForSession)(nil),                                   // 371: copilotd.runtime.v1.PermissionDecisionApproveForSession
-	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 372: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 373: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 374: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 375: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 376: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 377: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 378: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 379: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 380: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 381: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 382: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 383: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	(*PermissionDecisionApproveOnce)(nil),                                         // 384: copilotd.runtime.v1.PermissionDecisionApproveOnce
-	(*PermissionDecisionApprovePermanently)(nil),                                  // 385: copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 386: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	(*PermissionDecisionApproved)(nil),                                            // 387: copilotd.runtime.v1.PermissionDecisionApproved
-	(*PermissionDecisionApprovedForLocation)(nil),                                 // 388: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	(*PermissionDecisionApprovedForSession)(nil),                                  // 389: copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	(*PermissionDecisionCancelled)(nil),                                           // 390: copilotd.runtime.v1.PermissionDecisionCancelled
-	(*PermissionDecisionContext)(nil),                                             // 391: copilotd.runtime.v1.PermissionDecisionContext
-	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 392: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 393: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	(*PermissionDecisionDeniedByRules)(nil),                                       // 394: copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 395: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 396: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionDecisionReject)(nil),                                              // 397: copilotd.runtime.v1.PermissionDecisionReject
-	(*PermissionDecisionUserNotAvailable)(nil),                                    // 398: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 399: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 400: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	(*PermissionDeniedByRules)(nil),                                               // 401: copilotd.runtime.v1.PermissionDeniedByRules
-	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 402: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 403: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	(*PermissionPromptRequest)(nil),                                               // 404: copilotd.runtime.v1.PermissionPromptRequest
-	(*PermissionPromptRequestCommands)(nil),                                       // 405: copilotd.runtime.v1.PermissionPromptRequestCommands
-	(*PermissionPromptRequestCustomTool)(nil),                                     // 406: copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 407: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	(*PermissionPromptRequestExtensionManagement)(nil),                            // 408: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 409: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	(*PermissionPromptRequestHook)(nil),                                           // 410: copilotd.runtime.v1.PermissionPromptRequestHook
-	(*PermissionPromptRequestMcp)(nil),                                            // 411: copilotd.runtime.v1.PermissionPromptRequestMcp
-	(*PermissionPromptRequestMemory)(nil),                                         // 412: copilotd.runtime.v1.PermissionPromptRequestMemory
-	(*PermissionPromptRequestPath)(nil),                                           // 413: copilotd.runtime.v1.PermissionPromptRequestPath
-	(*PermissionPromptRequestRead)(nil),                                           // 414: copilotd.runtime.v1.PermissionPromptRequestRead
-	(*PermissionPromptRequestUrl)(nil),                                            // 415: copilotd.runtime.v1.PermissionPromptRequestUrl
-	(*PermissionPromptRequestWorkflow)(nil),                                       // 416: copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	(*PermissionPromptRequestWrite)(nil),                                          // 417: copilotd.runtime.v1.PermissionPromptRequestWrite
-	(*PermissionRecoveryAttempt)(nil),                                             // 418: copilotd.runtime.v1.PermissionRecoveryAttempt
-	(*PermissionRequest)(nil),                                                     // 419: copilotd.runtime.v1.PermissionRequest
-	(*PermissionRequestCustomTool)(nil),                                           // 420: copilotd.runtime.v1.PermissionRequestCustomTool
-	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 421: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	(*PermissionRequestExtensionManagement)(nil),                                  // 422: copilotd.runtime.v1.PermissionRequestExtensionManagement
-	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 423: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	(*PermissionRequestHook)(nil),                                                 // 424: copilotd.runtime.v1.PermissionRequestHook
-	(*PermissionRequestMcp)(nil),                                                  // 425: copilotd.runtime.v1.PermissionRequestMcp
-	(*PermissionRequestMemory)(nil),                                               // 426: copilotd.runtime.v1.PermissionRequestMemory
-	(*PermissionRequestRead)(nil),                                                 // 427: copilotd.runtime.v1.PermissionRequestRead
-	(*PermissionRequestShell)(nil),                                                // 428: copilotd.runtime.v1.PermissionRequestShell
-	(*PermissionRequestShellCommand)(nil),                                         // 429: copilotd.runtime.v1.PermissionRequestShellCommand
-	(*PermissionRequestShellCommandSegment)(nil),                                  // 430: copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	(*PermissionRequestShellPossibleUrl)(nil),                                     // 431: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	(*PermissionRequestUrl)(nil),                                                  // 432: copilotd.runtime.v1.PermissionRequestUrl
-	(*PermissionRequestWorkflow)(nil),                                             // 433: copilotd.runtime.v1.PermissionRequestWorkflow
-	(*PermissionRequestWrite)(nil),                                                // 434: copilotd.runtime.v1.PermissionRequestWrite
-	(*PermissionResult)(nil),                                                      // 435: copilotd.runtime.v1.PermissionResult
-	(*PermissionRule)(nil),                                                        // 436: copilotd.runtime.v1.PermissionRule
-	(*PermissionSandboxPathGrant)(nil),                                            // 437: copilotd.runtime.v1.PermissionSandboxPathGrant
-	(*PermissionWriteFileContent)(nil),                                            // 438: copilotd.runtime.v1.PermissionWriteFileContent
-	(*PermissionWriteFileEdit)(nil),                                               // 439: copilotd.runtime.v1.PermissionWriteFileEdit
-	(*PersistedBinaryResult)(nil),                                                 // 440: copilotd.runtime.v1.PersistedBinaryResult
-	(*PluginInstallationFileReview)(nil),                                          // 441: copilotd.runtime.v1.PluginInstallationFileReview
-	(*PluginInstallationLocation)(nil),                                            // 442: copilotd.runtime.v1.PluginInstallationLocation
-	(*PluginInstallationMcpServerReview)(nil),                                     // 443: copilotd.runtime.v1.PluginInstallationMcpServerReview
-	(*PluginInstallationReview)(nil),                                              // 444: copilotd.runtime.v1.PluginInstallationReview
-	(*PluginInstallationReviewInstall)(nil),                                       // 445: copilotd.runtime.v1.PluginInstallationReviewInstall
-	(*PluginInstallationSource)(nil),                                              // 446: copilotd.runtime.v1.PluginInstallationSource
-	(*ProtocolExternalToolDefinition)(nil),                                        // 447: copilotd.runtime.v1.ProtocolExternalToolDefinition
-	(*ProtocolExternalToolNamespace)(nil),                                         // 448: copilotd.runtime.v1.ProtocolExternalToolNamespace
-	(*ProtocolImageGenerationOptions)(nil),                                        // 449: copilotd.runtime.v1.ProtocolImageGenerationOptions
-	(*ProtocolSectionOverride)(nil),                                               // 450: copilotd.runtime.v1.ProtocolSectionOverride
-	(*ProtocolSectionOverrideMap)(nil),                                            // 451: copilotd.runtime.v1.ProtocolSectionOverrideMap
-	(*ProtocolSectionOverridePreserve)(nil),                                       // 452: copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	(*ProtocolSectionOverrideTransform)(nil),                                      // 453: copilotd.runtime.v1.ProtocolSectionOverrideTransform
-	(*ProtocolStaticSectionOverride)(nil),                                         // 454: copilotd.runtime.v1.ProtocolStaticSectionOverride
-	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 455: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
-	(*ProtocolSystemMessageConfig)(nil),                                           // 456: copilotd.runtime.v1.ProtocolSystemMessageConfig
-	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 457: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
-	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 458: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
-	(*ProviderConfig)(nil),                                                        // 459: copilotd.runtime.v1.ProviderConfig
-	(*ProviderConfigAzure)(nil),                                                   // 460: copilotd.runtime.v1.ProviderConfigAzure
-	(*ProviderModelConfig)(nil),                                                   // 461: copilotd.runtime.v1.ProviderModelConfig
-	(*ProviderMonthlyUsage)(nil),                                                  // 462: copilotd.runtime.v1.ProviderMonthlyUsage
-	(*ProviderQuotaBudgetMetadata)(nil),                                           // 463: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	(*ProviderQuotaState)(nil),                                                    // 464: copilotd.runtime.v1.ProviderQuotaState
-	(*ProviderTokenAcquireResult)(nil),                                            // 465: copilotd.runtime.v1.ProviderTokenAcquireResult
-	(*ProviderTokenGetTokenParams)(nil),                                           // 466: copilotd.runtime.v1.ProviderTokenGetTokenParams
-	(*QueuedCommandHandled)(nil),                                                  // 467: copilotd.runtime.v1.QueuedCommandHandled
-	(*QueuedCommandNotHandled)(nil),                                               // 468: copilotd.runtime.v1.QueuedCommandNotHandled
-	(*QueuedCommandResult)(nil),                                                   // 469: copilotd.runtime.v1.QueuedCommandResult
-	(*ResponsesReasoning)(nil),                                                    // 470: copilotd.runtime.v1.ResponsesReasoning
-	(*SandboxConfig)(nil),                                                         // 471: copilotd.runtime.v1.SandboxConfig
-	(*SandboxConfigAuth)(nil),                                                     // 472: copilotd.runtime.v1.SandboxConfigAuth
-	(*SandboxConfigUserPolicy)(nil),                                               // 473: copilotd.runtime.v1.SandboxConfigUserPolicy
-	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 474: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
-	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 475: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
-	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 476: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
-	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 477: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
-	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 478: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 479: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
-	(*SandboxCredentialsConfig)(nil),                                              // 480: copilotd.runtime.v1.SandboxCredentialsConfig
-	(*SandboxMaskedEnvVar)(nil),                                                   // 481: copilotd.runtime.v1.SandboxMaskedEnvVar
-	(*SessionAuthStatus)(nil),                                                     // 482: copilotd.runtime.v1.SessionAuthStatus
-	(*SessionLimitsConfig)(nil),                                                   // 483: copilotd.runtime.v1.SessionLimitsConfig
-	(*SessionLimitsExhaustedResponse)(nil),                                        // 484: copilotd.runtime.v1.SessionLimitsExhaustedResponse
-	(*SessionManagedPermissions)(nil),                                             // 485: copilotd.runtime.v1.SessionManagedPermissions
-	(*SessionManagedSettings)(nil),                                                // 486: copilotd.runtime.v1.SessionManagedSettings
-	(*ShutdownAgentMetric)(nil),                                                   // 487: copilotd.runtime.v1.ShutdownAgentMetric
-	(*ShutdownCodeChanges)(nil),                                                   // 488: copilotd.runtime.v1.ShutdownCodeChanges
-	(*ShutdownModelMetric)(nil),                                                   // 489: copilotd.runtime.v1.ShutdownModelMetric
-	(*ShutdownModelMetricRequests)(nil),                                           // 490: copilotd.runtime.v1.ShutdownModelMetricRequests
-	(*ShutdownModelMetricTokenDetail)(nil),                                        // 491: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	(*ShutdownModelMetricUsage)(nil),                                              // 492: copilotd.runtime.v1.ShutdownModelMetricUsage
-	(*ShutdownTokenDetail)(nil),                                                   // 493: copilotd.runtime.v1.ShutdownTokenDetail
-	(*SkillInstallationFileReview)(nil),                                           // 494: copilotd.runtime.v1.SkillInstallationFileReview
-	(*SkillInstallationLocation)(nil),                                             // 495: copilotd.runtime.v1.SkillInstallationLocation
-	(*SkillInstallationReview)(nil),                                               // 496: copilotd.runtime.v1.SkillInstallationReview
-	(*SkillInstallationReviewInstall)(nil),                                        // 497: copilotd.runtime.v1.SkillInstallationReviewInstall
-	(*SkillInstallationReviewUninstall)(nil),                                      // 498: copilotd.runtime.v1.SkillInstallationReviewUninstall
-	(*SkillInstallationSource)(nil),                                               // 499: copilotd.runtime.v1.SkillInstallationSource
-	(*SkillInstallationSummary)(nil),                                              // 500: copilotd.runtime.v1.SkillInstallationSummary
-	(*SkillProviderDescriptor)(nil),                                               // 501: copilotd.runtime.v1.SkillProviderDescriptor
-	(*SkillsLoadedSkill)(nil),                                                     // 502: copilotd.runtime.v1.SkillsLoadedSkill
-	(*StringList)(nil),                                                            // 503: copilotd.runtime.v1.StringList
-	(*StringMap)(nil),                                                             // 504: copilotd.runtime.v1.StringMap
-	(*SystemMessageBlock)(nil),                                                    // 505: copilotd.runtime.v1.SystemMessageBlock
-	(*SystemMessageBlockList)(nil),                                                // 506: copilotd.runtime.v1.SystemMessageBlockList
-	(*SystemMessageContentBlock)(nil),                                             // 507: copilotd.runtime.v1.SystemMessageContentBlock
-	(*SystemMessageMetadata)(nil),                                                 // 508: copilotd.runtime.v1.SystemMessageMetadata
-	(*SystemNotification)(nil),                                                    // 509: copilotd.runtime.v1.SystemNotification
-	(*SystemNotificationAgentCompleted)(nil),                                      // 510: copilotd.runtime.v1.SystemNotificationAgentCompleted
-	(*SystemNotificationAgentIdle)(nil),                                           // 511: copilotd.runtime.v1.SystemNotificationAgentIdle
-	(*SystemNotificationInstructionDiscovered)(nil),                               // 512: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	(*SystemNotificationNewInboxMessage)(nil),                                     // 513: copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	(*SystemNotificationShellCompleted)(nil),                                      // 514: copilotd.runtime.v1.SystemNotificationShellCompleted
-	(*SystemNotificationShellDetachedCompleted)(nil),                              // 515: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	(*SystemNotificationUnclassified)(nil),                                        // 516: copilotd.runtime.v1.SystemNotificationUnclassified
-	(*SystemNotificationWorkflowCompleted)(nil),                                   // 517: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 518: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 519: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 520: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	(*TasksCancelParams)(nil),                                                     // 521: copilotd.runtime.v1.TasksCancelParams
-	(*ToolExecutionCompleteContent)(nil),                                          // 522: copilotd.runtime.v1.ToolExecutionCompleteContent
-	(*ToolExecutionCompleteContentAudio)(nil),                                     // 523: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	(*ToolExecutionCompleteContentImage)(nil),                                     // 524: copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	(*ToolExecutionCompleteContentResource)(nil),                                  // 525: copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 526: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 527: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 528: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 529: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 530: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	(*ToolExecutionCompleteContentText)(nil),                                      // 531: copilotd.runtime.v1.ToolExecutionCompleteContentText
-	(*ToolExecutionCompleteError)(nil),                                            // 532: copilotd.runtime.v1.ToolExecutionCompleteError
-	(*ToolExecutionCompleteFileEdit)(nil),                                         // 533: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
-	(*ToolExecutionCompleteResult)(nil),                                           // 534: copilotd.runtime.v1.ToolExecutionCompleteResult
-	(*ToolExecutionCompleteShellExecution)(nil),                                   // 535: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
-	(*ToolExecutionCompleteToolDescription)(nil),                                  // 536: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
-	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 537: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 538: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	(*ToolExecutionCompleteUIResource)(nil),                                       // 539: copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 540: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 541: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 542: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 543: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	(*ToolExecutionStartShellToolInfo)(nil),                                       // 544: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
-	(*ToolExecutionStartToolDescription)(nil),                                     // 545: copilotd.runtime.v1.ToolExecutionStartToolDescription
-	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 546: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 547: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	(*ToolExecutionUsage)(nil),                                                    // 548: copilotd.runtime.v1.ToolExecutionUsage
-	(*ToolExecutionUsageTokenDetails)(nil),                                        // 549: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	(*UISessionLimitsExhaustedResponse)(nil),                                      // 550: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
-	(*UsageAccountingIdentity)(nil),                                               // 551: copilotd.runtime.v1.UsageAccountingIdentity
-	(*UsageMetricsModelMetric)(nil),                                               // 552: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*UsageMetricsModelMetricRequests)(nil),                                       // 553: copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 554: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	(*UsageMetricsModelMetricUsage)(nil),                                          // 555: copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	(*UsageMetricsProviderModelMetric)(nil),                                       // 556: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*UserToolSessionApproval)(nil),                                               // 557: copilotd.runtime.v1.UserToolSessionApproval
-	(*UserToolSessionApprovalCommands)(nil),                                       // 558: copilotd.runtime.v1.UserToolSessionApprovalCommands
-	(*UserToolSessionApprovalCustomTool)(nil),                                     // 559: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 560: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 561: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 562: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	(*UserToolSessionApprovalMcp)(nil),                                            // 563: copilotd.runtime.v1.UserToolSessionApprovalMcp
-	(*UserToolSessionApprovalMemory)(nil),                                         // 564: copilotd.runtime.v1.UserToolSessionApprovalMemory
-	(*UserToolSessionApprovalRead)(nil),                                           // 565: copilotd.runtime.v1.UserToolSessionApprovalRead
-	(*UserToolSessionApprovalWorkflow)(nil),                                       // 566: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	(*UserToolSessionApprovalWrite)(nil),                                          // 567: copilotd.runtime.v1.UserToolSessionApprovalWrite
-	(*WorkflowAbortParams)(nil),                                                   // 568: copilotd.runtime.v1.WorkflowAbortParams
-	(*WorkflowAckResult)(nil),                                                     // 569: copilotd.runtime.v1.WorkflowAckResult
-	(*WorkflowExecuteParams)(nil),                                                 // 570: copilotd.runtime.v1.WorkflowExecuteParams
-	(*WorkflowExecuteResult)(nil),                                                 // 571: copilotd.runtime.v1.WorkflowExecuteResult
-	(*WorkflowPermissionPhase)(nil),                                               // 572: copilotd.runtime.v1.WorkflowPermissionPhase
-	nil,                                                                           // 573: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
-	nil,                                                                           // 574: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
-	nil,                                                                           // 575: copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
-	nil,                                                                           // 576: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	nil,                                                                           // 577: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	nil,                                                                           // 578: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	nil,                                                                           // 579: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	nil,                                                                           // 580: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	nil,                                                                           // 581: copilotd.runtime.v1.StringMap.ValuesEntry
-	nil,                                                                           // 582: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	(*timestamppb.Timestamp)(nil),                                                 // 583: google.protobuf.Timestamp
+	(ExtensionSource)(0),                                                          // 33: copilotd.runtime.v1.ExtensionSource
+	(ExtensionsLoadedExtensionSource)(0),                                          // 34: copilotd.runtime.v1.ExtensionsLoadedExtensionSource
+	(ExtensionsLoadedExtensionStatus)(0),                                          // 35: copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
+	(ExternalToolTextResultForLlmBinaryResultsForLlmType)(0),                      // 36: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
+	(ExternalToolTextResultForLlmContentResourceLinkIconTheme)(0),                 // 37: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
+	(FusionConversationScope)(0),                                                  // 38: copilotd.runtime.v1.FusionConversationScope
+	(FusionFollowUpAction)(0),                                                     // 39: copilotd.runtime.v1.FusionFollowUpAction
+	(FusionPattern)(0),                                                            // 40: copilotd.runtime.v1.FusionPattern
+	(FusionPhaseActivityKind)(0),                                                  // 41: copilotd.runtime.v1.FusionPhaseActivityKind
+	(FusionPhaseKind)(0),                                                          // 42: copilotd.runtime.v1.FusionPhaseKind
+	(FusionPhaseStatus)(0),                                                        // 43: copilotd.runtime.v1.FusionPhaseStatus
+	(FusionTurnKind)(0),                                                           // 44: copilotd.runtime.v1.FusionTurnKind
+	(GitHubTokenAcquireReason)(0),                                                 // 45: copilotd.runtime.v1.GitHubTokenAcquireReason
+	(HandoffSourceType)(0),                                                        // 46: copilotd.runtime.v1.HandoffSourceType
+	(HumanResponseActor)(0),                                                       // 47: copilotd.runtime.v1.HumanResponseActor
+	(IndexedSearchDisabledReason)(0),                                              // 48: copilotd.runtime.v1.IndexedSearchDisabledReason
+	(IndexedSearchErrorType)(0),                                                   // 49: copilotd.runtime.v1.IndexedSearchErrorType
+	(IndexedSearchIncrementalPhase)(0),                                            // 50: copilotd.runtime.v1.IndexedSearchIncrementalPhase
+	(IndexedSearchOutcome)(0),                                                     // 51: copilotd.runtime.v1.IndexedSearchOutcome
+	(IndexedSearchState)(0),                                                       // 52: copilotd.runtime.v1.IndexedSearchState
+	(InstallationDecision)(0),                                                     // 53: copilotd.runtime.v1.InstallationDecision
+	(ManagedPluginProgressPhase)(0),                                               // 54: copilotd.runtime.v1.ManagedPluginProgressPhase
+	(ManagedSettingsEnforcedAction)(0),                                            // 55: copilotd.runtime.v1.ManagedSettingsEnforcedAction
+	(ManagedSettingsEnforcedEscalation)(0),                                        // 56: copilotd.runtime.v1.ManagedSettingsEnforcedEscalation
+	(ManagedSettingsResolvedSource)(0),                                            // 57: copilotd.runtime.v1.ManagedSettingsResolvedSource
+	(McpHeadersRefreshCompletedOutcome)(0),                                        // 58: copilotd.runtime.v1.McpHeadersRefreshCompletedOutcome
+	(McpHeadersRefreshRequiredReason)(0),                                          // 59: copilotd.runtime.v1.McpHeadersRefreshRequiredReason
+	(McpInstallationSecretStorage)(0),                                             // 60: copilotd.runtime.v1.McpInstallationSecretStorage
+	(McpOauthCompletionOutcome)(0),                                                // 61: copilotd.runtime.v1.McpOauthCompletionOutcome
+	(McpOauthRecoveryCompletedOutcome)(0),                                         // 62: copilotd.runtime.v1.McpOauthRecoveryCompletedOutcome
+	(McpOauthRequestReason)(0),                                                    // 63: copilotd.runtime.v1.McpOauthRequestReason
+	(McpPlanConfigurationOperation)(0),                                            // 64: copilotd.runtime.v1.McpPlanConfigurationOperation
+	(McpPlanPackageTransport)(0),                                                  // 65: copilotd.runtime.v1.McpPlanPackageTransport
+	(McpPlanPolicyDecision)(0),                                                    // 66: copilotd.runtime.v1.McpPlanPolicyDecision
+	(McpPlanPolicySource)(0),                                                      // 67: copilotd.runtime.v1.McpPlanPolicySource
+	(McpPlanRemoteTransport)(0),                                                   // 68: copilotd.runtime.v1.McpPlanRemoteTransport
+	(McpPlanScalarValueType)(0),                                                   // 69: copilotd.runtime.v1.McpPlanScalarValueType
+	(McpPlanScope)(0),                                                             // 70: copilotd.runtime.v1.McpPlanScope
+	(McpPlanValueCategory)(0),                                                     // 71: copilotd.runtime.v1.McpPlanValueCategory
+	(McpServerCardMediaType)(0),                                                   // 72: copilotd.runtime.v1.McpServerCardMediaType
+	(McpServerConfigDeferTools)(0),                                                // 73: copilotd.runtime.v1.McpServerConfigDeferTools
+	(McpServerConfigHttpOauthGrantType)(0),                                        // 74: copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
+	(McpServerConfigHttpType)(0),                                                  // 75: copilotd.runtime.v1.McpServerConfigHttpType
+	(McpServerConfigStdioType)(0),                                                 // 76: copilotd.runtime.v1.McpServerConfigStdioType
+	(McpServerSource)(0),                                                          // 77: copilotd.runtime.v1.McpServerSource
+	(McpServerStatus)(0),                                                          // 78: copilotd.runtime.v1.McpServerStatus
+	(McpServerTransport)(0),                                                       // 79: copilotd.runtime.v1.McpServerTransport
+	(MemoryMode)(0),                                                               // 80: copilotd.runtime.v1.MemoryMode
+	(ModelCallFailureBadRequestKind)(0),                                           // 81: copilotd.runtime.v1.ModelCallFailureBadRequestKind
+	(ModelCallFailureKind)(0),                                                     // 82: copilotd.runtime.v1.ModelCallFailureKind
+	(ModelCallFailureSource)(0),                                                   // 83: copilotd.runtime.v1.ModelCallFailureSource
+	(ModelCallFailureTransport)(0),                                                // 84: copilotd.runtime.v1.ModelCallFailureTransport
+	(ModelCallFinishedOutcome)(0),                                                 // 85: copilotd.runtime.v1.ModelCallFinishedOutcome
+	(ModelCallRequestBodyCompressionFallback)(0),                                  // 86: copilotd.runtime.v1.ModelCallRequestBodyCompressionFallback
+	(ModelCallRequestBodyEncoding)(0),                                             // 87: copilotd.runtime.v1.ModelCallRequestBodyEncoding
+	(ModelCallWebSocketFallbackErrorKind)(0),                                      // 88: copilotd.runtime.v1.ModelCallWebSocketFallbackErrorKind
+	(ModelCallWebSocketFallbackReason)(0),                                         // 89: copilotd.runtime.v1.ModelCallWebSocketFallbackReason
+	(ModelChangeSource)(0),                                                        // 90: copilotd.runtime.v1.ModelChangeSource
+	(ModelDeselectedReason)(0),                                                    // 91: copilotd.runtime.v1.ModelDeselectedReason
+	(ModelPickerCategory)(0),                                                      // 92: copilotd.runtime.v1.ModelPickerCategory
+	(ModelPickerPriceCategory)(0),                                                 // 93: copilotd.runtime.v1.ModelPickerPriceCategory
+	(ModelPolicyState)(0),                                                         // 94: copilotd.runtime.v1.ModelPolicyState
+	(ModelProviderKind)(0),                                                        // 95: copilotd.runtime.v1.ModelProviderKind
+	(OmittedBinaryOmittedReason)(0),                                               // 96: copilotd.runtime.v1.OmittedBinaryOmittedReason
+	(PermissionApprovalEvaluationEvaluationStage)(0),                              // 97: copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	(PermissionApprovalEvaluationJudgeStatus)(0),                                  // 98: copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	(PermissionApprovalEvaluationReasonCode)(0),                                   // 99: copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	(PermissionDecisionOutcome)(0),                                                // 100: copilotd.runtime.v1.PermissionDecisionOutcome
+	(PermissionDecisionSource)(0),                                                 // 101: copilotd.runtime.v1.PermissionDecisionSource
+	(PermissionDecisionSurface)(0),                                                // 102: copilotd.runtime.v1.PermissionDecisionSurface
+	(PermissionMessageAuthorizationPolarity)(0),                                   // 103: copilotd.runtime.v1.PermissionMessageAuthorizationPolarity
+	(PermissionMode)(0),                                                           // 104: copilotd.runtime.v1.PermissionMode
+	(PermissionPromptRequestPathAccessKind)(0),                                    // 105: copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	(PermissionRecommendation)(0),                                                 // 106: copilotd.runtime.v1.PermissionRecommendation
+	(PermissionRecoveryAttemptDisposition)(0),                                     // 107: copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	(PermissionRecoveryAttemptReason)(0),                                          // 108: copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	(PermissionRecoveryAttemptRelation)(0),                                        // 109: copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	(PermissionRecoveryOnBlocked)(0),                                              // 110: copilotd.runtime.v1.PermissionRecoveryOnBlocked
+	(PermissionRecoveryReason)(0),                                                 // 111: copilotd.runtime.v1.PermissionRecoveryReason
+	(PermissionRecoveryStatus)(0),                                                 // 112: copilotd.runtime.v1.PermissionRecoveryStatus
+	(PermissionRequestMemoryAction)(0),                                            // 113: copilotd.runtime.v1.PermissionRequestMemoryAction
+	(PermissionRequestMemoryDirection)(0),                                         // 114: copilotd.runtime.v1.PermissionRequestMemoryDirection
+	(PermissionRequestMemoryScope)(0),                                             // 115: copilotd.runtime.v1.PermissionRequestMemoryScope
+	(PermissionResponseCapability)(0),                                             // 116: copilotd.runtime.v1.PermissionResponseCapability
+	(PermissionSandboxPathGrantAccess)(0),                                         // 117: copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	(PersistedBinaryResultType)(0),                                                // 118: copilotd.runtime.v1.PersistedBinaryResultType
+	(PlanChangedOperation)(0),                                                     // 119: copilotd.runtime.v1.PlanChangedOperation
+	(PluginInstallationMcpTransport)(0),                                           // 120: copilotd.runtime.v1.PluginInstallationMcpTransport
+	(ProtocolAppendMode)(0),                                                       // 121: copilotd.runtime.v1.ProtocolAppendMode
+	(ProtocolCustomizeMode)(0),                                                    // 122: copilotd.runtime.v1.ProtocolCustomizeMode
+	(ProtocolExternalToolDefer)(0),                                                // 123: copilotd.runtime.v1.ProtocolExternalToolDefer
+	(ProtocolReplaceMode)(0),                                                      // 124: copilotd.runtime.v1.ProtocolReplaceMode
+	(ProtocolStaticSectionAction)(0),                                              // 125: copilotd.runtime.v1.ProtocolStaticSectionAction
+	(ProviderConfigModelProvider)(0),                                              // 126: copilotd.runtime.v1.ProviderConfigModelProvider
+	(ProviderConfigTransport)(0),                                                  // 127: copilotd.runtime.v1.ProviderConfigTransport
+	(ProviderConfigType)(0),                                                       // 128: copilotd.runtime.v1.ProviderConfigType
+	(ProviderConfigWireApi)(0),                                                    // 129: copilotd.runtime.v1.ProviderConfigWireApi
+	(ProviderMonthlyUsageScope)(0),                                                // 130: copilotd.runtime.v1.ProviderMonthlyUsageScope
+	(ProviderMonthlyUsageState)(0),                                                // 131: copilotd.runtime.v1.ProviderMonthlyUsageState
+	(ProviderQuotaAccessState)(0),                                                 // 132: copilotd.runtime.v1.ProviderQuotaAccessState
+	(ProviderQuotaAcquisitionStatus)(0),                                           // 133: copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	(ProviderQuotaCapacityState)(0),                                               // 134: copilotd.runtime.v1.ProviderQuotaCapacityState
+	(ProviderQuotaObservationKind)(0),                                             // 135: copilotd.runtime.v1.ProviderQuotaObservationKind
+	(ProviderQuotaQuantityKind)(0),                                                // 136: copilotd.runtime.v1.ProviderQuotaQuantityKind
+	(ProviderQuotaUnit)(0),                                                        // 137: copilotd.runtime.v1.ProviderQuotaUnit
+	(ReasoningSummary)(0),                                                         // 138: copilotd.runtime.v1.ReasoningSummary
+	(RemediationAction)(0),                                                        // 139: copilotd.runtime.v1.RemediationAction
+	(RemoteSessionMode)(0),                                                        // 140: copilotd.runtime.v1.RemoteSessionMode
+	(ScheduleOrigin)(0),                                                           // 141: copilotd.runtime.v1.ScheduleOrigin
+	(SendAgentMode)(0),                                                            // 142: copilotd.runtime.v1.SendAgentMode
+	(SessionFsErrorCode)(0),                                                       // 143: copilotd.runtime.v1.SessionFsErrorCode
+	(SessionFsSqliteQueryType)(0),                                                 // 144: copilotd.runtime.v1.SessionFsSqliteQueryType
+	(SessionFsSqliteTransactionErrorClass)(0),                                     // 145: copilotd.runtime.v1.SessionFsSqliteTransactionErrorClass
+	(SessionLimitsExhaustedResponseAction)(0),                                     // 146: copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	(SessionMode)(0),                                                              // 147: copilotd.runtime.v1.SessionMode
+	(ShutdownType)(0),                                                             // 148: copilotd.runtime.v1.ShutdownType
+	(SkillInstallationOwnershipState)(0),                                          // 149: copilotd.runtime.v1.SkillInstallationOwnershipState
+	(SkillInstallationScope)(0),                                                   // 150: copilotd.runtime.v1.SkillInstallationScope
+	(SkillInstallationSessionState)(0),                                            // 151: copilotd.runtime.v1.SkillInstallationSessionState
+	(SkillInvokedTrigger)(0),                                                      // 152: copilotd.runtime.v1.SkillInvokedTrigger
+	(SkillSource)(0),                                                              // 153: copilotd.runtime.v1.SkillSource
+	(SubagentModelSelectionSource)(0),                                             // 154: copilotd.runtime.v1.SubagentModelSelectionSource
+	(SubagentTaskModelSource)(0),                                                  // 155: copilotd.runtime.v1.SubagentTaskModelSource
+	(SystemMessageRole)(0),                                                        // 156: copilotd.runtime.v1.SystemMessageRole
+	(SystemNotificationAgentCompletedStatus)(0),                                   // 157: copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	(SystemNotificationWorkflowCompletedStatus)(0),                                // 158: copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	(TaskBlockerKind)(0),                                                          // 159: copilotd.runtime.v1.TaskBlockerKind
+	(TaskCompletionOutcome)(0),                                                    // 160: copilotd.runtime.v1.TaskCompletionOutcome
+	(ToolExecutionCompleteContentResourceLinkIconTheme)(0),                        // 161: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	(ToolExecutionCompleteFileEditKind)(0),                                        // 162: copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	(ToolExecutionCompleteToolDescriptionMetaUIVisibility)(0),                     // 163: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	(ToolExecutionStartToolDescriptionMetaUIVisibility)(0),                        // 164: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	(ToolShellOutputStream)(0),                                                    // 165: copilotd.runtime.v1.ToolShellOutputStream
+	(UIEphemeralQueryPhase)(0),                                                    // 166: copilotd.runtime.v1.UIEphemeralQueryPhase
+	(UISessionLimitsExhaustedResponseAction)(0),                                   // 167: copilotd.runtime.v1.UISessionLimitsExhaustedResponseAction
+	(UserMessageAgentMode)(0),                                                     // 168: copilotd.runtime.v1.UserMessageAgentMode
+	(UserMessageDelivery)(0),                                                      // 169: copilotd.runtime.v1.UserMessageDelivery
+	(Verbosity)(0),                                                                // 170: copilotd.runtime.v1.Verbosity
+	(WorkflowPermissionOperation)(0),                                              // 171: copilotd.runtime.v1.WorkflowPermissionOperation
+	(WorkflowRunSettledStatus)(0),                                                 // 172: copilotd.runtime.v1.WorkflowRunSettledStatus
+	(WorkingDirectoryContextHostType)(0),                                          // 173: copilotd.runtime.v1.WorkingDirectoryContextHostType
+	(WorkspaceFileChangedOperation)(0),                                            // 174: copilotd.runtime.v1.WorkspaceFileChangedOperation
+	(*AssistantMessageReasoningBlocks)(nil),                                       // 175: copilotd.runtime.v1.AssistantMessageReasoningBlocks
+	(*AssistantMessageServerTools)(nil),                                           // 176: copilotd.runtime.v1.AssistantMessageServerTools
+	(*AssistantMessageToolRequest)(nil),                                           // 177: copilotd.runtime.v1.AssistantMessageToolRequest
+	(*AssistantMessageToolRequestCaller)(nil),                                     // 178: copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	(*AssistantUsageCopilotUsage)(nil),                                            // 179: copilotd.runtime.v1.AssistantUsageCopilotUsage
+	(*Attachment)(nil),                                                            // 180: copilotd.runtime.v1.Attachment
+	(*AttachmentBlob)(nil),                                                        // 181: copilotd.runtime.v1.AttachmentBlob
+	(*AttachmentDirectory)(nil),                                                   // 182: copilotd.runtime.v1.AttachmentDirectory
+	(*AttachmentExtensionContext)(nil),                                            // 183: copilotd.runtime.v1.AttachmentExtensionContext
+	(*AttachmentFile)(nil),                                                        // 184: copilotd.runtime.v1.AttachmentFile
+	(*AttachmentFileLineRange)(nil),                                               // 185: copilotd.runtime.v1.AttachmentFileLineRange
+	(*AttachmentGitHubActionsJob)(nil),                                            // 186: copilotd.runtime.v1.AttachmentGitHubActionsJob
+	(*AttachmentGitHubCommit)(nil),                                                // 187: copilotd.runtime.v1.AttachmentGitHubCommit
+	(*AttachmentGitHubFile)(nil),                                                  // 188: copilotd.runtime.v1.AttachmentGitHubFile
+	(*AttachmentGitHubFileDiff)(nil),                                              // 189: copilotd.runtime.v1.AttachmentGitHubFileDiff
+	(*AttachmentGitHubFileDiffSide)(nil),                                          // 190: copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	(*AttachmentGitHubReference)(nil),                                             // 191: copilotd.runtime.v1.AttachmentGitHubReference
+	(*AttachmentGitHubRelease)(nil),                                               // 192: copilotd.runtime.v1.AttachmentGitHubRelease
+	(*AttachmentGitHubRepository)(nil),                                            // 193: copilotd.runtime.v1.AttachmentGitHubRepository
+	(*AttachmentGitHubSnippet)(nil),                                               // 194: copilotd.runtime.v1.AttachmentGitHubSnippet
+	(*AttachmentGitHubTreeComparison)(nil),                                        // 195: copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	(*AttachmentGitHubTreeComparisonSide)(nil),                                    // 196: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	(*AttachmentGitHubUrl)(nil),                                                   // 197: copilotd.runtime.v1.AttachmentGitHubUrl
+	(*AttachmentSelection)(nil),                                                   // 198: copilotd.runtime.v1.AttachmentSelection
+	(*AttachmentSelectionDetails)(nil),                                            // 199: copilotd.runtime.v1.AttachmentSelectionDetails
+	(*AttachmentSelectionDetailsEnd)(nil),                                         // 200: copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	(*AttachmentSelectionDetailsStart)(nil),                                       // 201: copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	(*AutopilotOptions)(nil),                                                      // 202: copilotd.runtime.v1.AutopilotOptions
+	(*CanvasAction)(nil),                                                          // 203: copilotd.runtime.v1.CanvasAction
+	(*CanvasActionInvokeParams)(nil),                                              // 204: copilotd.runtime.v1.CanvasActionInvokeParams
+	(*CanvasActionInvokeReply)(nil),                                               // 205: copilotd.runtime.v1.CanvasActionInvokeReply
+	(*CanvasCloseParams)(nil),                                                     // 206: copilotd.runtime.v1.CanvasCloseParams
+	(*CanvasCloseReply)(nil),                                                      // 207: copilotd.runtime.v1.CanvasCloseReply
+	(*CanvasHostContext)(nil),                                                     // 208: copilotd.runtime.v1.CanvasHostContext
+	(*CanvasHostContextCapabilities)(nil),                                         // 209: copilotd.runtime.v1.CanvasHostContextCapabilities
+	(*CanvasOpenParams)(nil),                                                      // 210: copilotd.runtime.v1.CanvasOpenParams
+	(*CanvasProviderOpenResult)(nil),                                              // 211: copilotd.runtime.v1.CanvasProviderOpenResult
+	(*CanvasRegistryChangedCanvas)(nil),                                           // 212: copilotd.runtime.v1.CanvasRegistryChangedCanvas
+	(*CanvasRegistryChangedCanvasAction)(nil),                                     // 213: copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	(*CanvasSessionContext)(nil),                                                  // 214: copilotd.runtime.v1.CanvasSessionContext
+	(*CapabilitiesChangedUI)(nil),                                                 // 215: copilotd.runtime.v1.CapabilitiesChangedUI
+	(*CapiSessionOptions)(nil),                                                    // 216: copilotd.runtime.v1.CapiSessionOptions
+	(*CardDigest)(nil),                                                            // 217: copilotd.runtime.v1.CardDigest
+	(*CatalogTrustProvenance)(nil),                                                // 218: copilotd.runtime.v1.CatalogTrustProvenance
+	(*CatalogTrustSnapshot)(nil),                                                  // 219: copilotd.runtime.v1.CatalogTrustSnapshot
+	(*CatalogTrustSnapshotAbsent)(nil),                                            // 220: copilotd.runtime.v1.CatalogTrustSnapshotAbsent
+	(*CatalogTrustSnapshotCurrent)(nil),                                           // 221: copilotd.runtime.v1.CatalogTrustSnapshotCurrent
+	(*CatalogTrustSnapshotDowngraded)(nil),                                        // 222: copilotd.runtime.v1.CatalogTrustSnapshotDowngraded
+	(*CatalogTrustSnapshotMalformed)(nil),                                         // 223: copilotd.runtime.v1.CatalogTrustSnapshotMalformed
+	(*CatalogTrustSnapshotRevoked)(nil),                                           // 224: copilotd.runtime.v1.CatalogTrustSnapshotRevoked
+	(*CatalogTrustSnapshotStale)(nil),                                             // 225: copilotd.runtime.v1.CatalogTrustSnapshotStale
+	(*CatalogTrustSnapshotUnsupported)(nil),                                       // 226: copilotd.runtime.v1.CatalogTrustSnapshotUnsupported
+	(*CitableSource)(nil),                                                         // 227: copilotd.runtime.v1.CitableSource
+	(*CitationLocation)(nil),                                                      // 228: copilotd.runtime.v1.CitationLocation
+	(*CitationLocationBlock)(nil),                                                 // 229: copilotd.runtime.v1.CitationLocationBlock
+	(*CitationLocationChar)(nil),                                                  // 230: copilotd.runtime.v1.CitationLocationChar
+	(*CitationLocationPage)(nil),                                                  // 231: copilotd.runtime.v1.CitationLocationPage
+	(*CitationReference)(nil),                                                     // 232: copilotd.runtime.v1.CitationReference
+	(*CitationSource)(nil),                                                        // 233: copilotd.runtime.v1.CitationSource
+	(*CitationSpan)(nil),                                                          // 234: copilotd.runtime.v1.CitationSpan
+	(*Citations)(nil),                                                             // 235: copilotd.runtime.v1.Citations
+	(*ClientTaskCancelResult)(nil),                                                // 236: copilotd.runtime.v1.ClientTaskCancelResult
+	(*CommandsChangedCommand)(nil),                                                // 237: copilotd.runtime.v1.CommandsChangedCommand
+	(*CompactionCompleteCompactionTokensUsed)(nil),                                // 238: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed
+	(*CompletionReceiptEventRange)(nil),                                           // 239: copilotd.runtime.v1.CompletionReceiptEventRange
+	(*CompletionReceiptFinalTool)(nil),                                            // 240: copilotd.runtime.v1.CompletionReceiptFinalTool
+	(*CustomAgentsUpdatedAgent)(nil),                                              // 241: copilotd.runtime.v1.CustomAgentsUpdatedAgent
+	(*DiagnosticSourcesConfiguration)(nil),                                        // 242: copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	(*DiagnosticsConfiguration)(nil),                                              // 243: copilotd.runtime.v1.DiagnosticsConfiguration
+	(*ElicitationRequestedSchema)(nil),                                            // 244: copilotd.runtime.v1.ElicitationRequestedSchema
+	(*ExtensionLaunchProfile)(nil),                                                // 245: copilotd.runtime.v1.ExtensionLaunchProfile
+	(*ExtensionLaunchProviderResolveRequest)(nil),                                 // 246: copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
+	(*ExtensionLaunchProviderResolveResult)(nil),                                  // 247: copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
+	(*ExtensionsLoadedExtension)(nil),                                             // 248: copilotd.runtime.v1.ExtensionsLoadedExtension
+	(*ExternalToolTextResultForLlm)(nil),                                          // 249: copilotd.runtime.v1.ExternalToolTextResultForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlm)(nil),                       // 250: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	(*ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil),                   // 251: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	(*ExternalToolTextResultForLlmContent)(nil),                                   // 252: copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	(*ExternalToolTextResultForLlmContentAudio)(nil),                              // 253: copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	(*ExternalToolTextResultForLlmContentImage)(nil),                              // 254: copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	(*ExternalToolTextResultForLlmContentList)(nil),                               // 255: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	(*ExternalToolTextResultForLlmContentResource)(nil),                           // 256: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	(*ExternalToolTextResultForLlmContentResourceDetails)(nil),                    // 257: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	(*ExternalToolTextResultForLlmContentResourceLink)(nil),                       // 258: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	(*ExternalToolTextResultForLlmContentResourceLinkIcon)(nil),                   // 259: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	(*ExternalToolTextResultForLlmContentResourceLinkIconList)(nil),               // 260: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	(*ExternalToolTextResultForLlmContentShellExit)(nil),                          // 261: copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	(*ExternalToolTextResultForLlmContentTerminal)(nil),                           // 262: copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	(*ExternalToolTextResultForLlmContentText)(nil),                               // 263: copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	(*FilterMapping)(nil),                                                         // 264: copilotd.runtime.v1.FilterMapping
+	(*FusionAttribution)(nil),                                                     // 265: copilotd.runtime.v1.FusionAttribution
+	(*FusionCritic)(nil),                                                          // 266: copilotd.runtime.v1.FusionCritic
+	(*FusionFollowUpRecommendation)(nil),                                          // 267: copilotd.runtime.v1.FusionFollowUpRecommendation
+	(*FusionPhasePlanStep)(nil),                                                   // 268: copilotd.runtime.v1.FusionPhasePlanStep
+	(*FusionPhaseUsage)(nil),                                                      // 269: copilotd.runtime.v1.FusionPhaseUsage
+	(*FusionScores)(nil),                                                          // 270: copilotd.runtime.v1.FusionScores
+	(*GitHubMcpToolConfig)(nil),                                                   // 271: copilotd.runtime.v1.GitHubMcpToolConfig
+	(*GitHubRepoRef)(nil),                                                         // 272: copilotd.runtime.v1.GitHubRepoRef
+	(*GitHubTelemetryClientInfo)(nil),                                             // 273: copilotd.runtime.v1.GitHubTelemetryClientInfo
+	(*GitHubTelemetryEvent)(nil),                                                  // 274: copilotd.runtime.v1.GitHubTelemetryEvent
+	(*GitHubTelemetryNotification)(nil),                                           // 275: copilotd.runtime.v1.GitHubTelemetryNotification
+	(*GitHubTokenAcquireRequest)(nil),                                             // 276: copilotd.runtime.v1.GitHubTokenAcquireRequest
+	(*GitHubTokenAcquireResult)(nil),                                              // 277: copilotd.runtime.v1.GitHubTokenAcquireResult
+	(*GitHubTokenAcquireResultCancelled)(nil),                                     // 278: copilotd.runtime.v1.GitHubTokenAcquireResultCancelled
+	(*GitHubTokenAcquireResultToken)(nil),                                         // 279: copilotd.runtime.v1.GitHubTokenAcquireResultToken
+	(*HandoffRepository)(nil),                                                     // 280: copilotd.runtime.v1.HandoffRepository
+	(*HeaderEntry)(nil),                                                           // 281: copilotd.runtime.v1.HeaderEntry
+	(*HookEndError)(nil),                                                          // 282: copilotd.runtime.v1.HookEndError
+	(*HumanResponseRecordedResponse)(nil),                                         // 283: copilotd.runtime.v1.HumanResponseRecordedResponse
+	(*HumanResponseRecordedResponseAskUser)(nil),                                  // 284: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	(*HumanResponseRecordedResponseExitPlanMode)(nil),                             // 285: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	(*HumanResponseRecordedResponseUserInput)(nil),                                // 286: copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	(*IndexedSearchDataIncremental)(nil),                                          // 287: copilotd.runtime.v1.IndexedSearchDataIncremental
+	(*IndexedSearchDataServerError)(nil),                                          // 288: copilotd.runtime.v1.IndexedSearchDataServerError
+	(*IndexedSearchDataStartup)(nil),                                              // 289: copilotd.runtime.v1.IndexedSearchDataStartup
+	(*IndexedSearchDataStatus)(nil),                                               // 290: copilotd.runtime.v1.IndexedSearchDataStatus
+	(*InstallationCatalogueIdentity)(nil),                                         // 291: copilotd.runtime.v1.InstallationCatalogueIdentity
+	(*InstallationConfirmationRequest)(nil),                                       // 292: copilotd.runtime.v1.InstallationConfirmationRequest
+	(*InstallationReview)(nil),                                                    // 293: copilotd.runtime.v1.InstallationReview
+	(*InstallationReviewMcp)(nil),                                                 // 294: copilotd.runtime.v1.InstallationReviewMcp
+	(*InstallationReviewPlugin)(nil),                                              // 295: copilotd.runtime.v1.InstallationReviewPlugin
+	(*InstallationReviewSkill)(nil),                                               // 296: copilotd.runtime.v1.InstallationReviewSkill
+	(*ManagedPermissionsContext)(nil),                                             // 297: copilotd.runtime.v1.ManagedPermissionsContext
+	(*McpAppToolCallCompleteError)(nil),                                           // 298: copilotd.runtime.v1.McpAppToolCallCompleteError
+	(*McpAppToolCallCompleteToolMeta)(nil),                                        // 299: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta
+	(*McpAppToolCallCompleteToolMetaUI)(nil),                                      // 300: copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	(*McpDiagnosticSourceConfiguration)(nil),                                      // 301: copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	(*McpHeadersHandlePendingHeadersRefreshRequest)(nil),                          // 302: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	(*McpHeadersHandlePendingHeadersRefreshRequestError)(nil),                     // 303: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestError
+	(*McpHeadersHandlePendingHeadersRefreshRequestHeaders)(nil),                   // 304: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders
+	(*McpHeadersHandlePendingHeadersRefreshRequestNone)(nil),                      // 305: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestNone
+	(*McpInstallationInput)(nil),                                                  // 306: copilotd.runtime.v1.McpInstallationInput
+	(*McpInstallationRemoteConfiguration)(nil),                                    // 307: copilotd.runtime.v1.McpInstallationRemoteConfiguration
+	(*McpInstallationReview)(nil),                                                 // 308: copilotd.runtime.v1.McpInstallationReview
+	(*McpInstallationReviewInstall)(nil),                                          // 309: copilotd.runtime.v1.McpInstallationReviewInstall
+	(*McpInstallationReviewUninstall)(nil),                                        // 310: copilotd.runtime.v1.McpInstallationReviewUninstall
+	(*McpOauthHttpResponse)(nil),                                                  // 311: copilotd.runtime.v1.McpOauthHttpResponse
+	(*McpOauthPendingRequestResponse)(nil),                                        // 312: copilotd.runtime.v1.McpOauthPendingRequestResponse
+	(*McpOauthPendingRequestResponseCancelled)(nil),                               // 313: copilotd.runtime.v1.McpOauthPendingRequestResponseCancelled
+	(*McpOauthPendingRequestResponseRuntimeRefresh)(nil),                          // 314: copilotd.runtime.v1.McpOauthPendingRequestResponseRuntimeRefresh
+	(*McpOauthPendingRequestResponseToken)(nil),                                   // 315: copilotd.runtime.v1.McpOauthPendingRequestResponseToken
+	(*McpOauthRequiredStaticClientConfig)(nil),                                    // 316: copilotd.runtime.v1.McpOauthRequiredStaticClientConfig
+	(*McpOauthWWWAuthenticateParams)(nil),                                         // 317: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	(*McpPlanConfigurationChange)(nil),                                            // 318: copilotd.runtime.v1.McpPlanConfigurationChange
+	(*McpPlanPolicyResult)(nil),                                                   // 319: copilotd.runtime.v1.McpPlanPolicyResult
+	(*McpPlanProvenance)(nil),                                                     // 320: copilotd.runtime.v1.McpPlanProvenance
+	(*McpPlanRequiredValue)(nil),                                                  // 321: copilotd.runtime.v1.McpPlanRequiredValue
+	(*McpPlanRequiredValueEnum)(nil),                                              // 322: copilotd.runtime.v1.McpPlanRequiredValueEnum
+	(*McpPlanRequiredValueScalar)(nil),                                            // 323: copilotd.runtime.v1.McpPlanRequiredValueScalar
+	(*McpPlanResourceIdentity)(nil),                                               // 324: copilotd.runtime.v1.McpPlanResourceIdentity
+	(*McpPlanSecretPlaceholder)(nil),                                              // 325: copilotd.runtime.v1.McpPlanSecretPlaceholder
+	(*McpPlanTarget)(nil),                                                         // 326: copilotd.runtime.v1.McpPlanTarget
+	(*McpPlanTransportChoice)(nil),                                                // 327: copilotd.runtime.v1.McpPlanTransportChoice
+	(*McpPlanTransportChoicePackage)(nil),                                         // 328: copilotd.runtime.v1.McpPlanTransportChoicePackage
+	(*McpPlanTransportChoiceRemote)(nil),                                          // 329: copilotd.runtime.v1.McpPlanTransportChoiceRemote
+	(*McpSafeForTelemetry)(nil),                                                   // 330: copilotd.runtime.v1.McpSafeForTelemetry
+	(*McpSafeForTelemetryFields)(nil),                                             // 331: copilotd.runtime.v1.McpSafeForTelemetryFields
+	(*McpServerAuthConfig)(nil),                                                   // 332: copilotd.runtime.v1.McpServerAuthConfig
+	(*McpServerAuthConfigRedirectPort)(nil),                                       // 333: copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	(*McpServerConfig)(nil),                                                       // 334: copilotd.runtime.v1.McpServerConfig
+	(*McpServerConfigHttp)(nil),                                                   // 335: copilotd.runtime.v1.McpServerConfigHttp
+	(*McpServerConfigStdio)(nil),                                                  // 336: copilotd.runtime.v1.McpServerConfigStdio
+	(*McpServerMetadata)(nil),                                                     // 337: copilotd.runtime.v1.McpServerMetadata
+	(*McpServersLoadedServer)(nil),                                                // 338: copilotd.runtime.v1.McpServersLoadedServer
+	(*MemoryConfiguration)(nil),                                                   // 339: copilotd.runtime.v1.MemoryConfiguration
+	(*Model)(nil),                                                                 // 340: copilotd.runtime.v1.Model
+	(*ModelBilling)(nil),                                                          // 341: copilotd.runtime.v1.ModelBilling
+	(*ModelBillingPromo)(nil),                                                     // 342: copilotd.runtime.v1.ModelBillingPromo
+	(*ModelBillingTokenPrices)(nil),                                               // 343: copilotd.runtime.v1.ModelBillingTokenPrices
+	(*ModelBillingTokenPricesLongContext)(nil),                                    // 344: copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	(*ModelCallFailureRequestFingerprint)(nil),                                    // 345: copilotd.runtime.v1.ModelCallFailureRequestFingerprint
+	(*ModelCapabilities)(nil),                                                     // 346: copilotd.runtime.v1.ModelCapabilities
+	(*ModelCapabilitiesLimits)(nil),                                               // 347: copilotd.runtime.v1.ModelCapabilitiesLimits
+	(*ModelCapabilitiesLimitsVision)(nil),                                         // 348: copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	(*ModelCapabilitiesOverride)(nil),                                             // 349: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(*ModelCapabilitiesOverrideLimits)(nil),                                       // 350: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	(*ModelCapabilitiesOverrideLimitsVision)(nil),                                 // 351: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	(*ModelCapabilitiesOverrideSupports)(nil),                                     // 352: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	(*ModelCapabilitiesSupports)(nil),                                             // 353: copilotd.runtime.v1.ModelCapabilitiesSupports
+	(*ModelMessage)(nil),                                                          // 354: copilotd.runtime.v1.ModelMessage
+	(*ModelPolicy)(nil),                                                           // 355: copilotd.runtime.v1.ModelPolicy
+	(*ModelProviderRef)(nil),                                                      // 356: copilotd.runtime.v1.ModelProviderRef
+	(*ModelWarningText)(nil),                                                      // 357: copilotd.runtime.v1.ModelWarningText
+	(*NamedProviderConfig)(nil),                                                   // 358: copilotd.runtime.v1.NamedProviderConfig
+	(*OpenCanvasInstance)(nil),                                                    // 359: copilotd.runtime.v1.OpenCanvasInstance
+	(*PermissionApprovalEvaluation)(nil),                                          // 360: copilotd.runtime.v1.PermissionApprovalEvaluation
+	(*PermissionApproved)(nil),                                                    // 361: copilotd.runtime.v1.PermissionApproved
+	(*PermissionApprovedForLocation)(nil),                                         // 362: copilotd.runtime.v1.PermissionApprovedForLocation
+	(*PermissionApprovedForSession)(nil),                                          // 363: copilotd.runtime.v1.PermissionApprovedForSession
+	(*PermissionApprovedReadOnlyForSession)(nil),                                  // 364: copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	(*PermissionAssistedApproval)(nil),                                            // 365: copilotd.runtime.v1.PermissionAssistedApproval
+	(*PermissionCancelled)(nil),                                                   // 366: copilotd.runtime.v1.PermissionCancelled
+	(*PermissionDecision)(nil),                                                    // 367: copilotd.runtime.v1.PermissionDecision
+	(*PermissionDecisionApproveForLocation)(nil),                                  // 368: copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	(*PermissionDecisionApproveForLocationApproval)(nil),                          // 369: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	(*PermissionDecisionApproveForLocationApprovalCommands)(nil),                  // 370: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	(*PermissionDecisionApproveForLocationApprovalCustomTool)(nil),                // 371: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	(*PermissionDecisionApproveForLocationApprovalExtensionEnvAccess)(nil),        // 372: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForLocationApprovalExtensionManagement)(nil),       // 373: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	(*PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess)(nil), // 374: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForLocationApprovalMcp)(nil),                       // 375: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	(*PermissionDecisionApproveForLocationApprovalMcpSampling)(nil),               // 376: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	(*PermissionDecisionApproveForLocationApprovalMemory)(nil),                    // 377: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	(*PermissionDecisionApproveForLocationApprovalRead)(nil),                      // 378: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	(*PermissionDecisionApproveForLocationApprovalWorkflow)(nil),                  // 379: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	(*PermissionDecisionApproveForLocationApprovalWrite)(nil),                     // 380: copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	(*PermissionDecisionApproveForSession)(nil),                                   // 381: copilotd.runtime.v1.PermissionDecisionApproveForSession
+	(*PermissionDecisionApproveForSessionApproval)(nil),                           // 382: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	(*PermissionDecisionApproveForSessionApprovalCommands)(nil),                   // 383: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	(*PermissionDecisionApproveForSessionApprovalCustomTool)(nil),                 // 384: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	(*PermissionDecisionApproveForSessionApprovalExtensionEnvAccess)(nil),         // 385: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	(*PermissionDecisionApproveForSessionApprovalExtensionManagement)(nil),        // 386: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	(*PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess)(nil),  // 387: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	(*PermissionDecisionApproveForSessionApprovalMcp)(nil),                        // 388: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	(*PermissionDecisionApproveForSessionApprovalMcpSampling)(nil),                // 389: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	(*PermissionDecisionApproveForSessionApprovalMemory)(nil),                     // 390: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	(*PermissionDecisionApproveForSessionApprovalRead)(nil),                       // 391: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	(*PermissionDecisionApproveForSessionApprovalWorkflow)(nil),                   // 392: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	(*PermissionDecisionApproveForSessionApprovalWrite)(nil),                      // 393: copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	(*PermissionDecisionApproveOnce)(nil),                                         // 394: copilotd.runtime.v1.PermissionDecisionApproveOnce
+	(*PermissionDecisionApprovePermanently)(nil),                                  // 395: copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	(*PermissionDecisionApproveReadOnlyForSession)(nil),                           // 396: copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	(*PermissionDecisionApproved)(nil),                                            // 397: copilotd.runtime.v1.PermissionDecisionApproved
+	(*PermissionDecisionApprovedForLocation)(nil),                                 // 398: copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	(*PermissionDecisionApprovedForSession)(nil),                                  // 399: copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	(*PermissionDecisionCancelled)(nil),                                           // 400: copilotd.runtime.v1.PermissionDecisionCancelled
+	(*PermissionDecisionContext)(nil),                                             // 401: copilotd.runtime.v1.PermissionDecisionContext
+	(*PermissionDecisionDeniedByContentExclusionPolicy)(nil),                      // 402: copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	(*PermissionDecisionDeniedByPermissionRequestHook)(nil),                       // 403: copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	(*PermissionDecisionDeniedByRules)(nil),                                       // 404: copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	(*PermissionDecisionDeniedInteractivelyByUser)(nil),                           // 405: copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	(*PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),      // 406: copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionDecisionReject)(nil),                                              // 407: copilotd.runtime.v1.PermissionDecisionReject
+	(*PermissionDecisionUserNotAvailable)(nil),                                    // 408: copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	(*PermissionDeniedByContentExclusionPolicy)(nil),                              // 409: copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	(*PermissionDeniedByPermissionRequestHook)(nil),                               // 410: copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	(*PermissionDeniedByRules)(nil),                                               // 411: copilotd.runtime.v1.PermissionDeniedByRules
+	(*PermissionDeniedInteractivelyByUser)(nil),                                   // 412: copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	(*PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser)(nil),              // 413: copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	(*PermissionPromptRequest)(nil),                                               // 414: copilotd.runtime.v1.PermissionPromptRequest
+	(*PermissionPromptRequestCommands)(nil),                                       // 415: copilotd.runtime.v1.PermissionPromptRequestCommands
+	(*PermissionPromptRequestCustomTool)(nil),                                     // 416: copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	(*PermissionPromptRequestExtensionEnvAccess)(nil),                             // 417: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	(*PermissionPromptRequestExtensionManagement)(nil),                            // 418: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	(*PermissionPromptRequestExtensionPermissionAccess)(nil),                      // 419: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	(*PermissionPromptRequestHook)(nil),                                           // 420: copilotd.runtime.v1.PermissionPromptRequestHook
+	(*PermissionPromptRequestMcp)(nil),                                            // 421: copilotd.runtime.v1.PermissionPromptRequestMcp
+	(*PermissionPromptRequestMemory)(nil),                                         // 422: copilotd.runtime.v1.PermissionPromptRequestMemory
+	(*PermissionPromptRequestPath)(nil),                                           // 423: copilotd.runtime.v1.PermissionPromptRequestPath
+	(*PermissionPromptRequestRead)(nil),                                           // 424: copilotd.runtime.v1.PermissionPromptRequestRead
+	(*PermissionPromptRequestUrl)(nil),                                            // 425: copilotd.runtime.v1.PermissionPromptRequestUrl
+	(*PermissionPromptRequestWorkflow)(nil),                                       // 426: copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	(*PermissionPromptRequestWrite)(nil),                                          // 427: copilotd.runtime.v1.PermissionPromptRequestWrite
+	(*PermissionRecoveryAttempt)(nil),                                             // 428: copilotd.runtime.v1.PermissionRecoveryAttempt
+	(*PermissionRequest)(nil),                                                     // 429: copilotd.runtime.v1.PermissionRequest
+	(*PermissionRequestCustomTool)(nil),                                           // 430: copilotd.runtime.v1.PermissionRequestCustomTool
+	(*PermissionRequestExtensionEnvAccess)(nil),                                   // 431: copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	(*PermissionRequestExtensionManagement)(nil),                                  // 432: copilotd.runtime.v1.PermissionRequestExtensionManagement
+	(*PermissionRequestExtensionPermissionAccess)(nil),                            // 433: copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	(*PermissionRequestHook)(nil),                                                 // 434: copilotd.runtime.v1.PermissionRequestHook
+	(*PermissionRequestMcp)(nil),                                                  // 435: copilotd.runtime.v1.PermissionRequestMcp
+	(*PermissionRequestMemory)(nil),                                               // 436: copilotd.runtime.v1.PermissionRequestMemory
+	(*PermissionRequestRead)(nil),                                                 // 437: copilotd.runtime.v1.PermissionRequestRead
+	(*PermissionRequestShell)(nil),                                                // 438: copilotd.runtime.v1.PermissionRequestShell
+	(*PermissionRequestShellCommand)(nil),                                         // 439: copilotd.runtime.v1.PermissionRequestShellCommand
+	(*PermissionRequestShellCommandSegment)(nil),                                  // 440: copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	(*PermissionRequestShellPossibleUrl)(nil),                                     // 441: copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	(*PermissionRequestUrl)(nil),                                                  // 442: copilotd.runtime.v1.PermissionRequestUrl
+	(*PermissionRequestWorkflow)(nil),                                             // 443: copilotd.runtime.v1.PermissionRequestWorkflow
+	(*PermissionRequestWrite)(nil),                                                // 444: copilotd.runtime.v1.PermissionRequestWrite
+	(*PermissionResult)(nil),                                                      // 445: copilotd.runtime.v1.PermissionResult
+	(*PermissionRule)(nil),                                                        // 446: copilotd.runtime.v1.PermissionRule
+	(*PermissionSandboxPathGrant)(nil),                                            // 447: copilotd.runtime.v1.PermissionSandboxPathGrant
+	(*PermissionWriteFileContent)(nil),                                            // 448: copilotd.runtime.v1.PermissionWriteFileContent
+	(*PermissionWriteFileEdit)(nil),                                               // 449: copilotd.runtime.v1.PermissionWriteFileEdit
+	(*PersistedBinaryResult)(nil),                                                 // 450: copilotd.runtime.v1.PersistedBinaryResult
+	(*PluginInstallationFileReview)(nil),                                          // 451: copilotd.runtime.v1.PluginInstallationFileReview
+	(*PluginInstallationLocation)(nil),                                            // 452: copilotd.runtime.v1.PluginInstallationLocation
+	(*PluginInstallationMcpServerReview)(nil),                                     // 453: copilotd.runtime.v1.PluginInstallationMcpServerReview
+	(*PluginInstallationReview)(nil),                                              // 454: copilotd.runtime.v1.PluginInstallationReview
+	(*PluginInstallationReviewInstall)(nil),                                       // 455: copilotd.runtime.v1.PluginInstallationReviewInstall
+	(*PluginInstallationSource)(nil),                                              // 456: copilotd.runtime.v1.PluginInstallationSource
+	(*ProtocolExternalToolDefinition)(nil),                                        // 457: copilotd.runtime.v1.ProtocolExternalToolDefinition
+	(*ProtocolExternalToolNamespace)(nil),                                         // 458: copilotd.runtime.v1.ProtocolExternalToolNamespace
+	(*ProtocolImageGenerationOptions)(nil),                                        // 459: copilotd.runtime.v1.ProtocolImageGenerationOptions
+	(*ProtocolSectionOverride)(nil),                                               // 460: copilotd.runtime.v1.ProtocolSectionOverride
+	(*ProtocolSectionOverrideMap)(nil),                                            // 461: copilotd.runtime.v1.ProtocolSectionOverrideMap
+	(*ProtocolSectionOverridePreserve)(nil),                                       // 462: copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	(*ProtocolSectionOverrideTransform)(nil),                                      // 463: copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	(*ProtocolStaticSectionOverride)(nil),                                         // 464: copilotd.runtime.v1.ProtocolStaticSectionOverride
+	(*ProtocolSystemMessageAppendConfig)(nil),                                     // 465: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	(*ProtocolSystemMessageConfig)(nil),                                           // 466: copilotd.runtime.v1.ProtocolSystemMessageConfig
+	(*ProtocolSystemMessageCustomizeConfig)(nil),                                  // 467: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	(*ProtocolSystemMessageReplaceConfig)(nil),                                    // 468: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	(*ProviderConfig)(nil),                                                        // 469: copilotd.runtime.v1.ProviderConfig
+	(*ProviderConfigAzure)(nil),                                                   // 470: copilotd.runtime.v1.ProviderConfigAzure
+	(*ProviderModelConfig)(nil),                                                   // 471: copilotd.runtime.v1.ProviderModelConfig
+	(*ProviderMonthlyUsage)(nil),                                                  // 472: copilotd.runtime.v1.ProviderMonthlyUsage
+	(*ProviderQuotaBudgetMetadata)(nil),                                           // 473: copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	(*ProviderQuotaState)(nil),                                                    // 474: copilotd.runtime.v1.ProviderQuotaState
+	(*ProviderTokenAcquireResult)(nil),                                            // 475: copilotd.runtime.v1.ProviderTokenAcquireResult
+	(*ProviderTokenGetTokenParams)(nil),                                           // 476: copilotd.runtime.v1.ProviderTokenGetTokenParams
+	(*QueuedCommandHandled)(nil),                                                  // 477: copilotd.runtime.v1.QueuedCommandHandled
+	(*QueuedCommandNotHandled)(nil),                                               // 478: copilotd.runtime.v1.QueuedCommandNotHandled
+	(*QueuedCommandResult)(nil),                                                   // 479: copilotd.runtime.v1.QueuedCommandResult
+	(*ResponsesReasoning)(nil),                                                    // 480: copilotd.runtime.v1.ResponsesReasoning
+	(*SandboxConfig)(nil),                                                         // 481: copilotd.runtime.v1.SandboxConfig
+	(*SandboxConfigAuth)(nil),                                                     // 482: copilotd.runtime.v1.SandboxConfigAuth
+	(*SandboxConfigUserPolicy)(nil),                                               // 483: copilotd.runtime.v1.SandboxConfigUserPolicy
+	(*SandboxConfigUserPolicyExperimental)(nil),                                   // 484: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	(*SandboxConfigUserPolicyExperimentalSeatbelt)(nil),                           // 485: copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	(*SandboxConfigUserPolicyFilesystem)(nil),                                     // 486: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	(*SandboxConfigUserPolicyNetwork)(nil),                                        // 487: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	(*SandboxConfigUserPolicyNetworkProxy)(nil),                                   // 488: copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	(*SandboxConfigUserPolicySeatbelt)(nil),                                       // 489: copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	(*SandboxCredentialsConfig)(nil),                                              // 490: copilotd.runtime.v1.SandboxCredentialsConfig
+	(*SandboxMaskedEnvVar)(nil),                                                   // 491: copilotd.runtime.v1.SandboxMaskedEnvVar
+	(*SessionAuthStatus)(nil),                                                     // 492: copilotd.runtime.v1.SessionAuthStatus
+	(*SessionFsError)(nil),                                                        // 493: copilotd.runtime.v1.SessionFsError
+	(*SessionFsSqliteQueryResult)(nil),                                            // 494: copilotd.runtime.v1.SessionFsSqliteQueryResult
+	(*SessionFsSqliteTransactionError)(nil),                                       // 495: copilotd.runtime.v1.SessionFsSqliteTransactionError
+	(*SessionFsSqliteTransactionResult)(nil),                                      // 496: copilotd.runtime.v1.SessionFsSqliteTransactionResult
+	(*SessionFsSqliteTransactionStatement)(nil),                                   // 497: copilotd.runtime.v1.SessionFsSqliteTransactionStatement
+	(*SessionLimitsConfig)(nil),                                                   // 498: copilotd.runtime.v1.SessionLimitsConfig
+	(*SessionLimitsExhaustedResponse)(nil),                                        // 499: copilotd.runtime.v1.SessionLimitsExhaustedResponse
+	(*SessionManagedPermissions)(nil),                                             // 500: copilotd.runtime.v1.SessionManagedPermissions
+	(*SessionManagedSettings)(nil),                                                // 501: copilotd.runtime.v1.SessionManagedSettings
+	(*ShutdownAgentMetric)(nil),                                                   // 502: copilotd.runtime.v1.ShutdownAgentMetric
+	(*ShutdownCodeChanges)(nil),                                                   // 503: copilotd.runtime.v1.ShutdownCodeChanges
+	(*ShutdownModelMetric)(nil),                                                   // 504: copilotd.runtime.v1.ShutdownModelMetric
+	(*ShutdownModelMetricRequests)(nil),                                           // 505: copilotd.runtime.v1.ShutdownModelMetricRequests
+	(*ShutdownModelMetricTokenDetail)(nil),                                        // 506: copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	(*ShutdownModelMetricUsage)(nil),                                              // 507: copilotd.runtime.v1.ShutdownModelMetricUsage
+	(*ShutdownTokenDetail)(nil),                                                   // 508: copilotd.runtime.v1.ShutdownTokenDetail
+	(*SkillInstallationFileReview)(nil),                                           // 509: copilotd.runtime.v1.SkillInstallationFileReview
+	(*SkillInstallationLocation)(nil),                                             // 510: copilotd.runtime.v1.SkillInstallationLocation
+	(*SkillInstallationReview)(nil),                                               // 511: copilotd.runtime.v1.SkillInstallationReview
+	(*SkillInstallationReviewInstall)(nil),                                        // 512: copilotd.runtime.v1.SkillInstallationReviewInstall
+	(*SkillInstallationReviewUninstall)(nil),                                      // 513: copilotd.runtime.v1.SkillInstallationReviewUninstall
+	(*SkillInstallationSource)(nil),                                               // 514: copilotd.runtime.v1.SkillInstallationSource
+	(*SkillInstallationSummary)(nil),                                              // 515: copilotd.runtime.v1.SkillInstallationSummary
+	(*SkillProviderDescriptor)(nil),                                               // 516: copilotd.runtime.v1.SkillProviderDescriptor
+	(*SkillsLoadedSkill)(nil),                                                     // 517: copilotd.runtime.v1.SkillsLoadedSkill
+	(*StringList)(nil),                                                            // 518: copilotd.runtime.v1.StringList
+	(*StringMap)(nil),                                                             // 519: copilotd.runtime.v1.StringMap
+	(*SystemMessageBlock)(nil),                                                    // 520: copilotd.runtime.v1.SystemMessageBlock
+	(*SystemMessageBlockList)(nil),                                                // 521: copilotd.runtime.v1.SystemMessageBlockList
+	(*SystemMessageContentBlock)(nil),                                             // 522: copilotd.runtime.v1.SystemMessageContentBlock
+	(*SystemMessageMetadata)(nil),                                                 // 523: copilotd.runtime.v1.SystemMessageMetadata
+	(*SystemNotification)(nil),                                                    // 524: copilotd.runtime.v1.SystemNotification
+	(*SystemNotificationAgentCompleted)(nil),                                      // 525: copilotd.runtime.v1.SystemNotificationAgentCompleted
+	(*SystemNotificationAgentIdle)(nil),                                           // 526: copilotd.runtime.v1.SystemNotificationAgentIdle
+	(*SystemNotificationInstructionDiscovered)(nil),                               // 527: copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	(*SystemNotificationNewInboxMessage)(nil),                                     // 528: copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	(*SystemNotificationShellCompleted)(nil),                                      // 529: copilotd.runtime.v1.SystemNotificationShellCompleted
+	(*SystemNotificationShellDetachedCompleted)(nil),                              // 530: copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	(*SystemNotificationUnclassified)(nil),                                        // 531: copilotd.runtime.v1.SystemNotificationUnclassified
+	(*SystemNotificationWorkflowCompleted)(nil),                                   // 532: copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	(*SystemNotificationWorkflowPauseInfo)(nil),                                   // 533: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	(*SystemNotificationWorkflowPauseInfoCheckpoint)(nil),                         // 534: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	(*SystemNotificationWorkflowPauseInfoUser)(nil),                               // 535: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	(*TasksCancelParams)(nil),                                                     // 536: copilotd.runtime.v1.TasksCancelParams
+	(*ToolExecutionCompleteContent)(nil),                                          // 537: copilotd.runtime.v1.ToolExecutionCompleteContent
+	(*ToolExecutionCompleteContentAudio)(nil),                                     // 538: copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	(*ToolExecutionCompleteContentImage)(nil),                                     // 539: copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	(*ToolExecutionCompleteContentResource)(nil),                                  // 540: copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	(*ToolExecutionCompleteContentResourceDetails)(nil),                           // 541: copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	(*ToolExecutionCompleteContentResourceLink)(nil),                              // 542: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	(*ToolExecutionCompleteContentResourceLinkIcon)(nil),                          // 543: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	(*ToolExecutionCompleteContentShellExit)(nil),                                 // 544: copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	(*ToolExecutionCompleteContentTerminal)(nil),                                  // 545: copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	(*ToolExecutionCompleteContentText)(nil),                                      // 546: copilotd.runtime.v1.ToolExecutionCompleteContentText
+	(*ToolExecutionCompleteError)(nil),                                            // 547: copilotd.runtime.v1.ToolExecutionCompleteError
+	(*ToolExecutionCompleteFileEdit)(nil),                                         // 548: copilotd.runtime.v1.ToolExecutionCompleteFileEdit
+	(*ToolExecutionCompleteResult)(nil),                                           // 549: copilotd.runtime.v1.ToolExecutionCompleteResult
+	(*ToolExecutionCompleteShellExecution)(nil),                                   // 550: copilotd.runtime.v1.ToolExecutionCompleteShellExecution
+	(*ToolExecutionCompleteToolDescription)(nil),                                  // 551: copilotd.runtime.v1.ToolExecutionCompleteToolDescription
+	(*ToolExecutionCompleteToolDescriptionMeta)(nil),                              // 552: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	(*ToolExecutionCompleteToolDescriptionMetaUI)(nil),                            // 553: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	(*ToolExecutionCompleteUIResource)(nil),                                       // 554: copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	(*ToolExecutionCompleteUIResourceMeta)(nil),                                   // 555: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	(*ToolExecutionCompleteUIResourceMetaUI)(nil),                                 // 556: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	(*ToolExecutionCompleteUIResourceMetaUICsp)(nil),                              // 557: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	(*ToolExecutionCompleteUIResourceMetaUIPermissions)(nil),                      // 558: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	(*ToolExecutionStartShellToolInfo)(nil),                                       // 559: copilotd.runtime.v1.ToolExecutionStartShellToolInfo
+	(*ToolExecutionStartToolDescription)(nil),                                     // 560: copilotd.runtime.v1.ToolExecutionStartToolDescription
+	(*ToolExecutionStartToolDescriptionMeta)(nil),                                 // 561: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	(*ToolExecutionStartToolDescriptionMetaUI)(nil),                               // 562: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	(*ToolExecutionUsage)(nil),                                                    // 563: copilotd.runtime.v1.ToolExecutionUsage
+	(*ToolExecutionUsageTokenDetails)(nil),                                        // 564: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	(*UISessionLimitsExhaustedResponse)(nil),                                      // 565: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	(*UsageAccountingIdentity)(nil),                                               // 566: copilotd.runtime.v1.UsageAccountingIdentity
+	(*UsageMetricsModelMetric)(nil),                                               // 567: copilotd.runtime.v1.UsageMetricsModelMetric
+	(*UsageMetricsModelMetricRequests)(nil),                                       // 568: copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 569: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	(*UsageMetricsModelMetricUsage)(nil),                                          // 570: copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	(*UsageMetricsProviderModelMetric)(nil),                                       // 571: copilotd.runtime.v1.UsageMetricsProviderModelMetric
+	(*UserToolSessionApproval)(nil),                                               // 572: copilotd.runtime.v1.UserToolSessionApproval
+	(*UserToolSessionApprovalCommands)(nil),                                       // 573: copilotd.runtime.v1.UserToolSessionApprovalCommands
+	(*UserToolSessionApprovalCustomTool)(nil),                                     // 574: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 575: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 576: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 577: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	(*UserToolSessionApprovalMcp)(nil),                                            // 578: copilotd.runtime.v1.UserToolSessionApprovalMcp
+	(*UserToolSessionApprovalMemory)(nil),                                         // 579: copilotd.runtime.v1.UserToolSessionApprovalMemory
+	(*UserToolSessionApprovalRead)(nil),                                           // 580: copilotd.runtime.v1.UserToolSessionApprovalRead
+	(*UserToolSessionApprovalWorkflow)(nil),                                       // 581: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	(*UserToolSessionApprovalWrite)(nil),                                          // 582: copilotd.runtime.v1.UserToolSessionApprovalWrite
+	(*WorkflowAbortParams)(nil),                                                   // 583: copilotd.runtime.v1.WorkflowAbortParams
+	(*WorkflowAckResult)(nil),                                                     // 584: copilotd.runtime.v1.WorkflowAckResult
+	(*WorkflowExecuteParams)(nil),                                                 // 585: copilotd.runtime.v1.WorkflowExecuteParams
+	(*WorkflowExecuteResult)(nil),                                                 // 586: copilotd.runtime.v1.WorkflowExecuteResult
+	(*WorkflowPermissionPhase)(nil),                                               // 587: copilotd.runtime.v1.WorkflowPermissionPhase
+	nil,                                                                           // 588: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	nil,                                                                           // 589: copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntry
+	nil,                                                                           // 590: copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntry
+	nil,                                                                           // 591: copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntry
+	nil,                                                                           // 592: copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntry
+	nil,                                                                           // 593: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
+	nil,                                                                           // 594: copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
+	nil,                                                                           // 595: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	nil,                                                                           // 596: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	nil,                                                                           // 597: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	nil,                                                                           // 598: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 599: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	nil,                                                                           // 600: copilotd.runtime.v1.StringMap.ValuesEntry
+	nil,                                                                           // 601: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	(*timestamppb.Timestamp)(nil),                                                 // 602: google.protobuf.Timestamp
 }
 var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
-	573, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	588, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
 	5,   // 1: copilotd.runtime.v1.AssistantMessageToolRequest.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestType
-	174, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
+	178, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
 	4,   // 3: copilotd.runtime.v1.AssistantMessageToolRequestCaller.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCallerType
-	180, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
-	178, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
-	194, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
-	187, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
-	183, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
-	188, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
-	182, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
-	189, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
-	185, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
-	191, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
-	193, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
-	184, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
-	190, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
-	177, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
-	179, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
-	95,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	583, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
-	181, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	95,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	265, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	265, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	265, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	186, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	186, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
-	265, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	184, // 4: copilotd.runtime.v1.Attachment.file:type_name -> copilotd.runtime.v1.AttachmentFile
+	182, // 5: copilotd.runtime.v1.Attachment.directory:type_name -> copilotd.runtime.v1.AttachmentDirectory
+	198, // 6: copilotd.runtime.v1.Attachment.selection:type_name -> copilotd.runtime.v1.AttachmentSelection
+	191, // 7: copilotd.runtime.v1.Attachment.github_reference:type_name -> copilotd.runtime.v1.AttachmentGitHubReference
+	187, // 8: copilotd.runtime.v1.Attachment.github_commit:type_name -> copilotd.runtime.v1.AttachmentGitHubCommit
+	192, // 9: copilotd.runtime.v1.Attachment.github_release:type_name -> copilotd.runtime.v1.AttachmentGitHubRelease
+	186, // 10: copilotd.runtime.v1.Attachment.github_actions_job:type_name -> copilotd.runtime.v1.AttachmentGitHubActionsJob
+	193, // 11: copilotd.runtime.v1.Attachment.github_repository:type_name -> copilotd.runtime.v1.AttachmentGitHubRepository
+	189, // 12: copilotd.runtime.v1.Attachment.github_file_diff:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiff
+	195, // 13: copilotd.runtime.v1.Attachment.github_tree_comparison:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparison
+	197, // 14: copilotd.runtime.v1.Attachment.github_url:type_name -> copilotd.runtime.v1.AttachmentGitHubUrl
+	188, // 15: copilotd.runtime.v1.Attachment.github_file:type_name -> copilotd.runtime.v1.AttachmentGitHubFile
+	194, // 16: copilotd.runtime.v1.Attachment.github_snippet:type_name -> copilotd.runtime.v1.AttachmentGitHubSnippet
+	181, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
+	183, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
+	96,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	602, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
+	185, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	96,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	272, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	272, // 24: copilotd.runtime.v1.AttachmentGitHubCommit.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	272, // 25: copilotd.runtime.v1.AttachmentGitHubFile.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	190, // 26: copilotd.runtime.v1.AttachmentGitHubFileDiff.head:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	190, // 27: copilotd.runtime.v1.AttachmentGitHubFileDiff.base:type_name -> copilotd.runtime.v1.AttachmentGitHubFileDiffSide
+	272, // 28: copilotd.runtime.v1.AttachmentGitHubFileDiffSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
 	10,  // 29: copilotd.runtime.v1.AttachmentGitHubReference.reference_type:type_name -> copilotd.runtime.v1.AttachmentGitHubReferenceType
-	265, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	265, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	265, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	181, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
-	192, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	192, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
-	265, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
-	195, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
-	197, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
-	196, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
-	204, // 40: copilotd.runtime.v1.CanvasActionInvokeParams.host:type_name -> copilotd.runtime.v1.CanvasHostContext
-	210, // 41: copilotd.runtime.v1.CanvasActionInvokeParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
-	204, // 42: copilotd.runtime.v1.CanvasCloseParams.host:type_name -> copilotd.runtime.v1.CanvasHostContext
-	210, // 43: copilotd.runtime.v1.CanvasCloseParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
-	205, // 44: copilotd.runtime.v1.CanvasHostContext.capabilities:type_name -> copilotd.runtime.v1.CanvasHostContextCapabilities
-	204, // 45: copilotd.runtime.v1.CanvasOpenParams.host:type_name -> copilotd.runtime.v1.CanvasHostContext
-	210, // 46: copilotd.runtime.v1.CanvasOpenParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
-	209, // 47: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
+	272, // 30: copilotd.runtime.v1.AttachmentGitHubRelease.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	272, // 31: copilotd.runtime.v1.AttachmentGitHubRepository.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	272, // 32: copilotd.runtime.v1.AttachmentGitHubSnippet.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	185, // 33: copilotd.runtime.v1.AttachmentGitHubSnippet.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
+	196, // 34: copilotd.runtime.v1.AttachmentGitHubTreeComparison.base:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	196, // 35: copilotd.runtime.v1.AttachmentGitHubTreeComparison.head:type_name -> copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide
+	272, // 36: copilotd.runtime.v1.AttachmentGitHubTreeComparisonSide.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
+	199, // 37: copilotd.runtime.v1.AttachmentSelection.selection:type_name -> copilotd.runtime.v1.AttachmentSelectionDetails
+	201, // 38: copilotd.runtime.v1.AttachmentSelectionDetails.start:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsStart
+	200, // 39: copilotd.runtime.v1.AttachmentSelectionDetails.end:type_name -> copilotd.runtime.v1.AttachmentSelectionDetailsEnd
+	208, // 40: copilotd.runtime.v1.CanvasActionInvokeParams.host:type_name -> copilotd.runtime.v1.CanvasHostContext
+	214, // 41: copilotd.runtime.v1.CanvasActionInvokeParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
+	208, // 42: copilotd.runtime.v1.CanvasCloseParams.host:type_name -> copilotd.runtime.v1.CanvasHostContext
+	214, // 43: copilotd.runtime.v1.CanvasCloseParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
+	209, // 44: copilotd.runtime.v1.CanvasHostContext.capabilities:type_name -> copilotd.runtime.v1.CanvasHostContextCapabilities
+	208, // 45: copilotd.runtime.v1.CanvasOpenParams.host:type_name -> copilotd.runtime.v1.CanvasHostContext
+	214, // 46: copilotd.runtime.v1.CanvasOpenParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
+	213, // 47: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
 	20,  // 48: copilotd.runtime.v1.CatalogTrustProvenance.source:type_name -> copilotd.runtime.v1.CatalogTrustSource
-	583, // 49: copilotd.runtime.v1.CatalogTrustProvenance.observed_at:type_name -> google.protobuf.Timestamp
-	217, // 50: copilotd.runtime.v1.CatalogTrustSnapshot.current:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotCurrent
-	216, // 51: copilotd.runtime.v1.CatalogTrustSnapshot.absent:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotAbsent
-	221, // 52: copilotd.runtime.v1.CatalogTrustSnapshot.stale:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotStale
-	218, // 53: copilotd.runtime.v1.CatalogTrustSnapshot.downgraded:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotDowngraded
-	220, // 54: copilotd.runtime.v1.CatalogTrustSnapshot.revoked:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotRevoked
-	222, // 55: copilotd.runtime.v1.CatalogTrustSnapshot.unsupported:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotUnsupported
-	219, // 56: copilotd.runtime.v1.CatalogTrustSnapshot.malformed:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotMalformed
+	602, // 49: copilotd.runtime.v1.CatalogTrustProvenance.observed_at:type_name -> google.protobuf.Timestamp
+	221, // 50: copilotd.runtime.v1.CatalogTrustSnapshot.current:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotCurrent
+	220, // 51: copilotd.runtime.v1.CatalogTrustSnapshot.absent:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotAbsent
+	225, // 52: copilotd.runtime.v1.CatalogTrustSnapshot.stale:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotStale
+	222, // 53: copilotd.runtime.v1.CatalogTrustSnapshot.downgraded:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotDowngraded
+	224, // 54: copilotd.runtime.v1.CatalogTrustSnapshot.revoked:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotRevoked
+	226, // 55: copilotd.runtime.v1.CatalogTrustSnapshot.unsupported:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotUnsupported
+	223, // 56: copilotd.runtime.v1.CatalogTrustSnapshot.malformed:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotMalformed
 	19,  // 57: copilotd.runtime.v1.CatalogTrustSnapshotAbsent.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	18,  // 58: copilotd.runtime.v1.CatalogTrustSnapshotAbsent.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 59: copilotd.runtime.v1.CatalogTrustSnapshotAbsent.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	218, // 59: copilotd.runtime.v1.CatalogTrustSnapshotAbsent.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
 	19,  // 60: copilotd.runtime.v1.CatalogTrustSnapshotCurrent.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	21,  // 61: copilotd.runtime.v1.CatalogTrustSnapshotCurrent.tier:type_name -> copilotd.runtime.v1.CatalogTrustTier
 	18,  // 62: copilotd.runtime.v1.CatalogTrustSnapshotCurrent.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 63: copilotd.runtime.v1.CatalogTrustSnapshotCurrent.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	218, // 63: copilotd.runtime.v1.CatalogTrustSnapshotCurrent.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
 	19,  // 64: copilotd.runtime.v1.CatalogTrustSnapshotDowngraded.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	18,  // 65: copilotd.runtime.v1.CatalogTrustSnapshotDowngraded.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 66: copilotd.runtime.v1.CatalogTrustSnapshotDowngraded.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	218, // 66: copilotd.runtime.v1.CatalogTrustSnapshotDowngraded.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
 	19,  // 67: copilotd.runtime.v1.CatalogTrustSnapshotMalformed.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	18,  // 68: copilotd.runtime.v1.CatalogTrustSnapshotMalformed.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 69: copilotd.runtime.v1.CatalogTrustSnapshotMalformed.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	218, // 69: copilotd.runtime.v1.CatalogTrustSnapshotMalformed.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
 	19,  // 70: copilotd.runtime.v1.CatalogTrustSnapshotRevoked.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	18,  // 71: copilotd.runtime.v1.CatalogTrustSnapshotRevoked.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 72: copilotd.runtime.v1.CatalogTrustSnapshotRevoked.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	218, // 72: copilotd.runtime.v1.CatalogTrustSnapshotRevoked.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
 	19,  // 73: copilotd.runtime.v1.CatalogTrustSnapshotStale.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	18,  // 74: copilotd.runtime.v1.CatalogTrustSnapshotStale.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 75: copilotd.runtime.v1.CatalogTrustSnapshotStale.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	218, // 75: copilotd.runtime.v1.CatalogTrustSnapshotStale.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
 	19,  // 76: copilotd.runtime.v1.CatalogTrustSnapshotUnsupported.schema_version:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotSchemaVersion
 	18,  // 77: copilotd.runtime.v1.CatalogTrustSnapshotUnsupported.eligibility:type_name -> copilotd.runtime.v1.CatalogTrustEligibility
-	214, // 78: copilotd.runtime.v1.CatalogTrustSnapshotUnsupported.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
-	226, // 79: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
-	227, // 80: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
-	225, // 81: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
-	224, // 82: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
+	218, // 78: copilotd.runtime.v1.CatalogTrustSnapshotUnsupported.provenance:type_name -> copilotd.runtime.v1.CatalogTrustProvenance
+	230, // 79: copilotd.runtime.v1.CitationLocation.char:type_name -> copilotd.runtime.v1.CitationLocationChar
+	231, // 80: copilotd.runtime.v1.CitationLocation.page:type_name -> copilotd.runtime.v1.CitationLocationPage
+	229, // 81: copilotd.runtime.v1.CitationLocation.block:type_name -> copilotd.runtime.v1.CitationLocationBlock
+	228, // 82: copilotd.runtime.v1.CitationReference.location:type_name -> copilotd.runtime.v1.CitationLocation
 	22,  // 83: copilotd.runtime.v1.CitationSource.provider:type_name -> copilotd.runtime.v1.CitationProvider
-	228, // 84: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
-	229, // 85: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
-	230, // 86: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
+	232, // 84: copilotd.runtime.v1.CitationSpan.references:type_name -> copilotd.runtime.v1.CitationReference
+	233, // 85: copilotd.runtime.v1.Citations.sources:type_name -> copilotd.runtime.v1.CitationSource
+	234, // 86: copilotd.runtime.v1.Citations.spans:type_name -> copilotd.runtime.v1.CitationSpan
 	3,   // 87: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	346, // 88: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	356, // 88: copilotd.runtime.v1.CompactionCompleteCompactionTokensUsed.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
 	26,  // 89: copilotd.runtime.v1.CompletionReceiptFinalTool.status:type_name -> copilotd.runtime.v1.CompletionReceiptToolStatus
-	503, // 90: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
+	518, // 90: copilotd.runtime.v1.CustomAgentsUpdatedAgent.tools:type_name -> copilotd.runtime.v1.StringList
 	2,   // 91: copilotd.runtime.v1.CustomAgentsUpdatedAgent.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
-	291, // 92: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
-	238, // 93: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	33,  // 94: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
-	34,  // 95: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
-	244, // 96: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	248, // 97: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	503, // 98: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
-	35,  // 99: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
-	243, // 100: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
-	256, // 101: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
-	255, // 102: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
-	254, // 103: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
-	247, // 104: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
-	246, // 105: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
-	251, // 106: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
-	249, // 107: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
-	245, // 108: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
-	250, // 109: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
-	253, // 110: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
-	503, // 111: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
-	36,  // 112: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
-	252, // 113: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
-	504, // 114: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
-	27,  // 115: copilotd.runtime.v1.FilterMapping.string_value:type_name -> copilotd.runtime.v1.ContentFilterMode
-	38,  // 116: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
-	38,  // 117: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
-	41,  // 118: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
-	37,  // 119: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
-	44,  // 120: copilotd.runtime.v1.GitHubTokenAcquireRequest.reason:type_name -> copilotd.runtime.v1.GitHubTokenAcquireReason
-	269, // 121: copilotd.runtime.v1.GitHubTokenAcquireResult.token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResultToken
-	268, // 122: copilotd.runtime.v1.GitHubTokenAcquireResult.cancelled:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResultCancelled
-	274, // 123: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
-	276, // 124: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
-	275, // 125: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
-	240, // 126: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
-	32,  // 127: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	32,  // 128: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	32,  // 129: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
-	49,  // 130: copilotd.runtime.v1.IndexedSearchDataIncremental.phase:type_name -> copilotd.runtime.v1.IndexedSearchIncrementalPhase
-	48,  // 131: copilotd.runtime.v1.IndexedSearchDataServerError.error_type:type_name -> copilotd.runtime.v1.IndexedSearchErrorType
-	50,  // 132: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
-	47,  // 133: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
-	51,  // 134: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
-	215, // 135: copilotd.runtime.v1.InstallationCatalogueIdentity.trust_at_install:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
-	283, // 136: copilotd.runtime.v1.InstallationConfirmationRequest.review:type_name -> copilotd.runtime.v1.InstallationReview
-	284, // 137: copilotd.runtime.v1.InstallationReview.mcp:type_name -> copilotd.runtime.v1.InstallationReviewMcp
-	286, // 138: copilotd.runtime.v1.InstallationReview.skill:type_name -> copilotd.runtime.v1.InstallationReviewSkill
-	285, // 139: copilotd.runtime.v1.InstallationReview.plugin:type_name -> copilotd.runtime.v1.InstallationReviewPlugin
-	298, // 140: copilotd.runtime.v1.InstallationReviewMcp.review:type_name -> copilotd.runtime.v1.McpInstallationReview
-	444, // 141: copilotd.runtime.v1.InstallationReviewPlugin.review:type_name -> copilotd.runtime.v1.PluginInstallationReview
-	496, // 142: copilotd.runtime.v1.InstallationReviewSkill.review:type_name -> copilotd.runtime.v1.SkillInstallationReview
-	290, // 143: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
-	29,  // 144: copilotd.runtime.v1.McpDiagnosticSourceConfiguration.level:type_name -> copilotd.runtime.v1.DiagnosticLogLevel
-	294, // 145: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders
-	295, // 146: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.none:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestNone
-	293, // 147: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.error:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestError
-	574, // 148: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
-	70,  // 149: copilotd.runtime.v1.McpInstallationInput.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
-	67,  // 150: copilotd.runtime.v1.McpInstallationRemoteConfiguration.transport:type_name -> copilotd.runtime.v1.McpPlanRemoteTransport
-	575, // 151: copilotd.runtime.v1.McpInstallationRemoteConfiguration.headers:type_name -> copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
-	299, // 152: copilotd.runtime.v1.McpInstallationReview.install:type_name -> copilotd.runtime.v1.McpInstallationReviewInstall
-	300, // 153: copilotd.runtime.v1.McpInstallationReview.uninstall:type_name -> copilotd.runtime.v1.McpInstallationReviewUninstall
-	314, // 154: copilotd.runtime.v1.McpInstallationReviewInstall.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
-	310, // 155: copilotd.runtime.v1.McpInstallationReviewInstall.provenance:type_name -> copilotd.runtime.v1.McpPlanProvenance
-	215, // 156: copilotd.runtime.v1.McpInstallationReviewInstall.catalogue_trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
-	281, // 157: copilotd.runtime.v1.McpInstallationReviewInstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	316, // 158: copilotd.runtime.v1.McpInstallationReviewInstall.target:type_name -> copilotd.runtime.v1.McpPlanTarget
-	309, // 159: copilotd.runtime.v1.McpInstallationReviewInstall.policy:type_name -> copilotd.runtime.v1.McpPlanPolicyResult
-	317, // 160: copilotd.runtime.v1.McpInstallationReviewInstall.selected_choice:type_name -> copilotd.runtime.v1.McpPlanTransportChoice
-	308, // 161: copilotd.runtime.v1.McpInstallationReviewInstall.configuration_change:type_name -> copilotd.runtime.v1.McpPlanConfigurationChange
-	296, // 162: copilotd.runtime.v1.McpInstallationReviewInstall.inputs:type_name -> copilotd.runtime.v1.McpInstallationInput
-	59,  // 163: copilotd.runtime.v1.McpInstallationReviewInstall.secret_storage:type_name -> copilotd.runtime.v1.McpInstallationSecretStorage
-	297, // 164: copilotd.runtime.v1.McpInstallationReviewInstall.effective_configuration:type_name -> copilotd.runtime.v1.McpInstallationRemoteConfiguration
-	314, // 165: copilotd.runtime.v1.McpInstallationReviewUninstall.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
-	310, // 166: copilotd.runtime.v1.McpInstallationReviewUninstall.provenance:type_name -> copilotd.runtime.v1.McpPlanProvenance
-	316, // 167: copilotd.runtime.v1.McpInstallationReviewUninstall.target:type_name -> copilotd.runtime.v1.McpPlanTarget
-	309, // 168: copilotd.runtime.v1.McpInstallationReviewUninstall.policy:type_name -> copilotd.runtime.v1.McpPlanPolicyResult
-	271, // 169: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
-	305, // 170: copilotd.runtime.v1.McpOauthPendingRequestResponse.token:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponseToken
-	303, // 171: copilotd.runtime.v1.McpOauthPendingRequestResponse.cancelled:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponseCancelled
-	304, // 172: copilotd.runtime.v1.McpOauthPendingRequestResponse.runtime_refresh:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponseRuntimeRefresh
-	63,  // 173: copilotd.runtime.v1.McpPlanConfigurationChange.operation:type_name -> copilotd.runtime.v1.McpPlanConfigurationOperation
-	69,  // 174: copilotd.runtime.v1.McpPlanConfigurationChange.scope:type_name -> copilotd.runtime.v1.McpPlanScope
-	65,  // 175: copilotd.runtime.v1.McpPlanPolicyResult.decision:type_name -> copilotd.runtime.v1.McpPlanPolicyDecision
-	66,  // 176: copilotd.runtime.v1.McpPlanPolicyResult.source:type_name -> copilotd.runtime.v1.McpPlanPolicySource
-	213, // 177: copilotd.runtime.v1.McpPlanProvenance.card_digest:type_name -> copilotd.runtime.v1.CardDigest
-	71,  // 178: copilotd.runtime.v1.McpPlanProvenance.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
-	313, // 179: copilotd.runtime.v1.McpPlanRequiredValue.scalar:type_name -> copilotd.runtime.v1.McpPlanRequiredValueScalar
-	312, // 180: copilotd.runtime.v1.McpPlanRequiredValue.enum:type_name -> copilotd.runtime.v1.McpPlanRequiredValueEnum
-	70,  // 181: copilotd.runtime.v1.McpPlanRequiredValueEnum.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
-	70,  // 182: copilotd.runtime.v1.McpPlanRequiredValueScalar.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
-	68,  // 183: copilotd.runtime.v1.McpPlanRequiredValueScalar.value_type:type_name -> copilotd.runtime.v1.McpPlanScalarValueType
-	69,  // 184: copilotd.runtime.v1.McpPlanTarget.scope:type_name -> copilotd.runtime.v1.McpPlanScope
-	318, // 185: copilotd.runtime.v1.McpPlanTransportChoice.package:type_name -> copilotd.runtime.v1.McpPlanTransportChoicePackage
-	319, // 186: copilotd.runtime.v1.McpPlanTransportChoice.remote:type_name -> copilotd.runtime.v1.McpPlanTransportChoiceRemote
-	64,  // 187: copilotd.runtime.v1.McpPlanTransportChoicePackage.transport:type_name -> copilotd.runtime.v1.McpPlanPackageTransport
-	311, // 188: copilotd.runtime.v1.McpPlanTransportChoicePackage.required_values:type_name -> copilotd.runtime.v1.McpPlanRequiredValue
-	315, // 189: copilotd.runtime.v1.McpPlanTransportChoicePackage.secret_placeholders:type_name -> copilotd.runtime.v1.McpPlanSecretPlaceholder
-	67,  // 190: copilotd.runtime.v1.McpPlanTransportChoiceRemote.transport:type_name -> copilotd.runtime.v1.McpPlanRemoteTransport
-	311, // 191: copilotd.runtime.v1.McpPlanTransportChoiceRemote.required_values:type_name -> copilotd.runtime.v1.McpPlanRequiredValue
-	315, // 192: copilotd.runtime.v1.McpPlanTransportChoiceRemote.secret_placeholders:type_name -> copilotd.runtime.v1.McpPlanSecretPlaceholder
-	321, // 193: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
-	323, // 194: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
-	326, // 195: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
-	325, // 196: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
-	320, // 197: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
-	503, // 198: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
-	74,  // 199: copilotd.runtime.v1.McpServerConfigHttp.type:type_name -> copilotd.runtime.v1.McpServerConfigHttpType
-	257, // 200: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
-	322, // 201: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	322, // 202: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	72,  // 203: copilotd.runtime.v1.McpServerConfigHttp.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
-	503, // 204: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
-	503, // 205: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
-	503, // 206: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
-	76,  // 207: copilotd.runtime.v1.McpServerConfigHttp.source:type_name -> copilotd.runtime.v1.McpServerSource
-	503, // 208: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
-	504, // 209: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
-	503, // 210: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
-	73,  // 211: copilotd.runtime.v1.McpServerConfigHttp.oauth_grant_type:type_name -> copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
-	320, // 212: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
-	503, // 213: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
-	257, // 214: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
-	322, // 215: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	322, // 216: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
-	72,  // 217: copilotd.runtime.v1.McpServerConfigStdio.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
-	503, // 218: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
-	503, // 219: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
-	503, // 220: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
-	76,  // 221: copilotd.runtime.v1.McpServerConfigStdio.source:type_name -> copilotd.runtime.v1.McpServerSource
-	503, // 222: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
-	503, // 223: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
-	504, // 224: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
-	75,  // 225: copilotd.runtime.v1.McpServerConfigStdio.type:type_name -> copilotd.runtime.v1.McpServerConfigStdioType
-	77,  // 226: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
-	76,  // 227: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	327, // 228: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
-	78,  // 229: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
-	79,  // 230: copilotd.runtime.v1.MemoryConfiguration.mode:type_name -> copilotd.runtime.v1.MemoryMode
-	336, // 231: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
-	345, // 232: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
-	331, // 233: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
-	91,  // 234: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
-	92,  // 235: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
-	347, // 236: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
-	344, // 237: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	344, // 238: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
-	346, // 239: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	333, // 240: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
-	332, // 241: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
-	334, // 242: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
-	343, // 243: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
-	337, // 244: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
-	338, // 245: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
-	342, // 246: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
-	340, // 247: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
-	341, // 248: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
-	503, // 249: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
-	1,   // 250: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
-	1,   // 251: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
-	93,  // 252: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
-	94,  // 253: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
-	127, // 254: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	128, // 255: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	126, // 256: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	460, // 257: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	504, // 258: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	125, // 259: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	98,  // 260: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
-	97,  // 261: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
-	96,  // 262: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	557, // 263: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	557, // 264: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	350, // 265: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
-	9,   // 266: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
-	8,   // 267: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
-	384, // 268: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
-	371, // 269: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
-	386, // 270: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
-	358, // 271: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
-	385, // 272: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
-	397, // 273: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
-	398, // 274: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
-	387, // 275: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
-	389, // 276: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
-	388, // 277: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
-	390, // 278: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
-	394, // 279: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
-	396, // 280: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	395, // 281: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
-	392, // 282: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
-	393, // 283: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
-	359, // 284: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
-	360, // 285: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
-	368, // 286: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
-	370, // 287: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
-	365, // 288: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
-	366, // 289: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
-	367, // 290: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
-	361, // 291: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
-	363, // 292: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
-	369, // 293: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
-	364, // 294: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
-	362, // 295: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
-	372, // 296: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
-	373, // 297: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
-	381, // 298: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
-	383, // 299: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
-	378, // 300: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
-	379, // 301: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
-	380, // 302: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
-	374, // 303: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
-	376, // 304: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
-	382, // 305: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
-	377, // 306: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
-	375, // 307: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	557, // 308: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	557, // 309: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	99,  // 310: copilotd.runtime.v1.PermissionDecisionContext.outcome:type_name -> copilotd.runtime.v1.PermissionDecisionOutcome
-	100, // 311: copilotd.runtime.v1.PermissionDecisionContext.source:type_name -> copilotd.runtime.v1.PermissionDecisionSource
-	101, // 312: copilotd.runtime.v1.PermissionDecisionContext.surface:type_name -> copilotd.runtime.v1.PermissionDecisionSurface
-	115, // 313: copilotd.runtime.v1.PermissionDecisionContext.response_capability:type_name -> copilotd.runtime.v1.PermissionResponseCapability
-	436, // 314: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	436, // 315: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
-	405, // 316: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
-	417, // 317: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
-	414, // 318: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
-	411, // 319: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
-	415, // 320: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
-	412, // 321: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
-	406, // 322: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
-	413, // 323: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
-	410, // 324: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
-	408, // 325: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
-	416, // 326: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
-	409, // 327: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
-	407, // 328: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
-	355, // 329: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	437, // 330: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	355, // 331: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 332: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 333: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 334: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 335: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	105, // 336: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	355, // 337: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	112, // 338: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	113, // 339: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	355, // 340: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	104, // 341: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
-	355, // 342: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 343: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	355, // 344: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	167, // 345: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	572, // 346: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	355, // 347: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	439, // 348: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	355, // 349: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	108, // 350: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
-	106, // 351: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
-	107, // 352: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
-	428, // 353: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
-	434, // 354: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
-	427, // 355: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
-	425, // 356: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
-	432, // 357: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
-	426, // 358: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
-	420, // 359: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
-	424, // 360: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
-	422, // 361: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
-	433, // 362: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
-	423, // 363: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
-	421, // 364: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
-	105, // 365: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
-	112, // 366: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
-	113, // 367: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
-	114, // 368: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
-	355, // 369: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
-	437, // 370: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	429, // 371: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
-	430, // 372: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	576, // 373: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	431, // 374: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
-	437, // 375: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	167, // 376: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	572, // 377: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
-	439, // 378: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
-	437, // 379: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
-	351, // 380: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
-	354, // 381: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
-	353, // 382: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
-	352, // 383: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
-	356, // 384: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
-	401, // 385: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
-	403, // 386: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
-	402, // 387: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
-	399, // 388: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
-	400, // 389: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
-	116, // 390: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
-	438, // 391: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	438, // 392: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
-	117, // 393: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
-	95,  // 394: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	119, // 395: copilotd.runtime.v1.PluginInstallationMcpServerReview.transport:type_name -> copilotd.runtime.v1.PluginInstallationMcpTransport
-	445, // 396: copilotd.runtime.v1.PluginInstallationReview.install:type_name -> copilotd.runtime.v1.PluginInstallationReviewInstall
-	281, // 397: copilotd.runtime.v1.PluginInstallationReviewInstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	446, // 398: copilotd.runtime.v1.PluginInstallationReviewInstall.source:type_name -> copilotd.runtime.v1.PluginInstallationSource
-	442, // 399: copilotd.runtime.v1.PluginInstallationReviewInstall.target:type_name -> copilotd.runtime.v1.PluginInstallationLocation
-	441, // 400: copilotd.runtime.v1.PluginInstallationReviewInstall.files:type_name -> copilotd.runtime.v1.PluginInstallationFileReview
-	443, // 401: copilotd.runtime.v1.PluginInstallationReviewInstall.mcp_servers:type_name -> copilotd.runtime.v1.PluginInstallationMcpServerReview
-	122, // 402: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
-	448, // 403: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
-	454, // 404: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
-	453, // 405: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
-	452, // 406: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	577, // 407: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	124, // 408: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
-	120, // 409: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
-	455, // 410: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
-	458, // 411: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
-	457, // 412: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
-	121, // 413: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
-	451, // 414: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
-	123, // 415: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
-	506, // 416: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
-	127, // 417: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
-	128, // 418: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
-	126, // 419: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
-	460, // 420: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
-	339, // 421: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	125, // 422: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
-	504, // 423: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
-	339, // 424: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	456, // 425: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
-	130, // 426: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
-	136, // 427: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	129, // 428: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
-	346, // 429: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	136, // 430: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
-	131, // 431: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
-	133, // 432: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
-	134, // 433: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
-	135, // 434: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
-	132, // 435: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
-	463, // 436: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
-	462, // 437: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
-	467, // 438: copilotd.runtime.v1.QueuedCommandResult.handled:type_name -> copilotd.runtime.v1.QueuedCommandHandled
-	468, // 439: copilotd.runtime.v1.QueuedCommandResult.not_handled:type_name -> copilotd.runtime.v1.QueuedCommandNotHandled
-	473, // 440: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
-	472, // 441: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
-	480, // 442: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
-	476, // 443: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
-	477, // 444: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
-	479, // 445: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
-	474, // 446: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
-	475, // 447: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
-	503, // 448: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
-	503, // 449: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
-	503, // 450: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
-	503, // 451: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
-	503, // 452: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
-	478, // 453: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	578, // 454: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	11,  // 455: copilotd.runtime.v1.SessionAuthStatus.auth_type:type_name -> copilotd.runtime.v1.AuthInfoType
-	142, // 456: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
-	503, // 457: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
-	503, // 458: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
-	503, // 459: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
-	503, // 460: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
-	485, // 461: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
-	579, // 462: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	490, // 463: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
-	492, // 464: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
-	580, // 465: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	146, // 466: copilotd.runtime.v1.SkillInstallationLocation.scope:type_name -> copilotd.runtime.v1.SkillInstallationScope
-	497, // 467: copilotd.runtime.v1.SkillInstallationReview.install:type_name -> copilotd.runtime.v1.SkillInstallationReviewInstall
-	498, // 468: copilotd.runtime.v1.SkillInstallationReview.uninstall:type_name -> copilotd.runtime.v1.SkillInstallationReviewUninstall
-	281, // 469: copilotd.runtime.v1.SkillInstallationReviewInstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	499, // 470: copilotd.runtime.v1.SkillInstallationReviewInstall.source:type_name -> copilotd.runtime.v1.SkillInstallationSource
-	495, // 471: copilotd.runtime.v1.SkillInstallationReviewInstall.target:type_name -> copilotd.runtime.v1.SkillInstallationLocation
-	494, // 472: copilotd.runtime.v1.SkillInstallationReviewInstall.files:type_name -> copilotd.runtime.v1.SkillInstallationFileReview
-	500, // 473: copilotd.runtime.v1.SkillInstallationReviewUninstall.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
-	494, // 474: copilotd.runtime.v1.SkillInstallationReviewUninstall.files:type_name -> copilotd.runtime.v1.SkillInstallationFileReview
-	281, // 475: copilotd.runtime.v1.SkillInstallationReviewUninstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	495, // 476: copilotd.runtime.v1.SkillInstallationSummary.target:type_name -> copilotd.runtime.v1.SkillInstallationLocation
-	147, // 477: copilotd.runtime.v1.SkillInstallationSummary.session_state:type_name -> copilotd.runtime.v1.SkillInstallationSessionState
-	499, // 478: copilotd.runtime.v1.SkillInstallationSummary.source:type_name -> copilotd.runtime.v1.SkillInstallationSource
-	281, // 479: copilotd.runtime.v1.SkillInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	145, // 480: copilotd.runtime.v1.SkillInstallationSummary.ownership_state:type_name -> copilotd.runtime.v1.SkillInstallationOwnershipState
-	149, // 481: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	581, // 482: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
-	505, // 483: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
-	510, // 484: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
-	511, // 485: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
-	513, // 486: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
-	514, // 487: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
-	515, // 488: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
-	512, // 489: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
-	517, // 490: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
-	516, // 491: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
-	153, // 492: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
-	154, // 493: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
-	518, // 494: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
-	520, // 495: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
-	519, // 496: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
-	23,  // 497: copilotd.runtime.v1.TasksCancelParams.reason:type_name -> copilotd.runtime.v1.ClientTaskCancelReason
-	531, // 498: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
-	530, // 499: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
-	529, // 500: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
-	524, // 501: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
-	523, // 502: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
-	527, // 503: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
-	525, // 504: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
-	526, // 505: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
-	528, // 506: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
-	157, // 507: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
-	138, // 508: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
-	158, // 509: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
-	522, // 510: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
-	440, // 511: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
-	539, // 512: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
-	223, // 513: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
-	537, // 514: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
-	538, // 515: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
-	159, // 516: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
-	540, // 517: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
-	541, // 518: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
-	542, // 519: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
-	543, // 520: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
-	546, // 521: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
-	547, // 522: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
-	160, // 523: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
-	346, // 524: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	551, // 525: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
-	549, // 526: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	549, // 527: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
-	175, // 528: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
-	163, // 529: copilotd.runtime.v1.UISessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponseAction
-	3,   // 530: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	553, // 531: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	555, // 532: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	583, // 533: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
-	582, // 534: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	346, // 535: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	552, // 536: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	558, // 537: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
-	565, // 538: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
-	567, // 539: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
-	563, // 540: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
-	564, // 541: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
-	559, // 542: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	561, // 543: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	566, // 544: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	562, // 545: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	560, // 546: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	450, // 547: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
-	481, // 548: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
-	489, // 549: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
-	491, // 550: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	554, // 551: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	552, // [552:552] is the sub-list for method output_type
-	552, // [552:552] is the sub-list for method input_type
-	552, // [552:552] is the sub-list for extension type_name
-	552, // [552:552] is the sub-list for extension extendee
-	0,   // [0:552] is the sub-list for field type_name
+	301, // 92: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
+	242, // 93: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
+	589, // 94: copilotd.runtime.v1.ExtensionLaunchProfile.env:type_name -> copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntry
+	33,  // 95: copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest.source:type_name -> copilotd.runtime.v1.ExtensionSource
+	245, // 96: copilotd.runtime.v1.ExtensionLaunchProviderResolveResult.launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProfile
+	34,  // 97: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
+	35,  // 98: copilotd.runtime.v1.ExtensionsLoadedExtension.status:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionStatus
+	251, // 99: copilotd.runtime.v1.ExternalToolTextResultForLlm.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	255, // 100: copilotd.runtime.v1.ExternalToolTextResultForLlm.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	518, // 101: copilotd.runtime.v1.ExternalToolTextResultForLlm.tool_references:type_name -> copilotd.runtime.v1.StringList
+	36,  // 102: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm.type:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmType
+	250, // 103: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlm
+	263, // 104: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.text:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentText
+	262, // 105: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.terminal:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentTerminal
+	261, // 106: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.shell_exit:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentShellExit
+	254, // 107: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.image:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentImage
+	253, // 108: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.audio:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentAudio
+	258, // 109: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource_link:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink
+	256, // 110: copilotd.runtime.v1.ExternalToolTextResultForLlmContent.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource
+	252, // 111: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContent
+	257, // 112: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResource.resource:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceDetails
+	260, // 113: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLink.icons:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList
+	518, // 114: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.sizes:type_name -> copilotd.runtime.v1.StringList
+	37,  // 115: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconTheme
+	259, // 116: copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIconList.values:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentResourceLinkIcon
+	519, // 117: copilotd.runtime.v1.FilterMapping.object_value:type_name -> copilotd.runtime.v1.StringMap
+	27,  // 118: copilotd.runtime.v1.FilterMapping.string_value:type_name -> copilotd.runtime.v1.ContentFilterMode
+	39,  // 119: copilotd.runtime.v1.FusionFollowUpRecommendation.user_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
+	39,  // 120: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
+	42,  // 121: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
+	38,  // 122: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
+	590, // 123: copilotd.runtime.v1.GitHubTelemetryEvent.properties:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntry
+	591, // 124: copilotd.runtime.v1.GitHubTelemetryEvent.metrics:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntry
+	592, // 125: copilotd.runtime.v1.GitHubTelemetryEvent.features:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntry
+	273, // 126: copilotd.runtime.v1.GitHubTelemetryEvent.client:type_name -> copilotd.runtime.v1.GitHubTelemetryClientInfo
+	274, // 127: copilotd.runtime.v1.GitHubTelemetryNotification.event:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent
+	45,  // 128: copilotd.runtime.v1.GitHubTokenAcquireRequest.reason:type_name -> copilotd.runtime.v1.GitHubTokenAcquireReason
+	279, // 129: copilotd.runtime.v1.GitHubTokenAcquireResult.token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResultToken
+	278, // 130: copilotd.runtime.v1.GitHubTokenAcquireResult.cancelled:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResultCancelled
+	284, // 131: copilotd.runtime.v1.HumanResponseRecordedResponse.ask_user:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseAskUser
+	286, // 132: copilotd.runtime.v1.HumanResponseRecordedResponse.user_input:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseUserInput
+	285, // 133: copilotd.runtime.v1.HumanResponseRecordedResponse.exit_plan_mode:type_name -> copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode
+	244, // 134: copilotd.runtime.v1.HumanResponseRecordedResponseAskUser.requested_schema:type_name -> copilotd.runtime.v1.ElicitationRequestedSchema
+	32,  // 135: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.actions:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	32,  // 136: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.recommended_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	32,  // 137: copilotd.runtime.v1.HumanResponseRecordedResponseExitPlanMode.selected_action:type_name -> copilotd.runtime.v1.ExitPlanModeAction
+	50,  // 138: copilotd.runtime.v1.IndexedSearchDataIncremental.phase:type_name -> copilotd.runtime.v1.IndexedSearchIncrementalPhase
+	49,  // 139: copilotd.runtime.v1.IndexedSearchDataServerError.error_type:type_name -> copilotd.runtime.v1.IndexedSearchErrorType
+	51,  // 140: copilotd.runtime.v1.IndexedSearchDataStartup.outcome:type_name -> copilotd.runtime.v1.IndexedSearchOutcome
+	48,  // 141: copilotd.runtime.v1.IndexedSearchDataStartup.disabled_reason:type_name -> copilotd.runtime.v1.IndexedSearchDisabledReason
+	52,  // 142: copilotd.runtime.v1.IndexedSearchDataStatus.state:type_name -> copilotd.runtime.v1.IndexedSearchState
+	219, // 143: copilotd.runtime.v1.InstallationCatalogueIdentity.trust_at_install:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
+	293, // 144: copilotd.runtime.v1.InstallationConfirmationRequest.review:type_name -> copilotd.runtime.v1.InstallationReview
+	294, // 145: copilotd.runtime.v1.InstallationReview.mcp:type_name -> copilotd.runtime.v1.InstallationReviewMcp
+	296, // 146: copilotd.runtime.v1.InstallationReview.skill:type_name -> copilotd.runtime.v1.InstallationReviewSkill
+	295, // 147: copilotd.runtime.v1.InstallationReview.plugin:type_name -> copilotd.runtime.v1.InstallationReviewPlugin
+	308, // 148: copilotd.runtime.v1.InstallationReviewMcp.review:type_name -> copilotd.runtime.v1.McpInstallationReview
+	454, // 149: copilotd.runtime.v1.InstallationReviewPlugin.review:type_name -> copilotd.runtime.v1.PluginInstallationReview
+	511, // 150: copilotd.runtime.v1.InstallationReviewSkill.review:type_name -> copilotd.runtime.v1.SkillInstallationReview
+	300, // 151: copilotd.runtime.v1.McpAppToolCallCompleteToolMeta.ui:type_name -> copilotd.runtime.v1.McpAppToolCallCompleteToolMetaUI
+	29,  // 152: copilotd.runtime.v1.McpDiagnosticSourceConfiguration.level:type_name -> copilotd.runtime.v1.DiagnosticLogLevel
+	304, // 153: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders
+	305, // 154: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.none:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestNone
+	303, // 155: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.error:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestError
+	593, // 156: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
+	71,  // 157: copilotd.runtime.v1.McpInstallationInput.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
+	68,  // 158: copilotd.runtime.v1.McpInstallationRemoteConfiguration.transport:type_name -> copilotd.runtime.v1.McpPlanRemoteTransport
+	594, // 159: copilotd.runtime.v1.McpInstallationRemoteConfiguration.headers:type_name -> copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
+	309, // 160: copilotd.runtime.v1.McpInstallationReview.install:type_name -> copilotd.runtime.v1.McpInstallationReviewInstall
+	310, // 161: copilotd.runtime.v1.McpInstallationReview.uninstall:type_name -> copilotd.runtime.v1.McpInstallationReviewUninstall
+	324, // 162: copilotd.runtime.v1.McpInstallationReviewInstall.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
+	320, // 163: copilotd.runtime.v1.McpInstallationReviewInstall.provenance:type_name -> copilotd.runtime.v1.McpPlanProvenance
+	219, // 164: copilotd.runtime.v1.McpInstallationReviewInstall.catalogue_trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
+	291, // 165: copilotd.runtime.v1.McpInstallationReviewInstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	326, // 166: copilotd.runtime.v1.McpInstallationReviewInstall.target:type_name -> copilotd.runtime.v1.McpPlanTarget
+	319, // 167: copilotd.runtime.v1.McpInstallationReviewInstall.policy:type_name -> copilotd.runtime.v1.McpPlanPolicyResult
+	327, // 168: copilotd.runtime.v1.McpInstallationReviewInstall.selected_choice:type_name -> copilotd.runtime.v1.McpPlanTransportChoice
+	318, // 169: copilotd.runtime.v1.McpInstallationReviewInstall.configuration_change:type_name -> copilotd.runtime.v1.McpPlanConfigurationChange
+	306, // 170: copilotd.runtime.v1.McpInstallationReviewInstall.inputs:type_name -> copilotd.runtime.v1.McpInstallationInput
+	60,  // 171: copilotd.runtime.v1.McpInstallationReviewInstall.secret_storage:type_name -> copilotd.runtime.v1.McpInstallationSecretStorage
+	307, // 172: copilotd.runtime.v1.McpInstallationReviewInstall.effective_configuration:type_name -> copilotd.runtime.v1.McpInstallationRemoteConfiguration
+	324, // 173: copilotd.runtime.v1.McpInstallationReviewUninstall.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
+	320, // 174: copilotd.runtime.v1.McpInstallationReviewUninstall.provenance:type_name -> copilotd.runtime.v1.McpPlanProvenance
+	326, // 175: copilotd.runtime.v1.McpInstallationReviewUninstall.target:type_name -> copilotd.runtime.v1.McpPlanTarget
+	319, // 176: copilotd.runtime.v1.McpInstallationReviewUninstall.policy:type_name -> copilotd.runtime.v1.McpPlanPolicyResult
+	281, // 177: copilotd.runtime.v1.McpOauthHttpResponse.headers:type_name -> copilotd.runtime.v1.HeaderEntry
+	315, // 178: copilotd.runtime.v1.McpOauthPendingRequestResponse.token:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponseToken
+	313, // 179: copilotd.runtime.v1.McpOauthPendingRequestResponse.cancelled:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponseCancelled
+	314, // 180: copilotd.runtime.v1.McpOauthPendingRequestResponse.runtime_refresh:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponseRuntimeRefresh
+	64,  // 181: copilotd.runtime.v1.McpPlanConfigurationChange.operation:type_name -> copilotd.runtime.v1.McpPlanConfigurationOperation
+	70,  // 182: copilotd.runtime.v1.McpPlanConfigurationChange.scope:type_name -> copilotd.runtime.v1.McpPlanScope
+	66,  // 183: copilotd.runtime.v1.McpPlanPolicyResult.decision:type_name -> copilotd.runtime.v1.McpPlanPolicyDecision
+	67,  // 184: copilotd.runtime.v1.McpPlanPolicyResult.source:type_name -> copilotd.runtime.v1.McpPlanPolicySource
+	217, // 185: copilotd.runtime.v1.McpPlanProvenance.card_digest:type_name -> copilotd.runtime.v1.CardDigest
+	72,  // 186: copilotd.runtime.v1.McpPlanProvenance.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
+	323, // 187: copilotd.runtime.v1.McpPlanRequiredValue.scalar:type_name -> copilotd.runtime.v1.McpPlanRequiredValueScalar
+	322, // 188: copilotd.runtime.v1.McpPlanRequiredValue.enum:type_name -> copilotd.runtime.v1.McpPlanRequiredValueEnum
+	71,  // 189: copilotd.runtime.v1.McpPlanRequiredValueEnum.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
+	71,  // 190: copilotd.runtime.v1.McpPlanRequiredValueScalar.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
+	69,  // 191: copilotd.runtime.v1.McpPlanRequiredValueScalar.value_type:type_name -> copilotd.runtime.v1.McpPlanScalarValueType
+	70,  // 192: copilotd.runtime.v1.McpPlanTarget.scope:type_name -> copilotd.runtime.v1.McpPlanScope
+	328, // 193: copilotd.runtime.v1.McpPlanTransportChoice.package:type_name -> copilotd.runtime.v1.McpPlanTransportChoicePackage
+	329, // 194: copilotd.runtime.v1.McpPlanTransportChoice.remote:type_name -> copilotd.runtime.v1.McpPlanTransportChoiceRemote
+	65,  // 195: copilotd.runtime.v1.McpPlanTransportChoicePackage.transport:type_name -> copilotd.runtime.v1.McpPlanPackageTransport
+	321, // 196: copilotd.runtime.v1.McpPlanTransportChoicePackage.required_values:type_name -> copilotd.runtime.v1.McpPlanRequiredValue
+	325, // 197: copilotd.runtime.v1.McpPlanTransportChoicePackage.secret_placeholders:type_name -> copilotd.runtime.v1.McpPlanSecretPlaceholder
+	68,  // 198: copilotd.runtime.v1.McpPlanTransportChoiceRemote.transport:type_name -> copilotd.runtime.v1.McpPlanRemoteTransport
+	321, // 199: copilotd.runtime.v1.McpPlanTransportChoiceRemote.required_values:type_name -> copilotd.runtime.v1.McpPlanRequiredValue
+	325, // 200: copilotd.runtime.v1.McpPlanTransportChoiceRemote.secret_placeholders:type_name -> copilotd.runtime.v1.McpPlanSecretPlaceholder
+	331, // 201: copilotd.runtime.v1.McpSafeForTelemetry.object_value:type_name -> copilotd.runtime.v1.McpSafeForTelemetryFields
+	333, // 202: copilotd.runtime.v1.McpServerAuthConfig.object_value:type_name -> copilotd.runtime.v1.McpServerAuthConfigRedirectPort
+	336, // 203: copilotd.runtime.v1.McpServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
+	335, // 204: copilotd.runtime.v1.McpServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
+	330, // 205: copilotd.runtime.v1.McpServerConfigHttp.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	518, // 206: copilotd.runtime.v1.McpServerConfigHttp.tools:type_name -> copilotd.runtime.v1.StringList
+	75,  // 207: copilotd.runtime.v1.McpServerConfigHttp.type:type_name -> copilotd.runtime.v1.McpServerConfigHttpType
+	264, // 208: copilotd.runtime.v1.McpServerConfigHttp.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	332, // 209: copilotd.runtime.v1.McpServerConfigHttp.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	332, // 210: copilotd.runtime.v1.McpServerConfigHttp.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	73,  // 211: copilotd.runtime.v1.McpServerConfigHttp.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
+	518, // 212: copilotd.runtime.v1.McpServerConfigHttp.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	518, // 213: copilotd.runtime.v1.McpServerConfigHttp.events:type_name -> copilotd.runtime.v1.StringList
+	518, // 214: copilotd.runtime.v1.McpServerConfigHttp.notifications:type_name -> copilotd.runtime.v1.StringList
+	77,  // 215: copilotd.runtime.v1.McpServerConfigHttp.source:type_name -> copilotd.runtime.v1.McpServerSource
+	518, // 216: copilotd.runtime.v1.McpServerConfigHttp.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	519, // 217: copilotd.runtime.v1.McpServerConfigHttp.headers:type_name -> copilotd.runtime.v1.StringMap
+	518, // 218: copilotd.runtime.v1.McpServerConfigHttp.oauth_scopes:type_name -> copilotd.runtime.v1.StringList
+	74,  // 219: copilotd.runtime.v1.McpServerConfigHttp.oauth_grant_type:type_name -> copilotd.runtime.v1.McpServerConfigHttpOauthGrantType
+	330, // 220: copilotd.runtime.v1.McpServerConfigStdio.safe_for_telemetry:type_name -> copilotd.runtime.v1.McpSafeForTelemetry
+	518, // 221: copilotd.runtime.v1.McpServerConfigStdio.tools:type_name -> copilotd.runtime.v1.StringList
+	264, // 222: copilotd.runtime.v1.McpServerConfigStdio.filter_mapping:type_name -> copilotd.runtime.v1.FilterMapping
+	332, // 223: copilotd.runtime.v1.McpServerConfigStdio.oidc:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	332, // 224: copilotd.runtime.v1.McpServerConfigStdio.auth:type_name -> copilotd.runtime.v1.McpServerAuthConfig
+	73,  // 225: copilotd.runtime.v1.McpServerConfigStdio.defer_tools:type_name -> copilotd.runtime.v1.McpServerConfigDeferTools
+	518, // 226: copilotd.runtime.v1.McpServerConfigStdio.exclude_tools:type_name -> copilotd.runtime.v1.StringList
+	518, // 227: copilotd.runtime.v1.McpServerConfigStdio.events:type_name -> copilotd.runtime.v1.StringList
+	518, // 228: copilotd.runtime.v1.McpServerConfigStdio.notifications:type_name -> copilotd.runtime.v1.StringList
+	77,  // 229: copilotd.runtime.v1.McpServerConfigStdio.source:type_name -> copilotd.runtime.v1.McpServerSource
+	518, // 230: copilotd.runtime.v1.McpServerConfigStdio.config_warnings:type_name -> copilotd.runtime.v1.StringList
+	518, // 231: copilotd.runtime.v1.McpServerConfigStdio.args:type_name -> copilotd.runtime.v1.StringList
+	519, // 232: copilotd.runtime.v1.McpServerConfigStdio.env:type_name -> copilotd.runtime.v1.StringMap
+	76,  // 233: copilotd.runtime.v1.McpServerConfigStdio.type:type_name -> copilotd.runtime.v1.McpServerConfigStdioType
+	78,  // 234: copilotd.runtime.v1.McpServersLoadedServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
+	77,  // 235: copilotd.runtime.v1.McpServersLoadedServer.source:type_name -> copilotd.runtime.v1.McpServerSource
+	337, // 236: copilotd.runtime.v1.McpServersLoadedServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
+	79,  // 237: copilotd.runtime.v1.McpServersLoadedServer.transport:type_name -> copilotd.runtime.v1.McpServerTransport
+	80,  // 238: copilotd.runtime.v1.MemoryConfiguration.mode:type_name -> copilotd.runtime.v1.MemoryMode
+	346, // 239: copilotd.runtime.v1.Model.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
+	355, // 240: copilotd.runtime.v1.Model.policy:type_name -> copilotd.runtime.v1.ModelPolicy
+	341, // 241: copilotd.runtime.v1.Model.billing:type_name -> copilotd.runtime.v1.ModelBilling
+	92,  // 242: copilotd.runtime.v1.Model.model_picker_category:type_name -> copilotd.runtime.v1.ModelPickerCategory
+	93,  // 243: copilotd.runtime.v1.Model.model_picker_price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
+	357, // 244: copilotd.runtime.v1.Model.warning_text:type_name -> copilotd.runtime.v1.ModelWarningText
+	354, // 245: copilotd.runtime.v1.Model.info_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	354, // 246: copilotd.runtime.v1.Model.warning_messages:type_name -> copilotd.runtime.v1.ModelMessage
+	356, // 247: copilotd.runtime.v1.Model.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	343, // 248: copilotd.runtime.v1.ModelBilling.token_prices:type_name -> copilotd.runtime.v1.ModelBillingTokenPrices
+	342, // 249: copilotd.runtime.v1.ModelBilling.promo:type_name -> copilotd.runtime.v1.ModelBillingPromo
+	344, // 250: copilotd.runtime.v1.ModelBillingTokenPrices.long_context:type_name -> copilotd.runtime.v1.ModelBillingTokenPricesLongContext
+	353, // 251: copilotd.runtime.v1.ModelCapabilities.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesSupports
+	347, // 252: copilotd.runtime.v1.ModelCapabilities.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimits
+	348, // 253: copilotd.runtime.v1.ModelCapabilitiesLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesLimitsVision
+	352, // 254: copilotd.runtime.v1.ModelCapabilitiesOverride.supports:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideSupports
+	350, // 255: copilotd.runtime.v1.ModelCapabilitiesOverride.limits:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimits
+	351, // 256: copilotd.runtime.v1.ModelCapabilitiesOverrideLimits.vision:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision
+	518, // 257: copilotd.runtime.v1.ModelCapabilitiesOverrideLimitsVision.supported_media_types:type_name -> copilotd.runtime.v1.StringList
+	1,   // 258: copilotd.runtime.v1.ModelCapabilitiesOverrideSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
+	1,   // 259: copilotd.runtime.v1.ModelCapabilitiesSupports.adaptive_thinking:type_name -> copilotd.runtime.v1.AdaptiveThinkingSupport
+	94,  // 260: copilotd.runtime.v1.ModelPolicy.state:type_name -> copilotd.runtime.v1.ModelPolicyState
+	95,  // 261: copilotd.runtime.v1.ModelProviderRef.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
+	128, // 262: copilotd.runtime.v1.NamedProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	129, // 263: copilotd.runtime.v1.NamedProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	127, // 264: copilotd.runtime.v1.NamedProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	470, // 265: copilotd.runtime.v1.NamedProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	519, // 266: copilotd.runtime.v1.NamedProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	126, // 267: copilotd.runtime.v1.NamedProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	99,  // 268: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
+	98,  // 269: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
+	97,  // 270: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
+	572, // 271: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	572, // 272: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	360, // 273: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
+	9,   // 274: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
+	8,   // 275: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
+	394, // 276: copilotd.runtime.v1.PermissionDecision.approve_once:type_name -> copilotd.runtime.v1.PermissionDecisionApproveOnce
+	381, // 277: copilotd.runtime.v1.PermissionDecision.approve_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSession
+	396, // 278: copilotd.runtime.v1.PermissionDecision.approve_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSession
+	368, // 279: copilotd.runtime.v1.PermissionDecision.approve_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocation
+	395, // 280: copilotd.runtime.v1.PermissionDecision.approve_permanently:type_name -> copilotd.runtime.v1.PermissionDecisionApprovePermanently
+	407, // 281: copilotd.runtime.v1.PermissionDecision.reject:type_name -> copilotd.runtime.v1.PermissionDecisionReject
+	408, // 282: copilotd.runtime.v1.PermissionDecision.user_not_available:type_name -> copilotd.runtime.v1.PermissionDecisionUserNotAvailable
+	397, // 283: copilotd.runtime.v1.PermissionDecision.approved:type_name -> copilotd.runtime.v1.PermissionDecisionApproved
+	399, // 284: copilotd.runtime.v1.PermissionDecision.approved_for_session:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForSession
+	398, // 285: copilotd.runtime.v1.PermissionDecision.approved_for_location:type_name -> copilotd.runtime.v1.PermissionDecisionApprovedForLocation
+	400, // 286: copilotd.runtime.v1.PermissionDecision.cancelled:type_name -> copilotd.runtime.v1.PermissionDecisionCancelled
+	404, // 287: copilotd.runtime.v1.PermissionDecision.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByRules
+	406, // 288: copilotd.runtime.v1.PermissionDecision.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	405, // 289: copilotd.runtime.v1.PermissionDecision.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedInteractivelyByUser
+	402, // 290: copilotd.runtime.v1.PermissionDecision.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByContentExclusionPolicy
+	403, // 291: copilotd.runtime.v1.PermissionDecision.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDecisionDeniedByPermissionRequestHook
+	369, // 292: copilotd.runtime.v1.PermissionDecisionApproveForLocation.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval
+	370, // 293: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCommands
+	378, // 294: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalRead
+	380, // 295: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWrite
+	375, // 296: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcp
+	376, // 297: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMcpSampling
+	377, // 298: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalMemory
+	371, // 299: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalCustomTool
+	373, // 300: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionManagement
+	379, // 301: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalWorkflow
+	374, // 302: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionPermissionAccess
+	372, // 303: copilotd.runtime.v1.PermissionDecisionApproveForLocationApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForLocationApprovalExtensionEnvAccess
+	382, // 304: copilotd.runtime.v1.PermissionDecisionApproveForSession.approval:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval
+	383, // 305: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.commands:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCommands
+	391, // 306: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.read:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalRead
+	393, // 307: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.write:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWrite
+	388, // 308: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcp
+	389, // 309: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.mcp_sampling:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMcpSampling
+	390, // 310: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.memory:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalMemory
+	384, // 311: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalCustomTool
+	386, // 312: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_management:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionManagement
+	392, // 313: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
+	387, // 314: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
+	385, // 315: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
+	572, // 316: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	572, // 317: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	100, // 318: copilotd.runtime.v1.PermissionDecisionContext.outcome:type_name -> copilotd.runtime.v1.PermissionDecisionOutcome
+	101, // 319: copilotd.runtime.v1.PermissionDecisionContext.source:type_name -> copilotd.runtime.v1.PermissionDecisionSource
+	102, // 320: copilotd.runtime.v1.PermissionDecisionContext.surface:type_name -> copilotd.runtime.v1.PermissionDecisionSurface
+	116, // 321: copilotd.runtime.v1.PermissionDecisionContext.response_capability:type_name -> copilotd.runtime.v1.PermissionResponseCapability
+	446, // 322: copilotd.runtime.v1.PermissionDecisionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	446, // 323: copilotd.runtime.v1.PermissionDeniedByRules.rules:type_name -> copilotd.runtime.v1.PermissionRule
+	415, // 324: copilotd.runtime.v1.PermissionPromptRequest.commands:type_name -> copilotd.runtime.v1.PermissionPromptRequestCommands
+	427, // 325: copilotd.runtime.v1.PermissionPromptRequest.write:type_name -> copilotd.runtime.v1.PermissionPromptRequestWrite
+	424, // 326: copilotd.runtime.v1.PermissionPromptRequest.read:type_name -> copilotd.runtime.v1.PermissionPromptRequestRead
+	421, // 327: copilotd.runtime.v1.PermissionPromptRequest.mcp:type_name -> copilotd.runtime.v1.PermissionPromptRequestMcp
+	425, // 328: copilotd.runtime.v1.PermissionPromptRequest.url:type_name -> copilotd.runtime.v1.PermissionPromptRequestUrl
+	422, // 329: copilotd.runtime.v1.PermissionPromptRequest.memory:type_name -> copilotd.runtime.v1.PermissionPromptRequestMemory
+	416, // 330: copilotd.runtime.v1.PermissionPromptRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionPromptRequestCustomTool
+	423, // 331: copilotd.runtime.v1.PermissionPromptRequest.path:type_name -> copilotd.runtime.v1.PermissionPromptRequestPath
+	420, // 332: copilotd.runtime.v1.PermissionPromptRequest.hook:type_name -> copilotd.runtime.v1.PermissionPromptRequestHook
+	418, // 333: copilotd.runtime.v1.PermissionPromptRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionManagement
+	426, // 334: copilotd.runtime.v1.PermissionPromptRequest.workflow:type_name -> copilotd.runtime.v1.PermissionPromptRequestWorkflow
+	419, // 335: copilotd.runtime.v1.PermissionPromptRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess
+	417, // 336: copilotd.runtime.v1.PermissionPromptRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess
+	365, // 337: copilotd.runtime.v1.PermissionPromptRequestCommands.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	447, // 338: copilotd.runtime.v1.PermissionPromptRequestCommands.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	365, // 339: copilotd.runtime.v1.PermissionPromptRequestCustomTool.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	365, // 340: copilotd.runtime.v1.PermissionPromptRequestExtensionEnvAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	365, // 341: copilotd.runtime.v1.PermissionPromptRequestExtensionManagement.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	365, // 342: copilotd.runtime.v1.PermissionPromptRequestExtensionPermissionAccess.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	365, // 343: copilotd.runtime.v1.PermissionPromptRequestHook.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	106, // 344: copilotd.runtime.v1.PermissionPromptRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	365, // 345: copilotd.runtime.v1.PermissionPromptRequestMcp.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	113, // 346: copilotd.runtime.v1.PermissionPromptRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	114, // 347: copilotd.runtime.v1.PermissionPromptRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	365, // 348: copilotd.runtime.v1.PermissionPromptRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	105, // 349: copilotd.runtime.v1.PermissionPromptRequestPath.access_kind:type_name -> copilotd.runtime.v1.PermissionPromptRequestPathAccessKind
+	365, // 350: copilotd.runtime.v1.PermissionPromptRequestPath.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	365, // 351: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	365, // 352: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	171, // 353: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	587, // 354: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	365, // 355: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	449, // 356: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	365, // 357: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	109, // 358: copilotd.runtime.v1.PermissionRecoveryAttempt.relation:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptRelation
+	107, // 359: copilotd.runtime.v1.PermissionRecoveryAttempt.disposition:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptDisposition
+	108, // 360: copilotd.runtime.v1.PermissionRecoveryAttempt.reason:type_name -> copilotd.runtime.v1.PermissionRecoveryAttemptReason
+	438, // 361: copilotd.runtime.v1.PermissionRequest.shell:type_name -> copilotd.runtime.v1.PermissionRequestShell
+	444, // 362: copilotd.runtime.v1.PermissionRequest.write:type_name -> copilotd.runtime.v1.PermissionRequestWrite
+	437, // 363: copilotd.runtime.v1.PermissionRequest.read:type_name -> copilotd.runtime.v1.PermissionRequestRead
+	435, // 364: copilotd.runtime.v1.PermissionRequest.mcp:type_name -> copilotd.runtime.v1.PermissionRequestMcp
+	442, // 365: copilotd.runtime.v1.PermissionRequest.url:type_name -> copilotd.runtime.v1.PermissionRequestUrl
+	436, // 366: copilotd.runtime.v1.PermissionRequest.memory:type_name -> copilotd.runtime.v1.PermissionRequestMemory
+	430, // 367: copilotd.runtime.v1.PermissionRequest.custom_tool:type_name -> copilotd.runtime.v1.PermissionRequestCustomTool
+	434, // 368: copilotd.runtime.v1.PermissionRequest.hook:type_name -> copilotd.runtime.v1.PermissionRequestHook
+	432, // 369: copilotd.runtime.v1.PermissionRequest.extension_management:type_name -> copilotd.runtime.v1.PermissionRequestExtensionManagement
+	443, // 370: copilotd.runtime.v1.PermissionRequest.workflow:type_name -> copilotd.runtime.v1.PermissionRequestWorkflow
+	433, // 371: copilotd.runtime.v1.PermissionRequest.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionPermissionAccess
+	431, // 372: copilotd.runtime.v1.PermissionRequest.extension_env_access:type_name -> copilotd.runtime.v1.PermissionRequestExtensionEnvAccess
+	106, // 373: copilotd.runtime.v1.PermissionRequestMcp.permission_recommendation:type_name -> copilotd.runtime.v1.PermissionRecommendation
+	113, // 374: copilotd.runtime.v1.PermissionRequestMemory.action:type_name -> copilotd.runtime.v1.PermissionRequestMemoryAction
+	114, // 375: copilotd.runtime.v1.PermissionRequestMemory.direction:type_name -> copilotd.runtime.v1.PermissionRequestMemoryDirection
+	115, // 376: copilotd.runtime.v1.PermissionRequestMemory.scope:type_name -> copilotd.runtime.v1.PermissionRequestMemoryScope
+	365, // 377: copilotd.runtime.v1.PermissionRequestMemory.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
+	447, // 378: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	439, // 379: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
+	440, // 380: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
+	595, // 381: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	441, // 382: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
+	447, // 383: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	171, // 384: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
+	587, // 385: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	449, // 386: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
+	447, // 387: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
+	361, // 388: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
+	364, // 389: copilotd.runtime.v1.PermissionResult.approved_read_only_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedReadOnlyForSession
+	363, // 390: copilotd.runtime.v1.PermissionResult.approved_for_session:type_name -> copilotd.runtime.v1.PermissionApprovedForSession
+	362, // 391: copilotd.runtime.v1.PermissionResult.approved_for_location:type_name -> copilotd.runtime.v1.PermissionApprovedForLocation
+	366, // 392: copilotd.runtime.v1.PermissionResult.cancelled:type_name -> copilotd.runtime.v1.PermissionCancelled
+	411, // 393: copilotd.runtime.v1.PermissionResult.denied_by_rules:type_name -> copilotd.runtime.v1.PermissionDeniedByRules
+	413, // 394: copilotd.runtime.v1.PermissionResult.denied_no_approval_rule_and_could_not_request_from_user:type_name -> copilotd.runtime.v1.PermissionDeniedNoApprovalRuleAndCouldNotRequestFromUser
+	412, // 395: copilotd.runtime.v1.PermissionResult.denied_interactively_by_user:type_name -> copilotd.runtime.v1.PermissionDeniedInteractivelyByUser
+	409, // 396: copilotd.runtime.v1.PermissionResult.denied_by_content_exclusion_policy:type_name -> copilotd.runtime.v1.PermissionDeniedByContentExclusionPolicy
+	410, // 397: copilotd.runtime.v1.PermissionResult.denied_by_permission_request_hook:type_name -> copilotd.runtime.v1.PermissionDeniedByPermissionRequestHook
+	117, // 398: copilotd.runtime.v1.PermissionSandboxPathGrant.access:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrantAccess
+	448, // 399: copilotd.runtime.v1.PermissionWriteFileEdit.before:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	448, // 400: copilotd.runtime.v1.PermissionWriteFileEdit.after:type_name -> copilotd.runtime.v1.PermissionWriteFileContent
+	118, // 401: copilotd.runtime.v1.PersistedBinaryResult.type:type_name -> copilotd.runtime.v1.PersistedBinaryResultType
+	96,  // 402: copilotd.runtime.v1.PersistedBinaryResult.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
+	120, // 403: copilotd.runtime.v1.PluginInstallationMcpServerReview.transport:type_name -> copilotd.runtime.v1.PluginInstallationMcpTransport
+	455, // 404: copilotd.runtime.v1.PluginInstallationReview.install:type_name -> copilotd.runtime.v1.PluginInstallationReviewInstall
+	291, // 405: copilotd.runtime.v1.PluginInstallationReviewInstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	456, // 406: copilotd.runtime.v1.PluginInstallationReviewInstall.source:type_name -> copilotd.runtime.v1.PluginInstallationSource
+	452, // 407: copilotd.runtime.v1.PluginInstallationReviewInstall.target:type_name -> copilotd.runtime.v1.PluginInstallationLocation
+	451, // 408: copilotd.runtime.v1.PluginInstallationReviewInstall.files:type_name -> copilotd.runtime.v1.PluginInstallationFileReview
+	453, // 409: copilotd.runtime.v1.PluginInstallationReviewInstall.mcp_servers:type_name -> copilotd.runtime.v1.PluginInstallationMcpServerReview
+	123, // 410: copilotd.runtime.v1.ProtocolExternalToolDefinition.defer:type_name -> copilotd.runtime.v1.ProtocolExternalToolDefer
+	458, // 411: copilotd.runtime.v1.ProtocolExternalToolDefinition.namespace:type_name -> copilotd.runtime.v1.ProtocolExternalToolNamespace
+	464, // 412: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
+	463, // 413: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
+	462, // 414: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
+	596, // 415: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	125, // 416: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
+	121, // 417: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
+	465, // 418: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
+	468, // 419: copilotd.runtime.v1.ProtocolSystemMessageConfig.replace:type_name -> copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig
+	467, // 420: copilotd.runtime.v1.ProtocolSystemMessageConfig.customize:type_name -> copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig
+	122, // 421: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.mode:type_name -> copilotd.runtime.v1.ProtocolCustomizeMode
+	461, // 422: copilotd.runtime.v1.ProtocolSystemMessageCustomizeConfig.sections:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap
+	124, // 423: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.mode:type_name -> copilotd.runtime.v1.ProtocolReplaceMode
+	521, // 424: copilotd.runtime.v1.ProtocolSystemMessageReplaceConfig.content_blocks:type_name -> copilotd.runtime.v1.SystemMessageBlockList
+	128, // 425: copilotd.runtime.v1.ProviderConfig.type:type_name -> copilotd.runtime.v1.ProviderConfigType
+	129, // 426: copilotd.runtime.v1.ProviderConfig.wire_api:type_name -> copilotd.runtime.v1.ProviderConfigWireApi
+	127, // 427: copilotd.runtime.v1.ProviderConfig.transport:type_name -> copilotd.runtime.v1.ProviderConfigTransport
+	470, // 428: copilotd.runtime.v1.ProviderConfig.azure:type_name -> copilotd.runtime.v1.ProviderConfigAzure
+	349, // 429: copilotd.runtime.v1.ProviderConfig.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	126, // 430: copilotd.runtime.v1.ProviderConfig.model_provider:type_name -> copilotd.runtime.v1.ProviderConfigModelProvider
+	519, // 431: copilotd.runtime.v1.ProviderConfig.headers:type_name -> copilotd.runtime.v1.StringMap
+	349, // 432: copilotd.runtime.v1.ProviderModelConfig.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	466, // 433: copilotd.runtime.v1.ProviderModelConfig.system_message:type_name -> copilotd.runtime.v1.ProtocolSystemMessageConfig
+	131, // 434: copilotd.runtime.v1.ProviderMonthlyUsage.state:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageState
+	137, // 435: copilotd.runtime.v1.ProviderMonthlyUsage.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	130, // 436: copilotd.runtime.v1.ProviderMonthlyUsage.scope:type_name -> copilotd.runtime.v1.ProviderMonthlyUsageScope
+	356, // 437: copilotd.runtime.v1.ProviderQuotaState.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	137, // 438: copilotd.runtime.v1.ProviderQuotaState.unit:type_name -> copilotd.runtime.v1.ProviderQuotaUnit
+	132, // 439: copilotd.runtime.v1.ProviderQuotaState.access_state:type_name -> copilotd.runtime.v1.ProviderQuotaAccessState
+	134, // 440: copilotd.runtime.v1.ProviderQuotaState.capacity_state:type_name -> copilotd.runtime.v1.ProviderQuotaCapacityState
+	135, // 441: copilotd.runtime.v1.ProviderQuotaState.observation_kind:type_name -> copilotd.runtime.v1.ProviderQuotaObservationKind
+	136, // 442: copilotd.runtime.v1.ProviderQuotaState.quantity_kind:type_name -> copilotd.runtime.v1.ProviderQuotaQuantityKind
+	133, // 443: copilotd.runtime.v1.ProviderQuotaState.acquisition_status:type_name -> copilotd.runtime.v1.ProviderQuotaAcquisitionStatus
+	473, // 444: copilotd.runtime.v1.ProviderQuotaState.budget_metadata:type_name -> copilotd.runtime.v1.ProviderQuotaBudgetMetadata
+	472, // 445: copilotd.runtime.v1.ProviderQuotaState.monthly_usage:type_name -> copilotd.runtime.v1.ProviderMonthlyUsage
+	477, // 446: copilotd.runtime.v1.QueuedCommandResult.handled:type_name -> copilotd.runtime.v1.QueuedCommandHandled
+	478, // 447: copilotd.runtime.v1.QueuedCommandResult.not_handled:type_name -> copilotd.runtime.v1.QueuedCommandNotHandled
+	483, // 448: copilotd.runtime.v1.SandboxConfig.user_policy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicy
+	482, // 449: copilotd.runtime.v1.SandboxConfig.auth:type_name -> copilotd.runtime.v1.SandboxConfigAuth
+	490, // 450: copilotd.runtime.v1.SandboxConfig.credentials:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig
+	486, // 451: copilotd.runtime.v1.SandboxConfigUserPolicy.filesystem:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem
+	487, // 452: copilotd.runtime.v1.SandboxConfigUserPolicy.network:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetwork
+	489, // 453: copilotd.runtime.v1.SandboxConfigUserPolicy.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicySeatbelt
+	484, // 454: copilotd.runtime.v1.SandboxConfigUserPolicy.experimental:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimental
+	485, // 455: copilotd.runtime.v1.SandboxConfigUserPolicyExperimental.seatbelt:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyExperimentalSeatbelt
+	518, // 456: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readwrite_paths:type_name -> copilotd.runtime.v1.StringList
+	518, // 457: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.readonly_paths:type_name -> copilotd.runtime.v1.StringList
+	518, // 458: copilotd.runtime.v1.SandboxConfigUserPolicyFilesystem.denied_paths:type_name -> copilotd.runtime.v1.StringList
+	518, // 459: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
+	518, // 460: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
+	488, // 461: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
+	597, // 462: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	11,  // 463: copilotd.runtime.v1.SessionAuthStatus.auth_type:type_name -> copilotd.runtime.v1.AuthInfoType
+	143, // 464: copilotd.runtime.v1.SessionFsError.code:type_name -> copilotd.runtime.v1.SessionFsErrorCode
+	493, // 465: copilotd.runtime.v1.SessionFsSqliteQueryResult.error:type_name -> copilotd.runtime.v1.SessionFsError
+	145, // 466: copilotd.runtime.v1.SessionFsSqliteTransactionError.error_class:type_name -> copilotd.runtime.v1.SessionFsSqliteTransactionErrorClass
+	494, // 467: copilotd.runtime.v1.SessionFsSqliteTransactionResult.results:type_name -> copilotd.runtime.v1.SessionFsSqliteQueryResult
+	495, // 468: copilotd.runtime.v1.SessionFsSqliteTransactionResult.error:type_name -> copilotd.runtime.v1.SessionFsSqliteTransactionError
+	144, // 469: copilotd.runtime.v1.SessionFsSqliteTransactionStatement.query_type:type_name -> copilotd.runtime.v1.SessionFsSqliteQueryType
+	146, // 470: copilotd.runtime.v1.SessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedResponseAction
+	518, // 471: copilotd.runtime.v1.SessionManagedPermissions.deny:type_name -> copilotd.runtime.v1.StringList
+	518, // 472: copilotd.runtime.v1.SessionManagedPermissions.ask:type_name -> copilotd.runtime.v1.StringList
+	518, // 473: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
+	518, // 474: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
+	500, // 475: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
+	598, // 476: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	505, // 477: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
+	507, // 478: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
+	599, // 479: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	150, // 480: copilotd.runtime.v1.SkillInstallationLocation.scope:type_name -> copilotd.runtime.v1.SkillInstallationScope
+	512, // 481: copilotd.runtime.v1.SkillInstallationReview.install:type_name -> copilotd.runtime.v1.SkillInstallationReviewInstall
+	513, // 482: copilotd.runtime.v1.SkillInstallationReview.uninstall:type_name -> copilotd.runtime.v1.SkillInstallationReviewUninstall
+	291, // 483: copilotd.runtime.v1.SkillInstallationReviewInstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	514, // 484: copilotd.runtime.v1.SkillInstallationReviewInstall.source:type_name -> copilotd.runtime.v1.SkillInstallationSource
+	510, // 485: copilotd.runtime.v1.SkillInstallationReviewInstall.target:type_name -> copilotd.runtime.v1.SkillInstallationLocation
+	509, // 486: copilotd.runtime.v1.SkillInstallationReviewInstall.files:type_name -> copilotd.runtime.v1.SkillInstallationFileReview
+	515, // 487: copilotd.runtime.v1.SkillInstallationReviewUninstall.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
+	509, // 488: copilotd.runtime.v1.SkillInstallationReviewUninstall.files:type_name -> copilotd.runtime.v1.SkillInstallationFileReview
+	291, // 489: copilotd.runtime.v1.SkillInstallationReviewUninstall.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	510, // 490: copilotd.runtime.v1.SkillInstallationSummary.target:type_name -> copilotd.runtime.v1.SkillInstallationLocation
+	151, // 491: copilotd.runtime.v1.SkillInstallationSummary.session_state:type_name -> copilotd.runtime.v1.SkillInstallationSessionState
+	514, // 492: copilotd.runtime.v1.SkillInstallationSummary.source:type_name -> copilotd.runtime.v1.SkillInstallationSource
+	291, // 493: copilotd.runtime.v1.SkillInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	149, // 494: copilotd.runtime.v1.SkillInstallationSummary.ownership_state:type_name -> copilotd.runtime.v1.SkillInstallationOwnershipState
+	153, // 495: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
+	600, // 496: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
+	520, // 497: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
+	525, // 498: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
+	526, // 499: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
+	528, // 500: copilotd.runtime.v1.SystemNotification.new_inbox_message:type_name -> copilotd.runtime.v1.SystemNotificationNewInboxMessage
+	529, // 501: copilotd.runtime.v1.SystemNotification.shell_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellCompleted
+	530, // 502: copilotd.runtime.v1.SystemNotification.shell_detached_completed:type_name -> copilotd.runtime.v1.SystemNotificationShellDetachedCompleted
+	527, // 503: copilotd.runtime.v1.SystemNotification.instruction_discovered:type_name -> copilotd.runtime.v1.SystemNotificationInstructionDiscovered
+	532, // 504: copilotd.runtime.v1.SystemNotification.workflow_completed:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompleted
+	531, // 505: copilotd.runtime.v1.SystemNotification.unclassified:type_name -> copilotd.runtime.v1.SystemNotificationUnclassified
+	157, // 506: copilotd.runtime.v1.SystemNotificationAgentCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompletedStatus
+	158, // 507: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.status:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowCompletedStatus
+	533, // 508: copilotd.runtime.v1.SystemNotificationWorkflowCompleted.pause_info:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo
+	535, // 509: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.user:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoUser
+	534, // 510: copilotd.runtime.v1.SystemNotificationWorkflowPauseInfo.checkpoint:type_name -> copilotd.runtime.v1.SystemNotificationWorkflowPauseInfoCheckpoint
+	23,  // 511: copilotd.runtime.v1.TasksCancelParams.reason:type_name -> copilotd.runtime.v1.ClientTaskCancelReason
+	546, // 512: copilotd.runtime.v1.ToolExecutionCompleteContent.text:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentText
+	545, // 513: copilotd.runtime.v1.ToolExecutionCompleteContent.terminal:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentTerminal
+	544, // 514: copilotd.runtime.v1.ToolExecutionCompleteContent.shell_exit:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentShellExit
+	539, // 515: copilotd.runtime.v1.ToolExecutionCompleteContent.image:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentImage
+	538, // 516: copilotd.runtime.v1.ToolExecutionCompleteContent.audio:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentAudio
+	542, // 517: copilotd.runtime.v1.ToolExecutionCompleteContent.resource_link:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink
+	540, // 518: copilotd.runtime.v1.ToolExecutionCompleteContent.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResource
+	541, // 519: copilotd.runtime.v1.ToolExecutionCompleteContentResource.resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceDetails
+	543, // 520: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLink.icons:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon
+	161, // 521: copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIcon.theme:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContentResourceLinkIconTheme
+	139, // 522: copilotd.runtime.v1.ToolExecutionCompleteError.remediation:type_name -> copilotd.runtime.v1.RemediationAction
+	162, // 523: copilotd.runtime.v1.ToolExecutionCompleteFileEdit.kind:type_name -> copilotd.runtime.v1.ToolExecutionCompleteFileEditKind
+	537, // 524: copilotd.runtime.v1.ToolExecutionCompleteResult.contents:type_name -> copilotd.runtime.v1.ToolExecutionCompleteContent
+	450, // 525: copilotd.runtime.v1.ToolExecutionCompleteResult.binary_results_for_llm:type_name -> copilotd.runtime.v1.PersistedBinaryResult
+	554, // 526: copilotd.runtime.v1.ToolExecutionCompleteResult.ui_resource:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResource
+	227, // 527: copilotd.runtime.v1.ToolExecutionCompleteResult.citable_sources:type_name -> copilotd.runtime.v1.CitableSource
+	552, // 528: copilotd.runtime.v1.ToolExecutionCompleteToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta
+	553, // 529: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI
+	163, // 530: copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionCompleteToolDescriptionMetaUIVisibility
+	555, // 531: copilotd.runtime.v1.ToolExecutionCompleteUIResource.meta:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta
+	556, // 532: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI
+	557, // 533: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.csp:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUICsp
+	558, // 534: copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUI.permissions:type_name -> copilotd.runtime.v1.ToolExecutionCompleteUIResourceMetaUIPermissions
+	561, // 535: copilotd.runtime.v1.ToolExecutionStartToolDescription.meta:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta
+	562, // 536: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMeta.ui:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI
+	164, // 537: copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUI.visibility:type_name -> copilotd.runtime.v1.ToolExecutionStartToolDescriptionMetaUIVisibility
+	356, // 538: copilotd.runtime.v1.ToolExecutionUsage.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	566, // 539: copilotd.runtime.v1.ToolExecutionUsage.accounting:type_name -> copilotd.runtime.v1.UsageAccountingIdentity
+	564, // 540: copilotd.runtime.v1.ToolExecutionUsage.input_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	564, // 541: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
+	179, // 542: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
+	167, // 543: copilotd.runtime.v1.UISessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponseAction
+	3,   // 544: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
+	568, // 545: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	570, // 546: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	602, // 547: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
+	601, // 548: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	356, // 549: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	567, // 550: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	573, // 551: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
+	580, // 552: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
+	582, // 553: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
+	578, // 554: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
+	579, // 555: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
+	574, // 556: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	576, // 557: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	581, // 558: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	577, // 559: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	575, // 560: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	460, // 561: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
+	491, // 562: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
+	504, // 563: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
+	506, // 564: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	569, // 565: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	566, // [566:566] is the sub-list for method output_type
+	566, // [566:566] is the sub-list for method input_type
+	566, // [566:566] is the sub-list for extension type_name
+	566, // [566:566] is the sub-list for extension extendee
+	0,   // [0:566] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_runtime_v1_types_proto_init() }
@@ -46280,9 +47504,9 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[63].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[65].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[66].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[71].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[72].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[74].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[74].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[75].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[77].OneofWrappers = []any{
 		(*ExternalToolTextResultForLlmContent_Text)(nil),
 		(*ExternalToolTextResultForLlmContent_Terminal)(nil),
 		(*ExternalToolTextResultForLlmContent_ShellExit)(nil),
@@ -46292,125 +47516,128 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ExternalToolTextResultForLlmContent_Resource)(nil),
 		(*ExternalToolTextResultForLlmContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[79].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[80].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[81].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[82].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[83].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[84].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[86].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[86].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[87].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[89].OneofWrappers = []any{
 		(*FilterMapping_ObjectValue)(nil),
 		(*FilterMapping_StringValue)(nil),
 		(*FilterMapping_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[87].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[88].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[90].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[91].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[93].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[94].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[95].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[96].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[96].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[97].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[98].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[99].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[100].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[101].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[102].OneofWrappers = []any{
 		(*GitHubTokenAcquireResult_Token)(nil),
 		(*GitHubTokenAcquireResult_Cancelled)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[98].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[99].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[101].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[102].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[104].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[105].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[107].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[108].OneofWrappers = []any{
 		(*HumanResponseRecordedResponse_AskUser)(nil),
 		(*HumanResponseRecordedResponse_UserInput)(nil),
 		(*HumanResponseRecordedResponse_ExitPlanMode)(nil),
 		(*HumanResponseRecordedResponse_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[104].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[105].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[106].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[107].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[108].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[110].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[111].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[112].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[112].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[113].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[114].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[116].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[117].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[118].OneofWrappers = []any{
 		(*InstallationReview_Mcp)(nil),
 		(*InstallationReview_Skill)(nil),
 		(*InstallationReview_Plugin)(nil),
 		(*InstallationReview_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[119].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[121].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[125].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[127].OneofWrappers = []any{
 		(*McpHeadersHandlePendingHeadersRefreshRequest_Headers)(nil),
 		(*McpHeadersHandlePendingHeadersRefreshRequest_None)(nil),
 		(*McpHeadersHandlePendingHeadersRefreshRequest_Error)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[123].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[127].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[129].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[133].OneofWrappers = []any{
 		(*McpInstallationReview_Install)(nil),
 		(*McpInstallationReview_Uninstall)(nil),
 		(*McpInstallationReview_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[130].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[131].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[136].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[137].OneofWrappers = []any{
 		(*McpOauthPendingRequestResponse_Token)(nil),
 		(*McpOauthPendingRequestResponse_Cancelled)(nil),
 		(*McpOauthPendingRequestResponse_RuntimeRefresh)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[134].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[135].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[136].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[138].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[140].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[140].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[141].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[142].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[144].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[146].OneofWrappers = []any{
 		(*McpPlanRequiredValue_Scalar)(nil),
 		(*McpPlanRequiredValue_Enum)(nil),
 		(*McpPlanRequiredValue_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[141].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[142].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[143].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[144].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[146].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[147].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[148].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[149].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[150].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[152].OneofWrappers = []any{
 		(*McpPlanTransportChoice_Package)(nil),
 		(*McpPlanTransportChoice_Remote)(nil),
 		(*McpPlanTransportChoice_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[149].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[155].OneofWrappers = []any{
 		(*McpSafeForTelemetry_BooleanValue)(nil),
 		(*McpSafeForTelemetry_ObjectValue)(nil),
 		(*McpSafeForTelemetry_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[151].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[157].OneofWrappers = []any{
 		(*McpServerAuthConfig_BooleanValue)(nil),
 		(*McpServerAuthConfig_ObjectValue)(nil),
 		(*McpServerAuthConfig_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[152].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[153].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[158].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[159].OneofWrappers = []any{
 		(*McpServerConfig_Stdio)(nil),
 		(*McpServerConfig_Http)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[154].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[155].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[156].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[157].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[159].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[160].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[161].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[162].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[163].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[164].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[165].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[166].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[167].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[169].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[171].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[172].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[174].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[175].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[176].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[177].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[178].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[179].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[180].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[181].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[182].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[183].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[184].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[185].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[186].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[186].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[187].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[188].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{
 		(*PermissionDecision_ApproveOnce)(nil),
 		(*PermissionDecision_ApproveForSession)(nil),
 		(*PermissionDecision_ApproveReadOnlyForSession)(nil),
@@ -46428,7 +47655,7 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecision_DeniedByContentExclusionPolicy)(nil),
 		(*PermissionDecision_DeniedByPermissionRequestHook)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[188].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[194].OneofWrappers = []any{
 		(*PermissionDecisionApproveForLocationApproval_Commands)(nil),
 		(*PermissionDecisionApproveForLocationApproval_Read)(nil),
 		(*PermissionDecisionApproveForLocationApproval_Write)(nil),
@@ -46441,11 +47668,11 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecisionApproveForLocationApproval_ExtensionPermissionAccess)(nil),
 		(*PermissionDecisionApproveForLocationApproval_ExtensionEnvAccess)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[192].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[194].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[198].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[200].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[201].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[204].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[206].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{
 		(*PermissionDecisionApproveForSessionApproval_Commands)(nil),
 		(*PermissionDecisionApproveForSessionApproval_Read)(nil),
 		(*PermissionDecisionApproveForSessionApproval_Write)(nil),
@@ -46458,18 +47685,18 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionDecisionApproveForSessionApproval_ExtensionPermissionAccess)(nil),
 		(*PermissionDecisionApproveForSessionApproval_ExtensionEnvAccess)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[205].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[207].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[211].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[213].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[217].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[219].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[220].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[222].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[224].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[225].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[226].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[229].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[231].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[233].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[228].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[230].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[232].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[235].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[239].OneofWrappers = []any{
 		(*PermissionPromptRequest_Commands)(nil),
 		(*PermissionPromptRequest_Write)(nil),
 		(*PermissionPromptRequest_Read)(nil),
@@ -46485,12 +47712,6 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionPromptRequest_ExtensionEnvAccess)(nil),
 		(*PermissionPromptRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[234].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[235].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[236].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[238].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[239].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[240].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[241].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[242].OneofWrappers = []any{}
@@ -46499,7 +47720,13 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[245].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[247].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[248].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[250].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[252].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[253].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[254].OneofWrappers = []any{
 		(*PermissionRequest_Shell)(nil),
 		(*PermissionRequest_Write)(nil),
 		(*PermissionRequest_Read)(nil),
@@ -46514,19 +47741,19 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionRequest_ExtensionEnvAccess)(nil),
 		(*PermissionRequest_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[250].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[251].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[252].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[253].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[254].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[256].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[257].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[258].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[259].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[260].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[261].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[262].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[263].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[264].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[267].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[268].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[269].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[270].OneofWrappers = []any{
 		(*PermissionResult_Approved)(nil),
 		(*PermissionResult_ApprovedReadOnlyForSession)(nil),
 		(*PermissionResult_ApprovedForSession)(nil),
@@ -46539,72 +47766,74 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*PermissionResult_DeniedByPermissionRequestHook)(nil),
 		(*PermissionResult_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[266].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[269].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[271].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[272].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[273].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[275].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[278].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[279].OneofWrappers = []any{
 		(*PluginInstallationReview_Install)(nil),
 		(*PluginInstallationReview_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[274].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[276].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[277].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[278].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[279].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[280].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[282].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[283].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[284].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[285].OneofWrappers = []any{
 		(*ProtocolSectionOverride_ProtocolStaticSectionOverride)(nil),
 		(*ProtocolSectionOverride_Transform)(nil),
 		(*ProtocolSectionOverride_Preserve)(nil),
 		(*ProtocolSectionOverride_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[283].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[284].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[285].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[289].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[290].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[291].OneofWrappers = []any{
 		(*ProtocolSystemMessageConfig_Append)(nil),
 		(*ProtocolSystemMessageConfig_Replace)(nil),
 		(*ProtocolSystemMessageConfig_Customize)(nil),
 		(*ProtocolSystemMessageConfig_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[286].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[288].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[289].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[290].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[291].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[292].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[293].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[294].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[295].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[296].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[298].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[297].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[298].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[299].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[302].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[304].OneofWrappers = []any{
 		(*QueuedCommandResult_Handled)(nil),
 		(*QueuedCommandResult_NotHandled)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[300].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[301].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[304].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[305].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[306].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[307].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[308].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[310].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[311].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[312].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[313].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[314].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[316].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[317].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[318].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[319].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[321].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[323].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[324].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[325].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[325].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[327].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[329].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[330].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[332].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[335].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[336].OneofWrappers = []any{
 		(*SkillInstallationReview_Install)(nil),
 		(*SkillInstallationReview_Uninstall)(nil),
 		(*SkillInstallationReview_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[326].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[330].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[331].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[334].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[336].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[337].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[338].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[341].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[342].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[345].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[347].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[348].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[349].OneofWrappers = []any{
 		(*SystemNotification_AgentCompleted)(nil),
 		(*SystemNotification_AgentIdle)(nil),
 		(*SystemNotification_NewInboxMessage)(nil),
@@ -46615,18 +47844,18 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*SystemNotification_Unclassified)(nil),
 		(*SystemNotification_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[339].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[340].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[341].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[343].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[344].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[346].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[347].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[350].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[351].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[352].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[354].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[355].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[357].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[358].OneofWrappers = []any{
 		(*SystemNotificationWorkflowPauseInfo_User)(nil),
 		(*SystemNotificationWorkflowPauseInfo_Checkpoint)(nil),
 		(*SystemNotificationWorkflowPauseInfo_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[351].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[362].OneofWrappers = []any{
 		(*ToolExecutionCompleteContent_Text)(nil),
 		(*ToolExecutionCompleteContent_Terminal)(nil),
 		(*ToolExecutionCompleteContent_ShellExit)(nil),
@@ -46636,26 +47865,26 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*ToolExecutionCompleteContent_Resource)(nil),
 		(*ToolExecutionCompleteContent_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[355].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[356].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[357].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[358].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[359].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[361].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[363].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[365].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[366].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[367].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[368].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[369].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[370].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[373].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[372].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[374].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[376].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[377].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[378].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[379].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[381].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[384].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[385].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[386].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[387].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[388].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[390].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[392].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[395].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[396].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[397].OneofWrappers = []any{
 		(*UserToolSessionApproval_Commands)(nil),
 		(*UserToolSessionApproval_Read)(nil),
 		(*UserToolSessionApproval_Write)(nil),
@@ -46668,17 +47897,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*UserToolSessionApproval_ExtensionEnvAccess)(nil),
 		(*UserToolSessionApproval_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[390].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[392].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[395].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[401].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[403].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[406].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[412].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_runtime_v1_types_proto_rawDesc), len(file_copilotd_runtime_v1_types_proto_rawDesc)),
-			NumEnums:      171,
-			NumMessages:   412,
+			NumEnums:      175,
+			NumMessages:   427,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

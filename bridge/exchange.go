@@ -1,0 +1,197 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// statusCancelled is the status that the runtime expects for a request which it has cancelled.
+const statusCancelled = 499
+
+var errUnwanted = fault.CallbackWithdrawn.New("the runtime wants no more of the response")
+
+// ModelExchange is one request to a model and its response. One goroutine may read it while another writes.
+type ModelExchange struct {
+	tenant    *Tenant
+	name      wireName
+	websocket bool
+	request   *spool
+	// open ends with the exchange. Its cause is io.EOF if the response is complete.
+	open context.Context
+	end  context.CancelCauseFunc
+
+	// mu keeps the calls that make up the response in order.
+	mu      sync.Mutex
+	started bool
+}
+
+func newExchange(t *Tenant, name wireName, websocket bool) *ModelExchange {
+	x := &ModelExchange{tenant: t, name: name, websocket: websocket, request: newSpool(&t.traffic.budget)}
+	x.open, x.end = context.WithCancelCause(t.draining)
+	return x
+}
+
+// run offers the request, and tells the runtime how it has ended, whoever ends it.
+func (x *ModelExchange) run(d callback.Decoded) {
+	defer x.request.close()
+	var offer sync.WaitGroup
+	offer.Go(func() { x.offer(d) })
+	select {
+	case <-x.open.Done():
+	case <-x.name.peer.Done():
+		x.end(errUnwanted)
+	}
+	offer.Wait()
+	// A failure that the daemon's own stop causes would fail a turn that can go on after the restart.
+	if x.tenant.draining.Err() == nil {
+		x.conclude(context.Cause(x.open))
+	}
+}
+
+func (x *ModelExchange) offer(d callback.Decoded) {
+	result, err := x.tenant.awaitDesk(x.open, d)
+	if response, _ := result.(*v1.ModelResponse); response.GetStatus() != 0 {
+		err = cmp.Or(x.Start(response), io.EOF)
+	}
+	if err != nil {
+		x.end(err)
+	}
+}
+
+// conclude ignores errors, since a runtime that refuses the end has already forgotten the request.
+func (x *ModelExchange) conclude(cause error) {
+	ctx, cancel := context.WithTimeout(x.tenant.draining, detachTimeout)
+	defer cancel()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	last, status := plan.Params{"data": "", "end": true}, http.StatusBadGateway
+	switch {
+	case errors.Is(cause, io.EOF):
+	case errors.Is(cause, errUnwanted):
+		last["error"], status = plan.Params{"message": cause.Error(), "code": "cancelled"}, statusCancelled
+	case x.started:
+		last["error"] = plan.Params{"message": cause.Error()}
+	default:
+		// The runtime takes the member "error" for a broken connection, and would not look at the status.
+		last["data"] = cause.Error()
+	}
+	if !x.started {
+		_ = x.call(ctx, "llmInference.httpResponseStart", plan.Params{"status": status, "headers": plan.Params{}})
+	}
+	_ = x.call(ctx, "llmInference.httpResponseChunk", last)
+}
+
+// call returns once the runtime has taken the piece, which is what holds back a carrier that is faster.
+func (x *ModelExchange) call(ctx context.Context, method string, params plan.Params) error {
+	var result struct {
+		Accepted bool `json:"accepted"`
+	}
+	if ctx.Err() != nil {
+		return x.outcome()
+	}
+	params["requestId"] = x.name.id
+	if x.name.peer.Call(ctx, method, params, &result) != nil || !result.Accepted {
+		return errUnwanted
+	}
+	return nil
+}
+
+// Next returns the next piece of the request. After the last it waits for the exchange to end, and then returns io.EOF
+// if its carrier ended it.
+func (x *ModelExchange) Next(ctx context.Context) (*v1.CarryModelRequestResponse, error) {
+	for x.open.Err() == nil {
+		if piece := x.request.pop(); piece != nil {
+			piece.Binary, piece.Partial = piece.GetBinary() && x.websocket, piece.GetPartial() && x.websocket
+			return piece, nil
+		}
+		select {
+		case <-x.request.ready:
+		case <-x.open.Done():
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return nil, x.outcome()
+}
+
+// outcome is why the exchange has ended, in terms for its carrier.
+func (x *ModelExchange) outcome() error {
+	cause := context.Cause(x.open)
+	if _, own := errors.AsType[givenUp](cause); own {
+		return io.EOF
+	}
+	if errors.Is(cause, context.Canceled) {
+		return errDraining()
+	}
+	return cause
+}
+
+// Start gives the runtime the response's status and headers, and any beginning of its body.
+func (x *ModelExchange) Start(response *v1.ModelResponse) error {
+	if err := x.start(response); err != nil || len(response.GetBody()) == 0 {
+		return err
+	}
+	return x.Write(&v1.ModelResponseChunk{Data: response.GetBody()})
+}
+
+func (x *ModelExchange) start(response *v1.ModelResponse) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.started {
+		return fault.InvalidRequest.New("response: can be sent only once")
+	}
+	if x.open.Err() != nil {
+		return x.outcome()
+	}
+	headers := map[string][]string{}
+	for _, header := range response.GetHeaders() {
+		headers[header.GetName()] = append(headers[header.GetName()], header.GetValue())
+	}
+	x.started = true
+	return x.call(x.open, "llmInference.httpResponseStart", plan.Params{"status": response.GetStatus(), "headers": headers})
+}
+
+// Write gives the runtime more of the body, or one WebSocket message.
+func (x *ModelExchange) Write(chunk *v1.ModelResponseChunk) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	params := plan.Params{"data": chunk.GetData(), "binary": true}
+	switch text := x.websocket && !chunk.GetBinary(); {
+	case !x.started:
+		return fault.InvalidRequest.New("chunk: must follow response")
+	case text && !utf8.Valid(chunk.GetData()):
+		return fault.InvalidRequest.New("chunk.data: a WebSocket message that is not binary must be UTF-8")
+	case text:
+		params = plan.Params{"data": string(chunk.GetData())}
+	}
+	return x.call(x.open, "llmInference.httpResponseChunk", params)
+}
+
+// Finish says that the response is complete.
+func (x *ModelExchange) Finish() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !x.started {
+		return fault.InvalidRequest.New("the call was half-closed before its response")
+	}
+	x.end(io.EOF)
+	return nil
+}
+
+// Fail tells the runtime why it gets no more of a response, unless the exchange has ended.
+func (x *ModelExchange) Fail(why string) { x.end(givenUp(why)) }
+
+// givenUp is a carrier's own reason for ending an exchange. Only the runtime is told, since it may quote the request.
+type givenUp string
+
+func (g givenUp) Error() string { return string(g) }
