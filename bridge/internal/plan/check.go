@@ -71,7 +71,7 @@ func (p *Plan) checkServerMap(prefix string, servers map[string]*runtimev1.McpSe
 		case stdio != nil && stdio.GetCommand() == "":
 			return fault.InvalidRequest.New("%s.stdio.command: required", field)
 		case http != nil && !strings.HasPrefix(http.GetUrl(), "$"):
-			// A variable may stand for the host or the port, so only the scheme is sure to parse.
+			// A variable may stand for the host or the port, and a digit fits both.
 			if err := checkURL(field+".http.url", placeholder.ReplaceAllString(http.GetUrl(), "1")); err != nil {
 				return err
 			}

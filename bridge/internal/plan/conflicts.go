@@ -16,13 +16,9 @@ type conflict struct {
 }
 
 func (p *Plan) checkConflicts() error {
-	return firstConflict("config", slices.Concat(p.identityConflicts(), p.policyConflicts(), p.featureConflicts()))
-}
-
-func firstConflict(prefix string, conflicts []conflict) error {
-	for _, c := range conflicts {
+	for _, c := range slices.Concat(p.identityConflicts(), p.policyConflicts(), p.featureConflicts()) {
 		if c.present {
-			return fault.InvalidRequest.New("%s.%s", prefix, c.text)
+			return fault.InvalidRequest.New("config.%s", c.text)
 		}
 	}
 	return nil

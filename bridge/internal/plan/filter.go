@@ -20,9 +20,9 @@ var (
 		"ask_user", "task_complete", "exit_plan_mode", "send_inbox", "context_board", "skill", "tool_search_tool",
 		"image_generation",
 	})
-	fileReaders = []string{"view", "grep", "bash", "powershell"}
+	fileReaders = []string{"view", "grep", "bash"}
 	hostTools   = slices.Concat(fileReaders, []string{
-		"read_bash", "stop_bash", "list_bash", "create", "edit", "apply_patch", "glob", "rg", "web_fetch", "sql",
+		"read_bash", "stop_bash", "list_bash", "powershell", "create", "edit", "apply_patch", "glob", "rg", "web_fetch", "sql",
 		"semantic_code_search", "manage_schedule",
 	})
 	builtInTools = slices.Concat(isolatedTools, hostTools)
@@ -146,13 +146,29 @@ func (p *Plan) asksByForm() bool {
 	return p.Config.GetUi().GetAskUserVariant() == v1.AskUserVariant_ASK_USER_VARIANT_ELICITATION
 }
 
-// opensFiles reports whether the filters leave the model a built-in tool that reads a file.
+// passes reports whether the filters let a tool of that source and name through.
+func (p *Plan) passes(source, name string) bool {
+	matches := func(entry string) bool { return entry == name || entry == source+":"+name || entry == source+":*" }
+	available, err := p.availableTools()
+	return err == nil && (available == nil || slices.ContainsFunc(available, matches)) &&
+		!slices.ContainsFunc(p.Config.GetExcludedTools(), matches)
+}
+
+// opensFiles reports whether the model has a built-in tool that reads a file.
 func (p *Plan) opensFiles() bool {
-	available, excluded := p.Config.GetAvailableTools(), p.Config.GetExcludedTools()
-	return p.tenant.HostAccess && slices.ContainsFunc([]string{"view", "grep", "bash"}, func(name string) bool {
-		matches := func(entry string) bool { return entry == name || entry == "builtin:"+name || entry == "builtin:*" }
-		return p.tools[name] == nil && !slices.ContainsFunc(excluded, matches) &&
-			(available == nil || slices.ContainsFunc(available.GetValues(), matches))
+	return slices.ContainsFunc(fileReaders, func(name string) bool { return p.tools[name] == nil && p.passes("builtin", name) })
+}
+
+// mayOffer is false only for a tool that the model is sure to lack. With host access, files can add tools of any name.
+func (p *Plan) mayOffer(name string) bool {
+	if p.tools[name] != nil {
+		return p.passes("custom", name)
+	}
+	if slices.Contains(builtInTools, name) {
+		return p.passes("builtin", name)
+	}
+	return (p.tenant.HostAccess || p.serves(name)) && slices.ContainsFunc([]string{"mcp", "builtin", "custom"}, func(source string) bool {
+		return p.passes(source, name)
 	})
 }
 

@@ -36,6 +36,10 @@ func (p *Plan) CheckMessage(message *v1.UserMessage) error {
 			return fault.InvalidRequest.New("message.attachments[%d].blob: needs data and a mime_type", i)
 		}
 	}
+	// The runtime takes the name and runs the turn without the tool.
+	if tool := message.GetRequiredTool(); tool != "" && !p.mayOffer(tool) {
+		return fault.InvalidRequest.New("message.required_tool: the session does not offer %q", tool)
+	}
 	return checkResponseSchema(message)
 }
 

@@ -82,9 +82,9 @@ func (p *Plan) FollowUps() []Call {
 	if len(options) > 0 {
 		calls = append(calls, Call{"session.options.update", options})
 	}
-	if mode, ok := settings["permissionMode"]; ok {
-		calls = append(calls, Call{"session.permissions.setMode", Params{"mode": mode}})
-	}
+	// The runtime restores the mode from its log, so one that the configuration has dropped must be undone.
+	fill(settings, Params{"permissionMode": "manual"})
+	calls = append(calls, Call{"session.permissions.setMode", Params{"mode": settings["permissionMode"]}})
 	return append(calls, p.interests()...)
 }
 

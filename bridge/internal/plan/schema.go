@@ -89,7 +89,7 @@ func (m meter) Validate(*jsonschema.ValidatorContext, any) {
 func contain(err *error) {
 	switch value := recover(); value {
 	case nil:
-	case errTooCostly: //nolint:errorlint // It is the very value that meter panics with.
+	case errTooCostly:
 		*err = errTooCostly
 	default:
 		*err = errors.New("it holds a value that cannot be checked, such as a number with a huge exponent")
@@ -111,7 +111,7 @@ func (s *Schema) compilePattern(pattern string) (jsonschema.Regexp, error) {
 	compiled, err := regexp.Compile(pattern)
 	if e, ok := errors.AsType[*syntax.Error](err); ok && unsupported[e.Code] {
 		s.unchecked = s.unchecked || s.negates && s.compiled == nil
-		return regexp.Compile("")
+		return regexp.MustCompile(""), nil
 	}
 	return compiled, err
 }

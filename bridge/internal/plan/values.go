@@ -44,9 +44,9 @@ func (p *Plan) checkItem(it access.Item) error {
 		return p.checkJSONField(it, text)
 	case it.Is(optionsv1.Access_ACCESS_HOST_PATH) && !filepath.IsAbs(text):
 		return fault.InvalidRequest.New("%s: must be an absolute path", it.Path)
-	case it.Secret && it.Key != "" && strings.HasSuffix(holder(it), "headers"):
+	case it.Field.IsMap() && strings.HasSuffix(holder(it), "headers"):
 		return checkHeader(it.Path, it.Key, text)
-	case it.Secret && it.Key == "" && !httpguts.ValidHeaderFieldValue(text):
+	case it.Secret && !it.Field.IsMap() && !httpguts.ValidHeaderFieldValue(text):
 		return fault.InvalidRequest.New("%s: has a control character, such as a trailing newline", it.Path)
 	case strings.HasSuffix(string(it.Field.Name()), "url") && it.Is(optionsv1.Access_ACCESS_NETWORK):
 		return checkURL(it.Path, text)

@@ -217,7 +217,8 @@ func (x *WorkspaceOptions) GetExtensionSdkPath() string {
 // the requests that the runtime still raises.
 type PolicyOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Whether the runtime asks (manual), has a model judge first (assisted), or never asks (allow-all).
+	// Whether the runtime asks (manual), has a model judge first (assisted), or never asks (allow-all). It is set on every
+	// load. Unspecified: manual.
 	PermissionMode v1.PermissionMode `protobuf:"varint,1,opt,name=permission_mode,json=permissionMode,proto3,enum=copilotd.runtime.v1.PermissionMode" json:"permission_mode,omitempty"`
 	// Rules that deny, ask or allow, such as "Shell(ls *)". A rule that does not parse fails the call.
 	ManagedSettings *v1.SessionManagedSettings `protobuf:"bytes,2,opt,name=managed_settings,json=managedSettings,proto3" json:"managed_settings,omitempty"`
