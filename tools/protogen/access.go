@@ -33,6 +33,8 @@ var accessMarks = map[string][]mark{
 	"AttachmentFile.path":           {hostPath},
 	"AttachmentSelection.file_path": {hostPath},
 
+	"ExtensionLaunchProfile.args":       {hostCommand},
+	"ExtensionLaunchProfile.env":        {hostCommand},
 	"ExtensionLaunchProfile.executable": {hostCommand},
 
 	"McpServerConfig.http":            {network, expands},
