@@ -17,6 +17,7 @@ test: runtime bin/grpcurl ## Run every test.
 	$(GO_TEST) ./...
 	CGO_ENABLED=0 $(GO_TEST) -tags inprocess -run InProcess ./bridge/runtime ./tests/e2e
 	go -C tools/protogen test . -schemas $(SCHEMAS)
+	cd tests/parity && $(GO_TEST) ./...
 
 race: runtime bin/grpcurl ## Run the tests, and the daemon that they start, under the race detector.
 	$(GO_TEST) -race ./...
@@ -42,6 +43,7 @@ lint: bin/buf bin/golangci-lint ## Check Go and protobuf sources.
 	bin/golangci-lint run
 	bin/golangci-lint run --build-tags inprocess ./bridge/runtime/... ./tests/e2e/...
 	cd tools/protogen && $(BIN)/golangci-lint run
+	cd tests/parity && go vet ./... && $(BIN)/golangci-lint run && go mod tidy -diff
 	go mod tidy -diff
 	bin/buf lint
 	bin/buf format --diff --exit-code --path proto/copilotd

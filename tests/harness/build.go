@@ -53,9 +53,14 @@ func tags() string {
 	return ""
 }
 
+// build works in the daemon's own module, so that a test in another one gets the dependencies that a release has.
 func build() error {
-	out, err := exec.Command("go", "build", fmt.Sprintf("-race=%t", Race()), "-tags="+tags(), "-o", binary,
-		"github.com/copilotd/copilotd/cmd/copilotd").CombinedOutput()
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/copilotd/copilotd").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("find the daemon's module: %w\n%s", err, root)
+	}
+	out, err := exec.Command("go", "-C", strings.TrimSpace(string(root)), "build",
+		fmt.Sprintf("-race=%t", Race()), "-tags="+tags(), "-o", binary, "./cmd/copilotd").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("build the daemon: %w\n%s", err, out)
 	}
