@@ -86,6 +86,12 @@ func (s *session) switchModel(ctx context.Context, p *plan.Plan) error {
 			params[name] = value
 		}
 	}
+	// An absent tier keeps the old one, and null resets it.
+	if tier := p.Config.GetModelOptions().GetCapi().GetAutoTier(); tier != "" {
+		params["autoTier"] = tier
+	} else if p.Config.GetModel() == "auto" {
+		params["autoTier"] = nil
+	}
 	_, err = s.runErrand(ctx, machine.Errand{Method: "session.model.switchTo", Params: params, Plan: p})
 	return err
 }

@@ -113,7 +113,7 @@ func (l *link) run(load machine.Load) error {
 		return lost
 	}
 	if err != nil {
-		l.cleanUp(load)
+		l.cleanUp(load, err)
 	}
 	return err
 }

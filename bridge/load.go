@@ -170,9 +170,9 @@ func (l *link) pending() (map[string]bool, error) {
 	return ids, nil
 }
 
-// cleanUp removes what a failed create has left on disk. A history is never its own: it has sent no prompt.
-func (l *link) cleanUp(load machine.Load) {
-	if load.Create && l.session.tenant.pool.SharesDisk() && !l.dir().HasLog() {
+// cleanUp removes what a failed create has left on disk. A history that was there before is not its own.
+func (l *link) cleanUp(load machine.Load, failure error) {
+	if load.Create && l.session.tenant.pool.SharesDisk() && !fault.SessionExists.Is(failure) {
 		if err := l.dir().Remove(); err != nil {
 			l.session.log.Warn("cannot remove the files of a session that was not created", "error", err)
 		}

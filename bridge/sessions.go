@@ -46,7 +46,11 @@ func (s *session) createFrom(ctx context.Context, request *v1.CreateSessionReque
 	if err := p.Check(); err != nil {
 		return err
 	}
-	origin := store.Origin{Created: time.Now(), RequestID: request.GetRequestId(), Fingerprint: fingerprint(config)}
+	untraced := proto.CloneOf(config)
+	if telemetry := untraced.GetTelemetry(); telemetry != nil {
+		telemetry.Traceparent, telemetry.Tracestate = "", ""
+	}
+	origin := store.Origin{Created: time.Now(), RequestID: request.GetRequestId(), Fingerprint: fingerprint(untraced)}
 	return s.ask(ctx, command{run: func(reply func(error)) {
 		if s.stage == absent {
 			s.addHandler(h)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
@@ -17,7 +18,10 @@ import (
 
 // Send returns once the turn is stored.
 func (t *Tenant) Send(ctx context.Context, request *v1.SendRequest) (*v1.Turn, error) {
-	digest := fingerprint(request.GetMessage())
+	// A retry runs under a span of its own, and is still the same request.
+	untraced := proto.CloneOf(request.GetMessage())
+	untraced.Traceparent, untraced.Tracestate = "", ""
+	digest := fingerprint(untraced)
 	return withSession(t, request.GetSessionId(), func(s *session) (*v1.Turn, error) {
 		return once(ctx, s, request.GetRequestId(), func() (*v1.Turn, error) {
 			first, err := t.store.TurnByRequest(ctx, s.key, request.GetRequestId())

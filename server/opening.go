@@ -44,6 +44,6 @@ func (f *follower) open(ctx context.Context) error {
 		}
 	}
 	cancel()
-	<-opened
+	<-opened //nolint:errcheck // The stream has failed already; this only joins the goroutine.
 	return err
 }

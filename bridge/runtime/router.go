@@ -88,9 +88,14 @@ func (r *router) handle(ctx context.Context, method string, params jsontext.Valu
 	var target struct {
 		SessionID string `json:"sessionId"`
 		HookType  string `json:"hookType"`
+		// Token is the registration of a GitHub token, which begins with its session's id and a dot.
+		Token string `json:"registrationId"`
 	}
 	// Params that cannot be read name no session, which is handled below.
 	_ = json.Unmarshal(params, &target, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if target.SessionID == "" {
+		target.SessionID, _, _ = strings.Cut(target.Token, ".")
+	}
 	switch seat := r.find([]byte(target.SessionID)); {
 	case seat != nil && !strings.HasPrefix(method, modelTraffic):
 		return seat.sink.Request(ctx, method, params)

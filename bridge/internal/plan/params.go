@@ -59,7 +59,8 @@ func Identify(params Params, sessionID string) {
 	params["sessionId"] = sessionID
 	if _, ok := params[tokenRegistration]; ok {
 		// The runtime keeps a registration after a detach, and would refuse its id or go on with its old token.
-		params[tokenRegistration] = rand.Text()
+		// On a resume its request names no session, so the id begins with the session's.
+		params[tokenRegistration] = sessionID + "." + rand.Text()
 	}
 }
 
