@@ -7,6 +7,8 @@ BIN := $(CURDIR)/bin
 GO_TEST := go test -count=1 -parallel 8 -timeout 15m
 SCHEMAS = "$$(dirname "$$(go run ./cmd/copilotd runtime install)")/../../schemas"
 FUZZTIME := 30s
+# The black-box tests in which most happens at once. All of them together take too long for CI under the race detector.
+RACE := ^TestChaos$$|Fifty|Races|Workers|Delete|EachHook|Change|ReaderCut|FullStore|Traffic|Lifecycle
 
 .PHONY: build test race chaos fuzz bench lint generate check-generated runtime
 
@@ -19,8 +21,9 @@ test: runtime bin/grpcurl ## Run every test.
 	go -C tools/protogen test . -schemas $(SCHEMAS)
 	cd tests/parity && $(GO_TEST) ./...
 
-race: runtime bin/grpcurl ## Run the tests, and the daemon that they start, under the race detector.
-	$(GO_TEST) -race ./...
+race: runtime bin/grpcurl ## Run tests, and the daemon that they start, under the race detector. RACE=. runs every one.
+	$(GO_TEST) -race $$(go list ./... | grep -v /tests/)
+	$(GO_TEST) -race -run '$(RACE)' ./tests/...
 
 chaos: runtime ## Run the chaos test at length. SEED=n picks another workload.
 	go test ./tests/chaos -run '^TestChaos$$' -count=1 -v -timeout 30m -args -turns 2000 -kills 200 $(if $(SEED),-seed $(SEED))

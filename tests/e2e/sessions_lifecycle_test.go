@@ -51,7 +51,7 @@ func TestSessionShowsItsState(t *testing.T) {
 	created := d.Create("s", &v1.SessionConfig{Model: "named"})
 	want := &v1.Session{
 		SessionId: "s", Model: "named", State: v1.SessionState_SESSION_STATE_IDLE, Loaded: true,
-		CreateTime: created.GetCreateTime(), UpdateTime: created.GetCreateTime(),
+		CreateTime: created.GetCreateTime(), UpdateTime: created.GetCreateTime(), Capabilities: created.GetCapabilities(),
 	}
 	wantSame(t, "the new session", created, want)
 	wantSame(t, "the session read back", get(), want)

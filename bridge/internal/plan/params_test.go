@@ -78,7 +78,7 @@ func TestTheTenantsCredentialsGoOnlyToItsOwnEndpoint(t *testing.T) {
 		`model: "p/m" ` + fmt.Sprintf(named, ""):                         {"!tenant"},
 		`github {token: "mine"}`:                                         {"!tenant", "!default", `"disabledMcpServers":["github-mcp-server"]`},
 		`github {token: "mine" mcp_tools {}}`:                            {"!disabledMcpServers", `"mcp:*"`},
-		`callbacks: CALLBACK_KIND_GITHUB_TOKEN`:                          {"!tenant", `"gitHubTokenProviderRegistrationId":"s"`},
+		`callbacks: CALLBACK_KIND_GITHUB_TOKEN`:                          {"!tenant", `"gitHubTokenProviderRegistrationId":"s.`},
 		fmt.Sprintf(own, "") + `callbacks: CALLBACK_KIND_PROVIDER_TOKEN`: {`"hasBearerTokenProvider":true`},
 	} {
 		wantParts(t, opened(t, planOf(t, tenant(false), config), false), parts...)

@@ -90,7 +90,8 @@ type SessionServiceClient interface {
 	// Changes any part of the configuration, by loading the session again. It is refused while the session has work to
 	// do, and nothing changes if the runtime refuses the result.
 	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
-	// Unloads the session now instead of when it has been idle. Its streams stay, and its next turn loads it again.
+	// Unloads the session as soon as it has no running turn and no open form. Its streams stay, and its next turn loads
+	// it again.
 	Disconnect(ctx context.Context, in *DisconnectRequest, opts ...grpc.CallOption) (*DisconnectResponse, error)
 	// Adds a line to the session's timeline.
 	Log(ctx context.Context, in *LogRequest, opts ...grpc.CallOption) (*LogResponse, error)
@@ -394,7 +395,8 @@ type SessionServiceServer interface {
 	// Changes any part of the configuration, by loading the session again. It is refused while the session has work to
 	// do, and nothing changes if the runtime refuses the result.
 	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
-	// Unloads the session now instead of when it has been idle. Its streams stay, and its next turn loads it again.
+	// Unloads the session as soon as it has no running turn and no open form. Its streams stay, and its next turn loads
+	// it again.
 	Disconnect(context.Context, *DisconnectRequest) (*DisconnectResponse, error)
 	// Adds a line to the session's timeline.
 	Log(context.Context, *LogRequest) (*LogResponse, error)
