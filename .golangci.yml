@@ -46,6 +46,9 @@ linters:
     rules:
       - path: example_test\.go
         linters: [forbidigo]
+      # A helper may take the id that its test refers to again, though every test picks the same one.
+      - path: _test\.go
+        linters: [unparam]
 formatters:
   enable:
     - gofmt
