@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/copilotd/copilotd/bridge/internal/access"
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/internal/info"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"

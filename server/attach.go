@@ -26,7 +26,7 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 	if err := s.validate(first); err != nil {
 		return err
 	}
-	attachment, err := s.Tenant.Attach(first.GetOpen())
+	attachment, err := tenantOf(ctx).Attach(first.GetOpen())
 	if err != nil {
 		return err
 	}
@@ -80,14 +80,14 @@ func (c *commander) run(ctx context.Context, command *v1.AttachRequest) (*v1.Rep
 		return nil, err
 	}
 	if request := command.GetSendMessage(); request != nil {
-		turn, err := c.Tenant.Send(ctx, request)
+		turn, err := tenantOf(ctx).Send(ctx, request)
 		if err == nil {
 			c.remember(ctx, turn)
 		}
 		return &v1.Reply{Result: &v1.Reply_SendMessage{SendMessage: &v1.SendResponse{Turn: turn}}}, err
 	}
 	if request := command.GetAbort(); request != nil {
-		response, err := c.Tenant.Abort(ctx, request)
+		response, err := tenantOf(ctx).Abort(ctx, request)
 		return &v1.Reply{Result: &v1.Reply_Abort{Abort: response}}, err
 	}
 	return c.answer(ctx, command, c.attachment.Handler)
@@ -122,7 +122,7 @@ func (c *commander) remember(ctx context.Context, turn *v1.Turn) {
 		return
 	}
 	c.sent = slices.DeleteFunc(c.sent, func(id string) bool {
-		stored, _ := c.Tenant.Turn(ctx, turn.GetSessionId(), id)
+		stored, _ := tenantOf(ctx).Turn(ctx, turn.GetSessionId(), id)
 		return stored.GetEndTime() != nil
 	})
 	c.pruneAt = len(c.sent)

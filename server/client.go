@@ -26,8 +26,8 @@ var runtimeStates = map[runtime.State]v1.RuntimeState{
 	runtime.StateStopped:    v1.RuntimeState_RUNTIME_STATE_STOPPED,
 }
 
-func (c *clientService) GetStatus(context.Context, *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {
-	status := c.Tenant.Runtime()
+func (c *clientService) GetStatus(ctx context.Context, _ *v1.GetStatusRequest) (*v1.GetStatusResponse, error) {
+	status := tenantOf(ctx).Runtime()
 	response := &v1.GetStatusResponse{
 		DaemonVersion:      c.Version,
 		RuntimeVersion:     status.Version,
@@ -45,37 +45,37 @@ func (c *clientService) GetStatus(context.Context, *v1.GetStatusRequest) (*v1.Ge
 }
 
 func (c *clientService) CreateSession(ctx context.Context, request *v1.CreateSessionRequest) (*v1.CreateSessionResponse, error) {
-	session, err := c.Tenant.CreateSession(ctx, request)
+	session, err := tenantOf(ctx).CreateSession(ctx, request)
 	return &v1.CreateSessionResponse{Session: session}, err
 }
 
 func (c *clientService) GetSession(ctx context.Context, request *v1.GetSessionRequest) (*v1.GetSessionResponse, error) {
-	session, err := c.Tenant.Session(ctx, request.GetSessionId())
+	session, err := tenantOf(ctx).Session(ctx, request.GetSessionId())
 	return &v1.GetSessionResponse{Session: session}, err
 }
 
 func (c *clientService) ListSessions(ctx context.Context, request *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
-	return c.Tenant.ListSessions(ctx, request)
+	return tenantOf(ctx).ListSessions(ctx, request)
 }
 
 func (c *clientService) DeleteSession(ctx context.Context, request *v1.DeleteSessionRequest) (*v1.DeleteSessionResponse, error) {
-	return &v1.DeleteSessionResponse{}, c.Tenant.DeleteSession(ctx, request.GetSessionId())
+	return &v1.DeleteSessionResponse{}, tenantOf(ctx).DeleteSession(ctx, request.GetSessionId())
 }
 
 func (c *clientService) GetLastSession(ctx context.Context, request *v1.GetLastSessionRequest) (*v1.GetLastSessionResponse, error) {
-	session, err := c.Tenant.LastSession(ctx, request.GetFilter())
+	session, err := tenantOf(ctx).LastSession(ctx, request.GetFilter())
 	return &v1.GetLastSessionResponse{Session: session}, err
 }
 
 func (c *clientService) GetForegroundSession(
 	ctx context.Context, _ *v1.GetForegroundSessionRequest,
 ) (*v1.GetForegroundSessionResponse, error) {
-	session, err := c.Tenant.ForegroundSession(ctx)
+	session, err := tenantOf(ctx).ForegroundSession(ctx)
 	return &v1.GetForegroundSessionResponse{Session: session}, err
 }
 
 func (c *clientService) SetForegroundSession(
 	ctx context.Context, request *v1.SetForegroundSessionRequest,
 ) (*v1.SetForegroundSessionResponse, error) {
-	return &v1.SetForegroundSessionResponse{}, c.Tenant.SetForegroundSession(ctx, request.GetSessionId())
+	return &v1.SetForegroundSessionResponse{}, tenantOf(ctx).SetForegroundSession(ctx, request.GetSessionId())
 }

@@ -127,11 +127,11 @@ type answering interface {
 
 func (e *edge) answer(ctx context.Context, command answering, via *bridge.Handler) (*v1.Reply, error) {
 	if request := command.GetRespond(); request != nil {
-		response, err := e.Tenant.Respond(ctx, request, via)
+		response, err := tenantOf(ctx).Respond(ctx, request, via)
 		return &v1.Reply{Result: &v1.Reply_Respond{Respond: response}}, err
 	}
 	if request := command.GetExtend(); request != nil {
-		response, err := e.Tenant.Extend(ctx, request, via)
+		response, err := tenantOf(ctx).Extend(ctx, request, via)
 		return &v1.Reply{Result: &v1.Reply_Extend{Extend: response}}, err
 	}
 	return nil, errNoCommand

@@ -34,12 +34,14 @@ func (e *edge) interceptors() []grpc.ServerOption {
 			logging.UnaryServerInterceptor(logger, logOptions...),
 			mapUnaryErrors,
 			recovery.UnaryServerInterceptor(onPanic),
+			e.gateUnary,
 			validation.UnaryServerInterceptor(e.validator),
 		),
 		grpc.ChainStreamInterceptor(
 			logging.StreamServerInterceptor(logger, logOptions...),
 			mapStreamErrors,
 			recovery.StreamServerInterceptor(onPanic),
+			e.gateStream,
 			validation.StreamServerInterceptor(e.validator, commands),
 		),
 	}

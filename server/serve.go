@@ -32,7 +32,7 @@ func (c *clientService) Serve(stream v1.ClientService_ServeServer) error {
 	if err := c.validate(first); err != nil {
 		return err
 	}
-	w.handler = c.Tenant.Serve(first.GetOpen())
+	w.handler = tenantOf(ctx).Serve(first.GetOpen())
 	defer w.handler.Leave()
 	if first.GetOpen().GetHeartbeats() {
 		w.helpers.Go(func() { in.guard(ctx, fail, w.handler, c.Heartbeat) })

@@ -13,18 +13,24 @@ import (
 
 	"buf.build/go/protovalidate"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/copilotd/copilotd/bridge"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
 // Config describes a server.
 type Config struct {
-	Tenant *bridge.Tenant
+	// Tenants are keyed by name.
+	Tenants       map[string]*Tenant
+	Authenticator Authenticator
+	// Credentials secure connections. Nil is plain text.
+	Credentials credentials.TransportCredentials
+	// Audit is told who created, sent, decided and deleted. Nil keeps no record.
+	Audit *slog.Logger
 	// Version is what GetStatus reports.
 	Version string
 	// Heartbeat is the interval of heartbeats on streams. The default is 15 seconds.
@@ -62,6 +68,7 @@ func New(config Config) (*Server, error) {
 	s := &Server{health: health.NewServer()}
 	e.draining, s.drain = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(append(e.interceptors(),
+		grpc.Creds(config.Credentials),
 		grpc.MaxRecvMsgSize(cmp.Or(config.MaxRequestBytes, 32<<20)),
 		// The default ends the connection of a client that pings more often than every five minutes.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

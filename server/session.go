@@ -16,12 +16,12 @@ type sessionService struct {
 }
 
 func (s *sessionService) Send(ctx context.Context, request *v1.SendRequest) (*v1.SendResponse, error) {
-	turn, err := s.Tenant.Send(ctx, request)
+	turn, err := tenantOf(ctx).Send(ctx, request)
 	return &v1.SendResponse{Turn: turn}, err
 }
 
 func (s *sessionService) SendAndWait(ctx context.Context, request *v1.SendAndWaitRequest) (*v1.SendAndWaitResponse, error) {
-	turn, err := s.Tenant.Send(ctx,
+	turn, err := tenantOf(ctx).Send(ctx,
 		&v1.SendRequest{SessionId: request.GetSessionId(), Message: request.GetMessage(), RequestId: request.GetRequestId()})
 	if err == nil {
 		turn, err = s.awaitTurn(ctx, request.GetSessionId(), turn.GetTurnId())
@@ -30,7 +30,7 @@ func (s *sessionService) SendAndWait(ctx context.Context, request *v1.SendAndWai
 }
 
 func (s *sessionService) GetTurn(ctx context.Context, request *v1.GetTurnRequest) (*v1.GetTurnResponse, error) {
-	read := s.Tenant.Turn
+	read := tenantOf(ctx).Turn
 	if request.GetWait() {
 		read = s.awaitTurn
 	}
@@ -41,36 +41,37 @@ func (s *sessionService) GetTurn(ctx context.Context, request *v1.GetTurnRequest
 func (s *sessionService) awaitTurn(ctx context.Context, sessionID, turnID string) (*v1.Turn, error) {
 	ctx, cancel := s.untilDrain(ctx)
 	defer cancel(nil)
-	turn, err := s.Tenant.AwaitTurn(ctx, sessionID, turnID)
+	turn, err := tenantOf(ctx).AwaitTurn(ctx, sessionID, turnID)
 	return turn, orCause(ctx, err)
 }
 
 func (s *sessionService) ListTurns(ctx context.Context, request *v1.ListTurnsRequest) (*v1.ListTurnsResponse, error) {
-	return s.Tenant.ListTurns(ctx, request)
+	return tenantOf(ctx).ListTurns(ctx, request)
 }
 
 func (s *sessionService) Abort(ctx context.Context, request *v1.AbortRequest) (*v1.AbortResponse, error) {
-	return s.Tenant.Abort(ctx, request)
+	return tenantOf(ctx).Abort(ctx, request)
 }
 
 func (s *sessionService) ListEntries(ctx context.Context, request *v1.ListEntriesRequest) (*v1.ListEntriesResponse, error) {
-	return s.Tenant.ListEntries(ctx, request)
+	return tenantOf(ctx).ListEntries(ctx, request)
 }
 
 func (s *sessionService) ListCallbacks(ctx context.Context, request *v1.ListCallbacksRequest) (*v1.ListCallbacksResponse, error) {
-	return s.Tenant.ListCallbacks(ctx, request)
+	return tenantOf(ctx).ListCallbacks(ctx, request)
 }
 
 func (s *sessionService) Respond(ctx context.Context, request *v1.RespondRequest) (*v1.RespondResponse, error) {
-	return s.Tenant.Respond(ctx, request, nil)
+	return tenantOf(ctx).Respond(ctx, request, nil)
 }
 
 func (s *sessionService) Extend(ctx context.Context, request *v1.ExtendRequest) (*v1.ExtendResponse, error) {
-	return s.Tenant.Extend(ctx, request, nil)
+	return tenantOf(ctx).Extend(ctx, request, nil)
 }
 
 func (s *sessionService) ReadOverflow(request *v1.ReadOverflowRequest, stream v1.SessionService_ReadOverflowServer) error {
-	whole, err := s.Tenant.ReadOverflow(stream.Context(), request.GetSessionId(), request.GetOverflowId())
+	ctx := stream.Context()
+	whole, err := tenantOf(ctx).ReadOverflow(ctx, request.GetSessionId(), request.GetOverflowId())
 	if err != nil {
 		return err
 	}

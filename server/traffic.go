@@ -23,7 +23,7 @@ func (c *clientService) CarryModelRequest(stream v1.ClientService_CarryModelRequ
 	if first.GetOpen() == nil {
 		return errOpenFirst
 	}
-	exchange, err := c.Tenant.CarryModelRequest(ctx, first.GetOpen())
+	exchange, err := tenantOf(ctx).CarryModelRequest(ctx, first.GetOpen())
 	if err != nil {
 		return err
 	}

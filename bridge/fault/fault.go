@@ -65,10 +65,19 @@ var (
 	RuntimeUnavailable = define(v1.ErrorReason_ERROR_REASON_RUNTIME_UNAVAILABLE, code.Code_UNAVAILABLE, 5*time.Second)
 	RuntimeError       = define(v1.ErrorReason_ERROR_REASON_RUNTIME_ERROR, code.Code_FAILED_PRECONDITION, 0)
 	HeartbeatMissed    = define(v1.ErrorReason_ERROR_REASON_HEARTBEAT_MISSED, code.Code_UNAVAILABLE, 0)
+	MethodUnavailable  = define(v1.ErrorReason_ERROR_REASON_METHOD_UNAVAILABLE, code.Code_UNIMPLEMENTED, 0)
 
 	GitHubUnauthenticated = define(v1.ErrorReason_ERROR_REASON_GITHUB_UNAUTHENTICATED, code.Code_FAILED_PRECONDITION, 0)
 	GitHubUnavailable     = define(v1.ErrorReason_ERROR_REASON_GITHUB_UNAVAILABLE, code.Code_UNAVAILABLE, 10*time.Second)
 	ForegroundRefused     = define(v1.ErrorReason_ERROR_REASON_FOREGROUND_REFUSED, code.Code_FAILED_PRECONDITION, 0)
+
+	Unauthenticated       = define(v1.ErrorReason_ERROR_REASON_UNAUTHENTICATED, code.Code_UNAUTHENTICATED, 0)
+	RoleRequired          = define(v1.ErrorReason_ERROR_REASON_ROLE_REQUIRED, code.Code_PERMISSION_DENIED, 0)
+	NetworkAccessRequired = define(v1.ErrorReason_ERROR_REASON_NETWORK_ACCESS_REQUIRED, code.Code_PERMISSION_DENIED, 0)
+	URLNotAllowed         = define(v1.ErrorReason_ERROR_REASON_URL_NOT_ALLOWED, code.Code_PERMISSION_DENIED, 0)
+	ForbiddenByRules      = define(v1.ErrorReason_ERROR_REASON_FORBIDDEN_BY_RULES, code.Code_PERMISSION_DENIED, 0)
+	QuotaExceeded         = define(v1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED, code.Code_RESOURCE_EXHAUSTED, 5*time.Second)
+	RateLimited           = define(v1.ErrorReason_ERROR_REASON_RATE_LIMITED, code.Code_RESOURCE_EXHAUSTED, time.Second)
 )
 
 var defined = map[v1.ErrorReason]Reason{}

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
-	"github.com/copilotd/copilotd/bridge/internal/access"
 )
 
 // sealedPrefix begins every sealed value, which is text so that it fits a string field. A value without it was stored

@@ -51,7 +51,7 @@ func (c compiler) plan(md protoreflect.MessageDescriptor) *plan {
 		fd := md.Fields().Get(i)
 		f := c.field(fd)
 		p.byNumber[f.number] = f
-		if f.role == optionsv1.Role_ROLE_NULL || f.role == optionsv1.Role_ROLE_UNKNOWN_ENUM {
+		if f.purpose == optionsv1.Purpose_PURPOSE_NULL || f.purpose == optionsv1.Purpose_PURPOSE_UNKNOWN_ENUM {
 			companions = append(companions, f)
 		} else {
 			p.add(f, fd)
@@ -126,10 +126,10 @@ func (p *plan) addFixed(object string) {
 
 func (p *plan) add(f *field, fd protoreflect.FieldDescriptor) {
 	switch {
-	case f.role == optionsv1.Role_ROLE_RETIRED:
-	case f.role == optionsv1.Role_ROLE_EXTRA:
+	case f.purpose == optionsv1.Purpose_PURPOSE_RETIRED:
+	case f.purpose == optionsv1.Purpose_PURPOSE_EXTRA:
 		p.extra = f
-	case f.role == optionsv1.Role_ROLE_UNKNOWN_ARM:
+	case f.purpose == optionsv1.Purpose_PURPOSE_UNKNOWN_ARM:
 		p.unknownArm = f
 		p.arms = append(p.arms, f)
 	case p.shape == shapeUnion, p.shape == shapeEvent && f.oneof > 0:
@@ -175,12 +175,12 @@ func (p *plan) addCompanion(f *field) {
 		owner = p.fields[0]
 	}
 	switch {
-	case owner != nil && f.role == optionsv1.Role_ROLE_NULL:
+	case owner != nil && f.purpose == optionsv1.Purpose_PURPOSE_NULL:
 		owner.null = f
 	case owner != nil && owner.enum != nil && owner.isList == f.isList:
 		owner.unknownEnum = f
 	default:
-		f.role = optionsv1.Role_ROLE_RETIRED
+		f.purpose = optionsv1.Purpose_PURPOSE_RETIRED
 	}
 }
 
@@ -188,14 +188,14 @@ func (c compiler) field(fd protoreflect.FieldDescriptor) *field {
 	f := &field{
 		number: fd.Number(), protoName: string(fd.Name()), kind: fd.Kind(),
 		isList: fd.IsList(), isMap: fd.IsMap(), isOptional: fd.HasPresence(),
-		role:       option[optionsv1.Role](fd, optionsv1.E_Role),
+		purpose:    option[optionsv1.Purpose](fd, optionsv1.E_Purpose),
 		isObject:   option[bool](fd, optionsv1.E_Object),
 		required:   option[bool](fd, optionsv1.E_Required),
 		nullable:   option[bool](fd, optionsv1.E_Nullable),
 		addedLater: option[bool](fd, optionsv1.E_AddedLater),
 	}
 	base, hasSuffix := strings.CutSuffix(f.protoName, "_json")
-	f.isJSON = hasSuffix && f.kind == protoreflect.StringKind && f.role != optionsv1.Role_ROLE_STRING
+	f.isJSON = hasSuffix && f.kind == protoreflect.StringKind && f.purpose != optionsv1.Purpose_PURPOSE_STRING
 	if !f.isJSON {
 		base = f.protoName
 	}

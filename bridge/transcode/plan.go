@@ -58,7 +58,7 @@ type field struct {
 	name string
 	// quotedName is name as it starts a member, with its colon.
 	quotedName         string
-	role               optionsv1.Role
+	purpose            optionsv1.Purpose
 	isJSON, isObject   bool
 	required, nullable bool
 	// null and unknownEnum hold the values of the member that this field cannot.

@@ -29,13 +29,13 @@ func option[T any](d protoreflect.Descriptor, ext protoreflect.ExtensionType) T 
 
 func pick[T any](g *generator, choices ...T) T { return choices[g.IntN(len(choices))] }
 
-func roleOf(fd protoreflect.FieldDescriptor) optionsv1.Role {
-	return option[optionsv1.Role](fd, optionsv1.E_Role)
+func purposeOf(fd protoreflect.FieldDescriptor) optionsv1.Purpose {
+	return option[optionsv1.Purpose](fd, optionsv1.E_Purpose)
 }
 
 func fieldsOf(fields protoreflect.FieldDescriptors) (all []protoreflect.FieldDescriptor) {
 	for i := range fields.Len() {
-		if fd := fields.Get(i); roleOf(fd) != optionsv1.Role_ROLE_RETIRED {
+		if fd := fields.Get(i); purposeOf(fd) != optionsv1.Purpose_PURPOSE_RETIRED {
 			all = append(all, fd)
 		}
 	}
@@ -63,8 +63,8 @@ func (g *generator) object(m protoreflect.Message, always string) {
 	var companions []protoreflect.FieldDescriptor
 	for _, fd := range fieldsOf(m.Descriptor().Fields()) {
 		needed := option[bool](fd, optionsv1.E_Required) && !option[bool](fd, optionsv1.E_Nullable)
-		switch role := roleOf(fd); {
-		case role == optionsv1.Role_ROLE_NULL || role == optionsv1.Role_ROLE_UNKNOWN_ENUM:
+		switch purpose := purposeOf(fd); {
+		case purpose == optionsv1.Purpose_PURPOSE_NULL || purpose == optionsv1.Purpose_PURPOSE_UNKNOWN_ENUM:
 			companions = append(companions, fd)
 		case needed || wireName(fd) == always || g.IntN(g.depth+1) == 0 && fd.Message() != m.Descriptor():
 			g.field(m, fd)
@@ -103,10 +103,10 @@ func wireName(fd protoreflect.FieldDescriptor) string {
 func (g *generator) arm(m protoreflect.Message) {
 	key := option[string](m.Descriptor(), optionsv1.E_Discriminator)
 	arms := slices.DeleteFunc(fieldsOf(m.Descriptor().Fields()), func(fd protoreflect.FieldDescriptor) bool {
-		return key == "" && roleOf(fd) == optionsv1.Role_ROLE_UNKNOWN_ARM
+		return key == "" && purposeOf(fd) == optionsv1.Purpose_PURPOSE_UNKNOWN_ARM
 	})
 	switch fd := pick(g, arms...); {
-	case roleOf(fd) == optionsv1.Role_ROLE_UNKNOWN_ARM:
+	case purposeOf(fd) == optionsv1.Purpose_PURPOSE_UNKNOWN_ARM:
 		m.Set(fd, protoreflect.ValueOf(`{"`+key+`":"Unheard Of"}`))
 	case fd.Message() != nil:
 		m.Set(fd, protoreflect.ValueOf(g.message(fd.Message(), key)))
@@ -189,9 +189,9 @@ func scalarZero(fd protoreflect.FieldDescriptor) any {
 func (g *generator) stringFor(fd protoreflect.FieldDescriptor) string {
 	const object = `{"raw text":[9007199254740993, 1.50, "\u00e9"]}`
 	switch {
-	case !strings.HasSuffix(string(fd.Name()), "_json") || roleOf(fd) == optionsv1.Role_ROLE_STRING:
+	case !strings.HasSuffix(string(fd.Name()), "_json") || purposeOf(fd) == optionsv1.Purpose_PURPOSE_STRING:
 		return g.text()
-	case option[bool](fd, optionsv1.E_Object) || roleOf(fd) == optionsv1.Role_ROLE_EXTRA:
+	case option[bool](fd, optionsv1.E_Object) || purposeOf(fd) == optionsv1.Purpose_PURPOSE_EXTRA:
 		return object
 	}
 	return pick(g, object, `""`, `false`, `[ ]`, `1E300`)

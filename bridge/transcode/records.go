@@ -49,7 +49,7 @@ func (rs records) consume(f *field, typ protowire.Type, wire []byte) (_ records,
 	want := wireType(f.kind)
 	packed := f.isList && typ == protowire.BytesType && want != typ
 	switch {
-	case f.role == optionsv1.Role_ROLE_RETIRED:
+	case f.purpose == optionsv1.Purpose_PURPOSE_RETIRED:
 		return nil, nil, errors.New("retired, since the runtime has changed its type")
 	case typ != want && !packed:
 		return nil, nil, errors.New("wrong wire type")

@@ -26,6 +26,7 @@ type daemon struct {
 	dataDir       string
 	secretKeyFile string
 	tenant        bridge.Config
+	quotas        server.Quotas
 	server        server.Config
 }
 
@@ -46,13 +47,16 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 	defer func() { err = errors.Join(err, d.tenant.Store.Close()) }()
 
 	d.tenant.Name = defaultTenant
-	if d.server.Tenant, err = bridge.Open(p.stopping, d.tenant); err != nil {
+	tenant, err := bridge.Open(p.stopping, d.tenant)
+	if err != nil {
 		return err
 	}
+	d.server.Tenants = map[string]*server.Tenant{defaultTenant: {Tenant: tenant, Quotas: d.quotas}}
+	d.server.Authenticator = server.Anyone(defaultTenant)
 	err = d.serve(p, listener, while)
 	ctx, cancel := context.WithTimeout(p.forced, stopPatience)
 	defer cancel()
-	if closeErr := d.server.Tenant.Close(ctx); ctx.Err() == nil {
+	if closeErr := tenant.Close(ctx); ctx.Err() == nil {
 		err = errors.Join(err, closeErr)
 	}
 	return err

@@ -28,7 +28,9 @@ type serveCommand struct {
 	Runtime  runtimeFlags   `embed:"" group:"Runtime"`
 	Switches switchFlags    `embed:"" group:"Callbacks for every session"`
 	Limits   limitFlags     `embed:"" group:"Limits"`
+	Grants   grantFlags     `embed:"" group:"Grants and quotas"`
 	Log      logFlags       `embed:"" group:"Log"`
+	Audit    auditFlags     `embed:"" group:"Log"`
 }
 
 func (c *serveCommand) Validate(parsed *kong.Context) error {
@@ -46,7 +48,16 @@ func (c *serveCommand) Run(p *process) error {
 	if err != nil {
 		return err
 	}
+	quotas, err := c.Grants.apply(&config, true)
+	if err != nil {
+		return err
+	}
 	config.Logger = c.Log.logger(p.stderr)
+	audit, closeAudit, err := c.Audit.open()
+	if err != nil {
+		return err
+	}
+	defer closeAudit() //nolint:errcheck // Each line was written by itself.
 	listener, err := listen("--listen", c.address())
 	if err != nil {
 		return err
@@ -63,7 +74,8 @@ func (c *serveCommand) Run(p *process) error {
 		dataDir:       c.DataDir,
 		secretKeyFile: c.SecretKeyFile,
 		tenant:        config,
-		server:        server.Config{Heartbeat: c.Limits.Heartbeat, MaxRequestBytes: int(c.Limits.MaxRequestSize)},
+		quotas:        quotas,
+		server:        server.Config{Audit: audit, Heartbeat: c.Limits.Heartbeat, MaxRequestBytes: int(c.Limits.MaxRequestSize)},
 	}
 	return d.run(p, listener, func(ctx context.Context) error {
 		config.Logger.Info("listening", "address", target(listener), "version", version())

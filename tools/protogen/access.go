@@ -16,6 +16,7 @@ const (
 	hostPath    mark = "ACCESS_HOST_PATH"
 	hostCommand mark = "ACCESS_HOST_COMMAND"
 	network     mark = "ACCESS_NETWORK"
+	url         mark = "ACCESS_URL"
 	shared      mark = "ACCESS_SHARED"
 	policy      mark = "ACCESS_POLICY"
 	expands     mark = "expands"
@@ -23,7 +24,7 @@ const (
 )
 
 // accessMarks says what the members of input types can reach. The schemas do
-// not, so a test in bridge/internal/access looks for members that lack a row.
+// not, so a test in bridge/access looks for members that lack a row.
 var accessMarks = map[string][]mark{
 	"Attachment.directory":          {hostPath},
 	"Attachment.file":               {hostPath},
@@ -37,7 +38,8 @@ var accessMarks = map[string][]mark{
 	"ExtensionLaunchProfile.env":        {hostCommand},
 	"ExtensionLaunchProfile.executable": {hostCommand},
 
-	"McpServerConfig.http":            {network, expands},
+	"McpServerConfig.http":            {expands},
+	"McpServerConfigHttp.url":         {url},
 	"McpServerConfig.stdio":           {hostCommand},
 	"McpServerConfigHttp.headers":     {secret},
 	"McpServerConfigHttp.source_path": {hostPath},
@@ -53,12 +55,12 @@ var accessMarks = map[string][]mark{
 	"McpServerConfigStdio.env":                   {hostCommand, expands, secret},
 
 	"NamedProviderConfig.api_key":      {secret},
-	"NamedProviderConfig.base_url":     {network},
+	"NamedProviderConfig.base_url":     {url},
 	"NamedProviderConfig.bearer_token": {secret},
 	"NamedProviderConfig.headers":      {secret},
 	"ProviderConfig.api_key":           {secret},
 	"ProviderConfig.api_key_command":   {hostCommand},
-	"ProviderConfig.base_url":          {network},
+	"ProviderConfig.base_url":          {url},
 	"ProviderConfig.bearer_token":      {secret},
 	"ProviderConfig.headers":           {secret},
 

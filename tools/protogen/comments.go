@@ -31,8 +31,8 @@ func memberComments(d *decl, m *member) []string {
 		return []string{fmt.Sprintf("Never set: `%s` has changed type and moved to a newer field.", m.Wire)}
 	case m.State == removed:
 		return []string{removedComment}
-	case m.Role != "":
-		return []string{roleComment(m)}
+	case m.Purpose != "":
+		return []string{purposeComment(m)}
 	case m.Arm || d.Kind == kindEnum || d.Kind == kindWrapper:
 		return nil
 	}
@@ -60,13 +60,13 @@ func traits(m *member) string {
 	return s
 }
 
-func roleComment(m *member) string {
-	switch m.Role {
-	case roleNull:
+func purposeComment(m *member) string {
+	switch m.Purpose {
+	case purposeNull:
 		return fmt.Sprintf("Stands for null in `%s`, which differs from leaving it out.", m.Wire)
-	case roleUnknownEnum:
+	case purposeUnknownEnum:
 		return fmt.Sprintf("What the runtime sent for `%s` that the enum lacks.", cmp.Or(m.Wire, "values"))
-	case roleUnknownArm:
+	case purposeUnknownArm:
 		return "The whole value as JSON text, when no other arm matches."
 	default:
 		return "Members that have no field, as the text of a JSON object."

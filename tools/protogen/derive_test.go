@@ -23,7 +23,7 @@ func TestFieldShapes(t *testing.T) {
 		{"impossible branch", `{'anyOf':[{'not':{}},` + text + `]}`, output, false, `optional string x = 1;`},
 		{"nullable and required", `{'type':['string','null']}`, input, true, `optional string x = 1 [required = true, nullable = true];`},
 		{"nullable output", `{'type':['string','null']}`, output, false, `optional string x = 1;`},
-		{"nullable input", `{'type':['string','null']}`, input, false, `optional string x = 1; bool x_is_null = 2 [wire_name = "x", role = ROLE_NULL];`},
+		{"nullable input", `{'type':['string','null']}`, input, false, `optional string x = 1; bool x_is_null = 2 [wire_name = "x", purpose = PURPOSE_NULL];`},
 		{"output list", texts, output, false, `repeated string x = 1;`},
 		{"input list", texts, input, false, `StringList x = 1;`},
 		{"required input list", texts, input, true, `repeated string x = 1 [required = true];`},
@@ -43,7 +43,7 @@ func TestFieldShapes(t *testing.T) {
 		{"inline object", object(""), input, false, `TX x = 1;`},
 		{"recursion", `@T`, input, false, `T x = 1;`},
 		{"input enum", `@E`, input, false, `E x = 1;`},
-		{"output enum", `@E`, output, false, `E x = 1; string x_raw = 2 [wire_name = "x", role = ROLE_UNKNOWN_ENUM];`},
+		{"output enum", `@E`, output, false, `E x = 1; string x_raw = 2 [wire_name = "x", purpose = PURPOSE_UNKNOWN_ENUM];`},
 		{"constant", `{'type':'boolean','const':true}`, input, true, `option fixed_json = '{"x":true}';`},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -74,11 +74,11 @@ func TestTypeShapes(t *testing.T) {
 		{
 			name:        "names and hidden members",
 			definitions: `'T':` + object(`'toolName':@A,'_meta':@A,'was_snake':@A,'resultJson':`+text+`,'secret':{'visibility':'internal'}`) + `,'A':` + object(""),
-			want:        []string{`message T { A tool_name = 1; A meta = 2 [wire_name = "_meta"]; A was_snake = 3 [wire_name = "was_snake"]; optional string result_json = 4 [role = ROLE_STRING]; }`},
+			want:        []string{`message T { A tool_name = 1; A meta = 2 [wire_name = "_meta"]; A was_snake = 3 [wire_name = "was_snake"]; optional string result_json = 4 [purpose = PURPOSE_STRING]; }`},
 		},
 		{
 			name: "extra members", definitions: `'T':{'type':'object','properties':{'a':` + text + `},'additionalProperties':true}`,
-			want: []string{`string extra_json = 2 [role = ROLE_EXTRA];`},
+			want: []string{`string extra_json = 2 [purpose = PURPOSE_EXTRA];`},
 		},
 		{
 			name: "opaque root", definitions: `'T':{'type':'object','x-opaque-json':true,'properties':{'a':` + text + `}}`,
@@ -100,7 +100,7 @@ func TestTypeShapes(t *testing.T) {
 			name: "tagged union", flow: output,
 			definitions: `'T':{'anyOf':[@A,` + tagged("kind", `'b-c'`) + `,{'visibility':'internal'}]},'A':` + tagged("kind", `'a'`),
 			want: []string{
-				`message T { option shape = SHAPE_UNION; option discriminator = "kind"; oneof kind { A a = 1; TBC b_c = 2 [tag = "b-c"]; string unknown_json = 3 [role = ROLE_UNKNOWN_ARM]; } }`,
+				`message T { option shape = SHAPE_UNION; option discriminator = "kind"; oneof kind { A a = 1; TBC b_c = 2 [tag = "b-c"]; string unknown_json = 3 [purpose = PURPOSE_UNKNOWN_ARM]; } }`,
 				`message A { option fixed_json = '{"kind":"a"}'; }`,
 			},
 		},

@@ -47,7 +47,7 @@ func (l lock) merge(d, fresh *decl) {
 		if m.State != "" {
 			m.Required, m.Default = false, false
 		}
-		if m.State == removed && m.Role == roleUnknownEnum && hasRetired(published, m.Wire) {
+		if m.State == removed && m.Purpose == purposeUnknownEnum && hasRetired(published, m.Wire) {
 			m.State = retired
 		}
 	}

@@ -36,17 +36,17 @@ func TestEvolution(t *testing.T) {
 		{
 			"a retyped field gets a new name and number",
 			[]release{withFields(input, a), withFields(input, `'a':`+integer), withFields(input, `'a':{}`)},
-			`message T { optional string a = 1 [deprecated = true, role = ROLE_RETIRED]; optional int64 a_v2 = 2 [deprecated = true, role = ROLE_RETIRED]; string a_v3_json = 3 [wire_name = "a"]; }`,
+			`message T { optional string a = 1 [deprecated = true, purpose = PURPOSE_RETIRED]; optional int64 a_v2 = 2 [deprecated = true, purpose = PURPOSE_RETIRED]; string a_v3_json = 3 [wire_name = "a"]; }`,
 		},
 		{
 			"a retyped enum takes its raw field along",
 			[]release{withFields(output, `'a':{'type':'string','enum':['x']}`), withFields(output, a)},
-			`string a_raw = 2 [deprecated = true, role = ROLE_RETIRED]; optional string a_v2 = 3 [wire_name = "a"]; }`,
+			`string a_raw = 2 [deprecated = true, purpose = PURPOSE_RETIRED]; optional string a_v2 = 3 [wire_name = "a"]; }`,
 		},
 		{
 			"a type that returns gets its field back",
 			[]release{withFields(input, a), withFields(input, `'a':`+integer), withFields(input, a)},
-			`message T { optional string a = 1; optional int64 a_v2 = 2 [deprecated = true, role = ROLE_RETIRED]; }`,
+			`message T { optional string a = 1; optional int64 a_v2 = 2 [deprecated = true, purpose = PURPOSE_RETIRED]; }`,
 		},
 		{
 			"becoming required keeps presence",

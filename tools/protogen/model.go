@@ -39,10 +39,10 @@ const (
 type member struct {
 	Number int    `json:"number"`
 	Name   string `json:"name"`
-	// Wire and Role identify the member within its declaration. Wire is a JSON
+	// Wire and Purpose identify the member within its declaration. Wire is a JSON
 	// member's name, an enum value's spelling, or an arm's first tag or JSON kind.
-	Wire string `json:"wire,omitempty"`
-	Role role   `json:"role,omitempty"`
+	Wire    string  `json:"wire,omitempty"`
+	Purpose purpose `json:"purpose,omitempty"`
 	form
 
 	Required bool `json:"required,omitempty"`
@@ -84,16 +84,16 @@ const (
 	timestampType = "google.protobuf.Timestamp"
 )
 
-// A role is a value of copilotd.options.v1.Role, in lower case without its prefix.
-type role string
+// A purpose is a value of copilotd.options.v1.Purpose, in lower case without its prefix.
+type purpose string
 
 const (
-	roleString      role = "string"
-	roleNull        role = "null"
-	roleUnknownEnum role = "unknown_enum"
-	roleUnknownArm  role = "unknown_arm"
-	roleExtra       role = "extra"
-	roleRetired     role = "retired"
+	purposeString      purpose = "string"
+	purposeNull        purpose = "null"
+	purposeUnknownEnum purpose = "unknown_enum"
+	purposeUnknownArm  purpose = "unknown_arm"
+	purposeExtra       purpose = "extra"
+	purposeRetired     purpose = "retired"
 )
 
 type state string
@@ -107,7 +107,7 @@ const (
 
 // sameWire reports whether m and o stand for the same place in the JSON.
 func (m *member) sameWire(o *member) bool {
-	if m.Role != o.Role || m.Arm != o.Arm {
+	if m.Purpose != o.Purpose || m.Arm != o.Arm {
 		return false
 	}
 	if len(m.Tags) > 0 || len(o.Tags) > 0 {

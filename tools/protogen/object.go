@@ -25,7 +25,7 @@ func (d *deriver) fillObject(m *decl, n node) {
 		}
 	}
 	if n.open() {
-		m.add(&member{Name: "extra_json", Role: roleExtra, form: form{Type: jsonType}})
+		m.add(&member{Name: "extra_json", Purpose: purposeExtra, form: form{Type: jsonType}})
 	}
 }
 
@@ -57,7 +57,7 @@ func (d *deriver) fields(m *decl, owner node, p property) []*member {
 	}
 	if v.nullable && !required && isInput && v.class != classJSON {
 		// Not clear_x: C# and C++ give that name to an accessor of x.
-		all = append(all, &member{Name: name + "_is_null", Wire: p.name, Role: roleNull, form: form{Type: "bool"}})
+		all = append(all, &member{Name: name + "_is_null", Wire: p.name, Purpose: purposeNull, form: form{Type: "bool"}})
 	}
 	return all
 }
@@ -99,7 +99,7 @@ func newField(name, wire string, v value) *member {
 }
 
 func unknownEnumField(name, wire string, v value) *member {
-	return &member{Name: name + "_raw", Wire: wire, Role: roleUnknownEnum, form: form{v.Label, "string"}}
+	return &member{Name: name + "_raw", Wire: wire, Purpose: purposeUnknownEnum, form: form{v.Label, "string"}}
 }
 
 func (d *deriver) memberName(owner *decl, wire string) string {

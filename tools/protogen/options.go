@@ -61,21 +61,23 @@ func memberOptions(d *decl, m *member) []string {
 		}
 		return append(opts, markOptions("value_access", m)...)
 	case m.State == retired:
-		return append(opts, roleOption(roleRetired))
+		return append(opts, purposeOption(purposeRetired))
 	case m.Arm:
 		opts = append(opts, tagOptions(m)...)
 	case m.Wire != "" && m.Wire != defaultWireName(m):
 		opts = append(opts, option("wire_name", quote(m.Wire)))
 	}
-	if m.Role != "" {
-		opts = append(opts, roleOption(m.Role))
+	if m.Purpose != "" {
+		opts = append(opts, purposeOption(m.Purpose))
 	} else if m.Type == "string" && strings.HasSuffix(m.Name, jsonSuffix) {
-		opts = append(opts, roleOption(roleString))
+		opts = append(opts, purposeOption(purposeString))
 	}
 	return slices.Concat(opts, flagOptions(m), markOptions("access", m))
 }
 
-func roleOption(r role) string { return option("role", "ROLE_"+strings.ToUpper(string(r))) }
+func purposeOption(p purpose) string {
+	return option("purpose", "PURPOSE_"+strings.ToUpper(string(p)))
+}
 
 func tagOptions(m *member) []string {
 	if slices.Equal(m.Tags, []any{m.Name}) {

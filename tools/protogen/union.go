@@ -35,7 +35,7 @@ func (d *deriver) fillUnion(u *decl, n node, branches []node) {
 		}
 	}
 	if n.flow.has(output) {
-		u.add(&member{Name: "unknown_json", Role: roleUnknownArm, Arm: true, form: form{Type: jsonType}})
+		u.add(&member{Name: "unknown_json", Purpose: purposeUnknownArm, Arm: true, form: form{Type: jsonType}})
 	}
 	u.Oneof = snake(u.Discriminator)
 	if u.Oneof == "" || slices.ContainsFunc(u.members, func(m *member) bool { return m.Name == u.Oneof }) {

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/copilotd/copilotd/bridge/internal/access"
+	"github.com/copilotd/copilotd/bridge/access"
 )
 
 // Secrets are the credentials that the runtime is given for the session, which no event may carry to a client.

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
-	"github.com/copilotd/copilotd/bridge/internal/access"
 	"github.com/copilotd/copilotd/bridge/transcode"
 	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 )
@@ -48,7 +48,7 @@ func (p *Plan) checkItem(it access.Item) error {
 		return checkHeader(it.Path, it.Key, text)
 	case it.Secret && !it.Field.IsMap() && !httpguts.ValidHeaderFieldValue(text):
 		return fault.InvalidRequest.New("%s: has a control character, such as a trailing newline", it.Path)
-	case strings.HasSuffix(string(it.Field.Name()), "url") && it.Is(optionsv1.Access_ACCESS_NETWORK):
+	case it.Is(optionsv1.Access_ACCESS_URL) && !it.Expands:
 		return checkURL(it.Path, text)
 	}
 	return nil
@@ -64,7 +64,7 @@ func checkKnown(path string, m protoreflect.Message) error {
 
 func isJSON(field protoreflect.FieldDescriptor) bool {
 	return strings.HasSuffix(string(field.Name()), "_json") &&
-		proto.GetExtension(field.Options(), optionsv1.E_Role) != optionsv1.Role_ROLE_STRING
+		proto.GetExtension(field.Options(), optionsv1.E_Purpose) != optionsv1.Purpose_PURPOSE_STRING
 }
 
 func (p *Plan) checkJSONField(it access.Item, text string) error {

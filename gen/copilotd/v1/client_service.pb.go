@@ -8,6 +8,7 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -998,7 +999,7 @@ var File_copilotd_v1_client_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\n" +
-	" copilotd/v1/client_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x19copilotd/v1/account.proto\x1a\x18copilotd/v1/config.proto\x1a\x1ccopilotd/v1/foreground.proto\x1a\x1bcopilotd/v1/lifecycle.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x19copilotd/v1/traffic.proto\"1\n" +
+	" copilotd/v1/client_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x19copilotd/v1/account.proto\x1a\x18copilotd/v1/config.proto\x1a\x1ccopilotd/v1/foreground.proto\x1a\x1bcopilotd/v1/lifecycle.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x19copilotd/v1/traffic.proto\"1\n" +
 	"\vPingRequest\x12\"\n" +
 	"\amessage\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\bR\amessage\"(\n" +
 	"\fPingResponse\x12\x18\n" +
@@ -1058,26 +1059,25 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x13RUNTIME_STATE_READY\x10\x01\x12\x1c\n" +
 	"\x18RUNTIME_STATE_RESTARTING\x10\x02\x12\x1c\n" +
 	"\x18RUNTIME_STATE_CRASH_LOOP\x10\x03\x12\x19\n" +
-	"\x15RUNTIME_STATE_STOPPED\x10\x042\xdb\n" +
+	"\x15RUNTIME_STATE_STOPPED\x10\x042\xa1\v\n" +
+	"\rClientService\x12D\n" +
+	"\x04Ping\x12\x18.copilotd.v1.PingRequest\x1a\x19.copilotd.v1.PingResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12S\n" +
+	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12_\n" +
+	"\rGetAuthStatus\x12!.copilotd.v1.GetAuthStatusRequest\x1a\".copilotd.v1.GetAuthStatusResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12V\n" +
 	"\n" +
-	"\rClientService\x12@\n" +
-	"\x04Ping\x12\x18.copilotd.v1.PingRequest\x1a\x19.copilotd.v1.PingResponse\"\x03\x90\x02\x01\x12O\n" +
-	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\x03\x90\x02\x01\x12[\n" +
-	"\rGetAuthStatus\x12!.copilotd.v1.GetAuthStatusRequest\x1a\".copilotd.v1.GetAuthStatusResponse\"\x03\x90\x02\x01\x12R\n" +
+	"ListModels\x12\x1e.copilotd.v1.ListModelsRequest\x1a\x1f.copilotd.v1.ListModelsResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12\\\n" +
+	"\rCreateSession\x12!.copilotd.v1.CreateSessionRequest\x1a\".copilotd.v1.CreateSessionResponse\"\x04\xe0\xba\x19\x02\x12\\\n" +
+	"\rResumeSession\x12!.copilotd.v1.ResumeSessionRequest\x1a\".copilotd.v1.ResumeSessionResponse\"\x04\xe0\xba\x19\x02\x12V\n" +
 	"\n" +
-	"ListModels\x12\x1e.copilotd.v1.ListModelsRequest\x1a\x1f.copilotd.v1.ListModelsResponse\"\x03\x90\x02\x01\x12V\n" +
-	"\rCreateSession\x12!.copilotd.v1.CreateSessionRequest\x1a\".copilotd.v1.CreateSessionResponse\x12V\n" +
-	"\rResumeSession\x12!.copilotd.v1.ResumeSessionRequest\x1a\".copilotd.v1.ResumeSessionResponse\x12R\n" +
-	"\n" +
-	"GetSession\x12\x1e.copilotd.v1.GetSessionRequest\x1a\x1f.copilotd.v1.GetSessionResponse\"\x03\x90\x02\x01\x12X\n" +
-	"\fListSessions\x12 .copilotd.v1.ListSessionsRequest\x1a!.copilotd.v1.ListSessionsResponse\"\x03\x90\x02\x01\x12^\n" +
-	"\x0eGetLastSession\x12\".copilotd.v1.GetLastSessionRequest\x1a#.copilotd.v1.GetLastSessionResponse\"\x03\x90\x02\x01\x12p\n" +
-	"\x14GetForegroundSession\x12(.copilotd.v1.GetForegroundSessionRequest\x1a).copilotd.v1.GetForegroundSessionResponse\"\x03\x90\x02\x01\x12p\n" +
-	"\x14SetForegroundSession\x12(.copilotd.v1.SetForegroundSessionRequest\x1a).copilotd.v1.SetForegroundSessionResponse\"\x03\x90\x02\x02\x12`\n" +
-	"\x0eWatchLifecycle\x12\".copilotd.v1.WatchLifecycleRequest\x1a#.copilotd.v1.WatchLifecycleResponse\"\x03\x90\x02\x010\x01\x12V\n" +
-	"\rDeleteSession\x12!.copilotd.v1.DeleteSessionRequest\x1a\".copilotd.v1.DeleteSessionResponse\x12B\n" +
-	"\x05Serve\x12\x19.copilotd.v1.ServeRequest\x1a\x1a.copilotd.v1.ServeResponse(\x010\x01\x12f\n" +
-	"\x11CarryModelRequest\x12%.copilotd.v1.CarryModelRequestRequest\x1a&.copilotd.v1.CarryModelRequestResponse(\x010\x01Ba\n" +
+	"GetSession\x12\x1e.copilotd.v1.GetSessionRequest\x1a\x1f.copilotd.v1.GetSessionResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12\\\n" +
+	"\fListSessions\x12 .copilotd.v1.ListSessionsRequest\x1a!.copilotd.v1.ListSessionsResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12b\n" +
+	"\x0eGetLastSession\x12\".copilotd.v1.GetLastSessionRequest\x1a#.copilotd.v1.GetLastSessionResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12t\n" +
+	"\x14GetForegroundSession\x12(.copilotd.v1.GetForegroundSessionRequest\x1a).copilotd.v1.GetForegroundSessionResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12t\n" +
+	"\x14SetForegroundSession\x12(.copilotd.v1.SetForegroundSessionRequest\x1a).copilotd.v1.SetForegroundSessionResponse\"\a\xe0\xba\x19\x05\x90\x02\x02\x12d\n" +
+	"\x0eWatchLifecycle\x12\".copilotd.v1.WatchLifecycleRequest\x1a#.copilotd.v1.WatchLifecycleResponse\"\a\xe0\xba\x19\x01\x90\x02\x010\x01\x12\\\n" +
+	"\rDeleteSession\x12!.copilotd.v1.DeleteSessionRequest\x1a\".copilotd.v1.DeleteSessionResponse\"\x04\xe0\xba\x19\x02\x12H\n" +
+	"\x05Serve\x12\x19.copilotd.v1.ServeRequest\x1a\x1a.copilotd.v1.ServeResponse\"\x04\xe0\xba\x19\x01(\x010\x01\x12l\n" +
+	"\x11CarryModelRequest\x12%.copilotd.v1.CarryModelRequestRequest\x1a&.copilotd.v1.CarryModelRequestResponse\"\x04\xe0\xba\x19\x05(\x010\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

@@ -103,12 +103,28 @@ const (
 	ErrorReason_ERROR_REASON_RUNTIME_ERROR ErrorReason = 103
 	// UNAVAILABLE. The client promised heartbeats and missed three.
 	ErrorReason_ERROR_REASON_HEARTBEAT_MISSED ErrorReason = 104
+	// UNIMPLEMENTED. The runtime that is running lacks this method of copilotd.rpc.v1.
+	ErrorReason_ERROR_REASON_METHOD_UNAVAILABLE ErrorReason = 105
 	// FAILED_PRECONDITION. The tenant has no GitHub identity, or GitHub refuses its token.
 	ErrorReason_ERROR_REASON_GITHUB_UNAUTHENTICATED ErrorReason = 120
 	// UNAVAILABLE. GitHub could not be reached, or answered with an error of its own.
 	ErrorReason_ERROR_REASON_GITHUB_UNAVAILABLE ErrorReason = 121
 	// FAILED_PRECONDITION. The runtime will not show the session, as one with no terminal never does.
 	ErrorReason_ERROR_REASON_FOREGROUND_REFUSED ErrorReason = 122
+	// UNAUTHENTICATED. The call has no identity that the daemon accepts, or its identity has expired or been revoked.
+	ErrorReason_ERROR_REASON_UNAUTHENTICATED ErrorReason = 140
+	// PERMISSION_DENIED. The caller lacks a role; the message names it, and what needs it.
+	ErrorReason_ERROR_REASON_ROLE_REQUIRED ErrorReason = 141
+	// PERMISSION_DENIED. The tenant has no network access; the message names what needs it.
+	ErrorReason_ERROR_REASON_NETWORK_ACCESS_REQUIRED ErrorReason = 142
+	// PERMISSION_DENIED. A URL is not on the tenant's allow list; the message names the field.
+	ErrorReason_ERROR_REASON_URL_NOT_ALLOWED ErrorReason = 143
+	// PERMISSION_DENIED. The request would let something happen without the tenant's permission rules seeing it.
+	ErrorReason_ERROR_REASON_FORBIDDEN_BY_RULES ErrorReason = 144
+	// RESOURCE_EXHAUSTED. The tenant has as many sessions, running turns or streams as it may; the message says which.
+	ErrorReason_ERROR_REASON_QUOTA_EXCEEDED ErrorReason = 145
+	// RESOURCE_EXHAUSTED. The tenant sends requests faster than it may.
+	ErrorReason_ERROR_REASON_RATE_LIMITED ErrorReason = 146
 )
 
 // Enum value maps for ErrorReason.
@@ -152,9 +168,17 @@ var (
 		102: "ERROR_REASON_RUNTIME_UNAVAILABLE",
 		103: "ERROR_REASON_RUNTIME_ERROR",
 		104: "ERROR_REASON_HEARTBEAT_MISSED",
+		105: "ERROR_REASON_METHOD_UNAVAILABLE",
 		120: "ERROR_REASON_GITHUB_UNAUTHENTICATED",
 		121: "ERROR_REASON_GITHUB_UNAVAILABLE",
 		122: "ERROR_REASON_FOREGROUND_REFUSED",
+		140: "ERROR_REASON_UNAUTHENTICATED",
+		141: "ERROR_REASON_ROLE_REQUIRED",
+		142: "ERROR_REASON_NETWORK_ACCESS_REQUIRED",
+		143: "ERROR_REASON_URL_NOT_ALLOWED",
+		144: "ERROR_REASON_FORBIDDEN_BY_RULES",
+		145: "ERROR_REASON_QUOTA_EXCEEDED",
+		146: "ERROR_REASON_RATE_LIMITED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":               0,
@@ -195,9 +219,17 @@ var (
 		"ERROR_REASON_RUNTIME_UNAVAILABLE":       102,
 		"ERROR_REASON_RUNTIME_ERROR":             103,
 		"ERROR_REASON_HEARTBEAT_MISSED":          104,
+		"ERROR_REASON_METHOD_UNAVAILABLE":        105,
 		"ERROR_REASON_GITHUB_UNAUTHENTICATED":    120,
 		"ERROR_REASON_GITHUB_UNAVAILABLE":        121,
 		"ERROR_REASON_FOREGROUND_REFUSED":        122,
+		"ERROR_REASON_UNAUTHENTICATED":           140,
+		"ERROR_REASON_ROLE_REQUIRED":             141,
+		"ERROR_REASON_NETWORK_ACCESS_REQUIRED":   142,
+		"ERROR_REASON_URL_NOT_ALLOWED":           143,
+		"ERROR_REASON_FORBIDDEN_BY_RULES":        144,
+		"ERROR_REASON_QUOTA_EXCEEDED":            145,
+		"ERROR_REASON_RATE_LIMITED":              146,
 	}
 )
 
@@ -314,7 +346,7 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x18.copilotd.v1.ErrorReasonR\x06reason\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter*\xae\v\n" +
+	"retryAfter*\xcd\r\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15ERROR_REASON_INTERNAL\x10\x01\x12 \n" +
@@ -353,10 +385,18 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10e\x12$\n" +
 	" ERROR_REASON_RUNTIME_UNAVAILABLE\x10f\x12\x1e\n" +
 	"\x1aERROR_REASON_RUNTIME_ERROR\x10g\x12!\n" +
-	"\x1dERROR_REASON_HEARTBEAT_MISSED\x10h\x12'\n" +
+	"\x1dERROR_REASON_HEARTBEAT_MISSED\x10h\x12#\n" +
+	"\x1fERROR_REASON_METHOD_UNAVAILABLE\x10i\x12'\n" +
 	"#ERROR_REASON_GITHUB_UNAUTHENTICATED\x10x\x12#\n" +
 	"\x1fERROR_REASON_GITHUB_UNAVAILABLE\x10y\x12#\n" +
-	"\x1fERROR_REASON_FOREGROUND_REFUSED\x10zBa\n" +
+	"\x1fERROR_REASON_FOREGROUND_REFUSED\x10z\x12!\n" +
+	"\x1cERROR_REASON_UNAUTHENTICATED\x10\x8c\x01\x12\x1f\n" +
+	"\x1aERROR_REASON_ROLE_REQUIRED\x10\x8d\x01\x12)\n" +
+	"$ERROR_REASON_NETWORK_ACCESS_REQUIRED\x10\x8e\x01\x12!\n" +
+	"\x1cERROR_REASON_URL_NOT_ALLOWED\x10\x8f\x01\x12$\n" +
+	"\x1fERROR_REASON_FORBIDDEN_BY_RULES\x10\x90\x01\x12 \n" +
+	"\x1bERROR_REASON_QUOTA_EXCEEDED\x10\x91\x01\x12\x1e\n" +
+	"\x19ERROR_REASON_RATE_LIMITED\x10\x92\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

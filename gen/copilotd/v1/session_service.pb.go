@@ -8,6 +8,7 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -621,7 +622,7 @@ var File_copilotd_v1_session_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"\n" +
-	"!copilotd/v1/session_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x18copilotd/v1/attach.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x18copilotd/v1/change.proto\x1a\x18copilotd/v1/dialog.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x16copilotd/v1/turn.proto\"\xb7\x01\n" +
+	"!copilotd/v1/session_service.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x18copilotd/v1/attach.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x18copilotd/v1/change.proto\x1a\x18copilotd/v1/dialog.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/message.proto\x1a\x1acopilotd/v1/overflow.proto\x1a\x16copilotd/v1/turn.proto\"\xb7\x01\n" +
 	"\x12SendAndWaitRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\x12:\n" +
@@ -666,30 +667,30 @@ const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x04R\tpageToken\"t\n" +
 	"\x15ListCallbacksResponse\x123\n" +
 	"\tcallbacks\x18\x01 \x03(\v2\x15.copilotd.v1.CallbackR\tcallbacks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xa6\f\n" +
-	"\x0eSessionService\x12E\n" +
-	"\x06Attach\x12\x1a.copilotd.v1.AttachRequest\x1a\x1b.copilotd.v1.AttachResponse(\x010\x01\x12E\n" +
-	"\x05Watch\x12\x19.copilotd.v1.WatchRequest\x1a\x1a.copilotd.v1.WatchResponse\"\x03\x90\x02\x010\x01\x12;\n" +
-	"\x04Send\x12\x18.copilotd.v1.SendRequest\x1a\x19.copilotd.v1.SendResponse\x12P\n" +
-	"\vSendAndWait\x12\x1f.copilotd.v1.SendAndWaitRequest\x1a .copilotd.v1.SendAndWaitResponse\x12I\n" +
-	"\aGetTurn\x12\x1b.copilotd.v1.GetTurnRequest\x1a\x1c.copilotd.v1.GetTurnResponse\"\x03\x90\x02\x01\x12O\n" +
-	"\tListTurns\x12\x1d.copilotd.v1.ListTurnsRequest\x1a\x1e.copilotd.v1.ListTurnsResponse\"\x03\x90\x02\x01\x12>\n" +
-	"\x05Abort\x12\x19.copilotd.v1.AbortRequest\x1a\x1a.copilotd.v1.AbortResponse\x12U\n" +
-	"\vListEntries\x12\x1f.copilotd.v1.ListEntriesRequest\x1a .copilotd.v1.ListEntriesResponse\"\x03\x90\x02\x01\x12[\n" +
-	"\rListCallbacks\x12!.copilotd.v1.ListCallbacksRequest\x1a\".copilotd.v1.ListCallbacksResponse\"\x03\x90\x02\x01\x12I\n" +
-	"\aRespond\x12\x1b.copilotd.v1.RespondRequest\x1a\x1c.copilotd.v1.RespondResponse\"\x03\x90\x02\x02\x12A\n" +
-	"\x06Extend\x12\x1a.copilotd.v1.ExtendRequest\x1a\x1b.copilotd.v1.ExtendResponse\x12G\n" +
-	"\bSetModel\x12\x1c.copilotd.v1.SetModelRequest\x1a\x1d.copilotd.v1.SetModelResponse\x12G\n" +
-	"\bSetTools\x12\x1c.copilotd.v1.SetToolsRequest\x1a\x1d.copilotd.v1.SetToolsResponse\x12V\n" +
-	"\rUpdateSession\x12!.copilotd.v1.UpdateSessionRequest\x1a\".copilotd.v1.UpdateSessionResponse\x12M\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x96\r\n" +
+	"\x0eSessionService\x12K\n" +
+	"\x06Attach\x12\x1a.copilotd.v1.AttachRequest\x1a\x1b.copilotd.v1.AttachResponse\"\x04\xe0\xba\x19\x01(\x010\x01\x12I\n" +
+	"\x05Watch\x12\x19.copilotd.v1.WatchRequest\x1a\x1a.copilotd.v1.WatchResponse\"\a\xe0\xba\x19\x01\x90\x02\x010\x01\x12A\n" +
+	"\x04Send\x12\x18.copilotd.v1.SendRequest\x1a\x19.copilotd.v1.SendResponse\"\x04\xe0\xba\x19\x02\x12V\n" +
+	"\vSendAndWait\x12\x1f.copilotd.v1.SendAndWaitRequest\x1a .copilotd.v1.SendAndWaitResponse\"\x04\xe0\xba\x19\x02\x12M\n" +
+	"\aGetTurn\x12\x1b.copilotd.v1.GetTurnRequest\x1a\x1c.copilotd.v1.GetTurnResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12S\n" +
+	"\tListTurns\x12\x1d.copilotd.v1.ListTurnsRequest\x1a\x1e.copilotd.v1.ListTurnsResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12D\n" +
+	"\x05Abort\x12\x19.copilotd.v1.AbortRequest\x1a\x1a.copilotd.v1.AbortResponse\"\x04\xe0\xba\x19\x02\x12Y\n" +
+	"\vListEntries\x12\x1f.copilotd.v1.ListEntriesRequest\x1a .copilotd.v1.ListEntriesResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12_\n" +
+	"\rListCallbacks\x12!.copilotd.v1.ListCallbacksRequest\x1a\".copilotd.v1.ListCallbacksResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12M\n" +
+	"\aRespond\x12\x1b.copilotd.v1.RespondRequest\x1a\x1c.copilotd.v1.RespondResponse\"\a\xe0\xba\x19\x01\x90\x02\x02\x12G\n" +
+	"\x06Extend\x12\x1a.copilotd.v1.ExtendRequest\x1a\x1b.copilotd.v1.ExtendResponse\"\x04\xe0\xba\x19\x01\x12M\n" +
+	"\bSetModel\x12\x1c.copilotd.v1.SetModelRequest\x1a\x1d.copilotd.v1.SetModelResponse\"\x04\xe0\xba\x19\x02\x12M\n" +
+	"\bSetTools\x12\x1c.copilotd.v1.SetToolsRequest\x1a\x1d.copilotd.v1.SetToolsResponse\"\x04\xe0\xba\x19\x02\x12\\\n" +
+	"\rUpdateSession\x12!.copilotd.v1.UpdateSessionRequest\x1a\".copilotd.v1.UpdateSessionResponse\"\x04\xe0\xba\x19\x02\x12S\n" +
 	"\n" +
-	"Disconnect\x12\x1e.copilotd.v1.DisconnectRequest\x1a\x1f.copilotd.v1.DisconnectResponse\x128\n" +
-	"\x03Log\x12\x17.copilotd.v1.LogRequest\x1a\x18.copilotd.v1.LogResponse\x12A\n" +
-	"\x06Elicit\x12\x1a.copilotd.v1.ElicitRequest\x1a\x1b.copilotd.v1.ElicitResponse\x12D\n" +
-	"\aConfirm\x12\x1b.copilotd.v1.ConfirmRequest\x1a\x1c.copilotd.v1.ConfirmResponse\x12A\n" +
-	"\x06Select\x12\x1a.copilotd.v1.SelectRequest\x1a\x1b.copilotd.v1.SelectResponse\x12>\n" +
-	"\x05Input\x12\x19.copilotd.v1.InputRequest\x1a\x1a.copilotd.v1.InputResponse\x12Z\n" +
-	"\fReadOverflow\x12 .copilotd.v1.ReadOverflowRequest\x1a!.copilotd.v1.ReadOverflowResponse\"\x03\x90\x02\x010\x01Ba\n" +
+	"Disconnect\x12\x1e.copilotd.v1.DisconnectRequest\x1a\x1f.copilotd.v1.DisconnectResponse\"\x04\xe0\xba\x19\x02\x12>\n" +
+	"\x03Log\x12\x17.copilotd.v1.LogRequest\x1a\x18.copilotd.v1.LogResponse\"\x04\xe0\xba\x19\x02\x12G\n" +
+	"\x06Elicit\x12\x1a.copilotd.v1.ElicitRequest\x1a\x1b.copilotd.v1.ElicitResponse\"\x04\xe0\xba\x19\x02\x12J\n" +
+	"\aConfirm\x12\x1b.copilotd.v1.ConfirmRequest\x1a\x1c.copilotd.v1.ConfirmResponse\"\x04\xe0\xba\x19\x02\x12G\n" +
+	"\x06Select\x12\x1a.copilotd.v1.SelectRequest\x1a\x1b.copilotd.v1.SelectResponse\"\x04\xe0\xba\x19\x02\x12D\n" +
+	"\x05Input\x12\x19.copilotd.v1.InputRequest\x1a\x1a.copilotd.v1.InputResponse\"\x04\xe0\xba\x19\x02\x12^\n" +
+	"\fReadOverflow\x12 .copilotd.v1.ReadOverflowRequest\x1a!.copilotd.v1.ReadOverflowResponse\"\a\xe0\xba\x19\x01\x90\x02\x010\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

@@ -4,8 +4,8 @@
 // 	protoc        (unknown)
 // source: copilotd/options/v1/options.proto
 
-// Annotations that say how a message is written in the runtime's JSON, and what a field can reach. Clients can
-// ignore them.
+// Annotations that say how a message is written in the runtime's JSON, and who may use a method or a field. Clients
+// can ignore them.
 //
 // Those about JSON mark exceptions. Without any:
 //   - a message is a JSON object, and a field is the member with its name in lowerCamelCase;
@@ -94,91 +94,95 @@ func (Shape) EnumDescriptor() ([]byte, []int) {
 }
 
 // What a field is for, when it is not simply the value of one member.
-type Role int32
+type Purpose int32
 
 const (
 	// The value of one member, or one arm of a union.
-	Role_ROLE_UNSPECIFIED Role = 0
+	Purpose_PURPOSE_UNSPECIFIED Purpose = 0
 	// An ordinary JSON string, although the field's name ends in `_json`.
-	Role_ROLE_STRING Role = 1
+	Purpose_PURPOSE_STRING Purpose = 1
 	// A bool that stands for null in the member `wire_name`, where null and absent mean different things.
-	Role_ROLE_NULL Role = 2
+	Purpose_PURPOSE_NULL Purpose = 2
 	// The values of the member `wire_name` that its enum lacks, as the runtime spelled them.
-	Role_ROLE_UNKNOWN_ENUM Role = 3
+	Purpose_PURPOSE_UNKNOWN_ENUM Purpose = 3
 	// The whole value of a union when no other arm matches, as JSON text.
-	Role_ROLE_UNKNOWN_ARM Role = 4
+	Purpose_PURPOSE_UNKNOWN_ARM Purpose = 4
 	// The members that no other field holds, as the text of one JSON object.
-	Role_ROLE_EXTRA Role = 5
+	Purpose_PURPOSE_EXTRA Purpose = 5
 	// Nothing: the member has changed type and moved to another field. Setting this one is an error.
-	Role_ROLE_RETIRED Role = 6
+	Purpose_PURPOSE_RETIRED Purpose = 6
 )
 
-// Enum value maps for Role.
+// Enum value maps for Purpose.
 var (
-	Role_name = map[int32]string{
-		0: "ROLE_UNSPECIFIED",
-		1: "ROLE_STRING",
-		2: "ROLE_NULL",
-		3: "ROLE_UNKNOWN_ENUM",
-		4: "ROLE_UNKNOWN_ARM",
-		5: "ROLE_EXTRA",
-		6: "ROLE_RETIRED",
+	Purpose_name = map[int32]string{
+		0: "PURPOSE_UNSPECIFIED",
+		1: "PURPOSE_STRING",
+		2: "PURPOSE_NULL",
+		3: "PURPOSE_UNKNOWN_ENUM",
+		4: "PURPOSE_UNKNOWN_ARM",
+		5: "PURPOSE_EXTRA",
+		6: "PURPOSE_RETIRED",
 	}
-	Role_value = map[string]int32{
-		"ROLE_UNSPECIFIED":  0,
-		"ROLE_STRING":       1,
-		"ROLE_NULL":         2,
-		"ROLE_UNKNOWN_ENUM": 3,
-		"ROLE_UNKNOWN_ARM":  4,
-		"ROLE_EXTRA":        5,
-		"ROLE_RETIRED":      6,
+	Purpose_value = map[string]int32{
+		"PURPOSE_UNSPECIFIED":  0,
+		"PURPOSE_STRING":       1,
+		"PURPOSE_NULL":         2,
+		"PURPOSE_UNKNOWN_ENUM": 3,
+		"PURPOSE_UNKNOWN_ARM":  4,
+		"PURPOSE_EXTRA":        5,
+		"PURPOSE_RETIRED":      6,
 	}
 )
 
-func (x Role) Enum() *Role {
-	p := new(Role)
+func (x Purpose) Enum() *Purpose {
+	p := new(Purpose)
 	*p = x
 	return p
 }
 
-func (x Role) String() string {
+func (x Purpose) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Role) Descriptor() protoreflect.EnumDescriptor {
+func (Purpose) Descriptor() protoreflect.EnumDescriptor {
 	return file_copilotd_options_v1_options_proto_enumTypes[1].Descriptor()
 }
 
-func (Role) Type() protoreflect.EnumType {
+func (Purpose) Type() protoreflect.EnumType {
 	return &file_copilotd_options_v1_options_proto_enumTypes[1]
 }
 
-func (x Role) Number() protoreflect.EnumNumber {
+func (x Purpose) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Role.Descriptor instead.
-func (Role) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use Purpose.Descriptor instead.
+func (Purpose) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_options_v1_options_proto_rawDescGZIP(), []int{1}
 }
 
-// What a request reaches beyond its own session by using a field. A field is in use when it is true, is not empty, or
-// is a message. Without host access, the daemon refuses the two host classes.
+// What a request reaches beyond its own session by calling a method or using a field. A field is in use when it is
+// true, is not empty, or is a message. Each class needs a grant.
 type Access int32
 
 const (
 	// Not a class.
 	Access_ACCESS_UNSPECIFIED Access = 0
-	// It reads or writes files on the daemon's host. A string of this class is an absolute path.
+	// It reads or writes files on the daemon's host. A string of this class is an absolute path. The tenant needs host
+	// access.
 	Access_ACCESS_HOST_PATH Access = 1
-	// It runs a command on the daemon's host, or uses the host's environment or credentials.
+	// It runs a command on the daemon's host, or uses the host's environment or credentials. The tenant needs host access.
 	Access_ACCESS_HOST_COMMAND Access = 2
-	// It makes the runtime contact a service other than the tenant's model, or changes what is sent to that.
+	// It makes the runtime contact GitHub's services, or changes what is sent to the tenant's model. The tenant needs
+	// network access.
 	Access_ACCESS_NETWORK Access = 3
-	// It touches state that outlives the session, or that other sessions see.
+	// It touches state that outlives the session, or that other sessions see. The caller needs ROLE_ADMIN.
 	Access_ACCESS_SHARED Access = 4
-	// It skips a decision or loosens a restriction.
+	// It skips a decision or loosens a restriction. The caller needs ROLE_APPROVER.
 	Access_ACCESS_POLICY Access = 5
+	// It is a URL that the runtime contacts. It must be on the tenant's allow list.
+	Access_ACCESS_URL Access = 6
 )
 
 // Enum value maps for Access.
@@ -190,6 +194,7 @@ var (
 		3: "ACCESS_NETWORK",
 		4: "ACCESS_SHARED",
 		5: "ACCESS_POLICY",
+		6: "ACCESS_URL",
 	}
 	Access_value = map[string]int32{
 		"ACCESS_UNSPECIFIED":  0,
@@ -198,6 +203,7 @@ var (
 		"ACCESS_NETWORK":      3,
 		"ACCESS_SHARED":       4,
 		"ACCESS_POLICY":       5,
+		"ACCESS_URL":          6,
 	}
 )
 
@@ -228,7 +234,96 @@ func (Access) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_options_v1_options_proto_rawDescGZIP(), []int{2}
 }
 
+// What a principal may do. Each role includes ROLE_OBSERVER, and no other.
+type Role int32
+
+const (
+	// Not a role. A method without one is refused.
+	Role_ROLE_UNSPECIFIED Role = 0
+	// Reads sessions, turns and journals.
+	Role_ROLE_OBSERVER Role = 1
+	// Creates, changes and deletes sessions, and sends and aborts turns.
+	Role_ROLE_OPERATOR Role = 2
+	// Does work callbacks, such as tools and hooks.
+	Role_ROLE_HANDLER Role = 3
+	// Makes decisions, and may skip them.
+	Role_ROLE_APPROVER Role = 4
+	// Changes what a tenant's sessions share, and carries model traffic.
+	Role_ROLE_ADMIN Role = 5
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_OBSERVER",
+		2: "ROLE_OPERATOR",
+		3: "ROLE_HANDLER",
+		4: "ROLE_APPROVER",
+		5: "ROLE_ADMIN",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED": 0,
+		"ROLE_OBSERVER":    1,
+		"ROLE_OPERATOR":    2,
+		"ROLE_HANDLER":     3,
+		"ROLE_APPROVER":    4,
+		"ROLE_ADMIN":       5,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_copilotd_options_v1_options_proto_enumTypes[3].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_copilotd_options_v1_options_proto_enumTypes[3]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_copilotd_options_v1_options_proto_rawDescGZIP(), []int{3}
+}
+
 var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
+	{
+		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
+		ExtensionType: (*Role)(nil),
+		Field:         52140,
+		Name:          "copilotd.options.v1.role",
+		Tag:           "varint,52140,opt,name=role,enum=copilotd.options.v1.Role",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
+		ExtensionType: ([]Access)(nil),
+		Field:         52141,
+		Name:          "copilotd.options.v1.method_access",
+		Tag:           "varint,52141,rep,packed,name=method_access,enum=copilotd.options.v1.Access",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
+		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
+		ExtensionType: (*string)(nil),
+		Field:         52142,
+		Name:          "copilotd.options.v1.wire_method",
+		Tag:           "bytes,52142,opt,name=wire_method",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
 	{
 		ExtendedType:  (*descriptorpb.MessageOptions)(nil),
 		ExtensionType: (*Shape)(nil),
@@ -295,10 +390,10 @@ var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 	},
 	{
 		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
-		ExtensionType: (*Role)(nil),
+		ExtensionType: (*Purpose)(nil),
 		Field:         52114,
-		Name:          "copilotd.options.v1.role",
-		Tag:           "varint,52114,opt,name=role,enum=copilotd.options.v1.Role",
+		Name:          "copilotd.options.v1.purpose",
+		Tag:           "varint,52114,opt,name=purpose,enum=copilotd.options.v1.Purpose",
 		Filename:      "copilotd/options/v1/options.proto",
 	},
 	{
@@ -366,6 +461,14 @@ var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 		Filename:      "copilotd/options/v1/options.proto",
 	},
 	{
+		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
+		ExtensionType: (*Role)(nil),
+		Field:         52134,
+		Name:          "copilotd.options.v1.field_role",
+		Tag:           "varint,52134,opt,name=field_role,enum=copilotd.options.v1.Role",
+		Filename:      "copilotd/options/v1/options.proto",
+	},
+	{
 		ExtendedType:  (*descriptorpb.EnumValueOptions)(nil),
 		ExtensionType: (*string)(nil),
 		Field:         52120,
@@ -383,24 +486,40 @@ var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 	},
 }
 
+// Extension fields to descriptorpb.MethodOptions.
+var (
+	// The role that a caller needs.
+	//
+	// optional copilotd.options.v1.Role role = 52140;
+	E_Role = &file_copilotd_options_v1_options_proto_extTypes[0]
+	// What calling the method reaches, whatever its request holds.
+	//
+	// repeated copilotd.options.v1.Access method_access = 52141;
+	E_MethodAccess = &file_copilotd_options_v1_options_proto_extTypes[1]
+	// The runtime's JSON-RPC method, for a derived one.
+	//
+	// optional string wire_method = 52142;
+	E_WireMethod = &file_copilotd_options_v1_options_proto_extTypes[2]
+)
+
 // Extension fields to descriptorpb.MessageOptions.
 var (
 	// The JSON that the message stands for.
 	//
 	// optional copilotd.options.v1.Shape shape = 52100;
-	E_Shape = &file_copilotd_options_v1_options_proto_extTypes[0]
+	E_Shape = &file_copilotd_options_v1_options_proto_extTypes[3]
 	// The member whose value picks an arm of this union.
 	//
 	// optional string discriminator = 52101;
-	E_Discriminator = &file_copilotd_options_v1_options_proto_extTypes[1]
+	E_Discriminator = &file_copilotd_options_v1_options_proto_extTypes[4]
 	// Members that always have the same value and so have no field, as the text of one JSON object.
 	//
 	// optional string fixed_json = 52102;
-	E_FixedJson = &file_copilotd_options_v1_options_proto_extTypes[2]
+	E_FixedJson = &file_copilotd_options_v1_options_proto_extTypes[5]
 	// Event types that the runtime marks as internal. They have no arm.
 	//
 	// repeated string internal_event = 52103;
-	E_InternalEvent = &file_copilotd_options_v1_options_proto_extTypes[3]
+	E_InternalEvent = &file_copilotd_options_v1_options_proto_extTypes[6]
 )
 
 // Extension fields to descriptorpb.FieldOptions.
@@ -408,56 +527,60 @@ var (
 	// The member's name.
 	//
 	// optional string wire_name = 52110;
-	E_WireName = &file_copilotd_options_v1_options_proto_extTypes[4]
+	E_WireName = &file_copilotd_options_v1_options_proto_extTypes[7]
 	// The member is always written. A field with presence must be set; any other is written even when zero.
 	//
 	// optional bool required = 52111;
-	E_Required = &file_copilotd_options_v1_options_proto_extTypes[5]
+	E_Required = &file_copilotd_options_v1_options_proto_extTypes[8]
 	// The member may be null. If it is also required, an unset field is written as null.
 	//
 	// optional bool nullable = 52112;
-	E_Nullable = &file_copilotd_options_v1_options_proto_extTypes[6]
+	E_Nullable = &file_copilotd_options_v1_options_proto_extTypes[9]
 	// This JSON text must be an object.
 	//
 	// optional bool object = 52113;
-	E_Object = &file_copilotd_options_v1_options_proto_extTypes[7]
+	E_Object = &file_copilotd_options_v1_options_proto_extTypes[10]
 	// What the field is for.
 	//
-	// optional copilotd.options.v1.Role role = 52114;
-	E_Role = &file_copilotd_options_v1_options_proto_extTypes[8]
+	// optional copilotd.options.v1.Purpose purpose = 52114;
+	E_Purpose = &file_copilotd_options_v1_options_proto_extTypes[11]
 	// The discriminator's values that pick this arm. The default is the arm's name.
 	//
 	// repeated string tag = 52115;
-	E_Tag = &file_copilotd_options_v1_options_proto_extTypes[9]
+	E_Tag = &file_copilotd_options_v1_options_proto_extTypes[12]
 	// The value of a boolean discriminator that picks this arm.
 	//
 	// optional bool bool_tag = 52116;
-	E_BoolTag = &file_copilotd_options_v1_options_proto_extTypes[10]
+	E_BoolTag = &file_copilotd_options_v1_options_proto_extTypes[13]
 	// This arm is picked when the discriminator is absent.
 	//
 	// optional bool default_arm = 52117;
-	E_DefaultArm = &file_copilotd_options_v1_options_proto_extTypes[11]
+	E_DefaultArm = &file_copilotd_options_v1_options_proto_extTypes[14]
 	// This event type is newer than the first release. It always carries `data_json` too, for clients without the arm.
 	//
 	// optional bool added_later = 52118;
-	E_AddedLater = &file_copilotd_options_v1_options_proto_extTypes[12]
+	E_AddedLater = &file_copilotd_options_v1_options_proto_extTypes[15]
 	// What using the field reaches.
 	//
 	// repeated copilotd.options.v1.Access access = 52130;
-	E_Access = &file_copilotd_options_v1_options_proto_extTypes[13]
+	E_Access = &file_copilotd_options_v1_options_proto_extTypes[16]
 	// This optional bool is in use when it is false, because it names a restriction.
 	//
 	// optional bool inverted = 52131;
-	E_Inverted = &file_copilotd_options_v1_options_proto_extTypes[14]
+	E_Inverted = &file_copilotd_options_v1_options_proto_extTypes[17]
 	// The runtime replaces $NAME and ${NAME} from its environment in the strings at or below this field. A string that
 	// has one is of the class ACCESS_HOST_COMMAND.
 	//
 	// optional bool expands = 52132;
-	E_Expands = &file_copilotd_options_v1_options_proto_extTypes[15]
+	E_Expands = &file_copilotd_options_v1_options_proto_extTypes[18]
 	// The strings at or below this field, map keys aside, are encrypted when stored and are never returned or logged.
 	//
 	// optional bool secret = 52133;
-	E_Secret = &file_copilotd_options_v1_options_proto_extTypes[16]
+	E_Secret = &file_copilotd_options_v1_options_proto_extTypes[19]
+	// The role that a caller needs to use the field, besides that of the method.
+	//
+	// optional copilotd.options.v1.Role field_role = 52134;
+	E_FieldRole = &file_copilotd_options_v1_options_proto_extTypes[20]
 )
 
 // Extension fields to descriptorpb.EnumValueOptions.
@@ -465,11 +588,11 @@ var (
 	// The value's spelling.
 	//
 	// optional string wire_value = 52120;
-	E_WireValue = &file_copilotd_options_v1_options_proto_extTypes[17]
+	E_WireValue = &file_copilotd_options_v1_options_proto_extTypes[21]
 	// What a field reaches by having this value.
 	//
 	// repeated copilotd.options.v1.Access value_access = 52121;
-	E_ValueAccess = &file_copilotd_options_v1_options_proto_extTypes[18]
+	E_ValueAccess = &file_copilotd_options_v1_options_proto_extTypes[22]
 )
 
 var File_copilotd_options_v1_options_proto protoreflect.FileDescriptor
@@ -482,23 +605,36 @@ const file_copilotd_options_v1_options_proto_rawDesc = "" +
 	"\fSHAPE_OBJECT\x10\x01\x12\x11\n" +
 	"\rSHAPE_WRAPPER\x10\x02\x12\x0f\n" +
 	"\vSHAPE_UNION\x10\x03\x12\x0f\n" +
-	"\vSHAPE_EVENT\x10\x04*\x8b\x01\n" +
-	"\x04Role\x12\x14\n" +
-	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
-	"\vROLE_STRING\x10\x01\x12\r\n" +
-	"\tROLE_NULL\x10\x02\x12\x15\n" +
-	"\x11ROLE_UNKNOWN_ENUM\x10\x03\x12\x14\n" +
-	"\x10ROLE_UNKNOWN_ARM\x10\x04\x12\x0e\n" +
-	"\n" +
-	"ROLE_EXTRA\x10\x05\x12\x10\n" +
-	"\fROLE_RETIRED\x10\x06*\x89\x01\n" +
+	"\vSHAPE_EVENT\x10\x04*\xa3\x01\n" +
+	"\aPurpose\x12\x17\n" +
+	"\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0ePURPOSE_STRING\x10\x01\x12\x10\n" +
+	"\fPURPOSE_NULL\x10\x02\x12\x18\n" +
+	"\x14PURPOSE_UNKNOWN_ENUM\x10\x03\x12\x17\n" +
+	"\x13PURPOSE_UNKNOWN_ARM\x10\x04\x12\x11\n" +
+	"\rPURPOSE_EXTRA\x10\x05\x12\x13\n" +
+	"\x0fPURPOSE_RETIRED\x10\x06*\x99\x01\n" +
 	"\x06Access\x12\x16\n" +
 	"\x12ACCESS_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10ACCESS_HOST_PATH\x10\x01\x12\x17\n" +
 	"\x13ACCESS_HOST_COMMAND\x10\x02\x12\x12\n" +
 	"\x0eACCESS_NETWORK\x10\x03\x12\x11\n" +
 	"\rACCESS_SHARED\x10\x04\x12\x11\n" +
-	"\rACCESS_POLICY\x10\x05:S\n" +
+	"\rACCESS_POLICY\x10\x05\x12\x0e\n" +
+	"\n" +
+	"ACCESS_URL\x10\x06*w\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rROLE_OBSERVER\x10\x01\x12\x11\n" +
+	"\rROLE_OPERATOR\x10\x02\x12\x10\n" +
+	"\fROLE_HANDLER\x10\x03\x12\x11\n" +
+	"\rROLE_APPROVER\x10\x04\x12\x0e\n" +
+	"\n" +
+	"ROLE_ADMIN\x10\x05:O\n" +
+	"\x04role\x12\x1e.google.protobuf.MethodOptions\x18\xac\x97\x03 \x01(\x0e2\x19.copilotd.options.v1.RoleR\x04role:b\n" +
+	"\rmethod_access\x12\x1e.google.protobuf.MethodOptions\x18\xad\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\fmethodAccess:A\n" +
+	"\vwire_method\x12\x1e.google.protobuf.MethodOptions\x18\xae\x97\x03 \x01(\tR\n" +
+	"wireMethod:S\n" +
 	"\x05shape\x12\x1f.google.protobuf.MessageOptions\x18\x84\x97\x03 \x01(\x0e2\x1a.copilotd.options.v1.ShapeR\x05shape:G\n" +
 	"\rdiscriminator\x12\x1f.google.protobuf.MessageOptions\x18\x85\x97\x03 \x01(\tR\rdiscriminator:@\n" +
 	"\n" +
@@ -507,8 +643,8 @@ const file_copilotd_options_v1_options_proto_rawDesc = "" +
 	"\twire_name\x12\x1d.google.protobuf.FieldOptions\x18\x8e\x97\x03 \x01(\tR\bwireName:;\n" +
 	"\brequired\x12\x1d.google.protobuf.FieldOptions\x18\x8f\x97\x03 \x01(\bR\brequired:;\n" +
 	"\bnullable\x12\x1d.google.protobuf.FieldOptions\x18\x90\x97\x03 \x01(\bR\bnullable:7\n" +
-	"\x06object\x12\x1d.google.protobuf.FieldOptions\x18\x91\x97\x03 \x01(\bR\x06object:N\n" +
-	"\x04role\x12\x1d.google.protobuf.FieldOptions\x18\x92\x97\x03 \x01(\x0e2\x19.copilotd.options.v1.RoleR\x04role:1\n" +
+	"\x06object\x12\x1d.google.protobuf.FieldOptions\x18\x91\x97\x03 \x01(\bR\x06object:W\n" +
+	"\apurpose\x12\x1d.google.protobuf.FieldOptions\x18\x92\x97\x03 \x01(\x0e2\x1c.copilotd.options.v1.PurposeR\apurpose:1\n" +
 	"\x03tag\x12\x1d.google.protobuf.FieldOptions\x18\x93\x97\x03 \x03(\tR\x03tag::\n" +
 	"\bbool_tag\x12\x1d.google.protobuf.FieldOptions\x18\x94\x97\x03 \x01(\bR\aboolTag:@\n" +
 	"\vdefault_arm\x12\x1d.google.protobuf.FieldOptions\x18\x95\x97\x03 \x01(\bR\n" +
@@ -518,7 +654,9 @@ const file_copilotd_options_v1_options_proto_rawDesc = "" +
 	"\x06access\x12\x1d.google.protobuf.FieldOptions\x18\xa2\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\x06access:;\n" +
 	"\binverted\x12\x1d.google.protobuf.FieldOptions\x18\xa3\x97\x03 \x01(\bR\binverted:9\n" +
 	"\aexpands\x12\x1d.google.protobuf.FieldOptions\x18\xa4\x97\x03 \x01(\bR\aexpands:7\n" +
-	"\x06secret\x12\x1d.google.protobuf.FieldOptions\x18\xa5\x97\x03 \x01(\bR\x06secret:B\n" +
+	"\x06secret\x12\x1d.google.protobuf.FieldOptions\x18\xa5\x97\x03 \x01(\bR\x06secret:Y\n" +
+	"\n" +
+	"field_role\x12\x1d.google.protobuf.FieldOptions\x18\xa6\x97\x03 \x01(\x0e2\x19.copilotd.options.v1.RoleR\tfieldRole:B\n" +
 	"\n" +
 	"wire_value\x12!.google.protobuf.EnumValueOptions\x18\x98\x97\x03 \x01(\tR\twireValue:c\n" +
 	"\fvalue_access\x12!.google.protobuf.EnumValueOptions\x18\x99\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\vvalueAccessB\x86\x01\n" +
@@ -536,43 +674,52 @@ func file_copilotd_options_v1_options_proto_rawDescGZIP() []byte {
 	return file_copilotd_options_v1_options_proto_rawDescData
 }
 
-var file_copilotd_options_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_copilotd_options_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_copilotd_options_v1_options_proto_goTypes = []any{
 	(Shape)(0),                            // 0: copilotd.options.v1.Shape
-	(Role)(0),                             // 1: copilotd.options.v1.Role
+	(Purpose)(0),                          // 1: copilotd.options.v1.Purpose
 	(Access)(0),                           // 2: copilotd.options.v1.Access
-	(*descriptorpb.MessageOptions)(nil),   // 3: google.protobuf.MessageOptions
-	(*descriptorpb.FieldOptions)(nil),     // 4: google.protobuf.FieldOptions
-	(*descriptorpb.EnumValueOptions)(nil), // 5: google.protobuf.EnumValueOptions
+	(Role)(0),                             // 3: copilotd.options.v1.Role
+	(*descriptorpb.MethodOptions)(nil),    // 4: google.protobuf.MethodOptions
+	(*descriptorpb.MessageOptions)(nil),   // 5: google.protobuf.MessageOptions
+	(*descriptorpb.FieldOptions)(nil),     // 6: google.protobuf.FieldOptions
+	(*descriptorpb.EnumValueOptions)(nil), // 7: google.protobuf.EnumValueOptions
 }
 var file_copilotd_options_v1_options_proto_depIdxs = []int32{
-	3,  // 0: copilotd.options.v1.shape:extendee -> google.protobuf.MessageOptions
-	3,  // 1: copilotd.options.v1.discriminator:extendee -> google.protobuf.MessageOptions
-	3,  // 2: copilotd.options.v1.fixed_json:extendee -> google.protobuf.MessageOptions
-	3,  // 3: copilotd.options.v1.internal_event:extendee -> google.protobuf.MessageOptions
-	4,  // 4: copilotd.options.v1.wire_name:extendee -> google.protobuf.FieldOptions
-	4,  // 5: copilotd.options.v1.required:extendee -> google.protobuf.FieldOptions
-	4,  // 6: copilotd.options.v1.nullable:extendee -> google.protobuf.FieldOptions
-	4,  // 7: copilotd.options.v1.object:extendee -> google.protobuf.FieldOptions
-	4,  // 8: copilotd.options.v1.role:extendee -> google.protobuf.FieldOptions
-	4,  // 9: copilotd.options.v1.tag:extendee -> google.protobuf.FieldOptions
-	4,  // 10: copilotd.options.v1.bool_tag:extendee -> google.protobuf.FieldOptions
-	4,  // 11: copilotd.options.v1.default_arm:extendee -> google.protobuf.FieldOptions
-	4,  // 12: copilotd.options.v1.added_later:extendee -> google.protobuf.FieldOptions
-	4,  // 13: copilotd.options.v1.access:extendee -> google.protobuf.FieldOptions
-	4,  // 14: copilotd.options.v1.inverted:extendee -> google.protobuf.FieldOptions
-	4,  // 15: copilotd.options.v1.expands:extendee -> google.protobuf.FieldOptions
-	4,  // 16: copilotd.options.v1.secret:extendee -> google.protobuf.FieldOptions
-	5,  // 17: copilotd.options.v1.wire_value:extendee -> google.protobuf.EnumValueOptions
-	5,  // 18: copilotd.options.v1.value_access:extendee -> google.protobuf.EnumValueOptions
-	0,  // 19: copilotd.options.v1.shape:type_name -> copilotd.options.v1.Shape
-	1,  // 20: copilotd.options.v1.role:type_name -> copilotd.options.v1.Role
-	2,  // 21: copilotd.options.v1.access:type_name -> copilotd.options.v1.Access
-	2,  // 22: copilotd.options.v1.value_access:type_name -> copilotd.options.v1.Access
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	19, // [19:23] is the sub-list for extension type_name
-	0,  // [0:19] is the sub-list for extension extendee
+	4,  // 0: copilotd.options.v1.role:extendee -> google.protobuf.MethodOptions
+	4,  // 1: copilotd.options.v1.method_access:extendee -> google.protobuf.MethodOptions
+	4,  // 2: copilotd.options.v1.wire_method:extendee -> google.protobuf.MethodOptions
+	5,  // 3: copilotd.options.v1.shape:extendee -> google.protobuf.MessageOptions
+	5,  // 4: copilotd.options.v1.discriminator:extendee -> google.protobuf.MessageOptions
+	5,  // 5: copilotd.options.v1.fixed_json:extendee -> google.protobuf.MessageOptions
+	5,  // 6: copilotd.options.v1.internal_event:extendee -> google.protobuf.MessageOptions
+	6,  // 7: copilotd.options.v1.wire_name:extendee -> google.protobuf.FieldOptions
+	6,  // 8: copilotd.options.v1.required:extendee -> google.protobuf.FieldOptions
+	6,  // 9: copilotd.options.v1.nullable:extendee -> google.protobuf.FieldOptions
+	6,  // 10: copilotd.options.v1.object:extendee -> google.protobuf.FieldOptions
+	6,  // 11: copilotd.options.v1.purpose:extendee -> google.protobuf.FieldOptions
+	6,  // 12: copilotd.options.v1.tag:extendee -> google.protobuf.FieldOptions
+	6,  // 13: copilotd.options.v1.bool_tag:extendee -> google.protobuf.FieldOptions
+	6,  // 14: copilotd.options.v1.default_arm:extendee -> google.protobuf.FieldOptions
+	6,  // 15: copilotd.options.v1.added_later:extendee -> google.protobuf.FieldOptions
+	6,  // 16: copilotd.options.v1.access:extendee -> google.protobuf.FieldOptions
+	6,  // 17: copilotd.options.v1.inverted:extendee -> google.protobuf.FieldOptions
+	6,  // 18: copilotd.options.v1.expands:extendee -> google.protobuf.FieldOptions
+	6,  // 19: copilotd.options.v1.secret:extendee -> google.protobuf.FieldOptions
+	6,  // 20: copilotd.options.v1.field_role:extendee -> google.protobuf.FieldOptions
+	7,  // 21: copilotd.options.v1.wire_value:extendee -> google.protobuf.EnumValueOptions
+	7,  // 22: copilotd.options.v1.value_access:extendee -> google.protobuf.EnumValueOptions
+	3,  // 23: copilotd.options.v1.role:type_name -> copilotd.options.v1.Role
+	2,  // 24: copilotd.options.v1.method_access:type_name -> copilotd.options.v1.Access
+	0,  // 25: copilotd.options.v1.shape:type_name -> copilotd.options.v1.Shape
+	1,  // 26: copilotd.options.v1.purpose:type_name -> copilotd.options.v1.Purpose
+	2,  // 27: copilotd.options.v1.access:type_name -> copilotd.options.v1.Access
+	3,  // 28: copilotd.options.v1.field_role:type_name -> copilotd.options.v1.Role
+	2,  // 29: copilotd.options.v1.value_access:type_name -> copilotd.options.v1.Access
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	23, // [23:30] is the sub-list for extension type_name
+	0,  // [0:23] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
 }
 
@@ -586,9 +733,9 @@ func file_copilotd_options_v1_options_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_options_v1_options_proto_rawDesc), len(file_copilotd_options_v1_options_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   0,
-			NumExtensions: 19,
+			NumExtensions: 23,
 			NumServices:   0,
 		},
 		GoTypes:           file_copilotd_options_v1_options_proto_goTypes,

@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
-	"github.com/copilotd/copilotd/bridge/internal/access"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )

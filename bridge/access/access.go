@@ -64,8 +64,8 @@ func (it Item) inUse() bool {
 
 // Raw reports whether the item goes to the runtime as it is, in place of typed fields.
 func (it Item) Raw() bool {
-	switch option[optionsv1.Role](it.Field, optionsv1.E_Role) {
-	case optionsv1.Role_ROLE_UNKNOWN_ARM, optionsv1.Role_ROLE_UNKNOWN_ENUM, optionsv1.Role_ROLE_EXTRA:
+	switch option[optionsv1.Purpose](it.Field, optionsv1.E_Purpose) {
+	case optionsv1.Purpose_PURPOSE_UNKNOWN_ARM, optionsv1.Purpose_PURPOSE_UNKNOWN_ENUM, optionsv1.Purpose_PURPOSE_EXTRA:
 		return true
 	}
 	return false

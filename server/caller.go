@@ -1,0 +1,50 @@
+package server
+
+import (
+	"context"
+
+	"github.com/copilotd/copilotd/bridge"
+	"github.com/copilotd/copilotd/bridge/access"
+)
+
+// Authenticator says who is calling, from a call's metadata and peer.
+type Authenticator interface {
+	// Authenticate returns the caller, or a fault.Unauthenticated error. For as long as ctx lasts, it calls revoke, with
+	// such an error, if the identity expires or stops being what was returned. Ctx ends with the call.
+	Authenticate(ctx context.Context, revoke func(error)) (access.Principal, error)
+}
+
+// Anyone is the Authenticator of a daemon that authenticates nobody. Every caller has every role in the tenant it names.
+type Anyone string
+
+// Authenticate never fails.
+func (tenant Anyone) Authenticate(context.Context, func(error)) (access.Principal, error) {
+	return access.Principal{Tenant: string(tenant), Name: "anonymous", Roles: access.AllRoles}, nil
+}
+
+// Tenant is a tenant, with the quotas that the edge keeps.
+type Tenant struct {
+	*bridge.Tenant
+	Quotas Quotas
+}
+
+// Quotas bound a tenant's use of the edge. Zero is no bound.
+type Quotas struct {
+	// Streams is how many streams may be open.
+	Streams int
+	// Rate is how many requests may come in a second. A second's worth may come at once.
+	Rate float64
+}
+
+// caller is the principal of a call, and its tenant.
+type caller struct {
+	access.Principal
+	tenant *Tenant
+}
+
+type callerKey struct{}
+
+// callerOf can be used by any handler behind the gate.
+func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
+
+func tenantOf(ctx context.Context) *bridge.Tenant { return callerOf(ctx).tenant.Tenant }
