@@ -52,11 +52,11 @@ lint: bin/buf bin/golangci-lint ## Check Go and protobuf sources.
 	bin/buf format --diff --exit-code --path proto/copilotd
 
 generate: bin/buf bin/protoc-gen-go ## Derive protos from the runtime's schemas, and Go from the protos.
-	go -C tools/protogen run . -schemas $(SCHEMAS) -out ../../proto
+	go -C tools/protogen run . -schemas $(SCHEMAS)
 	bin/buf generate
 
 check-generated: generate ## Fail if generating changes or adds a file.
-	@changed=$$(git status --porcelain -- gen proto/copilotd/runtime tools/protogen/runtime.lock); \
+	@changed=$$(git status --porcelain -- gen proto/copilotd/{rpc,runtime} docs/rpc-methods.md tools/protogen/runtime.lock); \
 	if [ -n "$$changed" ]; then echo "run make generate and commit:"; echo "$$changed"; exit 1; fi
 
 runtime:

@@ -10,6 +10,7 @@ lint:
   ignore_only:
     # Derived files carry only the comments that the generator can make.
     COMMENTS:
+      - proto/copilotd/rpc
       - proto/copilotd/runtime
 breaking:
   use:

@@ -29,13 +29,21 @@ func (w *writer) message(p *plan, wire []byte) error {
 	case p.shape == shapeObject, p.shape == shapeEvent:
 		return w.object(p, all)
 	case p.shape == shapeWrapper && len(p.fields) > 0:
-		return w.content(p.fields[0], all)
+		return w.wrapper(p.fields[0], all)
 	case p.shape == shapeUnion:
 		return w.union(p, all)
 	case p.shape == shapeTimestamp:
 		return w.timestamp(p, all)
 	}
 	return errUnsupported
+}
+
+func (w *writer) wrapper(f *field, all records) error {
+	if f.nullable && len(all) == 0 {
+		w.out = append(w.out, "null"...)
+		return nil
+	}
+	return w.content(f, all)
 }
 
 func (w *writer) object(p *plan, all records) error {

@@ -25,9 +25,13 @@ type method struct {
 	Params     *schema `json:"params"`
 	Result     *schema `json:"result"`
 	Visibility string  `json:"visibility"`
+	Deprecated bool    `json:"deprecated"`
 	// reverse is set when the runtime is the caller.
 	reverse bool
 }
+
+// public reports whether a client may call m.
+func (m method) public() bool { return !m.reverse && m.Visibility != "internal" }
 
 type schemaFile struct {
 	Definitions   map[string]*schema `json:"definitions"`

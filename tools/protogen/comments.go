@@ -33,6 +33,8 @@ func memberComments(d *decl, m *member) []string {
 		return []string{removedComment}
 	case m.Purpose != "":
 		return []string{purposeComment(m)}
+	case d.Kind == kindWrapper && m.Nullable:
+		return []string{"Unset stands for null."}
 	case m.Arm || d.Kind == kindEnum || d.Kind == kindWrapper:
 		return nil
 	}
@@ -65,7 +67,7 @@ func purposeComment(m *member) string {
 	case purposeNull:
 		return fmt.Sprintf("Stands for null in `%s`, which differs from leaving it out.", m.Wire)
 	case purposeUnknownEnum:
-		return fmt.Sprintf("What the runtime sent for `%s` that the enum lacks.", cmp.Or(m.Wire, "values"))
+		return fmt.Sprintf("What the runtime sent for `%s` that the enum lacks.", cmp.Or(m.Wire, strings.TrimSuffix(m.Name, "_raw")))
 	case purposeUnknownArm:
 		return "The whole value as JSON text, when no other arm matches."
 	default:

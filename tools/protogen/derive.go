@@ -46,6 +46,7 @@ func derive(c *catalog, r rules, locked lock) (map[string]*decl, error) {
 			d.root(node{schema: &schema{Ref: r.definition}, name: r.definition})
 		}
 	}
+	d.services()
 	return d.decls, errors.Join(d.errs...)
 }
 

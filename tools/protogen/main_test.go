@@ -26,7 +26,8 @@ func TestRun(t *testing.T) {
 	if err := os.CopyFS(dir, r.files()); err != nil {
 		t.Fatal(err)
 	}
-	if err := run(dir, dir, lockPath, r.rules); err == nil || !strings.Contains(err.Error(), "create it empty") {
+	p := paths{schemas: dir, out: dir, lock: lockPath, table: os.DevNull, page: filepath.Join(dir, "page")}
+	if err := run(p, r.rules); err == nil || !strings.Contains(err.Error(), "create it empty") {
 		t.Fatalf("without a lock file: got error %v", err)
 	}
 	if err := os.WriteFile(lockPath, nil, 0o600); err != nil {
@@ -34,7 +35,7 @@ func TestRun(t *testing.T) {
 	}
 	var outputs [2]string
 	for i := range outputs {
-		if err := run(dir, dir, lockPath, r.rules); err != nil {
+		if err := run(p, r.rules); err != nil {
 			t.Fatal(err)
 		}
 		outputs[i] = string(readFile(t, types)) + string(readFile(t, lockPath))
@@ -90,7 +91,11 @@ func TestWholeAPI(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := l.update(c, everyRoot(c)); err != nil {
+	r := everyRoot(c)
+	if r.methods, err = parseTable(string(readFile(t, "methods.txt"))); err != nil {
+		t.Fatal(err)
+	}
+	if err := l.update(c, r); err != nil {
 		t.Fatal(err)
 	}
 	grown := l.encode()

@@ -26,12 +26,16 @@ func (l lock) update(c *catalog, r rules) error {
 	}
 	l.markRemoved(fresh)
 	l.place(added)
+	l.classify(r.methods)
 	return errors.Join(l.check(), l.mark(r.marks))
 }
 
 func (l lock) merge(d, fresh *decl) {
 	d.Discriminator, d.Fixed, d.internalEvents = fresh.Discriminator, fresh.Fixed, fresh.internalEvents
 	published := d.members
+	if d.Kind != fresh.Kind {
+		d.reshape(fresh)
+	}
 	for _, m := range published {
 		m.State = cmp.Or(m.State, removed)
 	}
@@ -53,6 +57,20 @@ func (l lock) merge(d, fresh *decl) {
 	}
 	l.chooseNames(d, added)
 	d.add(added...)
+}
+
+// reshape is for a request or response that is no longer an object. Any other type would get a new name, but this one
+// is part of its RPC's signature.
+func (d *decl) reshape(fresh *decl) {
+	d.Kind = fresh.Kind
+	for _, old := range d.members {
+		old.State = retired
+		for _, m := range fresh.members {
+			if m.Name == old.Name {
+				addSuffix(m, "_v2")
+			}
+		}
+	}
 }
 
 // inherit puts m in the place of the published member that can hold it, if there
@@ -92,7 +110,7 @@ func nextNumber(members []*member) int {
 // chooseNames moves new fields off names that break a language. Short names
 // choose first, so that of x and has_x it is has_x that yields.
 func (l lock) chooseNames(d *decl, added []*member) {
-	if d.Kind == kindEnum {
+	if d.Kind == kindEnum || d.Kind == kindService {
 		return
 	}
 	named := slices.Clone(d.members)

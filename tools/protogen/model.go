@@ -5,11 +5,13 @@ import "slices"
 const (
 	eventsFile = "events"
 	typesFile  = "types"
+	// rpcDir starts the name of each file of copilotd.rpc.v1.
+	rpcDir = "rpc/"
 
 	eventEnvelope = "SessionEvent"
 )
 
-// A decl is a message or an enum. The lock file holds the exported fields; the
+// A decl is a message, an enum or a service. The lock file holds the exported fields; the
 // others are known only while the schemas still have the declaration.
 type decl struct {
 	Name          string `json:"declare"`
@@ -23,6 +25,7 @@ type decl struct {
 
 	members        []*member
 	internalEvents []string
+	leftOut        table
 }
 
 type kind string
@@ -33,14 +36,15 @@ const (
 	kindWrapper kind = "wrapper"
 	kindUnion   kind = "union"
 	kindEvent   kind = "event"
+	kindService kind = "service"
 )
 
-// A member is a field, an arm of a oneof or an enum value.
+// A member is a field, an arm of a oneof, an enum value or an RPC.
 type member struct {
 	Number int    `json:"number"`
 	Name   string `json:"name"`
 	// Wire and Purpose identify the member within its declaration. Wire is a JSON
-	// member's name, an enum value's spelling, or an arm's first tag or JSON kind.
+	// member's name, an enum value's spelling, an arm's first tag or JSON kind, or a method.
 	Wire    string  `json:"wire,omitempty"`
 	Purpose purpose `json:"purpose,omitempty"`
 	form
@@ -62,6 +66,7 @@ type member struct {
 	deprecated bool
 	notes      []string
 	marks      []mark
+	entry      *entry
 }
 
 // form is the part of a field's declaration that can never change.

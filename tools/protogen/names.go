@@ -67,6 +67,30 @@ var brokenTypeNames = map[string][]string{
 	"Rust":   {"Box", "Option", "Result", "Self", "Vec"},
 }
 
+// brokenRPCNames lists, by language, the RPCs whose generated stub does not compile or hides one of its own methods.
+var brokenRPCNames = map[string][]string{
+	"C#":     {"Equals", "GetHashCode", "GetType", "NewInstance", "ToString", "WithHost"},
+	"C++":    {"NewStub", "Service", "Stub", "StubInterface"},
+	"Java":   {"Build", "GetCallOptions", "GetChannel", "GetClass", "Notify", "NotifyAll", "Wait"},
+	"Node":   {"Close", "Constructor", "GetChannel", "Then", "WaitForReady"},
+	"PHP":    {"Close", "GetConnectivityState", "GetTarget", "WaitForReady"},
+	"Python": {"False", "None", "True"},
+	"Ruby": {
+		"Class", "Clone", "Display", "Dup", "Extend", "Freeze", "Hash", "Initialize", "Inspect", "Method", "Methods",
+		"ObjectId", "Send", "Tap", "Then",
+	},
+	"Rust": {"Clone", "Connect", "New", "WithInterceptor", "WithOrigin"},
+}
+
+// safeRPCName adds the namespace's last word to a name that breaks some language: session.canvas.close is CloseCanvas.
+func safeRPCName(wire string) string {
+	namespace, name := splitMethod(wire)
+	if name = pascal(name); listed(brokenRPCNames, name) {
+		name += pascal(namespace[strings.LastIndexByte(namespace, '.')+1:])
+	}
+	return name
+}
+
 func listed(table map[string][]string, name string) bool {
 	for _, names := range table {
 		if slices.Contains(names, name) {

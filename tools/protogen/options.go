@@ -67,6 +67,9 @@ func memberOptions(d *decl, m *member) []string {
 	case m.Wire != "" && m.Wire != defaultWireName(m):
 		opts = append(opts, option("wire_name", quote(m.Wire)))
 	}
+	if namesSession(d, m) {
+		opts = append(opts, sessionRule)
+	}
 	if m.Purpose != "" {
 		opts = append(opts, purposeOption(m.Purpose))
 	} else if m.Type == "string" && strings.HasSuffix(m.Name, jsonSuffix) {

@@ -5,6 +5,8 @@ type rules struct {
 	// roots are derived along with everything they refer to. Every public
 	// session event is a root without being listed.
 	roots []root
+	// methods is the content of methods.txt.
+	methods table
 	// defaultArms gives the tag that is assumed for a union whose discriminator
 	// is optional.
 	defaultArms map[string]string
@@ -12,7 +14,7 @@ type rules struct {
 	// message with the members of all branches. Any other such union is JSON text.
 	merged []string
 	// renames settles collisions. A key is the name made up for an unnamed type,
-	// or a type's name and the wire name of one of its members, joined by a dot.
+	// a type's name and the wire name of one of its members, joined by a dot, or a method.
 	renames map[string]string
 	// marks gives access classes. A key is a type's name and the proto name of one of its members, joined by a dot.
 	marks map[string][]mark

@@ -64,6 +64,11 @@ func (s *schema) hidden() bool { return s.Visibility == "internal" || s.InProces
 // open reports whether s invites members beyond its properties.
 func (s *schema) open() bool { return s.Additional != nil && !s.Additional.impossible() }
 
+// hasFixedMembers reports whether s is an object that is neither a map nor free-form.
+func (s *schema) hasFixedMembers() bool {
+	return s.jsonType() == "object" && (len(s.Properties) > 0 || !s.Opaque && s.Additional != nil && !s.open())
+}
+
 func (s *schema) requires(name string) bool { return slices.Contains(s.Required, name) }
 
 // jsonType is the one type other than null that s allows, or "".

@@ -134,12 +134,16 @@ func (d *deriver) wrapper(name string, origin *schema, v value) value {
 		if v.Label == "" {
 			base = "value"
 		}
-		f := newField(base, "", v)
-		f.Required = v.Label == ""
-		w.add(f)
-		if v.class == classEnum && v.flow.has(output) {
-			w.add(unknownEnumField(base, "", v))
-		}
+		fillWrapper(w, base, v)
 	}
 	return message(w.Name)
+}
+
+func fillWrapper(w *decl, name string, v value) {
+	f := newField(name, "", v)
+	f.Required = v.Label == ""
+	w.add(f)
+	if v.class == classEnum && v.flow.has(output) {
+		w.add(unknownEnumField(name, "", v))
+	}
 }

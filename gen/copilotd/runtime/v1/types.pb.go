@@ -40819,6 +40819,159 @@ func (x *UsageAccountingIdentity) GetUsageId() string {
 	return ""
 }
 
+type UsageMetricsAgentMetric struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `agentName`.
+	AgentName *string `protobuf:"bytes,1,opt,name=agent_name,json=agentName,proto3,oneof" json:"agent_name,omitempty"`
+	// `agentDisplayName`.
+	AgentDisplayName *string `protobuf:"bytes,2,opt,name=agent_display_name,json=agentDisplayName,proto3,oneof" json:"agent_display_name,omitempty"`
+	// `totalApiDurationMs`. Required. Range: at least 0.
+	TotalApiDurationMs int64 `protobuf:"varint,3,opt,name=total_api_duration_ms,json=totalApiDurationMs,proto3" json:"total_api_duration_ms,omitempty"`
+	// `totalNanoAiu`. Required. Range: at least 0.
+	TotalNanoAiu float64 `protobuf:"fixed64,4,opt,name=total_nano_aiu,json=totalNanoAiu,proto3" json:"total_nano_aiu,omitempty"`
+	// `modelMetrics`. Required.
+	ModelMetrics  map[string]*UsageMetricsModelMetric `protobuf:"bytes,5,rep,name=model_metrics,json=modelMetrics,proto3" json:"model_metrics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageMetricsAgentMetric) Reset() {
+	*x = UsageMetricsAgentMetric{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageMetricsAgentMetric) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageMetricsAgentMetric) ProtoMessage() {}
+
+func (x *UsageMetricsAgentMetric) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageMetricsAgentMetric.ProtoReflect.Descriptor instead.
+func (*UsageMetricsAgentMetric) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{392}
+}
+
+func (x *UsageMetricsAgentMetric) GetAgentName() string {
+	if x != nil && x.AgentName != nil {
+		return *x.AgentName
+	}
+	return ""
+}
+
+func (x *UsageMetricsAgentMetric) GetAgentDisplayName() string {
+	if x != nil && x.AgentDisplayName != nil {
+		return *x.AgentDisplayName
+	}
+	return ""
+}
+
+func (x *UsageMetricsAgentMetric) GetTotalApiDurationMs() int64 {
+	if x != nil {
+		return x.TotalApiDurationMs
+	}
+	return 0
+}
+
+func (x *UsageMetricsAgentMetric) GetTotalNanoAiu() float64 {
+	if x != nil {
+		return x.TotalNanoAiu
+	}
+	return 0
+}
+
+func (x *UsageMetricsAgentMetric) GetModelMetrics() map[string]*UsageMetricsModelMetric {
+	if x != nil {
+		return x.ModelMetrics
+	}
+	return nil
+}
+
+type UsageMetricsCodeChanges struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `linesAdded`. Required. Range: at least 0.
+	LinesAdded int64 `protobuf:"varint,1,opt,name=lines_added,json=linesAdded,proto3" json:"lines_added,omitempty"`
+	// `linesRemoved`. Required. Range: at least 0.
+	LinesRemoved int64 `protobuf:"varint,2,opt,name=lines_removed,json=linesRemoved,proto3" json:"lines_removed,omitempty"`
+	// `filesModifiedCount`. Required. Range: at least 0.
+	FilesModifiedCount int64 `protobuf:"varint,3,opt,name=files_modified_count,json=filesModifiedCount,proto3" json:"files_modified_count,omitempty"`
+	// `filesModified`. Required.
+	FilesModified []string `protobuf:"bytes,4,rep,name=files_modified,json=filesModified,proto3" json:"files_modified,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageMetricsCodeChanges) Reset() {
+	*x = UsageMetricsCodeChanges{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageMetricsCodeChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageMetricsCodeChanges) ProtoMessage() {}
+
+func (x *UsageMetricsCodeChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageMetricsCodeChanges.ProtoReflect.Descriptor instead.
+func (*UsageMetricsCodeChanges) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{393}
+}
+
+func (x *UsageMetricsCodeChanges) GetLinesAdded() int64 {
+	if x != nil {
+		return x.LinesAdded
+	}
+	return 0
+}
+
+func (x *UsageMetricsCodeChanges) GetLinesRemoved() int64 {
+	if x != nil {
+		return x.LinesRemoved
+	}
+	return 0
+}
+
+func (x *UsageMetricsCodeChanges) GetFilesModifiedCount() int64 {
+	if x != nil {
+		return x.FilesModifiedCount
+	}
+	return 0
+}
+
+func (x *UsageMetricsCodeChanges) GetFilesModified() []string {
+	if x != nil {
+		return x.FilesModified
+	}
+	return nil
+}
+
 type UsageMetricsModelMetric struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `aiCreditsStatus`.
@@ -40841,7 +40994,7 @@ type UsageMetricsModelMetric struct {
 
 func (x *UsageMetricsModelMetric) Reset() {
 	*x = UsageMetricsModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40853,7 +41006,7 @@ func (x *UsageMetricsModelMetric) String() string {
 func (*UsageMetricsModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[392]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40866,7 +41019,7 @@ func (x *UsageMetricsModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{392}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{394}
 }
 
 func (x *UsageMetricsModelMetric) GetAiCreditsStatus() AiCreditsStatus {
@@ -40930,7 +41083,7 @@ type UsageMetricsModelMetricRequests struct {
 
 func (x *UsageMetricsModelMetricRequests) Reset() {
 	*x = UsageMetricsModelMetricRequests{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40942,7 +41095,7 @@ func (x *UsageMetricsModelMetricRequests) String() string {
 func (*UsageMetricsModelMetricRequests) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[393]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40955,7 +41108,7 @@ func (x *UsageMetricsModelMetricRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricRequests.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricRequests) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{393}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{395}
 }
 
 func (x *UsageMetricsModelMetricRequests) GetCount() int64 {
@@ -40982,7 +41135,7 @@ type UsageMetricsModelMetricTokenDetail struct {
 
 func (x *UsageMetricsModelMetricTokenDetail) Reset() {
 	*x = UsageMetricsModelMetricTokenDetail{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40994,7 +41147,7 @@ func (x *UsageMetricsModelMetricTokenDetail) String() string {
 func (*UsageMetricsModelMetricTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[394]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41007,7 +41160,7 @@ func (x *UsageMetricsModelMetricTokenDetail) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UsageMetricsModelMetricTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{394}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{396}
 }
 
 func (x *UsageMetricsModelMetricTokenDetail) GetTokenCount() int64 {
@@ -41035,7 +41188,7 @@ type UsageMetricsModelMetricUsage struct {
 
 func (x *UsageMetricsModelMetricUsage) Reset() {
 	*x = UsageMetricsModelMetricUsage{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41047,7 +41200,7 @@ func (x *UsageMetricsModelMetricUsage) String() string {
 func (*UsageMetricsModelMetricUsage) ProtoMessage() {}
 
 func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[395]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41060,7 +41213,7 @@ func (x *UsageMetricsModelMetricUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsModelMetricUsage.ProtoReflect.Descriptor instead.
 func (*UsageMetricsModelMetricUsage) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{395}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{397}
 }
 
 func (x *UsageMetricsModelMetricUsage) GetInputTokens() int64 {
@@ -41114,7 +41267,7 @@ type UsageMetricsProviderModelMetric struct {
 
 func (x *UsageMetricsProviderModelMetric) Reset() {
 	*x = UsageMetricsProviderModelMetric{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41126,7 +41279,7 @@ func (x *UsageMetricsProviderModelMetric) String() string {
 func (*UsageMetricsProviderModelMetric) ProtoMessage() {}
 
 func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[396]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41139,7 +41292,7 @@ func (x *UsageMetricsProviderModelMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsProviderModelMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsProviderModelMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{396}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{398}
 }
 
 func (x *UsageMetricsProviderModelMetric) GetProvider() *ModelProviderRef {
@@ -41170,6 +41323,51 @@ func (x *UsageMetricsProviderModelMetric) GetMetrics() *UsageMetricsModelMetric 
 	return nil
 }
 
+type UsageMetricsTokenDetail struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `tokenCount`. Required. Range: at least 0.
+	TokenCount    int64 `protobuf:"varint,1,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageMetricsTokenDetail) Reset() {
+	*x = UsageMetricsTokenDetail{}
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageMetricsTokenDetail) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageMetricsTokenDetail) ProtoMessage() {}
+
+func (x *UsageMetricsTokenDetail) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageMetricsTokenDetail.ProtoReflect.Descriptor instead.
+func (*UsageMetricsTokenDetail) Descriptor() ([]byte, []int) {
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{399}
+}
+
+func (x *UsageMetricsTokenDetail) GetTokenCount() int64 {
+	if x != nil {
+		return x.TokenCount
+	}
+	return 0
+}
+
 // One of several shapes, told apart in JSON by `kind`.
 type UserToolSessionApproval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -41193,7 +41391,7 @@ type UserToolSessionApproval struct {
 
 func (x *UserToolSessionApproval) Reset() {
 	*x = UserToolSessionApproval{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41205,7 +41403,7 @@ func (x *UserToolSessionApproval) String() string {
 func (*UserToolSessionApproval) ProtoMessage() {}
 
 func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[397]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41218,7 +41416,7 @@ func (x *UserToolSessionApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApproval.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApproval) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{397}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{400}
 }
 
 func (x *UserToolSessionApproval) GetKind() isUserToolSessionApproval_Kind {
@@ -41408,7 +41606,7 @@ type UserToolSessionApprovalCommands struct {
 
 func (x *UserToolSessionApprovalCommands) Reset() {
 	*x = UserToolSessionApprovalCommands{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41420,7 +41618,7 @@ func (x *UserToolSessionApprovalCommands) String() string {
 func (*UserToolSessionApprovalCommands) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[398]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41433,7 +41631,7 @@ func (x *UserToolSessionApprovalCommands) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalCommands.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{398}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{401}
 }
 
 func (x *UserToolSessionApprovalCommands) GetCommandIdentifiers() []string {
@@ -41453,7 +41651,7 @@ type UserToolSessionApprovalCustomTool struct {
 
 func (x *UserToolSessionApprovalCustomTool) Reset() {
 	*x = UserToolSessionApprovalCustomTool{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[402]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41465,7 +41663,7 @@ func (x *UserToolSessionApprovalCustomTool) String() string {
 func (*UserToolSessionApprovalCustomTool) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[399]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[402]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41478,7 +41676,7 @@ func (x *UserToolSessionApprovalCustomTool) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use UserToolSessionApprovalCustomTool.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{399}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{402}
 }
 
 func (x *UserToolSessionApprovalCustomTool) GetToolName() string {
@@ -41500,7 +41698,7 @@ type UserToolSessionApprovalExtensionEnvAccess struct {
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionEnvAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[403]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41512,7 +41710,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) String() string {
 func (*UserToolSessionApprovalExtensionEnvAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[400]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[403]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41525,7 +41723,7 @@ func (x *UserToolSessionApprovalExtensionEnvAccess) ProtoReflect() protoreflect.
 
 // Deprecated: Use UserToolSessionApprovalExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{400}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{403}
 }
 
 func (x *UserToolSessionApprovalExtensionEnvAccess) GetExtensionName() string {
@@ -41552,7 +41750,7 @@ type UserToolSessionApprovalExtensionManagement struct {
 
 func (x *UserToolSessionApprovalExtensionManagement) Reset() {
 	*x = UserToolSessionApprovalExtensionManagement{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[404]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41564,7 +41762,7 @@ func (x *UserToolSessionApprovalExtensionManagement) String() string {
 func (*UserToolSessionApprovalExtensionManagement) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[401]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[404]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41577,7 +41775,7 @@ func (x *UserToolSessionApprovalExtensionManagement) ProtoReflect() protoreflect
 
 // Deprecated: Use UserToolSessionApprovalExtensionManagement.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{401}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{404}
 }
 
 func (x *UserToolSessionApprovalExtensionManagement) GetOperation() string {
@@ -41597,7 +41795,7 @@ type UserToolSessionApprovalExtensionPermissionAccess struct {
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) Reset() {
 	*x = UserToolSessionApprovalExtensionPermissionAccess{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[402]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[405]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41609,7 +41807,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) String() string {
 func (*UserToolSessionApprovalExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[402]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[405]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41622,7 +41820,7 @@ func (x *UserToolSessionApprovalExtensionPermissionAccess) ProtoReflect() protor
 
 // Deprecated: Use UserToolSessionApprovalExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{402}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{405}
 }
 
 func (x *UserToolSessionApprovalExtensionPermissionAccess) GetExtensionName() string {
@@ -41644,7 +41842,7 @@ type UserToolSessionApprovalMcp struct {
 
 func (x *UserToolSessionApprovalMcp) Reset() {
 	*x = UserToolSessionApprovalMcp{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[403]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[406]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41656,7 +41854,7 @@ func (x *UserToolSessionApprovalMcp) String() string {
 func (*UserToolSessionApprovalMcp) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[403]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[406]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41669,7 +41867,7 @@ func (x *UserToolSessionApprovalMcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMcp.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{403}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{406}
 }
 
 func (x *UserToolSessionApprovalMcp) GetServerName() string {
@@ -41694,7 +41892,7 @@ type UserToolSessionApprovalMemory struct {
 
 func (x *UserToolSessionApprovalMemory) Reset() {
 	*x = UserToolSessionApprovalMemory{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[404]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[407]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41706,7 +41904,7 @@ func (x *UserToolSessionApprovalMemory) String() string {
 func (*UserToolSessionApprovalMemory) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[404]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[407]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41719,7 +41917,7 @@ func (x *UserToolSessionApprovalMemory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalMemory.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{404}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{407}
 }
 
 type UserToolSessionApprovalRead struct {
@@ -41730,7 +41928,7 @@ type UserToolSessionApprovalRead struct {
 
 func (x *UserToolSessionApprovalRead) Reset() {
 	*x = UserToolSessionApprovalRead{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[405]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[408]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41742,7 +41940,7 @@ func (x *UserToolSessionApprovalRead) String() string {
 func (*UserToolSessionApprovalRead) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[405]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[408]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41755,7 +41953,7 @@ func (x *UserToolSessionApprovalRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalRead.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{405}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{408}
 }
 
 type UserToolSessionApprovalWorkflow struct {
@@ -41768,7 +41966,7 @@ type UserToolSessionApprovalWorkflow struct {
 
 func (x *UserToolSessionApprovalWorkflow) Reset() {
 	*x = UserToolSessionApprovalWorkflow{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[406]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[409]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41780,7 +41978,7 @@ func (x *UserToolSessionApprovalWorkflow) String() string {
 func (*UserToolSessionApprovalWorkflow) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[406]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[409]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41793,7 +41991,7 @@ func (x *UserToolSessionApprovalWorkflow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWorkflow.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{406}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{409}
 }
 
 func (x *UserToolSessionApprovalWorkflow) GetApprovalKey() string {
@@ -41811,7 +42009,7 @@ type UserToolSessionApprovalWrite struct {
 
 func (x *UserToolSessionApprovalWrite) Reset() {
 	*x = UserToolSessionApprovalWrite{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[407]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[410]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41823,7 +42021,7 @@ func (x *UserToolSessionApprovalWrite) String() string {
 func (*UserToolSessionApprovalWrite) ProtoMessage() {}
 
 func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[407]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[410]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41836,7 +42034,7 @@ func (x *UserToolSessionApprovalWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToolSessionApprovalWrite.ProtoReflect.Descriptor instead.
 func (*UserToolSessionApprovalWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{407}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{410}
 }
 
 type WorkflowAbortParams struct {
@@ -41853,7 +42051,7 @@ type WorkflowAbortParams struct {
 
 func (x *WorkflowAbortParams) Reset() {
 	*x = WorkflowAbortParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[408]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[411]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41865,7 +42063,7 @@ func (x *WorkflowAbortParams) String() string {
 func (*WorkflowAbortParams) ProtoMessage() {}
 
 func (x *WorkflowAbortParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[408]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[411]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41878,7 +42076,7 @@ func (x *WorkflowAbortParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowAbortParams.ProtoReflect.Descriptor instead.
 func (*WorkflowAbortParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{408}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{411}
 }
 
 func (x *WorkflowAbortParams) GetSessionId() string {
@@ -41910,7 +42108,7 @@ type WorkflowAckResult struct {
 
 func (x *WorkflowAckResult) Reset() {
 	*x = WorkflowAckResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[409]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[412]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41922,7 +42120,7 @@ func (x *WorkflowAckResult) String() string {
 func (*WorkflowAckResult) ProtoMessage() {}
 
 func (x *WorkflowAckResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[409]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[412]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41935,7 +42133,7 @@ func (x *WorkflowAckResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowAckResult.ProtoReflect.Descriptor instead.
 func (*WorkflowAckResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{409}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{412}
 }
 
 type WorkflowExecuteParams struct {
@@ -41956,7 +42154,7 @@ type WorkflowExecuteParams struct {
 
 func (x *WorkflowExecuteParams) Reset() {
 	*x = WorkflowExecuteParams{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[410]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[413]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41968,7 +42166,7 @@ func (x *WorkflowExecuteParams) String() string {
 func (*WorkflowExecuteParams) ProtoMessage() {}
 
 func (x *WorkflowExecuteParams) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[410]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[413]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41981,7 +42179,7 @@ func (x *WorkflowExecuteParams) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowExecuteParams.ProtoReflect.Descriptor instead.
 func (*WorkflowExecuteParams) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{410}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{413}
 }
 
 func (x *WorkflowExecuteParams) GetSessionId() string {
@@ -42029,7 +42227,7 @@ type WorkflowExecuteResult struct {
 
 func (x *WorkflowExecuteResult) Reset() {
 	*x = WorkflowExecuteResult{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[411]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[414]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42041,7 +42239,7 @@ func (x *WorkflowExecuteResult) String() string {
 func (*WorkflowExecuteResult) ProtoMessage() {}
 
 func (x *WorkflowExecuteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[411]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[414]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42054,7 +42252,7 @@ func (x *WorkflowExecuteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowExecuteResult.ProtoReflect.Descriptor instead.
 func (*WorkflowExecuteResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{411}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{414}
 }
 
 func (x *WorkflowExecuteResult) GetResultJson() string {
@@ -42076,7 +42274,7 @@ type WorkflowPermissionPhase struct {
 
 func (x *WorkflowPermissionPhase) Reset() {
 	*x = WorkflowPermissionPhase{}
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[412]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[415]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42088,7 +42286,7 @@ func (x *WorkflowPermissionPhase) String() string {
 func (*WorkflowPermissionPhase) ProtoMessage() {}
 
 func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[412]
+	mi := &file_copilotd_runtime_v1_types_proto_msgTypes[415]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42101,7 +42299,7 @@ func (x *WorkflowPermissionPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPermissionPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowPermissionPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{412}
+	return file_copilotd_runtime_v1_types_proto_rawDescGZIP(), []int{415}
 }
 
 func (x *WorkflowPermissionPhase) GetTitle() string {
@@ -45174,7 +45372,25 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x17UsageAccountingIdentity\x120\n" +
 	"\x11source_session_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fsourceSessionId\x12 \n" +
 	"\bsequence\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\bsequence\x12\x1f\n" +
-	"\busage_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\ausageId\"\xc1\x05\n" +
+	"\busage_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\ausageId\"\xd5\x03\n" +
+	"\x17UsageMetricsAgentMetric\x12\"\n" +
+	"\n" +
+	"agent_name\x18\x01 \x01(\tH\x00R\tagentName\x88\x01\x01\x121\n" +
+	"\x12agent_display_name\x18\x02 \x01(\tH\x01R\x10agentDisplayName\x88\x01\x01\x127\n" +
+	"\x15total_api_duration_ms\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x12totalApiDurationMs\x12*\n" +
+	"\x0etotal_nano_aiu\x18\x04 \x01(\x01B\x04\xf8\xb8\x19\x01R\ftotalNanoAiu\x12i\n" +
+	"\rmodel_metrics\x18\x05 \x03(\v2>.copilotd.runtime.v1.UsageMetricsAgentMetric.ModelMetricsEntryB\x04\xf8\xb8\x19\x01R\fmodelMetrics\x1am\n" +
+	"\x11ModelMetricsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
+	"\x05value\x18\x02 \x01(\v2,.copilotd.runtime.v1.UsageMetricsModelMetricR\x05value:\x028\x01B\r\n" +
+	"\v_agent_nameB\x15\n" +
+	"\x13_agent_display_name\"\xd0\x01\n" +
+	"\x17UsageMetricsCodeChanges\x12%\n" +
+	"\vlines_added\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
+	"linesAdded\x12)\n" +
+	"\rlines_removed\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\flinesRemoved\x126\n" +
+	"\x14files_modified_count\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x12filesModifiedCount\x12+\n" +
+	"\x0efiles_modified\x18\x04 \x03(\tB\x04\xf8\xb8\x19\x01R\rfilesModified\"\xc1\x05\n" +
 	"\x17UsageMetricsModelMetric\x12P\n" +
 	"\x11ai_credits_status\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.AiCreditsStatusR\x0faiCreditsStatus\x12J\n" +
 	"\x15ai_credits_status_raw\x18\x02 \x01(\tB\x17\xf2\xb8\x19\x0faiCreditsStatus\x90\xb9\x19\x03R\x12aiCreditsStatusRaw\x12V\n" +
@@ -45206,7 +45422,10 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x12model_display_name\x18\x03 \x01(\tH\x01R\x10modelDisplayName\x88\x01\x01\x12L\n" +
 	"\ametrics\x18\x04 \x01(\v2,.copilotd.runtime.v1.UsageMetricsModelMetricB\x04\xf8\xb8\x19\x01R\ametricsB\v\n" +
 	"\t_model_idB\x15\n" +
-	"\x13_model_display_name\"\xdf\b\n" +
+	"\x13_model_display_name\"@\n" +
+	"\x17UsageMetricsTokenDetail\x12%\n" +
+	"\vtoken_count\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
+	"tokenCount\"\xdf\b\n" +
 	"\x17UserToolSessionApproval\x12R\n" +
 	"\bcommands\x18\x01 \x01(\v24.copilotd.runtime.v1.UserToolSessionApprovalCommandsH\x00R\bcommands\x12F\n" +
 	"\x04read\x18\x02 \x01(\v20.copilotd.runtime.v1.UserToolSessionApprovalReadH\x00R\x04read\x12I\n" +
@@ -46260,7 +46479,7 @@ func file_copilotd_runtime_v1_types_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_runtime_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 175)
-var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 427)
+var file_copilotd_runtime_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 431)
 var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(AbortReason)(0),                                                              // 0: copilotd.runtime.v1.AbortReason
 	(AdaptiveThinkingSupport)(0),                                                  // 1: copilotd.runtime.v1.AdaptiveThinkingSupport
@@ -46829,45 +47048,49 @@ var file_copilotd_runtime_v1_types_proto_goTypes = []any{
 	(*ToolExecutionUsageTokenDetails)(nil),                                        // 564: copilotd.runtime.v1.ToolExecutionUsageTokenDetails
 	(*UISessionLimitsExhaustedResponse)(nil),                                      // 565: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
 	(*UsageAccountingIdentity)(nil),                                               // 566: copilotd.runtime.v1.UsageAccountingIdentity
-	(*UsageMetricsModelMetric)(nil),                                               // 567: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*UsageMetricsModelMetricRequests)(nil),                                       // 568: copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 569: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	(*UsageMetricsModelMetricUsage)(nil),                                          // 570: copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	(*UsageMetricsProviderModelMetric)(nil),                                       // 571: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*UserToolSessionApproval)(nil),                                               // 572: copilotd.runtime.v1.UserToolSessionApproval
-	(*UserToolSessionApprovalCommands)(nil),                                       // 573: copilotd.runtime.v1.UserToolSessionApprovalCommands
-	(*UserToolSessionApprovalCustomTool)(nil),                                     // 574: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 575: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 576: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 577: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	(*UserToolSessionApprovalMcp)(nil),                                            // 578: copilotd.runtime.v1.UserToolSessionApprovalMcp
-	(*UserToolSessionApprovalMemory)(nil),                                         // 579: copilotd.runtime.v1.UserToolSessionApprovalMemory
-	(*UserToolSessionApprovalRead)(nil),                                           // 580: copilotd.runtime.v1.UserToolSessionApprovalRead
-	(*UserToolSessionApprovalWorkflow)(nil),                                       // 581: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	(*UserToolSessionApprovalWrite)(nil),                                          // 582: copilotd.runtime.v1.UserToolSessionApprovalWrite
-	(*WorkflowAbortParams)(nil),                                                   // 583: copilotd.runtime.v1.WorkflowAbortParams
-	(*WorkflowAckResult)(nil),                                                     // 584: copilotd.runtime.v1.WorkflowAckResult
-	(*WorkflowExecuteParams)(nil),                                                 // 585: copilotd.runtime.v1.WorkflowExecuteParams
-	(*WorkflowExecuteResult)(nil),                                                 // 586: copilotd.runtime.v1.WorkflowExecuteResult
-	(*WorkflowPermissionPhase)(nil),                                               // 587: copilotd.runtime.v1.WorkflowPermissionPhase
-	nil,                                                                           // 588: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
-	nil,                                                                           // 589: copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntry
-	nil,                                                                           // 590: copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntry
-	nil,                                                                           // 591: copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntry
-	nil,                                                                           // 592: copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntry
-	nil,                                                                           // 593: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
-	nil,                                                                           // 594: copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
-	nil,                                                                           // 595: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
-	nil,                                                                           // 596: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
-	nil,                                                                           // 597: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
-	nil,                                                                           // 598: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
-	nil,                                                                           // 599: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
-	nil,                                                                           // 600: copilotd.runtime.v1.StringMap.ValuesEntry
-	nil,                                                                           // 601: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	(*timestamppb.Timestamp)(nil),                                                 // 602: google.protobuf.Timestamp
+	(*UsageMetricsAgentMetric)(nil),                                               // 567: copilotd.runtime.v1.UsageMetricsAgentMetric
+	(*UsageMetricsCodeChanges)(nil),                                               // 568: copilotd.runtime.v1.UsageMetricsCodeChanges
+	(*UsageMetricsModelMetric)(nil),                                               // 569: copilotd.runtime.v1.UsageMetricsModelMetric
+	(*UsageMetricsModelMetricRequests)(nil),                                       // 570: copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	(*UsageMetricsModelMetricTokenDetail)(nil),                                    // 571: copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	(*UsageMetricsModelMetricUsage)(nil),                                          // 572: copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	(*UsageMetricsProviderModelMetric)(nil),                                       // 573: copilotd.runtime.v1.UsageMetricsProviderModelMetric
+	(*UsageMetricsTokenDetail)(nil),                                               // 574: copilotd.runtime.v1.UsageMetricsTokenDetail
+	(*UserToolSessionApproval)(nil),                                               // 575: copilotd.runtime.v1.UserToolSessionApproval
+	(*UserToolSessionApprovalCommands)(nil),                                       // 576: copilotd.runtime.v1.UserToolSessionApprovalCommands
+	(*UserToolSessionApprovalCustomTool)(nil),                                     // 577: copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	(*UserToolSessionApprovalExtensionEnvAccess)(nil),                             // 578: copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	(*UserToolSessionApprovalExtensionManagement)(nil),                            // 579: copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	(*UserToolSessionApprovalExtensionPermissionAccess)(nil),                      // 580: copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	(*UserToolSessionApprovalMcp)(nil),                                            // 581: copilotd.runtime.v1.UserToolSessionApprovalMcp
+	(*UserToolSessionApprovalMemory)(nil),                                         // 582: copilotd.runtime.v1.UserToolSessionApprovalMemory
+	(*UserToolSessionApprovalRead)(nil),                                           // 583: copilotd.runtime.v1.UserToolSessionApprovalRead
+	(*UserToolSessionApprovalWorkflow)(nil),                                       // 584: copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	(*UserToolSessionApprovalWrite)(nil),                                          // 585: copilotd.runtime.v1.UserToolSessionApprovalWrite
+	(*WorkflowAbortParams)(nil),                                                   // 586: copilotd.runtime.v1.WorkflowAbortParams
+	(*WorkflowAckResult)(nil),                                                     // 587: copilotd.runtime.v1.WorkflowAckResult
+	(*WorkflowExecuteParams)(nil),                                                 // 588: copilotd.runtime.v1.WorkflowExecuteParams
+	(*WorkflowExecuteResult)(nil),                                                 // 589: copilotd.runtime.v1.WorkflowExecuteResult
+	(*WorkflowPermissionPhase)(nil),                                               // 590: copilotd.runtime.v1.WorkflowPermissionPhase
+	nil,                                                                           // 591: copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	nil,                                                                           // 592: copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntry
+	nil,                                                                           // 593: copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntry
+	nil,                                                                           // 594: copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntry
+	nil,                                                                           // 595: copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntry
+	nil,                                                                           // 596: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
+	nil,                                                                           // 597: copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
+	nil,                                                                           // 598: copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	nil,                                                                           // 599: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	nil,                                                                           // 600: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	nil,                                                                           // 601: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 602: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	nil,                                                                           // 603: copilotd.runtime.v1.StringMap.ValuesEntry
+	nil,                                                                           // 604: copilotd.runtime.v1.UsageMetricsAgentMetric.ModelMetricsEntry
+	nil,                                                                           // 605: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	(*timestamppb.Timestamp)(nil),                                                 // 606: google.protobuf.Timestamp
 }
 var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
-	588, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
+	591, // 0: copilotd.runtime.v1.AssistantMessageServerTools.function_call_namespaces:type_name -> copilotd.runtime.v1.AssistantMessageServerTools.FunctionCallNamespacesEntry
 	5,   // 1: copilotd.runtime.v1.AssistantMessageToolRequest.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestType
 	178, // 2: copilotd.runtime.v1.AssistantMessageToolRequest.caller:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCaller
 	4,   // 3: copilotd.runtime.v1.AssistantMessageToolRequestCaller.type:type_name -> copilotd.runtime.v1.AssistantMessageToolRequestCallerType
@@ -46887,7 +47110,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	181, // 17: copilotd.runtime.v1.Attachment.blob:type_name -> copilotd.runtime.v1.AttachmentBlob
 	183, // 18: copilotd.runtime.v1.Attachment.extension_context:type_name -> copilotd.runtime.v1.AttachmentExtensionContext
 	96,  // 19: copilotd.runtime.v1.AttachmentBlob.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
-	602, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
+	606, // 20: copilotd.runtime.v1.AttachmentExtensionContext.captured_at:type_name -> google.protobuf.Timestamp
 	185, // 21: copilotd.runtime.v1.AttachmentFile.line_range:type_name -> copilotd.runtime.v1.AttachmentFileLineRange
 	96,  // 22: copilotd.runtime.v1.AttachmentFile.omitted_reason:type_name -> copilotd.runtime.v1.OmittedBinaryOmittedReason
 	272, // 23: copilotd.runtime.v1.AttachmentGitHubActionsJob.repo:type_name -> copilotd.runtime.v1.GitHubRepoRef
@@ -46916,7 +47139,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	214, // 46: copilotd.runtime.v1.CanvasOpenParams.session:type_name -> copilotd.runtime.v1.CanvasSessionContext
 	213, // 47: copilotd.runtime.v1.CanvasRegistryChangedCanvas.actions:type_name -> copilotd.runtime.v1.CanvasRegistryChangedCanvasAction
 	20,  // 48: copilotd.runtime.v1.CatalogTrustProvenance.source:type_name -> copilotd.runtime.v1.CatalogTrustSource
-	602, // 49: copilotd.runtime.v1.CatalogTrustProvenance.observed_at:type_name -> google.protobuf.Timestamp
+	606, // 49: copilotd.runtime.v1.CatalogTrustProvenance.observed_at:type_name -> google.protobuf.Timestamp
 	221, // 50: copilotd.runtime.v1.CatalogTrustSnapshot.current:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotCurrent
 	220, // 51: copilotd.runtime.v1.CatalogTrustSnapshot.absent:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotAbsent
 	225, // 52: copilotd.runtime.v1.CatalogTrustSnapshot.stale:type_name -> copilotd.runtime.v1.CatalogTrustSnapshotStale
@@ -46961,7 +47184,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	2,   // 91: copilotd.runtime.v1.CustomAgentsUpdatedAgent.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
 	301, // 92: copilotd.runtime.v1.DiagnosticSourcesConfiguration.mcp:type_name -> copilotd.runtime.v1.McpDiagnosticSourceConfiguration
 	242, // 93: copilotd.runtime.v1.DiagnosticsConfiguration.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	589, // 94: copilotd.runtime.v1.ExtensionLaunchProfile.env:type_name -> copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntry
+	592, // 94: copilotd.runtime.v1.ExtensionLaunchProfile.env:type_name -> copilotd.runtime.v1.ExtensionLaunchProfile.EnvEntry
 	33,  // 95: copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest.source:type_name -> copilotd.runtime.v1.ExtensionSource
 	245, // 96: copilotd.runtime.v1.ExtensionLaunchProviderResolveResult.launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProfile
 	34,  // 97: copilotd.runtime.v1.ExtensionsLoadedExtension.source:type_name -> copilotd.runtime.v1.ExtensionsLoadedExtensionSource
@@ -46990,9 +47213,9 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	39,  // 120: copilotd.runtime.v1.FusionFollowUpRecommendation.compaction_turn:type_name -> copilotd.runtime.v1.FusionFollowUpAction
 	42,  // 121: copilotd.runtime.v1.FusionPhasePlanStep.kind:type_name -> copilotd.runtime.v1.FusionPhaseKind
 	38,  // 122: copilotd.runtime.v1.FusionPhasePlanStep.scope:type_name -> copilotd.runtime.v1.FusionConversationScope
-	590, // 123: copilotd.runtime.v1.GitHubTelemetryEvent.properties:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntry
-	591, // 124: copilotd.runtime.v1.GitHubTelemetryEvent.metrics:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntry
-	592, // 125: copilotd.runtime.v1.GitHubTelemetryEvent.features:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntry
+	593, // 123: copilotd.runtime.v1.GitHubTelemetryEvent.properties:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.PropertiesEntry
+	594, // 124: copilotd.runtime.v1.GitHubTelemetryEvent.metrics:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.MetricsEntry
+	595, // 125: copilotd.runtime.v1.GitHubTelemetryEvent.features:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent.FeaturesEntry
 	273, // 126: copilotd.runtime.v1.GitHubTelemetryEvent.client:type_name -> copilotd.runtime.v1.GitHubTelemetryClientInfo
 	274, // 127: copilotd.runtime.v1.GitHubTelemetryNotification.event:type_name -> copilotd.runtime.v1.GitHubTelemetryEvent
 	45,  // 128: copilotd.runtime.v1.GitHubTokenAcquireRequest.reason:type_name -> copilotd.runtime.v1.GitHubTokenAcquireReason
@@ -47023,10 +47246,10 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	304, // 153: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders
 	305, // 154: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.none:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestNone
 	303, // 155: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest.error:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestError
-	593, // 156: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
+	596, // 156: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequestHeaders.HeadersEntry
 	71,  // 157: copilotd.runtime.v1.McpInstallationInput.category:type_name -> copilotd.runtime.v1.McpPlanValueCategory
 	68,  // 158: copilotd.runtime.v1.McpInstallationRemoteConfiguration.transport:type_name -> copilotd.runtime.v1.McpPlanRemoteTransport
-	594, // 159: copilotd.runtime.v1.McpInstallationRemoteConfiguration.headers:type_name -> copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
+	597, // 159: copilotd.runtime.v1.McpInstallationRemoteConfiguration.headers:type_name -> copilotd.runtime.v1.McpInstallationRemoteConfiguration.HeadersEntry
 	309, // 160: copilotd.runtime.v1.McpInstallationReview.install:type_name -> copilotd.runtime.v1.McpInstallationReviewInstall
 	310, // 161: copilotd.runtime.v1.McpInstallationReview.uninstall:type_name -> copilotd.runtime.v1.McpInstallationReviewUninstall
 	324, // 162: copilotd.runtime.v1.McpInstallationReviewInstall.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
@@ -47138,8 +47361,8 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	99,  // 268: copilotd.runtime.v1.PermissionApprovalEvaluation.reason_code:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationReasonCode
 	98,  // 269: copilotd.runtime.v1.PermissionApprovalEvaluation.judge_status:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationJudgeStatus
 	97,  // 270: copilotd.runtime.v1.PermissionApprovalEvaluation.evaluation_stage:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluationEvaluationStage
-	572, // 271: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	572, // 272: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	575, // 271: copilotd.runtime.v1.PermissionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	575, // 272: copilotd.runtime.v1.PermissionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
 	360, // 273: copilotd.runtime.v1.PermissionAssistedApproval.evaluation:type_name -> copilotd.runtime.v1.PermissionApprovalEvaluation
 	9,   // 274: copilotd.runtime.v1.PermissionAssistedApproval.recommendation:type_name -> copilotd.runtime.v1.AssistedApprovalRecommendation
 	8,   // 275: copilotd.runtime.v1.PermissionAssistedApproval.failure_reason:type_name -> copilotd.runtime.v1.AssistedApprovalJudgeFailureReason
@@ -47183,8 +47406,8 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	392, // 313: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.workflow:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalWorkflow
 	387, // 314: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionPermissionAccess
 	385, // 315: copilotd.runtime.v1.PermissionDecisionApproveForSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.PermissionDecisionApproveForSessionApprovalExtensionEnvAccess
-	572, // 316: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
-	572, // 317: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	575, // 316: copilotd.runtime.v1.PermissionDecisionApprovedForLocation.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
+	575, // 317: copilotd.runtime.v1.PermissionDecisionApprovedForSession.approval:type_name -> copilotd.runtime.v1.UserToolSessionApproval
 	100, // 318: copilotd.runtime.v1.PermissionDecisionContext.outcome:type_name -> copilotd.runtime.v1.PermissionDecisionOutcome
 	101, // 319: copilotd.runtime.v1.PermissionDecisionContext.source:type_name -> copilotd.runtime.v1.PermissionDecisionSource
 	102, // 320: copilotd.runtime.v1.PermissionDecisionContext.surface:type_name -> copilotd.runtime.v1.PermissionDecisionSurface
@@ -47221,7 +47444,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	365, // 351: copilotd.runtime.v1.PermissionPromptRequestRead.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
 	365, // 352: copilotd.runtime.v1.PermissionPromptRequestUrl.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
 	171, // 353: copilotd.runtime.v1.PermissionPromptRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	587, // 354: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	590, // 354: copilotd.runtime.v1.PermissionPromptRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
 	365, // 355: copilotd.runtime.v1.PermissionPromptRequestWorkflow.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
 	449, // 356: copilotd.runtime.v1.PermissionPromptRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
 	365, // 357: copilotd.runtime.v1.PermissionPromptRequestWrite.assisted_approval:type_name -> copilotd.runtime.v1.PermissionAssistedApproval
@@ -47248,11 +47471,11 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	447, // 378: copilotd.runtime.v1.PermissionRequestRead.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
 	439, // 379: copilotd.runtime.v1.PermissionRequestShell.commands:type_name -> copilotd.runtime.v1.PermissionRequestShellCommand
 	440, // 380: copilotd.runtime.v1.PermissionRequestShell.command_segments:type_name -> copilotd.runtime.v1.PermissionRequestShellCommandSegment
-	595, // 381: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
+	598, // 381: copilotd.runtime.v1.PermissionRequestShell.resolved_paths:type_name -> copilotd.runtime.v1.PermissionRequestShell.ResolvedPathsEntry
 	441, // 382: copilotd.runtime.v1.PermissionRequestShell.possible_urls:type_name -> copilotd.runtime.v1.PermissionRequestShellPossibleUrl
 	447, // 383: copilotd.runtime.v1.PermissionRequestShell.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
 	171, // 384: copilotd.runtime.v1.PermissionRequestWorkflow.operation:type_name -> copilotd.runtime.v1.WorkflowPermissionOperation
-	587, // 385: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
+	590, // 385: copilotd.runtime.v1.PermissionRequestWorkflow.phases:type_name -> copilotd.runtime.v1.WorkflowPermissionPhase
 	449, // 386: copilotd.runtime.v1.PermissionRequestWrite.file_edits:type_name -> copilotd.runtime.v1.PermissionWriteFileEdit
 	447, // 387: copilotd.runtime.v1.PermissionRequestWrite.sandbox_path_grant:type_name -> copilotd.runtime.v1.PermissionSandboxPathGrant
 	361, // 388: copilotd.runtime.v1.PermissionResult.approved:type_name -> copilotd.runtime.v1.PermissionApproved
@@ -47282,7 +47505,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	464, // 412: copilotd.runtime.v1.ProtocolSectionOverride.protocol_static_section_override:type_name -> copilotd.runtime.v1.ProtocolStaticSectionOverride
 	463, // 413: copilotd.runtime.v1.ProtocolSectionOverride.transform:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideTransform
 	462, // 414: copilotd.runtime.v1.ProtocolSectionOverride.preserve:type_name -> copilotd.runtime.v1.ProtocolSectionOverridePreserve
-	596, // 415: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
+	599, // 415: copilotd.runtime.v1.ProtocolSectionOverrideMap.values:type_name -> copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry
 	125, // 416: copilotd.runtime.v1.ProtocolStaticSectionOverride.action:type_name -> copilotd.runtime.v1.ProtocolStaticSectionAction
 	121, // 417: copilotd.runtime.v1.ProtocolSystemMessageAppendConfig.mode:type_name -> copilotd.runtime.v1.ProtocolAppendMode
 	465, // 418: copilotd.runtime.v1.ProtocolSystemMessageConfig.append:type_name -> copilotd.runtime.v1.ProtocolSystemMessageAppendConfig
@@ -47329,7 +47552,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	518, // 459: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.allowed_hosts:type_name -> copilotd.runtime.v1.StringList
 	518, // 460: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.blocked_hosts:type_name -> copilotd.runtime.v1.StringList
 	488, // 461: copilotd.runtime.v1.SandboxConfigUserPolicyNetwork.proxy:type_name -> copilotd.runtime.v1.SandboxConfigUserPolicyNetworkProxy
-	597, // 462: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
+	600, // 462: copilotd.runtime.v1.SandboxCredentialsConfig.env_vars:type_name -> copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry
 	11,  // 463: copilotd.runtime.v1.SessionAuthStatus.auth_type:type_name -> copilotd.runtime.v1.AuthInfoType
 	143, // 464: copilotd.runtime.v1.SessionFsError.code:type_name -> copilotd.runtime.v1.SessionFsErrorCode
 	493, // 465: copilotd.runtime.v1.SessionFsSqliteQueryResult.error:type_name -> copilotd.runtime.v1.SessionFsError
@@ -47343,10 +47566,10 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	518, // 473: copilotd.runtime.v1.SessionManagedPermissions.allow:type_name -> copilotd.runtime.v1.StringList
 	518, // 474: copilotd.runtime.v1.SessionManagedPermissions.limit_to:type_name -> copilotd.runtime.v1.StringList
 	500, // 475: copilotd.runtime.v1.SessionManagedSettings.permissions:type_name -> copilotd.runtime.v1.SessionManagedPermissions
-	598, // 476: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
+	601, // 476: copilotd.runtime.v1.ShutdownAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry
 	505, // 477: copilotd.runtime.v1.ShutdownModelMetric.requests:type_name -> copilotd.runtime.v1.ShutdownModelMetricRequests
 	507, // 478: copilotd.runtime.v1.ShutdownModelMetric.usage:type_name -> copilotd.runtime.v1.ShutdownModelMetricUsage
-	599, // 479: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
+	602, // 479: copilotd.runtime.v1.ShutdownModelMetric.token_details:type_name -> copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry
 	150, // 480: copilotd.runtime.v1.SkillInstallationLocation.scope:type_name -> copilotd.runtime.v1.SkillInstallationScope
 	512, // 481: copilotd.runtime.v1.SkillInstallationReview.install:type_name -> copilotd.runtime.v1.SkillInstallationReviewInstall
 	513, // 482: copilotd.runtime.v1.SkillInstallationReview.uninstall:type_name -> copilotd.runtime.v1.SkillInstallationReviewUninstall
@@ -47363,7 +47586,7 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	291, // 493: copilotd.runtime.v1.SkillInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
 	149, // 494: copilotd.runtime.v1.SkillInstallationSummary.ownership_state:type_name -> copilotd.runtime.v1.SkillInstallationOwnershipState
 	153, // 495: copilotd.runtime.v1.SkillsLoadedSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	600, // 496: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
+	603, // 496: copilotd.runtime.v1.StringMap.values:type_name -> copilotd.runtime.v1.StringMap.ValuesEntry
 	520, // 497: copilotd.runtime.v1.SystemMessageBlockList.values:type_name -> copilotd.runtime.v1.SystemMessageBlock
 	525, // 498: copilotd.runtime.v1.SystemNotification.agent_completed:type_name -> copilotd.runtime.v1.SystemNotificationAgentCompleted
 	526, // 499: copilotd.runtime.v1.SystemNotification.agent_idle:type_name -> copilotd.runtime.v1.SystemNotificationAgentIdle
@@ -47411,33 +47634,35 @@ var file_copilotd_runtime_v1_types_proto_depIdxs = []int32{
 	564, // 541: copilotd.runtime.v1.ToolExecutionUsage.output_tokens_details:type_name -> copilotd.runtime.v1.ToolExecutionUsageTokenDetails
 	179, // 542: copilotd.runtime.v1.ToolExecutionUsage.copilot_usage:type_name -> copilotd.runtime.v1.AssistantUsageCopilotUsage
 	167, // 543: copilotd.runtime.v1.UISessionLimitsExhaustedResponse.action:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponseAction
-	3,   // 544: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
-	568, // 545: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
-	570, // 546: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
-	602, // 547: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
-	601, // 548: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
-	356, // 549: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	567, // 550: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	573, // 551: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
-	580, // 552: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
-	582, // 553: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
-	578, // 554: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
-	579, // 555: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
-	574, // 556: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
-	576, // 557: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
-	581, // 558: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
-	577, // 559: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
-	575, // 560: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
-	460, // 561: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
-	491, // 562: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
-	504, // 563: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
-	506, // 564: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
-	569, // 565: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
-	566, // [566:566] is the sub-list for method output_type
-	566, // [566:566] is the sub-list for method input_type
-	566, // [566:566] is the sub-list for extension type_name
-	566, // [566:566] is the sub-list for extension extendee
-	0,   // [0:566] is the sub-list for field type_name
+	604, // 544: copilotd.runtime.v1.UsageMetricsAgentMetric.model_metrics:type_name -> copilotd.runtime.v1.UsageMetricsAgentMetric.ModelMetricsEntry
+	3,   // 545: copilotd.runtime.v1.UsageMetricsModelMetric.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
+	570, // 546: copilotd.runtime.v1.UsageMetricsModelMetric.requests:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricRequests
+	572, // 547: copilotd.runtime.v1.UsageMetricsModelMetric.usage:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricUsage
+	606, // 548: copilotd.runtime.v1.UsageMetricsModelMetric.cache_expires_at:type_name -> google.protobuf.Timestamp
+	605, // 549: copilotd.runtime.v1.UsageMetricsModelMetric.token_details:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry
+	356, // 550: copilotd.runtime.v1.UsageMetricsProviderModelMetric.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	569, // 551: copilotd.runtime.v1.UsageMetricsProviderModelMetric.metrics:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	576, // 552: copilotd.runtime.v1.UserToolSessionApproval.commands:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCommands
+	583, // 553: copilotd.runtime.v1.UserToolSessionApproval.read:type_name -> copilotd.runtime.v1.UserToolSessionApprovalRead
+	585, // 554: copilotd.runtime.v1.UserToolSessionApproval.write:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWrite
+	581, // 555: copilotd.runtime.v1.UserToolSessionApproval.mcp:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMcp
+	582, // 556: copilotd.runtime.v1.UserToolSessionApproval.memory:type_name -> copilotd.runtime.v1.UserToolSessionApprovalMemory
+	577, // 557: copilotd.runtime.v1.UserToolSessionApproval.custom_tool:type_name -> copilotd.runtime.v1.UserToolSessionApprovalCustomTool
+	579, // 558: copilotd.runtime.v1.UserToolSessionApproval.extension_management:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionManagement
+	584, // 559: copilotd.runtime.v1.UserToolSessionApproval.workflow:type_name -> copilotd.runtime.v1.UserToolSessionApprovalWorkflow
+	580, // 560: copilotd.runtime.v1.UserToolSessionApproval.extension_permission_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionPermissionAccess
+	578, // 561: copilotd.runtime.v1.UserToolSessionApproval.extension_env_access:type_name -> copilotd.runtime.v1.UserToolSessionApprovalExtensionEnvAccess
+	460, // 562: copilotd.runtime.v1.ProtocolSectionOverrideMap.ValuesEntry.value:type_name -> copilotd.runtime.v1.ProtocolSectionOverride
+	491, // 563: copilotd.runtime.v1.SandboxCredentialsConfig.EnvVarsEntry.value:type_name -> copilotd.runtime.v1.SandboxMaskedEnvVar
+	504, // 564: copilotd.runtime.v1.ShutdownAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetric
+	506, // 565: copilotd.runtime.v1.ShutdownModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.ShutdownModelMetricTokenDetail
+	569, // 566: copilotd.runtime.v1.UsageMetricsAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	571, // 567: copilotd.runtime.v1.UsageMetricsModelMetric.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetricTokenDetail
+	568, // [568:568] is the sub-list for method output_type
+	568, // [568:568] is the sub-list for method input_type
+	568, // [568:568] is the sub-list for extension type_name
+	568, // [568:568] is the sub-list for extension extendee
+	0,   // [0:568] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_runtime_v1_types_proto_init() }
@@ -47882,9 +48107,10 @@ func file_copilotd_runtime_v1_types_proto_init() {
 	file_copilotd_runtime_v1_types_proto_msgTypes[388].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[390].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[392].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[395].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[396].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[397].OneofWrappers = []any{
+	file_copilotd_runtime_v1_types_proto_msgTypes[394].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[397].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[398].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[400].OneofWrappers = []any{
 		(*UserToolSessionApproval_Commands)(nil),
 		(*UserToolSessionApproval_Read)(nil),
 		(*UserToolSessionApproval_Write)(nil),
@@ -47897,17 +48123,17 @@ func file_copilotd_runtime_v1_types_proto_init() {
 		(*UserToolSessionApproval_ExtensionEnvAccess)(nil),
 		(*UserToolSessionApproval_UnknownJson)(nil),
 	}
-	file_copilotd_runtime_v1_types_proto_msgTypes[401].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[403].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[404].OneofWrappers = []any{}
 	file_copilotd_runtime_v1_types_proto_msgTypes[406].OneofWrappers = []any{}
-	file_copilotd_runtime_v1_types_proto_msgTypes[412].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[409].OneofWrappers = []any{}
+	file_copilotd_runtime_v1_types_proto_msgTypes[415].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_runtime_v1_types_proto_rawDesc), len(file_copilotd_runtime_v1_types_proto_rawDesc)),
 			NumEnums:      175,
-			NumMessages:   427,
+			NumMessages:   431,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
