@@ -27,19 +27,41 @@ type spawner struct {
 
 func newSpawner(ctx context.Context, config PoolConfig) (transport, error) {
 	s := &spawner{tcp: config.Transport == TransportTCP, logger: config.Logger}
-	var err error
-	if s.command, err = newCommand(config); err != nil {
+	lock, err := claimHome(ctx, config)
+	if err != nil {
 		return nil, err
 	}
-	if s.command.Hold, err = claimHome(ctx, config); err != nil {
+	if s.command, err = newCommand(config); err == nil {
+		err = config.guardSecrets()
+	}
+	if err != nil {
+		lock.Close()
 		return nil, err
 	}
+	s.command.Hold = lock
 	return s, nil
 }
 
-func newCommand(config PoolConfig) (proctree.Command, error) {
-	command := proctree.Command{
+// guardSecrets keeps what the daemon knows from the agent's shells.
+func (c PoolConfig) guardSecrets() error {
+	if c.user != nil {
+		return c.checkPrivate()
+	}
+	if c.HostAccess {
+		if err := conceal(); err != nil {
+			c.Logger.Warn("cannot hide the daemon's environment from the agent's shells", "error", err)
+		}
+	}
+	return nil
+}
+
+func newCommand(config PoolConfig) (command proctree.Command, err error) {
+	if config.Path, err = config.executable(); err != nil {
+		return command, err
+	}
+	command = proctree.Command{
 		Path: config.Path,
+		User: config.user.credential(),
 		Args: append(config.arguments(), "--headless"),
 		Dir:  config.WorkDir,
 		Env:  config.environment(os.Environ()),

@@ -45,8 +45,17 @@ type PoolConfig struct {
 	// work in Home. TransportInProcess makes it that of this whole process.
 	WorkDir string
 
-	// TempDir is the runtime's TMPDIR. The default is tmp in Home.
-	TempDir string
+	// User, if not empty, is the OS user of the runtime and all that it starts: a
+	// name, UID or UID:GID. Home becomes that user's. The daemon must be root.
+	User string
+
+	// DataDir is the daemon's own directory, in which Home may lie. With User the
+	// pool lets other users pass through it, so each file there must guard itself,
+	// and keeps a copy there of a runtime that is out of the user's reach.
+	DataDir string
+
+	// Private lists files that User must not be able to read. They need not exist.
+	Private []string
 
 	// Args come before the pool's own arguments to the runtime.
 	Args []string
@@ -59,7 +68,7 @@ type PoolConfig struct {
 	LogLevel string
 
 	// HostAccess gives the runtime the HOME and the keychain of the daemon's user.
-	// Otherwise it has a HOME inside Home, and no keychain.
+	// Otherwise, or with User, it has a HOME inside Home and no keychain.
 	HostAccess bool
 
 	// LoggedInUser does the same, and lets the runtime use the GitHub logins that
@@ -102,6 +111,8 @@ type PoolConfig struct {
 
 	// Logger receives starts, stops and crash reports. Nil discards them.
 	Logger *slog.Logger
+
+	user *User // User, resolved; nil for the daemon's own
 }
 
 // ClientInfo is the identity under which the runtime reports to GitHub.
@@ -145,11 +156,17 @@ func (c PoolConfig) completeLaunch() (_ PoolConfig, err error) {
 	if c.Transport == TransportTCP {
 		c.Token = rand.Text()
 	}
-	c.TempDir = cmp.Or(c.TempDir, filepath.Join(c.Home, "tmp"))
-	c.WorkDir = cmp.Or(c.WorkDir, c.workDir())
+	if c.User != "" {
+		user, err := LookupUser(c.User)
+		if err != nil {
+			return c, err
+		}
+		c.user = &user
+	}
+	c.WorkDir = cmp.Or(c.WorkDir, c.inHome(workName))
 	// The runtime has another working directory than the daemon.
-	for _, path := range []*string{&c.Path, &c.Home, &c.TempDir, &c.WorkDir} {
-		if err == nil {
+	for _, path := range []*string{&c.Path, &c.Home, &c.DataDir, &c.WorkDir} {
+		if err == nil && *path != "" {
 			*path, err = filepath.Abs(*path)
 		}
 	}

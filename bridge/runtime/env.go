@@ -39,15 +39,18 @@ func inheritedEnv(environ []string, also ...string) []string {
 func (c PoolConfig) environment(daemon []string) []string {
 	env := []string{
 		"COPILOT_HOME=" + c.Home,
-		"COPILOT_CACHE_HOME=" + c.cacheDir(),
-		"HOME=" + c.userDir(),
-		"TMPDIR=" + c.TempDir,
+		"COPILOT_CACHE_HOME=" + c.inHome(cacheName),
+		"HOME=" + c.inHome(userName),
+		"TMPDIR=" + c.inHome(tempName),
 	}
-	if c.HostAccess || c.LoggedInUser {
+	if c.user != nil {
+		env = append(env, "USER="+c.user.Name, "LOGNAME="+c.user.Name)
+	}
+	if c.user == nil && (c.HostAccess || c.LoggedInUser) {
 		env = append(env, inheritedEnv(daemon, personal...)...)
 	} else {
 		env = append(env, inheritedEnv(daemon)...)
-		env = append(env, "COPILOT_DISABLE_KEYTAR=1", "XDG_CACHE_HOME="+c.cacheDir())
+		env = append(env, "COPILOT_DISABLE_KEYTAR=1", "XDG_CACHE_HOME="+c.inHome(cacheName))
 	}
 	return append(env, c.Env...)
 }

@@ -1,9 +1,11 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,26 +18,80 @@ const homeLockTimeout = 6 * time.Second
 
 const adviceOtherHome = "choose another --data-dir or --runtime-home"
 
-func (c PoolConfig) userDir() string  { return filepath.Join(c.Home, "home") }
-func (c PoolConfig) cacheDir() string { return filepath.Join(c.Home, "cache") }
-func (c PoolConfig) workDir() string  { return filepath.Join(c.Home, "work") }
+// What the pool makes in a home.
+const (
+	userName  = "home"
+	cacheName = "cache"
+	workName  = "work"
+	tempName  = "tmp"
+	lockName  = "copilotd.lock"
+)
+
+func (c PoolConfig) inHome(name string) string { return filepath.Join(c.Home, name) }
 
 // claimHome makes the directories that a runtime is pointed at, and returns the
 // lock on them.
 func claimHome(ctx context.Context, config PoolConfig) (*os.File, error) {
-	for _, dir := range []string{config.userDir(), config.cacheDir(), config.workDir(), config.TempDir} {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return nil, fmt.Errorf("cannot prepare the runtime's home (%w): %s", err, adviceOtherHome)
+	unfit := func(err error) error {
+		if config.user != nil {
+			return fmt.Errorf("--run-as %s: %s cannot be that user's home (%w): %s", config.User, config.Home, err, adviceOtherHome)
+		}
+		return fmt.Errorf("cannot prepare the runtime's home (%w): %s", err, adviceOtherHome)
+	}
+	home, err := config.openHome()
+	if err != nil {
+		return nil, unfit(err)
+	}
+	defer home.Close()
+	lock, err := lockHome(ctx, home)
+	if err != nil {
+		return nil, err
+	}
+	if err := config.furnish(home); err != nil {
+		lock.Close()
+		return nil, unfit(err)
+	}
+	return lock, nil
+}
+
+func (c PoolConfig) openHome() (*os.Root, error) {
+	err := os.MkdirAll(c.Home, 0o700)
+	if err == nil && c.user != nil {
+		err = cmp.Or(c.checkWayHome(), c.checkHandOver())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(c.Home)
+}
+
+// furnish leaves alone whatever already has one of the names, even a link.
+func (c PoolConfig) furnish(home *os.Root) error {
+	if c.user != nil {
+		if err := c.user.handOver(home); err != nil {
+			return err
 		}
 	}
-	return lockHome(ctx, config.Home)
+	for _, name := range []string{userName, cacheName, workName, tempName} {
+		err := home.Mkdir(name, 0o700)
+		if errors.Is(err, fs.ErrExist) {
+			err = nil
+		}
+		if err == nil && c.user != nil {
+			err = c.user.takeDir(home, name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lockHome waits until no runtime of another pool uses home. Reapers share the
 // lock, so it outlives a killed daemon for as long as any of its runtimes does,
 // and the next daemon cannot resume a session that one of them still writes.
-func lockHome(ctx context.Context, home string) (*os.File, error) {
-	file, err := os.OpenFile(filepath.Join(home, "copilotd.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+func lockHome(ctx context.Context, home *os.Root) (*os.File, error) {
+	file, err := home.OpenFile(lockName, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("cannot lock the runtime's home (%w): %s", err, adviceOtherHome)
 	}
@@ -54,5 +110,5 @@ func lockHome(ctx context.Context, home string) (*os.File, error) {
 		}
 	}
 	file.Close()
-	return nil, fmt.Errorf("cannot lock %s (%w): stop that daemon, or %s", home, err, adviceOtherHome)
+	return nil, fmt.Errorf("cannot lock %s (%w): stop that daemon, or %s", home.Name(), err, adviceOtherHome)
 }

@@ -15,6 +15,10 @@ type Pool struct {
 	goroutines sync.WaitGroup
 	closeOnce  sync.Once
 
+	// open ends when Close begins.
+	open context.Context
+	shut context.CancelFunc
+
 	mu        sync.Mutex
 	changed   chan struct{}       // closed and replaced by reconcile
 	processes []*process          // oldest first, until buried
@@ -43,11 +47,16 @@ func NewPool(ctx context.Context, config PoolConfig) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	return openPool(ctx, config, transport)
+	p, err := openPool(ctx, config, transport)
+	if err == nil && p.SharesDisk() {
+		p.goroutines.Go(func() { config.keepTempClean(p.open) })
+	}
+	return p, err
 }
 
 func openPool(ctx context.Context, config PoolConfig, t transport) (*Pool, error) {
 	p := &Pool{config: config, transport: t, changed: make(chan struct{}), claims: map[string]*process{}}
+	p.open, p.shut = context.WithCancel(context.Background())
 	p.mu.Lock()
 	first := p.spawn(false)
 	err := p.waitFor(ctx, func() bool { return first.phase != starting })
@@ -75,6 +84,7 @@ func (p *Pool) Close(ctx context.Context) error {
 	defer p.join()
 	defer p.mu.Unlock()
 	p.closed = true
+	p.shut()
 	p.endBackoff()
 	p.reconcile()
 	p.killIf(func(pr *process) bool { return pr.phase == starting }) // it has nothing to flush

@@ -110,7 +110,6 @@ func TestRealRuntimeEnvironment(t *testing.T) {
 	t.Setenv("TZ", "Asia/Tokyo")
 	t.Setenv("LC_TIME", "C")
 	config := realConfig(t)
-	config.TempDir = filepath.Join(t.TempDir(), "new")
 	config.Env = append(config.Env, "TZ=Europe/Oslo")
 	g := create(t, realPool(t, config), "s")
 	must(t, g.Call(t.Context(), "session.shell.exec", object{"sessionId": "s", "command": "env >part && mv part env"}, nil))
@@ -118,7 +117,7 @@ func TestRealRuntimeEnvironment(t *testing.T) {
 	env := readWhenWritten(t, filepath.Join(config.Home, "work", "env"))
 	for _, want := range []string{
 		"TZ=Europe/Oslo", "LC_TIME=C", "COPILOT_DISABLE_KEYTAR=1", "COPILOT_HOME=" + config.Home,
-		"HOME=" + filepath.Join(config.Home, "home"), "TMPDIR=" + config.TempDir,
+		"HOME=" + filepath.Join(config.Home, "home"), "TMPDIR=" + filepath.Join(config.Home, "tmp"),
 	} {
 		if !strings.Contains("\n"+env, "\n"+want+"\n") {
 			t.Errorf("the environment lacks %s", want)

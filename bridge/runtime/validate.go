@@ -33,7 +33,18 @@ func (c PoolConfig) Validate() error {
 	if c.LogLevel != "" && !slices.Contains(logLevels, c.LogLevel) {
 		return fmt.Errorf("--runtime-log-level must be one of %s", strings.Join(logLevels, ", "))
 	}
-	return cmp.Or(c.checkTransport(), c.checkExtras(), c.checkDirectories())
+	return cmp.Or(c.checkUser(), c.checkTransport(), c.checkExtras(), c.checkDirectories())
+}
+
+func (c PoolConfig) checkUser() error {
+	switch {
+	case c.User == "":
+		return nil
+	case c.single():
+		return errors.New("--run-as needs a runtime that is a child process: use --runtime-transport stdio or tcp")
+	}
+	_, err := LookupUser(c.User)
+	return cmp.Or(err, checkPrivilege())
 }
 
 func (c PoolConfig) checkTransport() error {

@@ -41,6 +41,7 @@ type launchFlags struct {
 	RuntimeArg       lines             `sep:"none" placeholder:"ARG" help:"An extra argument, as in --runtime-arg=--remote. Repeatable."`
 	RuntimeEnv       lines             `sep:"none" placeholder:"KEY[=VALUE]" help:"A variable for it and for the agent's shells. KEY alone passes the daemon's. Repeatable."`
 	RuntimeLogLevel  string            `placeholder:"LEVEL" help:"Level of its own log: none, error, warning, info, debug or all."`
+	RunAs            string            `placeholder:"USER" help:"The OS user of it, its shells and its MCP servers: a name, UID or UID:GID. The daemon must be root."`
 	LoggedInUser     bool              `help:"Use the GitHub login of the user who runs the daemon, in place of a token."`
 
 	RuntimeOtelEndpoint       string `placeholder:"URL" help:"Send its OpenTelemetry data to this OTLP/HTTP collector."`
@@ -63,6 +64,7 @@ func (f runtimeFlags) poolConfig() (runtime.PoolConfig, error) {
 		Args:               f.Launch.RuntimeArg,
 		Env:                env,
 		LogLevel:           f.Launch.RuntimeLogLevel,
+		User:               f.Launch.RunAs,
 		LoggedInUser:       f.Launch.LoggedInUser,
 		SessionsPerProcess: f.SessionsPerRuntime,
 		MaxMemory:          int64(f.RuntimeMaxMemory),

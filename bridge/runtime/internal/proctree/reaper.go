@@ -102,6 +102,7 @@ func spawn(lifeline io.Reader) (pid int, err error) {
 	if cmd.SysProcAttr, err = becomeReaper(); err != nil {
 		return 0, err
 	}
+	cmd.SysProcAttr.Credential = command.User
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}

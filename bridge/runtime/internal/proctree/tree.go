@@ -33,6 +33,10 @@ type Command struct {
 	Env  []string // the whole environment; the last value of a name wins
 	Dir  string
 
+	// User, if not nil, is who the program runs as. The reaper stays the caller's
+	// user, where the program cannot signal it.
+	User *syscall.Credential
+
 	Stderr io.Writer `json:"-"`
 
 	// Hold, if not nil, stays open until the whole tree is gone, even if the
