@@ -6,11 +6,13 @@ BIN := $(CURDIR)/bin
 # Black-box tests build the daemon themselves, which Go's test cache cannot see, and mostly wait for other processes.
 GO_TEST := go test -count=1 -parallel 8 -timeout 15m
 SCHEMAS = "$$(dirname "$$(go run ./cmd/copilotd runtime install)")/../../schemas"
+# This package has the schemas of runtime 1.0.89.
+OLDER_SCHEMAS := @github/copilot-sdk-linux-x64@1.0.15
 FUZZTIME := 30s
 # The black-box tests in which most happens at once. All of them together take too long for CI under the race detector.
 RACE := ^TestChaos$$|Fifty|Races|Workers|Delete|EachHook|Change|ReaderCut|FullStore|Traffic|Lifecycle
 
-.PHONY: build test race chaos fuzz bench lint generate check-generated runtime
+.PHONY: build test race chaos fuzz bench lint generate check-generated check-upgrade update-runtime runtime
 
 build: ## Build bin/copilotd.
 	go build -o bin/copilotd ./cmd/copilotd
@@ -58,6 +60,15 @@ generate: bin/buf bin/protoc-gen-go ## Derive protos from the runtime's schemas,
 check-generated: generate ## Fail if generating changes or adds a file.
 	@changed=$$(git status --porcelain -- gen proto/copilotd/{rpc,runtime} docs/rpc-methods.md tools/protogen/runtime.lock); \
 	if [ -n "$$changed" ]; then echo "run make generate and commit:"; echo "$$changed"; exit 1; fi
+
+check-upgrade: bin/buf ## Fail if going from an older runtime's schemas to the pinned one's would break clients.
+	dir=$$(mktemp -d); trap 'rm -rf "$$dir"' EXIT; \
+	(cd "$$dir" && tar xzf "$$(npm pack $(OLDER_SCHEMAS) --ignore-scripts --loglevel=error)" package/schemas); \
+	go -C tools/protogen test -count=1 -v -run Upgrade . -buf $(BIN)/buf -schemas $(SCHEMAS) -older-schemas "$$dir/package/schemas"
+
+update-runtime: ## Pin the runtime's release VERSION, and generate from its schemas.
+	tools/pin-runtime.sh "$$VERSION"
+	$(MAKE) generate
 
 runtime:
 	go run ./cmd/copilotd runtime install

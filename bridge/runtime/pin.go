@@ -8,7 +8,7 @@ const (
 	ProtocolVersion = 3
 )
 
-// checksums pins the package of each platform. A value is the output of
+// checksums pins the package of each platform. `make update-runtime` rewrites Version and these, each from
 //
 //	npm view @github/copilot-PLATFORM@VERSION dist.integrity
 var checksums = map[string]string{

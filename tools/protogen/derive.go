@@ -68,6 +68,8 @@ func (d *deriver) root(n node) string {
 	return d.wrapper(n.name, n.schema, v).Type
 }
 
+var emptyObject = &schema{Type: typeSet{"object"}, Additional: &schema{Not: &schema{}}}
+
 func (d *deriver) methodRoot(name string) {
 	m, ok := d.methods[name]
 	if !ok {
@@ -80,7 +82,7 @@ func (d *deriver) methodRoot(name string) {
 		{schema: m.Result, name: pascal(name) + "Reply", flow: result},
 	} {
 		if n.schema == nil || n.isNull() {
-			n.schema = &schema{Type: typeSet{"object"}, Additional: &schema{Not: &schema{}}}
+			n.schema = emptyObject
 		}
 		d.root(n)
 	}

@@ -75,6 +75,8 @@ type form struct {
 	Type  string `json:"type,omitempty"`
 }
 
+func (f form) isCollection() bool { return f.Label == repeated || f.Label == mapOf }
+
 type label string
 
 const (

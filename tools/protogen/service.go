@@ -89,7 +89,7 @@ func (d *deriver) payload(name, file, field string, n node) *decl {
 	if v.nullable {
 		v = d.withPresence(v)
 	}
-	if v.Label != "" {
+	if v.isCollection() {
 		field = strings.TrimSuffix(field, "s") + "s"
 	}
 	m.Kind = kindWrapper

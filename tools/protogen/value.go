@@ -141,7 +141,7 @@ func (d *deriver) wrapper(name string, origin *schema, v value) value {
 
 func fillWrapper(w *decl, name string, v value) {
 	f := newField(name, "", v)
-	f.Required = v.Label == ""
+	f.Required = !v.isCollection()
 	w.add(f)
 	if v.class == classEnum && v.flow.has(output) {
 		w.add(unknownEnumField(name, "", v))
