@@ -5,6 +5,8 @@ import (
 	"context"
 	"math"
 
+	"github.com/copilotd/copilotd/bridge/access"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -23,7 +25,10 @@ type Attachment struct {
 }
 
 // Attach takes hold of a session's id for a stream. Open comes next.
-func (t *Tenant) Attach(open *v1.Open) (*Attachment, error) {
+func (t *Tenant) Attach(by access.Principal, open *v1.Open) (*Attachment, error) {
+	if err := callback.CheckHandlers(by, open.GetHandlers()); err != nil {
+		return nil, err
+	}
 	id := cmp.Or(open.GetSessionId(), open.GetResume().GetSessionId())
 	if create := open.GetCreate(); create != nil {
 		id = t.sessionID(create)
@@ -32,7 +37,7 @@ func (t *Tenant) Attach(open *v1.Open) (*Attachment, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Attachment{Handler: s.newHandler(open.GetHandlers()), session: s, request: open}, nil
+	return &Attachment{Handler: s.newHandler(by, open.GetHandlers()), session: s, request: open}, nil
 }
 
 // SessionID is known before Open.

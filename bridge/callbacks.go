@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
@@ -12,44 +13,67 @@ import (
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// Respond returns once the answer is stored. Via is the stream that it came on, or nil.
-func (t *Tenant) Respond(ctx context.Context, request *v1.RespondRequest, via *Handler) (*v1.RespondResponse, error) {
-	return withCallbacksOf(t, request.GetSessionId(), func(s *session) (*v1.RespondResponse, error) {
+// Answerer is who acts on a callback.
+type Answerer struct {
+	access.Principal
+	// Via is the stream that the request came on, or nil.
+	Via *Handler
+}
+
+// Respond returns once the answer is stored.
+func (t *Tenant) Respond(ctx context.Context, by Answerer, request *v1.RespondRequest) (*v1.RespondResponse, error) {
+	return actOn(ctx, t, by, request, request, func(s *session) (*v1.RespondResponse, error) {
 		s.passed.note(request)
-		_, err := applyAnswer(ctx, s, func(m *machine.Machine) (any, error) { return nil, m.Respond(request, via.inner()) })
-		if errors.Is(err, machine.ErrNotPending) {
-			err = t.judgeLate(ctx, s.key, request, request, via.inner())
-		}
-		return &v1.RespondResponse{}, err
+		return &v1.RespondResponse{}, s.machine.Respond(request, by.Via.inner())
 	})
 }
 
-// Extend returns once the new deadline is stored. Via is the stream that the request came on, or nil.
-func (t *Tenant) Extend(ctx context.Context, request *v1.ExtendRequest, via *Handler) (*v1.ExtendResponse, error) {
-	return withCallbacksOf(t, request.GetSessionId(), func(s *session) (*v1.ExtendResponse, error) {
-		response, err := applyAnswer(ctx, s, func(m *machine.Machine) (*v1.ExtendResponse, error) {
-			deadline, err := m.Extend(request, via.inner())
-			return &v1.ExtendResponse{Deadline: deadline}, err
-		})
-		if errors.Is(err, machine.ErrNotPending) {
-			err = t.judgeLate(ctx, s.key, request, nil, via.inner())
-		}
-		return response, err
+// Extend returns once the new deadline is stored.
+func (t *Tenant) Extend(ctx context.Context, by Answerer, request *v1.ExtendRequest) (*v1.ExtendResponse, error) {
+	return actOn(ctx, t, by, request, nil, func(s *session) (*v1.ExtendResponse, error) {
+		deadline, err := s.machine.Extend(request, by.Via.inner())
+		return &v1.ExtendResponse{Deadline: deadline}, err
 	})
 }
 
 // claim is what an answer and an extension have in common.
 type claim interface {
+	GetSessionId() string
 	GetCallbackId() string
 	GetLeaseToken() string
 }
 
-func (t *Tenant) judgeLate(ctx context.Context, key store.Key, c claim, answer *v1.RespondRequest, via *callback.Handler) error {
-	record, err := t.storedCallback(ctx, key, c.GetCallbackId())
+// actOn has the owner act on a callback, if the principal has the role for the callback's kind. The answer's arm does
+// not tell the kind, since an error fits any.
+func actOn[T any](ctx context.Context, t *Tenant, by Answerer, c claim, answer *v1.RespondRequest, act func(*session) (*T, error)) (*T, error) {
+	if err := callback.CheckAnyRole(by.Principal); err != nil {
+		return nil, err
+	}
+	return withCallbacksOf(t, c.GetSessionId(), func(s *session) (*T, error) {
+		result, err := applyAnswer(ctx, s, func(m *machine.Machine) (*T, error) {
+			if kind, known := m.KindOf(c.GetCallbackId()); known {
+				if err := callback.CheckRole(by.Principal, kind); err != nil {
+					return nil, err
+				}
+			}
+			return act(s)
+		})
+		if errors.Is(err, machine.ErrNotPending) {
+			return new(T), t.judgeLate(ctx, by, c, answer)
+		}
+		return result, err
+	})
+}
+
+func (t *Tenant) judgeLate(ctx context.Context, by Answerer, c claim, answer *v1.RespondRequest) error {
+	record, err := t.storedCallback(ctx, t.key(c.GetSessionId()), c.GetCallbackId())
 	if err != nil {
 		return err
 	}
-	return machine.JudgeLate(record, answer, c.GetLeaseToken(), via)
+	if err := callback.CheckRole(by.Principal, record.Callback.GetKind()); err != nil {
+		return err
+	}
+	return machine.JudgeLate(record, answer, c.GetLeaseToken(), by.Via.inner())
 }
 
 func (t *Tenant) storedCallback(ctx context.Context, key store.Key, id string) (*store.Callback, error) {
@@ -64,7 +88,7 @@ func (t *Tenant) storedCallback(ctx context.Context, key store.Key, id string) (
 }
 
 // ListCallbacks returns a page of pending callbacks, oldest first.
-func (t *Tenant) ListCallbacks(ctx context.Context, request *v1.ListCallbacksRequest) (*v1.ListCallbacksResponse, error) {
+func (t *Tenant) ListCallbacks(ctx context.Context, by access.Principal, request *v1.ListCallbacksRequest) (*v1.ListCallbacksResponse, error) {
 	p := page[*v1.Callback]{list: "callbacks/" + request.GetSessionId(), size: pageSize(request.GetPageSize())}
 	after, err := decodeNumberToken(p.list, request.GetPageToken())
 	if err == nil && request.GetSessionId() != "" {
@@ -74,7 +98,7 @@ func (t *Tenant) ListCallbacks(ctx context.Context, request *v1.ListCallbacksReq
 		return nil, err
 	}
 	err = t.store.Pending(ctx, t.key(request.GetSessionId()), after, func(position uint64, pending *v1.Callback) bool {
-		return p.add(overflow.Callback(pending), number(position))
+		return p.add(overflow.Callback(callback.ShownTo(by, pending)), number(position))
 	})
 	return &v1.ListCallbacksResponse{Callbacks: p.items, NextPageToken: p.next}, storeError(err)
 }

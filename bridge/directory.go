@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/internal/info"
 	"github.com/copilotd/copilotd/bridge/store"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -24,9 +23,6 @@ func (t *Tenant) Session(ctx context.Context, id string) (*v1.Session, error) {
 
 // ListSessions returns a page of sessions in order of id.
 func (t *Tenant) ListSessions(ctx context.Context, request *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
-	if err := access.Check("filter", request.GetFilter(), t.settings.HostAccess); err != nil {
-		return nil, err
-	}
 	after, err := decodeToken("sessions", request.GetPageToken())
 	if err != nil {
 		return nil, err
@@ -40,9 +36,6 @@ func (t *Tenant) ListSessions(ctx context.Context, request *v1.ListSessionsReque
 
 // LastSession returns the most recently updated session that passes a filter, or nil.
 func (t *Tenant) LastSession(ctx context.Context, filter *v1.SessionFilter) (*v1.Session, error) {
-	if err := access.Check("filter", filter, t.settings.HostAccess); err != nil {
-		return nil, err
-	}
 	session, err := t.store.LastSession(ctx, t.name, filter)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil

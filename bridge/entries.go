@@ -7,7 +7,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/overflow"
@@ -38,16 +40,16 @@ func (t *Tenant) ListEntries(ctx context.Context, request *v1.ListEntriesRequest
 }
 
 // ReadOverflow returns the whole of a message that was sent with an Overflow, serialized.
-func (t *Tenant) ReadOverflow(ctx context.Context, sessionID, overflowID string) ([]byte, error) {
+func (t *Tenant) ReadOverflow(ctx context.Context, by access.Principal, sessionID, overflowID string) ([]byte, error) {
 	key := t.key(sessionID)
-	whole, err := t.readWhole(ctx, key, overflow.ParseID(overflowID))
+	whole, err := t.readWhole(ctx, by, key, overflow.ParseID(overflowID))
 	if err != nil {
 		return nil, t.missing(ctx, key, err, fault.OverflowNotFound.New("session %q holds nothing under overflow_id %q", sessionID, overflowID))
 	}
 	return whole, nil
 }
 
-func (t *Tenant) readWhole(ctx context.Context, key store.Key, id overflow.ID) ([]byte, error) {
+func (t *Tenant) readWhole(ctx context.Context, by access.Principal, key store.Key, id overflow.ID) ([]byte, error) {
 	switch id.Kind {
 	case overflow.KindTurn:
 		record, err := t.store.Turn(ctx, key, id.Key)
@@ -60,13 +62,13 @@ func (t *Tenant) readWhole(ctx context.Context, key store.Key, id overflow.ID) (
 			return applyAnswer(ctx, s, func(m *machine.Machine) (*v1.Callback, error) { return m.Pending(id.Key), nil })
 		})
 		if err == nil && pending != nil {
-			return proto.Marshal(pending)
+			return proto.Marshal(callback.ShownTo(by, pending))
 		}
 		record, err := t.store.Callback(ctx, key, id.Key)
 		if err != nil {
 			return nil, err
 		}
-		return proto.Marshal(record.Callback)
+		return proto.Marshal(callback.ShownTo(by, record.Callback))
 	case overflow.KindEntry, overflow.KindEntryJSON:
 		entry, err := t.findEntry(ctx, key.ID, id.Key)
 		if entry == nil {

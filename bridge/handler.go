@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -19,14 +20,17 @@ type Handler struct {
 }
 
 // Serve registers a handler for all of the tenant's sessions. It must be ended with Leave.
-func (t *Tenant) Serve(spec *v1.Handlers) *Handler {
-	h := callback.NewHandler(spec)
+func (t *Tenant) Serve(by access.Principal, spec *v1.Handlers) (*Handler, error) {
+	if err := callback.CheckHandlers(by, spec); err != nil {
+		return nil, err
+	}
+	h := callback.NewHandler(by, spec)
 	t.changeServing(func(serving []*callback.Handler) []*callback.Handler { return append(serving, h) })
 	return &Handler{handler: h, announce: sync.OnceFunc(func() {
 		t.changeServing(func(serving []*callback.Handler) []*callback.Handler {
 			return slices.DeleteFunc(serving, func(other *callback.Handler) bool { return other == h })
 		})
-	})}
+	})}, nil
 }
 
 func (t *Tenant) changeServing(change func([]*callback.Handler) []*callback.Handler) {
@@ -40,11 +44,11 @@ func (t *Tenant) changeServing(change func([]*callback.Handler) []*callback.Hand
 }
 
 // newHandler returns a handler for one session, which is offered nothing until it is added.
-func (s *session) newHandler(spec *v1.Handlers) *Handler {
+func (s *session) newHandler(by access.Principal, spec *v1.Handlers) *Handler {
 	if spec == nil {
 		return nil
 	}
-	return &Handler{handler: callback.NewHandler(spec), announce: func() { callback.Signal(s.poke) }}
+	return &Handler{handler: callback.NewHandler(by, spec), announce: func() { callback.Signal(s.poke) }}
 }
 
 // addHandler works in any stage, so that a stream keeps its place while the store fails. The owner calls it.

@@ -57,6 +57,7 @@ type session struct {
 	replies      []func(error)
 	pendingReply func(error)
 	standing     standing
+	places       places
 	floor        uint64
 	cause        v1.RecoveryCause
 	failures     int
@@ -74,6 +75,7 @@ func newSession(t *Tenant, id string) *session {
 		done:    make(chan struct{}),
 		retries: make(turnstile, 1),
 		changes: make(turnstile, 1),
+		places:  t.quotas.places(),
 		cause:   v1.RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED,
 	}
 }
@@ -120,6 +122,8 @@ func (s *session) step() {
 	if m := s.machine; m != nil {
 		s.heedOthers(m)
 		m.Advance(s.handlers, *s.tenant.serving.Load())
+		// Before the flush, so that whoever hears of a turn's end finds its place free.
+		s.places.turn.Set(m.HasTurns())
 		for _, effect := range m.TakePrompt() {
 			s.carryOut(effect)
 		}

@@ -76,6 +76,8 @@ func (s *session) open() {
 			s.storeFailed(err)
 		case state == nil:
 			s.stage, s.floor = absent, floor
+			s.places.session.Set(false)
+			s.places.turn.Set(false)
 			s.closeJournal()
 		default:
 			s.opened(state)
@@ -95,6 +97,8 @@ func (s *session) opened(state *store.State) {
 	if state.Header.Deleted {
 		s.stage = deleting
 		s.machine.Stop()
+	} else {
+		s.places.session.Adopt()
 	}
 }
 
@@ -149,6 +153,10 @@ func (s *session) answerPending(err error) {
 // create makes the session, or recognizes a repeat of the request that did.
 func (s *session) create(p *plan.Plan, origin store.Origin, reply func(error)) {
 	if s.stage == absent {
+		if err := s.countSession(); err != nil {
+			reply(err)
+			return
+		}
 		s.stage, s.pendingReply = creating, reply
 		s.machine = machine.Create(s.key, p, origin, s.floor, s.poke)
 		return
@@ -197,6 +205,7 @@ func (s *session) createFailed(err error) {
 	// Its last output has no rows, but may close callbacks and carry replies.
 	s.machine.NotLoaded(fault.From(err))
 	s.flush()
+	s.places.session.Set(false)
 	s.answerPending(err)
 	s.stage, s.machine = absent, nil
 	// Commands parked behind the create need another step.
@@ -235,6 +244,7 @@ func (s *session) erased(err error) {
 		return
 	}
 	s.stage, s.machine, s.handlers = unknown, nil, nil
+	s.places.session.Set(false)
 	s.tenant.lifecycle.deleted(s.key.ID)
 	for _, reply := range s.replies {
 		reply(notFound(s.key.ID))

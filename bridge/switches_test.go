@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -20,7 +21,10 @@ func TestTelemetryThatGetsNoReceiptIsBounded(t *testing.T) {
 		tenant.openDesk()
 		defer tenant.goroutines.Wait()
 		defer tenant.drain()
-		h := tenant.Serve(&v1.Handlers{Kinds: []v1.CallbackKind{v1.CallbackKind_CALLBACK_KIND_TELEMETRY}})
+		h, err := tenant.Serve(access.Principal{Roles: access.AllRoles}, &v1.Handlers{All: true})
+		if err != nil {
+			t.Fatal(err)
+		}
 
 		// The second flood finds room again, because the first has expired.
 		for range 2 {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
@@ -30,6 +31,7 @@ type Config struct {
 	Settings Settings
 	Account  AccountConfig
 	Switches Switches
+	Quotas   Quotas
 	// Store may be shared with other tenants. The caller closes it after the tenant.
 	Store   store.Store
 	Runtime runtime.PoolConfig
@@ -56,6 +58,7 @@ type Tenant struct {
 	goroutines      sync.WaitGroup
 
 	residents residents
+	quotas    quotas
 	// desk owns the callbacks that belong to no session.
 	desk      *session
 	lifecycle lifecycle
@@ -78,6 +81,10 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the store: %w", err)
 	}
+	quotas, err := openQuotas(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("read the store: %w", err)
+	}
 	if err := config.Switches.apply(&config.Runtime); err != nil {
 		return nil, err
 	}
@@ -89,6 +96,7 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 		home:      config.Runtime.Home,
 		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("tenant", config.Name),
 		residents: residents{limit: cmp.Or(config.MaxLoaded, 256)},
+		quotas:    quotas,
 		sessions:  map[string]*session{},
 	}
 	t.account.config = config.Account
@@ -139,6 +147,9 @@ func (t *Tenant) Close(ctx context.Context) error {
 
 // Runtime reports on the tenant's runtime processes.
 func (t *Tenant) Runtime() runtime.Status { return t.pool.Status() }
+
+// Grants are what the tenant's sessions may reach.
+func (t *Tenant) Grants() access.Grants { return t.settings.Grants() }
 
 func (t *Tenant) key(sessionID string) store.Key { return store.Key{Tenant: t.name, ID: sessionID} }
 

@@ -42,7 +42,12 @@ func (t *Tenant) Send(ctx context.Context, request *v1.SendRequest) (*v1.Turn, e
 			if err != nil {
 				return nil, err
 			}
-			return apply(ctx, s, func(m *machine.Machine) (*v1.Turn, error) { return m.Send(uuid.NewString(), request, digest) })
+			return apply(ctx, s, func(m *machine.Machine) (*v1.Turn, error) {
+				if err := s.countTurn(); err != nil {
+					return nil, err
+				}
+				return m.Send(uuid.NewString(), request, digest)
+			})
 		})
 	})
 }

@@ -26,16 +26,18 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 	if err := s.validate(first); err != nil {
 		return err
 	}
-	attachment, err := tenantOf(ctx).Attach(first.GetOpen())
+	attachment, err := tenantOf(ctx).Attach(principalOf(ctx), first.GetOpen())
 	if err != nil {
 		return err
 	}
 	defer attachment.Close()
+	// The loop may be stuck behind a client that has stopped reading when its identity ends.
+	defer context.AfterFunc(ctx, attachment.Handler.Leave)()
 	if first.GetOpen().GetHandlers().GetHeartbeats() {
 		helpers.Go(func() { in.guard(ctx, fail, attachment.Handler, s.Heartbeat) })
 	}
 
-	c := &commander{edge: s.edge, attachment: attachment}
+	c := &commander{sessionService: s, attachment: attachment}
 	finished := make(chan error, 1)
 	f := &follower{edge: s.edge, attachment: attachment, send: stream.Send, commands: in.commands, finished: finished}
 	// Commands run on the send loop, so a reply comes before the entries that its command caused. They wait only for a
@@ -55,16 +57,33 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 		}
 		return stream.Send(&v1.AttachResponse{Frame: &v1.AttachResponse_Reply{Reply: s.reply(ctx, command.GetRef(), reply, err)}})
 	}
-	if err := f.open(ctx); err != nil {
-		return orCause(ctx, err)
+	if err := s.openTarget(ctx, f, first.GetOpen()); err != nil {
+		return err
 	}
 	attachment.Listen()
 	return f.run(ctx)
 }
 
+// openTarget takes an open that creates or resumes its session for that command.
+func (s *sessionService) openTarget(ctx context.Context, f *follower, open *v1.Open) (err error) {
+	run := func() (*v1.Opened, error) {
+		err := f.open(ctx)
+		return f.attachment.Opened, orCause(ctx, err)
+	}
+	switch target := open.GetTarget().(type) {
+	case *v1.Open_Create:
+		_, err = guardCommand(ctx, s.edge, target.Create, run)
+	case *v1.Open_Resume:
+		_, err = guardCommand(ctx, s.edge, target.Resume, run)
+	default:
+		_, err = run()
+	}
+	return err
+}
+
 // commander runs an Attach stream's commands.
 type commander struct {
-	*edge
+	*sessionService
 	attachment *bridge.Attachment
 	// sent holds the turns that the stream has sent and that may still be open.
 	sent []string
@@ -80,14 +99,14 @@ func (c *commander) run(ctx context.Context, command *v1.AttachRequest) (*v1.Rep
 		return nil, err
 	}
 	if request := command.GetSendMessage(); request != nil {
-		turn, err := tenantOf(ctx).Send(ctx, request)
+		response, err := guardCommand(ctx, c.edge, request, func() (*v1.SendResponse, error) { return c.Send(ctx, request) })
 		if err == nil {
-			c.remember(ctx, turn)
+			c.remember(ctx, response.GetTurn())
 		}
-		return &v1.Reply{Result: &v1.Reply_SendMessage{SendMessage: &v1.SendResponse{Turn: turn}}}, err
+		return &v1.Reply{Result: &v1.Reply_SendMessage{SendMessage: response}}, err
 	}
 	if request := command.GetAbort(); request != nil {
-		response, err := tenantOf(ctx).Abort(ctx, request)
+		response, err := guardCommand(ctx, c.edge, request, func() (*v1.AbortResponse, error) { return c.Abort(ctx, request) })
 		return &v1.Reply{Result: &v1.Reply_Abort{Abort: response}}, err
 	}
 	return c.answer(ctx, command, c.attachment.Handler)

@@ -28,23 +28,17 @@ type Tenant struct {
 	Quotas Quotas
 }
 
-// Quotas bound a tenant's use of the edge. Zero is no bound.
-type Quotas struct {
-	// Streams is how many streams may be open.
-	Streams int
-	// Rate is how many requests may come in a second. A second's worth may come at once.
-	Rate float64
-}
-
 // caller is the principal of a call, and its tenant.
 type caller struct {
-	access.Principal
-	tenant *Tenant
+	access.Caller
+	tenant *tenant
 }
 
 type callerKey struct{}
 
 // callerOf can be used by any handler behind the gate.
 func callerOf(ctx context.Context) *caller { return ctx.Value(callerKey{}).(*caller) }
+
+func principalOf(ctx context.Context) access.Principal { return callerOf(ctx).Principal }
 
 func tenantOf(ctx context.Context) *bridge.Tenant { return callerOf(ctx).tenant.Tenant }

@@ -52,6 +52,16 @@ func toStatus(err error) error {
 	return statusError{err, s}
 }
 
+// reasonOf returns the reason in a status's ErrorInfo, if it has one.
+func reasonOf(s *status.Status) string {
+	for _, detail := range s.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok {
+			return info.GetReason()
+		}
+	}
+	return ""
+}
+
 // isViolation reports whether a status is the validation interceptor's.
 func isViolation(s *status.Status) bool {
 	for _, detail := range s.Details() {

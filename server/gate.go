@@ -2,52 +2,126 @@ package server
 
 import (
 	"context"
-	"strings"
 
-	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// isProbe reports whether a method is the health service's, which a kubelet or a proxy calls with no identity.
-func isProbe(method string) bool { return strings.HasPrefix(method, "/grpc.health.v1.Health/") }
+// The gate is the one place that enforces identity, roles, access classes and the edge's quotas, and that writes the
+// audit log. Only the role for a callback is checked further in, where its kind is known.
 
-// admit returns the context of a call whose caller is known. It ends, with the reason as its cause, if the identity does.
-func (e *edge) admit(ctx context.Context) (context.Context, context.CancelCauseFunc, error) {
+// identify returns the context of a call whose caller is known. It ends, with the reason as its cause, if the identity does.
+func (e *edge) identify(ctx context.Context) (context.Context, context.CancelCauseFunc, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	principal, err := e.Authenticator.Authenticate(ctx, end)
 	if err != nil {
 		return ctx, end, err
 	}
-	tenant := e.Tenants[principal.Tenant]
-	if tenant == nil {
+	t := e.tenants[principal.Tenant]
+	if t == nil {
 		return ctx, end, fault.Unauthenticated.New("the caller's tenant is not served here")
 	}
-	return context.WithValue(ctx, callerKey{}, &caller{principal, tenant}), end, nil
+	logging.AddFields(ctx, logging.Fields{"tenant", principal.Tenant, "principal", principal.Name})
+	c := &caller{access.Caller{Principal: principal, Grants: t.Grants()}, t}
+	return context.WithValue(ctx, callerKey{}, c), end, nil
+}
+
+// guard runs a request if its caller may make it.
+func (e *edge) guard(ctx context.Context, m *method, request proto.Message, run func() (any, error)) (any, error) {
+	c := callerOf(ctx)
+	if err := c.tenant.countRequest(m); err != nil {
+		return nil, err
+	}
+	return e.audit(ctx, m, request, func() (any, error) {
+		if err := c.Admit(m.Method); err != nil {
+			return nil, err
+		}
+		if err := c.Check(m.Method, request); err != nil {
+			return nil, err
+		}
+		return run()
+	})
+}
+
+// guardCommand holds a stream's command to all that its unary twin is held to.
+func guardCommand[R any](ctx context.Context, e *edge, command proto.Message, run func() (*R, error)) (*R, error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	response, err := e.guard(ctx, e.methods.twinOf(command), command, func() (any, error) { return run() })
+	typed, _ := response.(*R)
+	return typed, err
 }
 
 func (e *edge) gateUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-	if isProbe(info.FullMethod) {
+	m := e.methods.byPath[info.FullMethod]
+	if m.probe {
 		return next(ctx, request)
 	}
-	ctx, end, err := e.admit(ctx)
+	ctx, end, err := e.identify(ctx)
 	defer end(nil)
 	if err != nil {
 		return nil, err
 	}
-	response, err := next(ctx, request)
-	return response, orCause(ctx, err)
+	return e.guard(ctx, m, request.(proto.Message), func() (any, error) {
+		response, err := next(ctx, request)
+		return response, orCause(ctx, err)
+	})
 }
 
 func (e *edge) gateStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-	if isProbe(info.FullMethod) {
+	m := e.methods.byPath[info.FullMethod]
+	if m.probe {
 		return next(service, stream)
 	}
-	ctx, end, err := e.admit(stream.Context())
+	ctx, end, err := e.identify(stream.Context())
 	defer end(nil)
 	if err != nil {
 		return err
 	}
-	return orCause(ctx, next(service, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}))
+	_, err = e.guard(ctx, m, nothing, func() (any, error) {
+		release, err := callerOf(ctx).tenant.countStream(m)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		return nil, orCause(ctx, next(service, &gatedStream{stream, ctx, m}))
+	})
+	return err
+}
+
+// nothing stands for the request of a stream that has only just opened.
+var nothing = &v1.Heartbeat{}
+
+// gatedStream checks each request, and sends nothing to a caller whose identity has ended.
+type gatedStream struct {
+	grpc.ServerStream
+	ctx    context.Context
+	method *method
+}
+
+func (s *gatedStream) Context() context.Context { return s.ctx }
+
+func (s *gatedStream) SendMsg(m any) error {
+	if err := s.ctx.Err(); err != nil {
+		return err
+	}
+	return s.ServerStream.SendMsg(m)
+}
+
+func (s *gatedStream) RecvMsg(m any) error {
+	if err := s.ServerStream.RecvMsg(m); err != nil {
+		return err
+	}
+	switch m.(type) {
+	case *v1.AttachRequest, *v1.ServeRequest:
+		// A command that is refused must get a Reply and leave its stream open, so each goes through guardCommand.
+		return nil
+	}
+	return callerOf(s.ctx).Check(s.method.Method, m.(proto.Message))
 }

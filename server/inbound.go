@@ -126,12 +126,13 @@ type answering interface {
 }
 
 func (e *edge) answer(ctx context.Context, command answering, via *bridge.Handler) (*v1.Reply, error) {
+	by := bridge.Answerer{Principal: principalOf(ctx), Via: via}
 	if request := command.GetRespond(); request != nil {
-		response, err := tenantOf(ctx).Respond(ctx, request, via)
+		response, err := guardCommand(ctx, e, request, func() (*v1.RespondResponse, error) { return tenantOf(ctx).Respond(ctx, by, request) })
 		return &v1.Reply{Result: &v1.Reply_Respond{Respond: response}}, err
 	}
 	if request := command.GetExtend(); request != nil {
-		response, err := tenantOf(ctx).Extend(ctx, request, via)
+		response, err := guardCommand(ctx, e, request, func() (*v1.ExtendResponse, error) { return tenantOf(ctx).Extend(ctx, by, request) })
 		return &v1.Reply{Result: &v1.Reply_Extend{Extend: response}}, err
 	}
 	return nil, errNoCommand

@@ -32,8 +32,12 @@ func (c *clientService) Serve(stream v1.ClientService_ServeServer) error {
 	if err := c.validate(first); err != nil {
 		return err
 	}
-	w.handler = tenantOf(ctx).Serve(first.GetOpen())
+	if w.handler, err = tenantOf(ctx).Serve(principalOf(ctx), first.GetOpen()); err != nil {
+		return err
+	}
 	defer w.handler.Leave()
+	// The loop may be stuck behind a client that has stopped reading when its identity ends.
+	defer context.AfterFunc(ctx, w.handler.Leave)()
 	if first.GetOpen().GetHeartbeats() {
 		w.helpers.Go(func() { in.guard(ctx, fail, w.handler, c.Heartbeat) })
 	}

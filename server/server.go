@@ -1,5 +1,5 @@
-// Package server is the gRPC edge of copilotd. A handler calls the bridge and returns; interceptors log, recover, validate
-// and map errors. It may import bridge and generated code.
+// Package server is the gRPC edge of copilotd. A handler calls the bridge and returns; interceptors log, map errors,
+// recover, authorize and validate. It may import bridge and generated code.
 package server
 
 import (
@@ -50,6 +50,8 @@ type Server struct {
 // edge is what the services share.
 type edge struct {
 	Config
+	tenants   map[string]*tenant
+	methods   methods
 	validator protovalidate.Validator
 	// draining ends when Shutdown begins.
 	draining context.Context
@@ -64,7 +66,10 @@ func New(config Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare request validation: %w", err)
 	}
-	e := &edge{Config: config, validator: validator}
+	e := &edge{Config: config, validator: validator, tenants: map[string]*tenant{}}
+	for name, t := range config.Tenants {
+		e.tenants[name] = newTenant(t)
+	}
 	s := &Server{health: health.NewServer()}
 	e.draining, s.drain = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(append(e.interceptors(),
@@ -83,6 +88,7 @@ func New(config Config) (*Server, error) {
 	}
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	reflection.Register(s.grpc)
+	e.methods = methodsOf(s.grpc)
 	return s, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/copilotd/copilotd/bridge"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -58,20 +59,20 @@ func (s *sessionService) ListEntries(ctx context.Context, request *v1.ListEntrie
 }
 
 func (s *sessionService) ListCallbacks(ctx context.Context, request *v1.ListCallbacksRequest) (*v1.ListCallbacksResponse, error) {
-	return tenantOf(ctx).ListCallbacks(ctx, request)
+	return tenantOf(ctx).ListCallbacks(ctx, principalOf(ctx), request)
 }
 
 func (s *sessionService) Respond(ctx context.Context, request *v1.RespondRequest) (*v1.RespondResponse, error) {
-	return tenantOf(ctx).Respond(ctx, request, nil)
+	return tenantOf(ctx).Respond(ctx, bridge.Answerer{Principal: principalOf(ctx)}, request)
 }
 
 func (s *sessionService) Extend(ctx context.Context, request *v1.ExtendRequest) (*v1.ExtendResponse, error) {
-	return tenantOf(ctx).Extend(ctx, request, nil)
+	return tenantOf(ctx).Extend(ctx, bridge.Answerer{Principal: principalOf(ctx)}, request)
 }
 
 func (s *sessionService) ReadOverflow(request *v1.ReadOverflowRequest, stream v1.SessionService_ReadOverflowServer) error {
 	ctx := stream.Context()
-	whole, err := tenantOf(ctx).ReadOverflow(ctx, request.GetSessionId(), request.GetOverflowId())
+	whole, err := tenantOf(ctx).ReadOverflow(ctx, principalOf(ctx), request.GetSessionId(), request.GetOverflowId())
 	if err != nil {
 		return err
 	}

@@ -29,16 +29,26 @@ type Item struct {
 // Walk visits every item of m, each before those inside it and always in the same order. It stops at the first error.
 // Paths begin with prefix, which may be empty.
 func Walk(prefix string, m proto.Message, visit func(Item) error) error {
-	return walk(Item{Path: prefix}, m.ProtoReflect(), visit)
+	return walk(Item{Path: prefix}, m.ProtoReflect(), allFields, visit)
 }
 
-func walk(parent Item, m protoreflect.Message, visit func(Item) error) error {
-	fields := m.Descriptor().Fields()
-	for i := range fields.Len() {
-		for _, item := range items(parent, m, fields.Get(i)) {
+// selection picks the fields of a message that a walk looks at.
+type selection func(parent Item, md protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor
+
+func allFields(_ Item, md protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
+	fields := make([]protoreflect.FieldDescriptor, md.Fields().Len())
+	for i := range fields {
+		fields[i] = md.Fields().Get(i)
+	}
+	return fields
+}
+
+func walk(parent Item, m protoreflect.Message, pick selection, visit func(Item) error) error {
+	for _, field := range pick(parent, m.Descriptor()) {
+		for _, item := range items(parent, m, field) {
 			err := visit(item)
 			if inner, ok := item.Value.Interface().(protoreflect.Message); ok && err == nil {
-				err = walk(item, inner, visit)
+				err = walk(item, inner, pick, visit)
 			}
 			if err != nil {
 				return err

@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -118,6 +119,14 @@ type Error struct {
 	reason  Reason
 	message string
 	cause   error
+	// retryAfter replaces the reason's, if it is set.
+	retryAfter time.Duration
+}
+
+// After sets how long the client should wait before it tries again.
+func (e *Error) After(wait time.Duration) *Error {
+	e.retryAfter = wait
+	return e
 }
 
 // From returns the Error in err's chain. Any other error is internal, and its text stays hidden.
@@ -140,8 +149,8 @@ func (e *Error) Unwrap() error { return e.cause }
 // Detail is what a client sees of the error.
 func (e *Error) Detail() *v1.ErrorDetail {
 	detail := &v1.ErrorDetail{Code: int32(e.reason.code), Message: e.message, Reason: e.reason.reason}
-	if e.reason.retryAfter > 0 {
-		detail.RetryAfter = durationpb.New(e.reason.retryAfter)
+	if wait := cmp.Or(e.retryAfter, e.reason.retryAfter); wait > 0 {
+		detail.RetryAfter = durationpb.New(wait)
 	}
 	return detail
 }

@@ -58,6 +58,10 @@ func New(tb testing.TB, model *Model, flags ...string) *Daemon {
 	if model != nil {
 		d.Flags = append(d.Flags, model.Flags()...)
 	}
+	// Sessions may reach a test's own servers, unless the test has a say in that.
+	if !slices.ContainsFunc(flags, func(flag string) bool { return flag == "--allow-url" || flag == "--host-access" || flag == "--config" }) {
+		d.Flags = append(d.Flags, "--allow-url", "http://127.0.0.1:*")
+	}
 	d.Flags = append(d.Flags, flags...)
 	d.Conn = d.Dial()
 	d.Client, d.Session = v1.NewClientServiceClient(d.Conn), v1.NewSessionServiceClient(d.Conn)

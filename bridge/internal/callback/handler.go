@@ -3,9 +3,11 @@ package callback
 import (
 	"crypto/rand"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -24,6 +26,7 @@ type Notice struct {
 // holds at most one notice for each callback that is pending or has been sent.
 type Handler struct {
 	spec   *v1.Handlers
+	roles  access.Roles
 	client string
 	serial uint64
 	ready  chan struct{}
@@ -55,13 +58,16 @@ const (
 
 var clock atomic.Uint64
 
-// NewHandler returns the handler for one stream.
-func NewHandler(spec *v1.Handlers) *Handler {
-	client := "client/" + spec.GetClientId()
+// NewHandler returns the handler for one stream. A client id is its principal's own, so no other can take over its leases.
+func NewHandler(p access.Principal, spec *v1.Handlers) *Handler {
+	client := "client/" + strconv.Quote(p.Name) + "/" + spec.GetClientId()
 	if spec.GetClientId() == "" {
 		client = "stream/" + rand.Text()
 	}
-	return &Handler{spec: spec, client: client, serial: clock.Add(1), ready: make(chan struct{}, 1), held: map[Ref]bool{}, told: map[Ref]struct{}{}}
+	return &Handler{
+		spec: spec, roles: p.Roles, client: client, serial: clock.Add(1),
+		ready: make(chan struct{}, 1), held: map[Ref]bool{}, told: map[Ref]struct{}{},
+	}
 }
 
 // Serial is greater for a handler that was made later.
@@ -83,11 +89,11 @@ func (h *Handler) ClientID() string {
 	return h.spec.GetClientId()
 }
 
-// Takes reports whether the stream is there and asked for callbacks like this one.
+// Takes reports whether the stream is there, asked for callbacks like this one and may have them.
 func (h *Handler) Takes(callback *v1.Callback) bool {
 	tool := callback.GetTool()
 	return (h.spec.GetAll() || slices.Contains(h.spec.GetKinds(), callback.GetKind()) ||
-		tool != nil && slices.Contains(h.spec.GetTools(), tool.GetName())) && h.State() == Present
+		tool != nil && slices.Contains(h.spec.GetTools(), tool.GetName())) && h.roles.Has(Of(callback).Role()) && h.State() == Present
 }
 
 // State says whether the stream is still there.

@@ -1,5 +1,5 @@
 // Package callback says what each kind of callback means, in one table, and holds the streams that handle them.
-// When a callback is raised, leased and closed is the machine's business. It may import plan, event and transcode.
+// When a callback is raised, leased and closed is the machine's business. It may import access, plan, event and transcode.
 package callback
 
 import (
@@ -21,6 +21,8 @@ type Kind struct {
 	Kind v1.CallbackKind
 	// Work is leased to one client. Anything else is a decision, offered to all.
 	Work bool
+	// CarriesKeys says that the request holds the tenant's credentials.
+	CarriesKeys bool
 
 	// Stored callbacks are committed, listed and journaled. One whose answer is a secret must not be.
 	Stored bool

@@ -196,6 +196,7 @@ var Kinds = []*Kind{
 	{
 		Kind:        v1.CallbackKind_CALLBACK_KIND_MODEL_TRAFFIC,
 		Work:        true,
+		CarriesKeys: true,
 		Sessionless: true,
 		Methods:     []string{ModelRequestStart},
 		Decode:      decodeModelRequest,

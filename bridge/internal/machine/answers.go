@@ -105,6 +105,19 @@ func (m *Machine) Pending(id string) *v1.Callback {
 	return nil
 }
 
+// KindOf returns the kind of a callback that is open or has just closed.
+func (m *Machine) KindOf(id string) (kind v1.CallbackKind, known bool) {
+	if r := m.requests[id]; r != nil {
+		return r.kind.Kind, true
+	}
+	for _, closed := range m.recent {
+		if closed.Closed.GetCallbackId() == id {
+			return closed.Closed.GetKind(), true
+		}
+	}
+	return kind, false
+}
+
 func checkLease(record *store.Callback, token string, via *callback.Handler) error {
 	switch {
 	case !callback.Of(record.Callback).Work:

@@ -125,6 +125,9 @@ func (m *Machine) Deadline() time.Time {
 	return earliest(m.turnDeadline(), m.callbackDeadline(), m.residenceDeadline())
 }
 
+// HasTurns reports whether a turn is running or queued.
+func (m *Machine) HasTurns() bool { return m.front() != nil }
+
 // Dormant reports whether nothing will happen until a client asks.
 func (m *Machine) Dormant() bool { return m.phase == unloaded && !m.needsRuntime() }
 

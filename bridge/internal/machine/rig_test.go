@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/event"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
@@ -160,7 +161,7 @@ func (r *rig) respond(id string, answer *v1.RespondRequest, via *callback.Handle
 }
 
 func (r *rig) join(clientID string) *callback.Handler {
-	h := callback.NewHandler(&v1.Handlers{All: true, ClientId: clientID})
+	h := callback.NewHandler(access.Principal{Roles: access.AllRoles}, &v1.Handlers{All: true, ClientId: clientID})
 	r.handlers = append(r.handlers, h)
 	r.settle()
 	return h

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -22,10 +23,14 @@ func parse[M proto.Message](t *testing.T, m M, text string) M {
 }
 
 func tenant(hostAccess bool) *Tenant {
-	return &Tenant{
+	t := &Tenant{
 		Model: "default", Provider: &runtimev1.ProviderConfig{BaseUrl: "http://tenant.test", ApiKey: new("tenant-key")},
-		HostAccess: hostAccess, Limits: Limits{}.WithDefaults(),
+		HostAccess: hostAccess, NetworkAccess: true, Limits: Limits{}.WithDefaults(),
 	}
+	if !hostAccess {
+		t.AllowedURLs, _ = access.ParseAllowList([]string{"http://*:*", "https://*:*"})
+	}
+	return t
 }
 
 func planOf(t *testing.T, tenant *Tenant, config string) *Plan {
@@ -108,7 +113,7 @@ func TestCheckWithoutHostAccess(t *testing.T) {
 	} {
 		wantRefusal(t, config, planOf(t, tenant(false), config).Check(), fault.HostAccessRequired, "config."+field)
 	}
-	lender := &Tenant{GitHubToken: "hush", Limits: Limits{}.WithDefaults()}
+	lender := &Tenant{NetworkAccess: true, GitHubToken: "hush", Limits: Limits{}.WithDefaults()}
 	for config, field := range map[string]string{
 		`available_tools {values: "typo"}`:                "available_tools.values[0]",
 		`agents {selected: "nobody"}`:                     "agents.selected",

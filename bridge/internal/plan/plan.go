@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"github.com/copilotd/copilotd/bridge/access"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -19,7 +20,15 @@ type Tenant struct {
 	RuntimeLogin bool
 	// HostAccess lets sessions read files and run commands on the host, and gives them the CLI's defaults.
 	HostAccess bool
-	Limits     Limits
+	// NetworkAccess and AllowedURLs are as in access.Grants.
+	NetworkAccess bool
+	AllowedURLs   access.AllowList
+	Limits        Limits
+}
+
+// Grants are what the tenant's sessions may reach.
+func (t *Tenant) Grants() access.Grants {
+	return access.Grants{Host: t.HostAccess, Network: t.NetworkAccess, URLs: t.AllowedURLs}
 }
 
 // Plan is one session's effective configuration. It does not change, and is safe for concurrent use.

@@ -20,7 +20,7 @@ import (
 // CheckValues applies the rules that follow from descriptors to every field of m: access classes, JSON text, enum
 // values, paths, URLs and headers. Errors name the field, after prefix, and never quote a value.
 func (p *Plan) CheckValues(prefix string, m proto.Message) error {
-	if err := access.Check(prefix, m, p.tenant.HostAccess); err != nil {
+	if err := p.tenant.Grants().Check(prefix, m); err != nil {
 		return err
 	}
 	if err := checkKnown(prefix, m.ProtoReflect()); err != nil {

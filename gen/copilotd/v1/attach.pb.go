@@ -8,7 +8,6 @@ package copilotdv1
 
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
-	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -24,7 +23,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a client sends on an Attach stream. Commands run one after the other, in order.
+// What a client sends on an Attach stream. Commands run one after the other, in order. Each needs the role that its
+// unary twin needs, as does an `open` that creates or resumes.
 type AttachRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Echoed in the command's Reply.
@@ -746,12 +746,12 @@ var File_copilotd_v1_attach_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_attach_proto_rawDesc = "" +
 	"\n" +
-	"\x18copilotd/v1/attach.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1acopilotd/v1/callback.proto\x1a copilotd/v1/client_service.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x16copilotd/v1/turn.proto\x1a\x1egoogle/protobuf/duration.proto\"\x84\x03\n" +
+	"\x18copilotd/v1/attach.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1acopilotd/v1/callback.proto\x1a copilotd/v1/client_service.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x16copilotd/v1/turn.proto\x1a\x1egoogle/protobuf/duration.proto\"\xf8\x02\n" +
 	"\rAttachRequest\x12\x1a\n" +
 	"\x03ref\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x03ref\x12'\n" +
-	"\x04open\x18\x02 \x01(\v2\x11.copilotd.v1.OpenH\x00R\x04open\x12C\n" +
-	"\fsend_message\x18\x03 \x01(\v2\x18.copilotd.v1.SendRequestB\x04\xb0\xba\x19\x02H\x00R\vsendMessage\x127\n" +
-	"\x05abort\x18\x04 \x01(\v2\x19.copilotd.v1.AbortRequestB\x04\xb0\xba\x19\x02H\x00R\x05abort\x127\n" +
+	"\x04open\x18\x02 \x01(\v2\x11.copilotd.v1.OpenH\x00R\x04open\x12=\n" +
+	"\fsend_message\x18\x03 \x01(\v2\x18.copilotd.v1.SendRequestH\x00R\vsendMessage\x121\n" +
+	"\x05abort\x18\x04 \x01(\v2\x19.copilotd.v1.AbortRequestH\x00R\x05abort\x127\n" +
 	"\arespond\x18\x05 \x01(\v2\x1b.copilotd.v1.RespondRequestH\x00R\arespond\x124\n" +
 	"\x06extend\x18\x06 \x01(\v2\x1a.copilotd.v1.ExtendRequestH\x00R\x06extend\x126\n" +
 	"\theartbeat\x18\a \x01(\v2\x16.copilotd.v1.HeartbeatH\x00R\theartbeatB\t\n" +
@@ -764,12 +764,12 @@ const file_copilotd_v1_attach_proto_rawDesc = "" +
 	"\x05reply\x18\x05 \x01(\v2\x12.copilotd.v1.ReplyH\x00R\x05reply\x126\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x16.copilotd.v1.HeartbeatH\x00R\theartbeat\x123\n" +
 	"\bdraining\x18\a \x01(\v2\x15.copilotd.v1.DrainingH\x00R\bdrainingB\a\n" +
-	"\x05frame\"\x81\x03\n" +
+	"\x05frame\"\xf5\x02\n" +
 	"\x04Open\x12>\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$H\x00R\tsessionId\x12A\n" +
-	"\x06create\x18\x02 \x01(\v2!.copilotd.v1.CreateSessionRequestB\x04\xb0\xba\x19\x02H\x00R\x06create\x12A\n" +
-	"\x06resume\x18\x03 \x01(\v2!.copilotd.v1.ResumeSessionRequestB\x04\xb0\xba\x19\x02H\x00R\x06resume\x12*\n" +
+	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$H\x00R\tsessionId\x12;\n" +
+	"\x06create\x18\x02 \x01(\v2!.copilotd.v1.CreateSessionRequestH\x00R\x06create\x12;\n" +
+	"\x06resume\x18\x03 \x01(\v2!.copilotd.v1.ResumeSessionRequestH\x00R\x06resume\x12*\n" +
 	"\x0eafter_sequence\x18\x04 \x01(\x04H\x01R\rafterSequence\x88\x01\x01\x120\n" +
 	"\x06filter\x18\x05 \x01(\v2\x18.copilotd.v1.EventFilterR\x06filter\x121\n" +
 	"\bhandlers\x18\x06 \x01(\v2\x15.copilotd.v1.HandlersR\bhandlersB\x0f\n" +

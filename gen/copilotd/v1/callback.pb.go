@@ -106,6 +106,8 @@ func (CallbackOutcome) EnumDescriptor() ([]byte, []int) {
 // offered the same attempt again, so remember which callback ids are running or answered. When it stays away for longer
 // than the grace period, an idempotent tool goes to another client, and any other fails with an unknown outcome.
 //
+// A decision needs the role approver, work needs handler, and model traffic needs admin.
+//
 // Tool calls and a session's decisions are stored, listed and journaled. Other callbacks are held in memory, so only a
 // stream gets them. Tool calls and permissions stay pending through a crash; the rest are then withdrawn.
 type Callback struct {
@@ -121,7 +123,7 @@ type Callback struct {
 	// With no answer by then the kind's default applies, which never approves anything.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// What is asked. The answer goes in the arm of the same name in RespondRequest. A default is what happens when the
-	// deadline passes, the handler is lost or it answers with `error`.
+	// deadline passes, the handler is lost or it answers with `error`. In a list, work has none unless the caller may do it.
 	//
 	// Types that are valid to be assigned to Request:
 	//
@@ -687,16 +689,17 @@ func (*Callback_Telemetry) isCallback_Request() {}
 
 func (*Callback_ExtensionLaunch) isCallback_Request() {}
 
-// Which callbacks a stream takes.
+// Which callbacks a stream takes. Naming one that the caller's roles do not cover ends the stream.
 type Handlers struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Every tool, and every kind of the first release. Kinds added later must be named.
+	// Every tool, and every kind of the first release, that the caller's roles cover. Kinds added later must be named.
 	All bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
 	// Whole kinds. CALLBACK_KIND_TOOL means every tool.
 	Kinds []CallbackKind `protobuf:"varint,2,rep,packed,name=kinds,proto3,enum=copilotd.v1.CallbackKind" json:"kinds,omitempty"`
 	// Single tools, by name.
 	Tools []string `protobuf:"bytes,3,rep,name=tools,proto3" json:"tools,omitempty"`
-	// Who holds this stream's leases. Make it random for each process; keep it across reconnects, never across restarts.
+	// Who holds this stream's leases, among its principal's clients. Make it random for each process; keep it across
+	// reconnects, never across restarts.
 	// Empty: this stream alone, so work that it leaves unfinished is never offered again as the same attempt.
 	ClientId string `protobuf:"bytes,4,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
 	// A stream that holds this much work is given no further tool call, which waits or goes to another stream. Other

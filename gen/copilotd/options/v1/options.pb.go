@@ -461,14 +461,6 @@ var file_copilotd_options_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 		Filename:      "copilotd/options/v1/options.proto",
 	},
 	{
-		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
-		ExtensionType: (*Role)(nil),
-		Field:         52134,
-		Name:          "copilotd.options.v1.field_role",
-		Tag:           "varint,52134,opt,name=field_role,enum=copilotd.options.v1.Role",
-		Filename:      "copilotd/options/v1/options.proto",
-	},
-	{
 		ExtendedType:  (*descriptorpb.EnumValueOptions)(nil),
 		ExtensionType: (*string)(nil),
 		Field:         52120,
@@ -577,10 +569,6 @@ var (
 	//
 	// optional bool secret = 52133;
 	E_Secret = &file_copilotd_options_v1_options_proto_extTypes[19]
-	// The role that a caller needs to use the field, besides that of the method.
-	//
-	// optional copilotd.options.v1.Role field_role = 52134;
-	E_FieldRole = &file_copilotd_options_v1_options_proto_extTypes[20]
 )
 
 // Extension fields to descriptorpb.EnumValueOptions.
@@ -588,11 +576,11 @@ var (
 	// The value's spelling.
 	//
 	// optional string wire_value = 52120;
-	E_WireValue = &file_copilotd_options_v1_options_proto_extTypes[21]
+	E_WireValue = &file_copilotd_options_v1_options_proto_extTypes[20]
 	// What a field reaches by having this value.
 	//
 	// repeated copilotd.options.v1.Access value_access = 52121;
-	E_ValueAccess = &file_copilotd_options_v1_options_proto_extTypes[22]
+	E_ValueAccess = &file_copilotd_options_v1_options_proto_extTypes[21]
 )
 
 var File_copilotd_options_v1_options_proto protoreflect.FileDescriptor
@@ -654,9 +642,7 @@ const file_copilotd_options_v1_options_proto_rawDesc = "" +
 	"\x06access\x12\x1d.google.protobuf.FieldOptions\x18\xa2\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\x06access:;\n" +
 	"\binverted\x12\x1d.google.protobuf.FieldOptions\x18\xa3\x97\x03 \x01(\bR\binverted:9\n" +
 	"\aexpands\x12\x1d.google.protobuf.FieldOptions\x18\xa4\x97\x03 \x01(\bR\aexpands:7\n" +
-	"\x06secret\x12\x1d.google.protobuf.FieldOptions\x18\xa5\x97\x03 \x01(\bR\x06secret:Y\n" +
-	"\n" +
-	"field_role\x12\x1d.google.protobuf.FieldOptions\x18\xa6\x97\x03 \x01(\x0e2\x19.copilotd.options.v1.RoleR\tfieldRole:B\n" +
+	"\x06secret\x12\x1d.google.protobuf.FieldOptions\x18\xa5\x97\x03 \x01(\bR\x06secret:B\n" +
 	"\n" +
 	"wire_value\x12!.google.protobuf.EnumValueOptions\x18\x98\x97\x03 \x01(\tR\twireValue:c\n" +
 	"\fvalue_access\x12!.google.protobuf.EnumValueOptions\x18\x99\x97\x03 \x03(\x0e2\x1b.copilotd.options.v1.AccessR\vvalueAccessB\x86\x01\n" +
@@ -706,20 +692,18 @@ var file_copilotd_options_v1_options_proto_depIdxs = []int32{
 	6,  // 17: copilotd.options.v1.inverted:extendee -> google.protobuf.FieldOptions
 	6,  // 18: copilotd.options.v1.expands:extendee -> google.protobuf.FieldOptions
 	6,  // 19: copilotd.options.v1.secret:extendee -> google.protobuf.FieldOptions
-	6,  // 20: copilotd.options.v1.field_role:extendee -> google.protobuf.FieldOptions
-	7,  // 21: copilotd.options.v1.wire_value:extendee -> google.protobuf.EnumValueOptions
-	7,  // 22: copilotd.options.v1.value_access:extendee -> google.protobuf.EnumValueOptions
-	3,  // 23: copilotd.options.v1.role:type_name -> copilotd.options.v1.Role
-	2,  // 24: copilotd.options.v1.method_access:type_name -> copilotd.options.v1.Access
-	0,  // 25: copilotd.options.v1.shape:type_name -> copilotd.options.v1.Shape
-	1,  // 26: copilotd.options.v1.purpose:type_name -> copilotd.options.v1.Purpose
-	2,  // 27: copilotd.options.v1.access:type_name -> copilotd.options.v1.Access
-	3,  // 28: copilotd.options.v1.field_role:type_name -> copilotd.options.v1.Role
-	2,  // 29: copilotd.options.v1.value_access:type_name -> copilotd.options.v1.Access
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	23, // [23:30] is the sub-list for extension type_name
-	0,  // [0:23] is the sub-list for extension extendee
+	7,  // 20: copilotd.options.v1.wire_value:extendee -> google.protobuf.EnumValueOptions
+	7,  // 21: copilotd.options.v1.value_access:extendee -> google.protobuf.EnumValueOptions
+	3,  // 22: copilotd.options.v1.role:type_name -> copilotd.options.v1.Role
+	2,  // 23: copilotd.options.v1.method_access:type_name -> copilotd.options.v1.Access
+	0,  // 24: copilotd.options.v1.shape:type_name -> copilotd.options.v1.Shape
+	1,  // 25: copilotd.options.v1.purpose:type_name -> copilotd.options.v1.Purpose
+	2,  // 26: copilotd.options.v1.access:type_name -> copilotd.options.v1.Access
+	2,  // 27: copilotd.options.v1.value_access:type_name -> copilotd.options.v1.Access
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	22, // [22:28] is the sub-list for extension type_name
+	0,  // [0:22] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
 }
 
@@ -735,7 +719,7 @@ func file_copilotd_options_v1_options_proto_init() {
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_options_v1_options_proto_rawDesc), len(file_copilotd_options_v1_options_proto_rawDesc)),
 			NumEnums:      4,
 			NumMessages:   0,
-			NumExtensions: 23,
+			NumExtensions: 22,
 			NumServices:   0,
 		},
 		GoTypes:           file_copilotd_options_v1_options_proto_goTypes,

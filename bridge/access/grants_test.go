@@ -20,10 +20,10 @@ func expect(t *testing.T, m proto.Message, cases map[string]string) {
 		if err := prototext.Unmarshal([]byte(text), m); err != nil {
 			t.Fatal(err)
 		}
-		if err := access.Check("m", m, true); err != nil {
+		if err := (access.Grants{Host: true}).Check("m", m); err != nil {
 			t.Errorf("with host access, %s gave %v", text, err)
 		}
-		switch err := access.Check("m", m, false); {
+		switch err := (access.Grants{Network: true, URLs: allowList(t, "http://a")}).Check("m", m); {
 		case field == "" && err == nil:
 		case !fault.HostAccessRequired.Is(err) || !strings.HasPrefix(err.Error(), "m."+field+" needs"):
 			t.Errorf("%s gave %v, want %q refused", text, err, field)

@@ -1,0 +1,88 @@
+package access
+
+import (
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+)
+
+// Method is what an RPC demands of its caller.
+type Method struct {
+	// Name is the service's and the method's, such as SessionService.Send.
+	Name string
+	Role Role
+
+	classes classes
+	// derived methods go to the runtime as they are, so the daemon cannot put its rules in their way.
+	derived bool
+}
+
+// MethodOf reads a method's annotations.
+func MethodOf(md protoreflect.MethodDescriptor) Method {
+	return Method{
+		Name:    string(md.Parent().Name()) + "." + string(md.Name()),
+		Role:    option[Role](md, optionsv1.E_Role),
+		classes: classesOf(md, optionsv1.E_MethodAccess),
+		derived: option[string](md, optionsv1.E_WireMethod) != "",
+	}
+}
+
+// Reads reports whether the method demands no more than any principal has.
+func (m Method) Reads() bool { return m.Role == Observer && m.classes == 0 }
+
+// Caller is a principal, with all that bears on its requests.
+type Caller struct {
+	Principal
+	Grants Grants
+	// Ruled says that the tenant has permission rules.
+	Ruled bool
+}
+
+// Admit refuses a method that the caller may not call at all. A method without a role is refused to everyone.
+func (c Caller) Admit(method Method) error {
+	if method.Role == optionsv1.Role_ROLE_UNSPECIFIED {
+		return fault.RoleRequired.New("%s has no role, so nobody may call it", method.Name)
+	}
+	if err := c.Require(method.Role, method.Name); err != nil {
+		return err
+	}
+	if err := c.Grants.checkClasses(method.Name, method.classes); err != nil {
+		return err
+	}
+	return c.checkClasses(method, method.Name, method.classes)
+}
+
+// Check refuses the first field of a request that the caller may not use. The error names it, and never quotes its value.
+func (c Caller) Check(method Method, request proto.Message) error {
+	return walkGated("", request, func(it Item) error {
+		if err := c.Grants.checkItem(it); err != nil {
+			return err
+		}
+		classes := it.classes()
+		// It could spell any value, such as a permission mode that allows all.
+		if it.Raw() {
+			classes |= 1 << optionsv1.Access_ACCESS_POLICY
+		}
+		return c.checkClasses(method, it.Path, classes)
+	})
+}
+
+func (c Caller) checkClasses(method Method, what string, classes classes) error {
+	if classes.has(optionsv1.Access_ACCESS_SHARED) {
+		if err := c.Require(Admin, what); err != nil {
+			return err
+		}
+	}
+	if !classes.has(optionsv1.Access_ACCESS_POLICY) {
+		return nil
+	}
+	if err := c.Require(Approver, what); err != nil {
+		return err
+	}
+	if c.Ruled && method.derived {
+		return fault.ForbiddenByRules.New("%s could let something run that the tenant's permission rules never see", what)
+	}
+	return nil
+}
