@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -17,6 +16,10 @@ const launchGroup = "Starting a runtime (not with --runtime-url)"
 var exclusive = []struct{ one, other, why string }{
 	{"github-token-file", "logged-in-user", "each names a GitHub identity"},
 	{"github-token-file", "provider-url", "each says where the models are"},
+	{"github-token-env", "logged-in-user", "each names a GitHub identity"},
+	{"github-token-env", "provider-url", "each says where the models are"},
+	{"github-token-env", "github-token-file", "each says where the token is"},
+	{"provider-api-key-env", "provider-api-key-file", "each says where the key is"},
 	{"runtime-otel-endpoint", "runtime-otel-file", "the runtime has one exporter"},
 }
 
@@ -33,13 +36,13 @@ var dependent = []struct {
 	{"runtime-otel-capture-content", []string{"runtime-otel-endpoint", "runtime-otel-file"}},
 }
 
-// checkConflicts refuses a flag that another would silently override, whether it came as a flag or as a variable.
+// checkConflicts refuses a flag that another would silently override, wherever its value came from.
 func checkConflicts(flags []*kong.Flag) error {
 	given := func(name string) bool {
 		return slices.ContainsFunc(flags, func(flag *kong.Flag) bool { return flag.Name == name && isGiven(flag) })
 	}
 	for _, flag := range flags {
-		if flag.Group != nil && flag.Group.Key == launchGroup && isGiven(flag) && given("runtime-url") {
+		if isLaunchFlag(flag) && isGiven(flag) && given("runtime-url") {
 			return fmt.Errorf("--%s cannot be used with --runtime-url: it applies to a runtime that the daemon starts", flag.Name)
 		}
 	}
@@ -64,11 +67,4 @@ func isGiven(flag *kong.Flag) bool {
 	return !flag.Target.IsZero()
 }
 
-// checkHostAccess keeps the host from callers that nothing identifies.
-func checkHostAccess(hostAccess bool, listen string) error {
-	if _, private := socketPath(listen); hostAccess && !private {
-		return errors.New("--host-access lets every caller run commands as this user, and any user of the host " +
-			"can reach a port: use it with --listen unix:PATH")
-	}
-	return nil
-}
+func isLaunchFlag(flag *kong.Flag) bool { return flag.Group != nil && flag.Group.Key == launchGroup }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/copilotd/copilotd/bridge"
 	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/bridge/store"
@@ -25,8 +27,7 @@ const (
 type daemon struct {
 	dataDir       string
 	secretKeyFile string
-	tenant        bridge.Config
-	quotas        server.Quotas
+	tenants       []*tenant
 	server        server.Config
 }
 
@@ -38,28 +39,42 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 		return err
 	}
 	defer dir.Close()
-	if err := locateRuntime(p, &d.tenant.Runtime, dir); err != nil {
-		return err
+	for _, t := range d.tenants {
+		if err := locateRuntime(p, &t.config.Runtime, runtimeHome(dir.path, t.config.Name)); err != nil {
+			return t.explain(err)
+		}
 	}
-	if d.tenant.Store, err = openStore(p.stopping, dir, d.secretKeyFile); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, d.tenant.Store.Close()) }()
-
-	d.tenant.Name = defaultTenant
-	tenant, err := bridge.Open(p.stopping, d.tenant)
+	sessions, err := openStore(p.stopping, dir, d.secretKeyFile)
 	if err != nil {
 		return err
 	}
-	d.server.Tenants = map[string]*server.Tenant{defaultTenant: {Tenant: tenant, Quotas: d.quotas}}
-	d.server.Authenticator = server.Anyone(defaultTenant)
-	err = d.serve(p, listener, while)
+	defer func() { err = errors.Join(err, sessions.Close()) }()
+
+	d.server.Tenants = map[string]*server.Tenant{}
+	defer func() { err = errors.Join(err, closeTenants(p, d.server.Tenants)) }()
+	for _, t := range d.tenants {
+		t.config.Store, t.config.Logger = sessions, d.server.Logger
+		opened, err := bridge.Open(p.stopping, t.config)
+		if err != nil {
+			return t.explain(err)
+		}
+		d.server.Tenants[t.config.Name] = &server.Tenant{Tenant: opened, Quotas: t.quotas}
+	}
+	return d.serve(p, listener, while)
+}
+
+// closeTenants stops them all at once. Running out of patience is no error, since it loses nothing.
+func closeTenants(p *process, tenants map[string]*server.Tenant) error {
 	ctx, cancel := context.WithTimeout(p.forced, stopPatience)
 	defer cancel()
-	if closeErr := tenant.Close(ctx); ctx.Err() == nil {
-		err = errors.Join(err, closeErr)
+	var group errgroup.Group
+	for _, t := range tenants {
+		group.Go(func() error { return t.Close(ctx) })
 	}
-	return err
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 func openStore(ctx context.Context, dir *dataDir, keyFile string) (store.Store, error) {
@@ -79,8 +94,8 @@ func openStore(ctx context.Context, dir *dataDir, keyFile string) (store.Store, 
 }
 
 // locateRuntime settles the runtime's home, and finds or installs its executable if the daemon has to start it.
-func locateRuntime(p *process, config *runtime.PoolConfig, dir *dataDir) (err error) {
-	if config.Home, err = filepath.Abs(cmp.Or(config.Home, dir.runtimeHome(defaultTenant))); err != nil || config.URL != "" {
+func locateRuntime(p *process, config *runtime.PoolConfig, home string) (err error) {
+	if config.Home, err = filepath.Abs(cmp.Or(config.Home, home)); err != nil || config.URL != "" {
 		return err
 	}
 	config.Path, err = runtime.Locator{Path: config.Path, Progress: p.stderr}.Find(p.stopping)
@@ -88,7 +103,7 @@ func locateRuntime(p *process, config *runtime.PoolConfig, dir *dataDir) (err er
 }
 
 func (d daemon) serve(p *process, listener net.Listener, while func(context.Context) error) error {
-	d.server.Version, d.server.Logger = version(), d.tenant.Logger
+	d.server.Version = version()
 	s, err := server.New(d.server)
 	if err != nil {
 		return err

@@ -54,6 +54,6 @@ func (d *dataDir) secretKey() string { return filepath.Join(d.path, "secret.key"
 
 func (d *dataDir) secretCheck() string { return filepath.Join(d.path, "secret.check") }
 
-func (d *dataDir) runtimeHome(tenant string) string { return filepath.Join(d.path, "tenants", tenant) }
+func runtimeHome(dataDir, tenant string) string { return filepath.Join(dataDir, "tenants", tenant) }
 
 func (d *dataDir) Close() error { return d.lock.Close() }

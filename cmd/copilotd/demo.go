@@ -12,6 +12,7 @@ import (
 	"github.com/copilotd/copilotd/bridge"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	"github.com/copilotd/copilotd/mockmodel"
+	"github.com/copilotd/copilotd/server"
 )
 
 type demoCommand struct {
@@ -20,12 +21,17 @@ type demoCommand struct {
 }
 
 func (c *demoCommand) Run(p *process) error {
+	c.Model.standardVariables = true
 	settings, err := c.Model.settings()
 	if err != nil {
 		return err
 	}
-	d := daemon{tenant: bridge.Config{Settings: settings, Logger: logFlags{LogLevel: slog.LevelWarn}.logger(p.stderr)}}
-	d.tenant.Runtime.Path = c.RuntimePath
+	only := &tenant{config: bridge.Config{Name: defaultTenant, Settings: settings}}
+	only.config.Runtime.Path = c.RuntimePath
+	d := daemon{tenants: []*tenant{only}, server: server.Config{
+		Authenticator: server.Anyone(defaultTenant),
+		Logger:        logFlags{LogLevel: slog.LevelWarn}.logger(p.stderr),
+	}}
 	if d.dataDir, err = os.MkdirTemp("", "copilotd-demo-"); err != nil {
 		return err
 	}
@@ -34,7 +40,7 @@ func (c *demoCommand) Run(p *process) error {
 	if settings.Provider == nil && settings.GitHubToken == "" {
 		fmt.Fprintf(p.stdout, "Using the built-in scripted model. For a real one, pass --provider-url and --model, or set %s.\n",
 			gitHubTokenVariable)
-		stop, err := d.useScriptedModel()
+		stop, err := useScriptedModel(&only.config)
 		if err != nil {
 			return err
 		}
@@ -49,13 +55,13 @@ func (c *demoCommand) Run(p *process) error {
 }
 
 // useScriptedModel starts a model that is slow enough to be seen streaming, and keeps the runtime off the network.
-func (d *daemon) useScriptedModel() (stop func(), err error) {
+func useScriptedModel(config *bridge.Config) (stop func(), err error) {
 	listener, err := listen("the demo's address", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	d.tenant.Settings = bridge.Settings{Model: "mock", Provider: &runtimev1.ProviderConfig{BaseUrl: modelURL(listener)}}
-	d.tenant.Runtime.Env = []string{"COPILOT_OFFLINE=true"}
+	config.Settings = bridge.Settings{Model: "mock", Provider: &runtimev1.ProviderConfig{BaseUrl: modelURL(listener)}}
+	config.Runtime.Env = []string{"COPILOT_OFFLINE=true"}
 
 	respond := mockmodel.Default()
 	paced := func(ctx context.Context, request mockmodel.Request) mockmodel.Reply {

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"math"
-	"net/url"
 	"reflect"
 	"strings"
 	"time"
@@ -15,50 +13,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/copilotd/copilotd/bridge"
-	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 )
 
-type modelFlags struct {
-	ProviderURL        string `name:"provider-url" placeholder:"URL" help:"Base URL of the model's endpoint. Without one, COPILOT_GITHUB_TOKEN reaches GitHub's models."`
-	ProviderType       string `enum:"openai,azure,anthropic" default:"openai" help:"The API that the endpoint speaks: ${enum}."`
-	ProviderAPIKeyFile string `name:"provider-api-key-file" placeholder:"FILE" help:"File that holds the endpoint's API key. It may instead be in COPILOTD_PROVIDER_API_KEY."`
-	GitHubTokenFile    string `name:"github-token-file" placeholder:"FILE" help:"File that holds a GitHub token, in place of COPILOT_GITHUB_TOKEN."`
-	Model              string `placeholder:"NAME" help:"Model for sessions that name none."`
-}
-
-var providerTypes = map[string]runtimev1.ProviderConfigType{
-	"openai":    runtimev1.ProviderConfigType_PROVIDER_CONFIG_TYPE_OPENAI,
-	"azure":     runtimev1.ProviderConfigType_PROVIDER_CONFIG_TYPE_AZURE,
-	"anthropic": runtimev1.ProviderConfigType_PROVIDER_CONFIG_TYPE_ANTHROPIC,
-}
-
-func (f modelFlags) settings() (settings bridge.Settings, err error) {
-	settings.Model = f.Model
-	if f.ProviderURL == "" {
-		settings.GitHubToken, err = readSecret("--github-token-file", f.GitHubTokenFile, gitHubTokenVariable)
-		return settings, err
-	}
-	switch u, ok := parseHTTPURL(f.ProviderURL); {
-	case !ok:
-		return settings, errors.New("--provider-url must be an http or https URL, such as https://models.example.com/v1")
-	case u.User != nil:
-		return settings, fmt.Errorf("--provider-url must not hold credentials: put the key in %s", apiKeyVariable)
-	}
-	settings.Provider = &runtimev1.ProviderConfig{Type: providerTypes[f.ProviderType], BaseUrl: f.ProviderURL}
-	key, err := readSecret("--provider-api-key-file", f.ProviderAPIKeyFile, apiKeyVariable)
-	if key != "" {
-		settings.Provider.ApiKey = &key
-	}
-	return settings, err
-}
-
-func parseHTTPURL(text string) (*url.URL, bool) {
-	u, err := url.Parse(text)
-	return u, err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
-}
-
 type limitFlags struct {
-	MaxRequestSize  byteSize      `default:"32MiB" help:"Largest request message."`
 	MaxPromptSize   byteSize      `default:"4MiB" help:"Largest prompt."`
 	MaxJSONDepth    int           `name:"max-json-depth" default:"100" help:"Deepest nesting of a *_json field, at most 100."`
 	MaxQueuedTurns  int           `default:"100" help:"Queued turns in one session."`
@@ -66,7 +23,6 @@ type limitFlags struct {
 	ToolTimeout     time.Duration `default:"10m" help:"Deadline of a tool call, unless extended."`
 	HookTimeout     time.Duration `default:"30s" help:"Deadline of a hook."`
 	LeaseGrace      time.Duration `default:"10s" help:"How long work waits for its client to reconnect."`
-	Heartbeat       time.Duration `default:"15s" help:"Interval of heartbeats on streams."`
 	TurnSilence     time.Duration `default:"5m" help:"Longest time that a turn may go without an event."`
 	TurnDuration    time.Duration `default:"2h" help:"Longest time that a turn may work."`
 	TurnModelCalls  int           `default:"500" help:"Most model calls in one turn."`
@@ -90,6 +46,13 @@ func (f limitFlags) limits(idle time.Duration) bridge.Limits {
 
 // maxJSONDepth leaves room for the envelope within what the runtime can parse.
 const maxJSONDepth = 100
+
+func (f limitFlags) check() error {
+	if f.MaxJSONDepth > maxJSONDepth {
+		return fmt.Errorf("--max-json-depth can be at most %d: the runtime parses nothing deeper", maxJSONDepth)
+	}
+	return nil
+}
 
 // checkPositive refuses a zero or negative value for every numeric flag whose default is positive.
 func checkPositive(flags []*kong.Flag) error {

@@ -10,9 +10,24 @@ import (
 	"syscall"
 )
 
-// listen opens a loopback address, or a Unix socket given as unix:PATH. Nothing else is safe, since nothing
+// listen opens a loopback address, or a Unix socket given as unix:PATH. Nothing else is safe where nothing
 // authenticates callers.
 func listen(flag, address string) (net.Listener, error) {
+	if _, ok := socketPath(address); !ok {
+		if host, port, err := net.SplitHostPort(address); err == nil && !isLoopback(host) {
+			return nil, fmt.Errorf("%s %s is not a loopback address, and callers are not authenticated: "+
+				"use 127.0.0.1:%s or unix:PATH", flag, address, port)
+		}
+	}
+	return listenAnywhere(flag, address)
+}
+
+func isLoopback(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
+}
+
+func listenAnywhere(flag, address string) (net.Listener, error) {
 	if path, ok := socketPath(address); ok {
 		return listenUnix(flag, path)
 	}
@@ -22,10 +37,6 @@ func listen(flag, address string) (net.Listener, error) {
 	}
 	if host == "localhost" {
 		host = "127.0.0.1"
-	}
-	if ip, err := netip.ParseAddr(host); err != nil || !ip.IsLoopback() {
-		return nil, fmt.Errorf("%s %s is not a loopback address, and callers are not authenticated: "+
-			"use 127.0.0.1:%s or unix:PATH", flag, address, port)
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
 	return listener, explainListen(flag, address, err)

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 )
 
@@ -18,6 +19,23 @@ func readSecret(flag, path, variable string) (string, error) {
 		return strings.TrimSpace(os.Getenv(variable)), nil
 	}
 	return readSecretFile(flag, path)
+}
+
+// An error repeats a variable's name only if it looks like one. It could be the secret, put in the wrong place.
+var variableName = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
+
+// readSecretVariable returns the value of the variable that a flag names.
+func readSecretVariable(flag, variable string) (string, error) {
+	switch secret := strings.TrimSpace(os.Getenv(variable)); {
+	case strings.HasPrefix(variable, "LC_"):
+		return "", fmt.Errorf("%s: every runtime inherits the variables that begin with LC_: use another name", flag)
+	case secret != "":
+		return secret, nil
+	case variableName.MatchString(variable):
+		return "", fmt.Errorf("%s: the variable %s is empty or not set", flag, variable)
+	default:
+		return "", fmt.Errorf("%s must be the name of a variable that is set, and not the secret itself", flag)
+	}
 }
 
 func readSecretFile(flag, path string) (string, error) {

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/yamlfile"
+)
+
+// settings are the values that one level of the file gives to flags, by the flag's name.
+type settings map[string]setting
+
+type setting struct {
+	value reflect.Value
+	node  yamlfile.Node
+}
+
+func keyOf(flag string) string { return strings.ReplaceAll(flag, "-", "_") }
+
+// fields has a key for each flag. Those that begin with provider_ can also be written as a mapping under provider.
+func (s settings) fields(flags []*kong.Flag) yamlfile.Fields {
+	provider := yamlfile.Fields{}
+	fields := yamlfile.Fields{"provider": func(n yamlfile.Node) error { return n.Fields(provider) }}
+	for _, flag := range flags {
+		key, read := keyOf(flag.Name), func(n yamlfile.Node) error { return s.read(flag, n) }
+		fields[key] = read
+		if key == "provider_url" {
+			provider["base_url"] = read
+		} else if short, ok := strings.CutPrefix(key, "provider_"); ok {
+			provider[short] = read
+		}
+	}
+	return fields
+}
+
+// read decodes a value as its flag would.
+func (s settings) read(flag *kong.Flag, n yamlfile.Node) error {
+	if earlier, ok := s[flag.Name]; ok {
+		return n.Errorf("%s is already given, as %s at %s", n.Key, earlier.node.Key, earlier.node.Place())
+	}
+	value := reflect.New(flag.Target.Type()).Elem()
+	s[flag.Name] = setting{value, n}
+	decode := func(item yamlfile.Node, text string) error {
+		if want := wantedType(flag, item.Type(), text); want != "" {
+			return item.Want(want)
+		}
+		if err := flag.Parse(kong.ScanFromTokens(kong.Token{Type: kong.FlagValueToken, Value: text}), value); err != nil {
+			return item.Errorf("%s: %w", n.Key, errors.Unwrap(err))
+		}
+		return nil
+	}
+	if value.Kind() == reflect.Slice {
+		return n.EachText(decode)
+	}
+	text, err := n.Scalar()
+	if err != nil {
+		return err
+	}
+	return decode(n, text)
+}
+
+// leadingZero is octal to some readers of YAML and decimal to others.
+var leadingZero = regexp.MustCompile(`^[-+]?0\d`)
+
+// wantedType says what a flag takes, if a value is of another type. Sizes, durations and levels have decoders that say so.
+func wantedType(flag *kong.Flag, yamlType, text string) string {
+	switch target := flag.Target.Type(); {
+	case flag.IsBool() && yamlType != "!!bool":
+		return "true or false, without quotes"
+	case target == reflect.TypeFor[int]() && (yamlType != "!!int" || leadingZero.MatchString(text)):
+		return "a whole number, without quotes or a leading zero"
+	case target == reflect.TypeFor[float64]() && yamlType != "!!int" && yamlType != "!!float":
+		return "a number, without quotes"
+	case flag.Enum != "" && !flag.EnumMap()[text]:
+		return "one of " + strings.Join(flag.EnumSlice(), ", ")
+	case !flag.IsBool() && yamlType == "!!bool":
+		return "text, not true or false"
+	}
+	return ""
+}
+
+// unlessGiven returns the settings that no flag or variable beats.
+func (s settings) unlessGiven(parsed *kong.Context) settings {
+	left := maps.Clone(s)
+	for _, flag := range parsed.Flags() {
+		typed := slices.ContainsFunc(parsed.Path, func(step *kong.Path) bool { return step.Flag == flag })
+		if typed || slices.ContainsFunc(flag.Envs, isSet) {
+			delete(left, flag.Name)
+		}
+	}
+	return left
+}
+
+func isSet(variable string) bool {
+	_, ok := os.LookupEnv(variable)
+	return ok
+}
+
+func (s settings) apply(flags []*kong.Flag) {
+	for _, flag := range flags {
+		if setting, ok := s[flag.Name]; ok {
+			flag.Target.Set(setting.value)
+		}
+	}
+}
+
+var flagMention = regexp.MustCompile(`--[a-z][a-z0-9-]*`)
+
+// locate rewords an error about flags whose values came from the file, to name their keys and the line of the first.
+func (s settings) locate(err error) error {
+	if err == nil {
+		return nil
+	}
+	var place string
+	text := flagMention.ReplaceAllStringFunc(err.Error(), func(mention string) string {
+		setting, ok := s[mention[2:]]
+		if !ok {
+			return mention
+		}
+		if place == "" {
+			place = setting.node.Place()
+		}
+		return setting.node.Key
+	})
+	if place == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %s", place, text)
+}

@@ -1,0 +1,129 @@
+// Package yamlfile reads a YAML file strictly. Every error names the file and the line, and none repeats a value, which
+// could be a misplaced secret. It imports nothing of the daemon.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Node is a value, with its place in the file.
+type Node struct {
+	// Key is the key that the value has, or that its list has.
+	Key  string
+	file string
+	line int
+	yaml *yaml.Node
+}
+
+// Read returns the one document of a file. That of an empty file is null.
+func Read(path string) (Node, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return Node{}, err
+	}
+	root := Node{Key: "the file", file: path, line: 1, yaml: &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}}
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return root, syntaxError(path, err)
+		}
+		switch next := root.child(root.Key, document.Content[0].Line, document.Content[0]); {
+		case root.isNull():
+			root = next
+		case !next.isNull():
+			return root, next.Errorf("a second YAML document begins here: the file can hold only one")
+		}
+	}
+}
+
+var syntaxPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+func syntaxError(path string, err error) error {
+	text := err.Error()
+	if match := syntaxPrefix.FindStringSubmatch(text); match != nil {
+		if text = text[len(match[0]):]; match[1] != "" {
+			path += ":" + match[1]
+		}
+	}
+	return fmt.Errorf("%s: not valid YAML: %s", path, text)
+}
+
+func (n Node) child(key string, line int, value *yaml.Node) Node {
+	if value.Kind == yaml.AliasNode {
+		value = value.Alias
+	}
+	return Node{Key: key, file: n.file, line: line, yaml: value}
+}
+
+// Place is the file and line, as FILE:LINE.
+func (n Node) Place() string { return fmt.Sprintf("%s:%d", n.file, n.line) }
+
+// Errorf returns an error that begins with the node's place.
+func (n Node) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", n.Place(), fmt.Errorf(format, args...))
+}
+
+// Want returns the error for a value that is not what its key takes.
+func (n Node) Want(what string) error { return n.Errorf("%s must be %s", n.Key, what) }
+
+// Type is the value's YAML type, such as !!bool, !!int, !!str or !!map.
+func (n Node) Type() string { return n.yaml.ShortTag() }
+
+func (n Node) isNull() bool { return n.Type() == "!!null" }
+
+// Scalar returns a single value as it is written, so that the version 1.10 keeps its zero.
+func (n Node) Scalar() (string, error) {
+	switch n.Type() {
+	case "!!str", "!!int", "!!float", "!!bool", "!!timestamp":
+		return n.yaml.Value, nil
+	case "!!null":
+		return "", n.Errorf("%s has no value", n.Key)
+	default:
+		return "", n.Want("a single value, with no list, mapping or tag")
+	}
+}
+
+// Text returns a reader that stores a single value.
+func Text(target *string) func(Node) error {
+	return func(n Node) (err error) {
+		*target, err = n.Scalar()
+		return err
+	}
+}
+
+// Each reads the items of a list. Null is an empty one.
+func (n Node) Each(read func(Node) error) error {
+	if n.yaml.Kind != yaml.SequenceNode && !n.isNull() {
+		return n.Want("a list")
+	}
+	for _, item := range n.yaml.Content {
+		if err := read(n.child(n.Key, item.Line, item)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// EachText reads a list of single values, or one such value by itself.
+func (n Node) EachText(read func(item Node, text string) error) error {
+	one := func(item Node) error {
+		text, err := item.Scalar()
+		if err != nil {
+			return err
+		}
+		return read(item, text)
+	}
+	if n.yaml.Kind == yaml.ScalarNode && !n.isNull() {
+		return one(n)
+	}
+	return n.Each(one)
+}
