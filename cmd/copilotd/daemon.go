@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,8 +28,10 @@ const (
 type daemon struct {
 	dataDir       string
 	secretKeyFile string
-	tenants       []*tenant
-	server        server.Config
+	// private lists the files, outside the data directory and of no one tenant, that a tenant's OS user must not read.
+	private []string
+	tenants []*tenant
+	server  server.Config
 }
 
 // run serves for as long as while runs, then stops the parts in the opposite order. The context of while ends at the
@@ -54,6 +57,7 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 	defer func() { err = errors.Join(err, closeTenants(p, d.server.Tenants)) }()
 	for _, t := range d.tenants {
 		t.config.Store, t.config.Logger = sessions, d.server.Logger
+		t.config.Runtime.DataDir, t.config.Runtime.Private = dir.path, d.keptFrom(t, dir)
 		opened, err := bridge.Open(p.stopping, t.config)
 		if err != nil {
 			return t.explain(err)
@@ -61,6 +65,18 @@ func (d daemon) run(p *process, listener net.Listener, while func(context.Contex
 		d.server.Tenants[t.config.Name] = &server.Tenant{Tenant: opened, Quotas: t.quotas}
 	}
 	return d.serve(p, listener, while)
+}
+
+// keptFrom lists what a tenant's OS user must not be able to read.
+func (d daemon) keptFrom(reader *tenant, dir *dataDir) []string {
+	paths := append([]string{dir.store(), dir.store() + "-wal", dir.secretKey(), d.secretKeyFile}, d.private...)
+	for _, t := range d.tenants {
+		paths = append(paths, t.flags.Model.secret().file, t.flags.Runtime.RuntimeTokenFile)
+		if t != reader {
+			paths = append(paths, t.config.Runtime.Home, t.flags.Runtime.Launch.RuntimeOtelFile)
+		}
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
 // closeTenants stops them all at once. Running out of patience is no error, since it loses nothing.

@@ -33,7 +33,7 @@ func (t *tenant) checkCompany() error {
 	switch pool := t.config.Runtime; {
 	case pool.Transport == runtime.TransportInProcess:
 		return errors.New("--runtime-transport inprocess shares the daemon's memory, so it serves one tenant only")
-	case pool.HostAccess:
+	case pool.HostAccess && pool.User == "":
 		return errors.New("--host-access beside other tenants needs an OS user of the tenant's own: set run_as")
 	}
 	return nil
@@ -43,10 +43,18 @@ func (t *tenant) checkRuntime(other *tenant) error {
 	switch mine, theirs := t.config.Runtime, other.config.Runtime; {
 	case mine.URL != "" && runtimeAddress(mine.URL) == runtimeAddress(theirs.URL):
 		return fmt.Errorf("--runtime-url is also that of tenant %s, and a runtime serves one tenant only", other.config.Name)
-	case mine.LoggedInUser && theirs.LoggedInUser:
+	case sameUser(mine.User, theirs.User):
+		return fmt.Errorf("--run-as is also the user of tenant %s: give each its own", other.config.Name)
+	case mine.LoggedInUser && theirs.LoggedInUser && mine.User == "" && theirs.User == "":
 		return fmt.Errorf("--logged-in-user would share a home directory with tenant %s: give them GitHub tokens", other.config.Name)
 	}
 	return nil
+}
+
+func sameUser(a, b string) bool {
+	one, badOne := runtime.LookupUser(a)
+	other, badOther := runtime.LookupUser(b)
+	return a != "" && b != "" && badOne == nil && badOther == nil && one.UID == other.UID
 }
 
 // runtimeAddress is the same for the ways to write one address. It cannot tell that two names are one host.

@@ -76,6 +76,7 @@ func (c *serveCommand) serve(p *process, file *configFile, tenants []*tenant) er
 	d := daemon{
 		dataDir:       c.DataDir,
 		secretKeyFile: c.SecretKeyFile,
+		private:       []string{c.Config, c.Audit.AuditLog},
 		tenants:       tenants,
 		server:        server.Config{Logger: log, Heartbeat: c.Heartbeat, MaxRequestBytes: int(c.MaxRequestSize)},
 	}
