@@ -21,11 +21,20 @@ const (
 	policy      mark = "ACCESS_POLICY"
 	expands     mark = "expands"
 	secret      mark = "secret"
+	inverted    mark = "inverted"
 )
 
-// accessMarks says what the members of input types can reach. The schemas do
+var accessMarks = joined(typeMarks, requestMarks)
+
+func joined(a, b map[string][]mark) map[string][]mark {
+	both := maps.Clone(a)
+	maps.Copy(both, b)
+	return both
+}
+
+// typeMarks says what the members of input types can reach. The schemas do
 // not, so a test in bridge/access looks for members that lack a row.
-var accessMarks = map[string][]mark{
+var typeMarks = map[string][]mark{
 	"Attachment.directory":          {hostPath},
 	"Attachment.file":               {hostPath},
 	"Attachment.selection":          {hostPath},

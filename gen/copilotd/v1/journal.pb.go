@@ -38,6 +38,8 @@ const (
 	RecoveryCause_RECOVERY_CAUSE_STORE_FAILED RecoveryCause = 3
 	// The daemon unloaded it, to free memory, move it to another process or clear a fault.
 	RecoveryCause_RECOVERY_CAUSE_RELOADED RecoveryCause = 4
+	// A caller truncated or rewound its history.
+	RecoveryCause_RECOVERY_CAUSE_HISTORY_REWRITTEN RecoveryCause = 5
 )
 
 // Enum value maps for RecoveryCause.
@@ -48,13 +50,15 @@ var (
 		2: "RECOVERY_CAUSE_DAEMON_RESTARTED",
 		3: "RECOVERY_CAUSE_STORE_FAILED",
 		4: "RECOVERY_CAUSE_RELOADED",
+		5: "RECOVERY_CAUSE_HISTORY_REWRITTEN",
 	}
 	RecoveryCause_value = map[string]int32{
-		"RECOVERY_CAUSE_UNSPECIFIED":      0,
-		"RECOVERY_CAUSE_RUNTIME_LOST":     1,
-		"RECOVERY_CAUSE_DAEMON_RESTARTED": 2,
-		"RECOVERY_CAUSE_STORE_FAILED":     3,
-		"RECOVERY_CAUSE_RELOADED":         4,
+		"RECOVERY_CAUSE_UNSPECIFIED":       0,
+		"RECOVERY_CAUSE_RUNTIME_LOST":      1,
+		"RECOVERY_CAUSE_DAEMON_RESTARTED":  2,
+		"RECOVERY_CAUSE_STORE_FAILED":      3,
+		"RECOVERY_CAUSE_RELOADED":          4,
+		"RECOVERY_CAUSE_HISTORY_REWRITTEN": 5,
 	}
 )
 
@@ -519,13 +523,14 @@ const file_copilotd_v1_journal_proto_rawDesc = "" +
 	"\vEventFilter\x12_\n" +
 	"\ainclude\x18\x01 \x03(\tBE\xbaHB\x92\x01?\x10\x80\x02\":r826^([A-Za-z0-9_.-]{1,128}|([A-Za-z0-9_.-]{1,128}\\.)?\\*)$R\ainclude\x12_\n" +
 	"\aexclude\x18\x02 \x03(\tBE\xbaHB\x92\x01?\x10\x80\x02\":r826^([A-Za-z0-9_.-]{1,128}|([A-Za-z0-9_.-]{1,128}\\.)?\\*)$R\aexclude\x12$\n" +
-	"\x0ewith_data_json\x18\x03 \x01(\bR\fwithDataJson*\xb3\x01\n" +
+	"\x0ewith_data_json\x18\x03 \x01(\bR\fwithDataJson*\xd9\x01\n" +
 	"\rRecoveryCause\x12\x1e\n" +
 	"\x1aRECOVERY_CAUSE_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bRECOVERY_CAUSE_RUNTIME_LOST\x10\x01\x12#\n" +
 	"\x1fRECOVERY_CAUSE_DAEMON_RESTARTED\x10\x02\x12\x1f\n" +
 	"\x1bRECOVERY_CAUSE_STORE_FAILED\x10\x03\x12\x1b\n" +
-	"\x17RECOVERY_CAUSE_RELOADED\x10\x04Ba\n" +
+	"\x17RECOVERY_CAUSE_RELOADED\x10\x04\x12$\n" +
+	" RECOVERY_CAUSE_HISTORY_REWRITTEN\x10\x05Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

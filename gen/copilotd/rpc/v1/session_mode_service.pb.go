@@ -125,6 +125,285 @@ func (x *SessionModeServiceGetResponse) GetResultRaw() string {
 	return ""
 }
 
+type SessionModeServiceSetRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `mode`. Required.
+	Mode v1.SessionMode `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.runtime.v1.SessionMode" json:"mode,omitempty"`
+	// `expectedMode`.
+	ExpectedMode v1.SessionMode `protobuf:"varint,3,opt,name=expected_mode,json=expectedMode,proto3,enum=copilotd.runtime.v1.SessionMode" json:"expected_mode,omitempty"`
+	// `inheritPlanBaseFromSessionId`.
+	InheritPlanBaseFromSessionId *string `protobuf:"bytes,4,opt,name=inherit_plan_base_from_session_id,json=inheritPlanBaseFromSessionId,proto3,oneof" json:"inherit_plan_base_from_session_id,omitempty"`
+	// `planModelConfigured`.
+	PlanModelConfigured *bool `protobuf:"varint,5,opt,name=plan_model_configured,json=planModelConfigured,proto3,oneof" json:"plan_model_configured,omitempty"`
+	// `planModel`.
+	PlanModel *string `protobuf:"bytes,6,opt,name=plan_model,json=planModel,proto3,oneof" json:"plan_model,omitempty"`
+	// `planModelProviderId`.
+	PlanModelProviderId *string `protobuf:"bytes,7,opt,name=plan_model_provider_id,json=planModelProviderId,proto3,oneof" json:"plan_model_provider_id,omitempty"`
+	// `planReasoningEffort`.
+	PlanReasoningEffort *string `protobuf:"bytes,8,opt,name=plan_reasoning_effort,json=planReasoningEffort,proto3,oneof" json:"plan_reasoning_effort,omitempty"`
+	// `planContextTier`.
+	PlanContextTier *string `protobuf:"bytes,9,opt,name=plan_context_tier,json=planContextTier,proto3,oneof" json:"plan_context_tier,omitempty"`
+	// `compactionDecision`.
+	CompactionDecision *string `protobuf:"bytes,10,opt,name=compaction_decision,json=compactionDecision,proto3,oneof" json:"compaction_decision,omitempty"`
+	// `restorePlanModel`.
+	RestorePlanModel *bool `protobuf:"varint,11,opt,name=restore_plan_model,json=restorePlanModel,proto3,oneof" json:"restore_plan_model,omitempty"`
+	// `persistPlanSelection`.
+	PersistPlanSelection *bool `protobuf:"varint,12,opt,name=persist_plan_selection,json=persistPlanSelection,proto3,oneof" json:"persist_plan_selection,omitempty"`
+	// `pickerSettingsContext`.
+	PickerSettingsContext *v1.ModelPickerSettingsContext `protobuf:"bytes,13,opt,name=picker_settings_context,json=pickerSettingsContext,proto3" json:"picker_settings_context,omitempty"`
+	// `planExitAction`.
+	PlanExitAction *string `protobuf:"bytes,14,opt,name=plan_exit_action,json=planExitAction,proto3,oneof" json:"plan_exit_action,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *SessionModeServiceSetRequest) Reset() {
+	*x = SessionModeServiceSetRequest{}
+	mi := &file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModeServiceSetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModeServiceSetRequest) ProtoMessage() {}
+
+func (x *SessionModeServiceSetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModeServiceSetRequest.ProtoReflect.Descriptor instead.
+func (*SessionModeServiceSetRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_mode_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SessionModeServiceSetRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetMode() v1.SessionMode {
+	if x != nil {
+		return x.Mode
+	}
+	return v1.SessionMode(0)
+}
+
+func (x *SessionModeServiceSetRequest) GetExpectedMode() v1.SessionMode {
+	if x != nil {
+		return x.ExpectedMode
+	}
+	return v1.SessionMode(0)
+}
+
+func (x *SessionModeServiceSetRequest) GetInheritPlanBaseFromSessionId() string {
+	if x != nil && x.InheritPlanBaseFromSessionId != nil {
+		return *x.InheritPlanBaseFromSessionId
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetPlanModelConfigured() bool {
+	if x != nil && x.PlanModelConfigured != nil {
+		return *x.PlanModelConfigured
+	}
+	return false
+}
+
+func (x *SessionModeServiceSetRequest) GetPlanModel() string {
+	if x != nil && x.PlanModel != nil {
+		return *x.PlanModel
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetPlanModelProviderId() string {
+	if x != nil && x.PlanModelProviderId != nil {
+		return *x.PlanModelProviderId
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetPlanReasoningEffort() string {
+	if x != nil && x.PlanReasoningEffort != nil {
+		return *x.PlanReasoningEffort
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetPlanContextTier() string {
+	if x != nil && x.PlanContextTier != nil {
+		return *x.PlanContextTier
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetCompactionDecision() string {
+	if x != nil && x.CompactionDecision != nil {
+		return *x.CompactionDecision
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetRequest) GetRestorePlanModel() bool {
+	if x != nil && x.RestorePlanModel != nil {
+		return *x.RestorePlanModel
+	}
+	return false
+}
+
+func (x *SessionModeServiceSetRequest) GetPersistPlanSelection() bool {
+	if x != nil && x.PersistPlanSelection != nil {
+		return *x.PersistPlanSelection
+	}
+	return false
+}
+
+func (x *SessionModeServiceSetRequest) GetPickerSettingsContext() *v1.ModelPickerSettingsContext {
+	if x != nil {
+		return x.PickerSettingsContext
+	}
+	return nil
+}
+
+func (x *SessionModeServiceSetRequest) GetPlanExitAction() string {
+	if x != nil && x.PlanExitAction != nil {
+		return *x.PlanExitAction
+	}
+	return ""
+}
+
+type SessionModeServiceSetResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `status`. Required.
+	Status string `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// `modelChanged`. Required.
+	ModelChanged bool `protobuf:"varint,2,opt,name=model_changed,json=modelChanged,proto3" json:"model_changed,omitempty"`
+	// `modeApplied`.
+	ModeApplied *bool `protobuf:"varint,3,opt,name=mode_applied,json=modeApplied,proto3,oneof" json:"mode_applied,omitempty"`
+	// `confirmation`.
+	Confirmation *v1.ModelSwitchConfirmation `protobuf:"bytes,4,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
+	// `warning`.
+	Warning *string `protobuf:"bytes,5,opt,name=warning,proto3,oneof" json:"warning,omitempty"`
+	// `message`.
+	Message *string `protobuf:"bytes,6,opt,name=message,proto3,oneof" json:"message,omitempty"`
+	// `deprecationWarnings`.
+	DeprecationWarnings []string `protobuf:"bytes,7,rep,name=deprecation_warnings,json=deprecationWarnings,proto3" json:"deprecation_warnings,omitempty"`
+	// `deferImplementation`.
+	DeferImplementation *bool `protobuf:"varint,8,opt,name=defer_implementation,json=deferImplementation,proto3,oneof" json:"defer_implementation,omitempty"`
+	// `armInteractiveContinuation`.
+	ArmInteractiveContinuation *bool `protobuf:"varint,9,opt,name=arm_interactive_continuation,json=armInteractiveContinuation,proto3,oneof" json:"arm_interactive_continuation,omitempty"`
+	unknownFields              protoimpl.UnknownFields
+	sizeCache                  protoimpl.SizeCache
+}
+
+func (x *SessionModeServiceSetResponse) Reset() {
+	*x = SessionModeServiceSetResponse{}
+	mi := &file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModeServiceSetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModeServiceSetResponse) ProtoMessage() {}
+
+func (x *SessionModeServiceSetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModeServiceSetResponse.ProtoReflect.Descriptor instead.
+func (*SessionModeServiceSetResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_mode_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SessionModeServiceSetResponse) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetResponse) GetModelChanged() bool {
+	if x != nil {
+		return x.ModelChanged
+	}
+	return false
+}
+
+func (x *SessionModeServiceSetResponse) GetModeApplied() bool {
+	if x != nil && x.ModeApplied != nil {
+		return *x.ModeApplied
+	}
+	return false
+}
+
+func (x *SessionModeServiceSetResponse) GetConfirmation() *v1.ModelSwitchConfirmation {
+	if x != nil {
+		return x.Confirmation
+	}
+	return nil
+}
+
+func (x *SessionModeServiceSetResponse) GetWarning() string {
+	if x != nil && x.Warning != nil {
+		return *x.Warning
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetResponse) GetMessage() string {
+	if x != nil && x.Message != nil {
+		return *x.Message
+	}
+	return ""
+}
+
+func (x *SessionModeServiceSetResponse) GetDeprecationWarnings() []string {
+	if x != nil {
+		return x.DeprecationWarnings
+	}
+	return nil
+}
+
+func (x *SessionModeServiceSetResponse) GetDeferImplementation() bool {
+	if x != nil && x.DeferImplementation != nil {
+		return *x.DeferImplementation
+	}
+	return false
+}
+
+func (x *SessionModeServiceSetResponse) GetArmInteractiveContinuation() bool {
+	if x != nil && x.ArmInteractiveContinuation != nil {
+		return *x.ArmInteractiveContinuation
+	}
+	return false
+}
+
 var File_copilotd_rpc_v1_session_mode_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_mode_service_proto_rawDesc = "" +
@@ -136,9 +415,55 @@ const file_copilotd_rpc_v1_session_mode_service_proto_rawDesc = "" +
 	"\x1dSessionModeServiceGetResponse\x12>\n" +
 	"\x06result\x18\x01 \x01(\x0e2 .copilotd.runtime.v1.SessionModeB\x04\xf8\xb8\x19\x01R\x06result\x12#\n" +
 	"\n" +
-	"result_raw\x18\x02 \x01(\tB\x04\x90\xb9\x19\x03R\tresultRaw:\x04\xa0\xb8\x19\x022\x94\x01\n" +
+	"result_raw\x18\x02 \x01(\tB\x04\x90\xb9\x19\x03R\tresultRaw:\x04\xa0\xb8\x19\x02\"\xf7\b\n" +
+	"\x1cSessionModeServiceSetRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12:\n" +
+	"\x04mode\x18\x02 \x01(\x0e2 .copilotd.runtime.v1.SessionModeB\x04\xf8\xb8\x19\x01R\x04mode\x12E\n" +
+	"\rexpected_mode\x18\x03 \x01(\x0e2 .copilotd.runtime.v1.SessionModeR\fexpectedMode\x12L\n" +
+	"!inherit_plan_base_from_session_id\x18\x04 \x01(\tH\x00R\x1cinheritPlanBaseFromSessionId\x88\x01\x01\x127\n" +
+	"\x15plan_model_configured\x18\x05 \x01(\bH\x01R\x13planModelConfigured\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"plan_model\x18\x06 \x01(\tH\x02R\tplanModel\x88\x01\x01\x128\n" +
+	"\x16plan_model_provider_id\x18\a \x01(\tH\x03R\x13planModelProviderId\x88\x01\x01\x127\n" +
+	"\x15plan_reasoning_effort\x18\b \x01(\tH\x04R\x13planReasoningEffort\x88\x01\x01\x12/\n" +
+	"\x11plan_context_tier\x18\t \x01(\tH\x05R\x0fplanContextTier\x88\x01\x01\x124\n" +
+	"\x13compaction_decision\x18\n" +
+	" \x01(\tH\x06R\x12compactionDecision\x88\x01\x01\x121\n" +
+	"\x12restore_plan_model\x18\v \x01(\bH\aR\x10restorePlanModel\x88\x01\x01\x12A\n" +
+	"\x16persist_plan_selection\x18\f \x01(\bB\x06\x92\xba\x19\x02\x01\x04H\bR\x14persistPlanSelection\x88\x01\x01\x12o\n" +
+	"\x17picker_settings_context\x18\r \x01(\v2/.copilotd.runtime.v1.ModelPickerSettingsContextB\x06\x92\xba\x19\x02\x01\x04R\x15pickerSettingsContext\x12-\n" +
+	"\x10plan_exit_action\x18\x0e \x01(\tH\tR\x0eplanExitAction\x88\x01\x01B$\n" +
+	"\"_inherit_plan_base_from_session_idB\x18\n" +
+	"\x16_plan_model_configuredB\r\n" +
+	"\v_plan_modelB\x19\n" +
+	"\x17_plan_model_provider_idB\x18\n" +
+	"\x16_plan_reasoning_effortB\x14\n" +
+	"\x12_plan_context_tierB\x16\n" +
+	"\x14_compaction_decisionB\x15\n" +
+	"\x13_restore_plan_modelB\x19\n" +
+	"\x17_persist_plan_selectionB\x13\n" +
+	"\x11_plan_exit_action\"\xb5\x04\n" +
+	"\x1dSessionModeServiceSetResponse\x12\x1c\n" +
+	"\x06status\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06status\x12)\n" +
+	"\rmodel_changed\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\fmodelChanged\x12&\n" +
+	"\fmode_applied\x18\x03 \x01(\bH\x00R\vmodeApplied\x88\x01\x01\x12P\n" +
+	"\fconfirmation\x18\x04 \x01(\v2,.copilotd.runtime.v1.ModelSwitchConfirmationR\fconfirmation\x12\x1d\n" +
+	"\awarning\x18\x05 \x01(\tH\x01R\awarning\x88\x01\x01\x12\x1d\n" +
+	"\amessage\x18\x06 \x01(\tH\x02R\amessage\x88\x01\x01\x121\n" +
+	"\x14deprecation_warnings\x18\a \x03(\tR\x13deprecationWarnings\x126\n" +
+	"\x14defer_implementation\x18\b \x01(\bH\x03R\x13deferImplementation\x88\x01\x01\x12E\n" +
+	"\x1carm_interactive_continuation\x18\t \x01(\bH\x04R\x1aarmInteractiveContinuation\x88\x01\x01B\x0f\n" +
+	"\r_mode_appliedB\n" +
+	"\n" +
+	"\b_warningB\n" +
+	"\n" +
+	"\b_messageB\x17\n" +
+	"\x15_defer_implementationB\x1f\n" +
+	"\x1d_arm_interactive_continuation2\x94\x02\n" +
 	"\x12SessionModeService\x12~\n" +
-	"\x03Get\x12-.copilotd.rpc.v1.SessionModeServiceGetRequest\x1a..copilotd.rpc.v1.SessionModeServiceGetResponse\"\x18\xe0\xba\x19\x01\xf2\xba\x19\x10session.mode.getB\x81\x01\n" +
+	"\x03Get\x12-.copilotd.rpc.v1.SessionModeServiceGetRequest\x1a..copilotd.rpc.v1.SessionModeServiceGetResponse\"\x18\xe0\xba\x19\x01\xf2\xba\x19\x10session.mode.get\x12~\n" +
+	"\x03Set\x12-.copilotd.rpc.v1.SessionModeServiceSetRequest\x1a..copilotd.rpc.v1.SessionModeServiceSetResponse\"\x18\xe0\xba\x19\x02\xf2\xba\x19\x10session.mode.setB\x81\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x17SessionModeServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
 
 var (
@@ -153,21 +478,31 @@ func file_copilotd_rpc_v1_session_mode_service_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_session_mode_service_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_session_mode_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_copilotd_rpc_v1_session_mode_service_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_copilotd_rpc_v1_session_mode_service_proto_goTypes = []any{
 	(*SessionModeServiceGetRequest)(nil),  // 0: copilotd.rpc.v1.SessionModeServiceGetRequest
 	(*SessionModeServiceGetResponse)(nil), // 1: copilotd.rpc.v1.SessionModeServiceGetResponse
-	(v1.SessionMode)(0),                   // 2: copilotd.runtime.v1.SessionMode
+	(*SessionModeServiceSetRequest)(nil),  // 2: copilotd.rpc.v1.SessionModeServiceSetRequest
+	(*SessionModeServiceSetResponse)(nil), // 3: copilotd.rpc.v1.SessionModeServiceSetResponse
+	(v1.SessionMode)(0),                   // 4: copilotd.runtime.v1.SessionMode
+	(*v1.ModelPickerSettingsContext)(nil), // 5: copilotd.runtime.v1.ModelPickerSettingsContext
+	(*v1.ModelSwitchConfirmation)(nil),    // 6: copilotd.runtime.v1.ModelSwitchConfirmation
 }
 var file_copilotd_rpc_v1_session_mode_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionModeServiceGetResponse.result:type_name -> copilotd.runtime.v1.SessionMode
-	0, // 1: copilotd.rpc.v1.SessionModeService.Get:input_type -> copilotd.rpc.v1.SessionModeServiceGetRequest
-	1, // 2: copilotd.rpc.v1.SessionModeService.Get:output_type -> copilotd.rpc.v1.SessionModeServiceGetResponse
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	4, // 0: copilotd.rpc.v1.SessionModeServiceGetResponse.result:type_name -> copilotd.runtime.v1.SessionMode
+	4, // 1: copilotd.rpc.v1.SessionModeServiceSetRequest.mode:type_name -> copilotd.runtime.v1.SessionMode
+	4, // 2: copilotd.rpc.v1.SessionModeServiceSetRequest.expected_mode:type_name -> copilotd.runtime.v1.SessionMode
+	5, // 3: copilotd.rpc.v1.SessionModeServiceSetRequest.picker_settings_context:type_name -> copilotd.runtime.v1.ModelPickerSettingsContext
+	6, // 4: copilotd.rpc.v1.SessionModeServiceSetResponse.confirmation:type_name -> copilotd.runtime.v1.ModelSwitchConfirmation
+	0, // 5: copilotd.rpc.v1.SessionModeService.Get:input_type -> copilotd.rpc.v1.SessionModeServiceGetRequest
+	2, // 6: copilotd.rpc.v1.SessionModeService.Set:input_type -> copilotd.rpc.v1.SessionModeServiceSetRequest
+	1, // 7: copilotd.rpc.v1.SessionModeService.Get:output_type -> copilotd.rpc.v1.SessionModeServiceGetResponse
+	3, // 8: copilotd.rpc.v1.SessionModeService.Set:output_type -> copilotd.rpc.v1.SessionModeServiceSetResponse
+	7, // [7:9] is the sub-list for method output_type
+	5, // [5:7] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_rpc_v1_session_mode_service_proto_init() }
@@ -175,13 +510,15 @@ func file_copilotd_rpc_v1_session_mode_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mode_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[2].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_session_mode_service_proto_rawDesc), len(file_copilotd_rpc_v1_session_mode_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	SessionModeService_Get_FullMethodName = "/copilotd.rpc.v1.SessionModeService/Get"
+	SessionModeService_Set_FullMethodName = "/copilotd.rpc.v1.SessionModeService/Set"
 )
 
 // SessionModeServiceClient is the client API for SessionModeService service.
@@ -29,11 +30,9 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The runtime's `session.mode` methods.
-//
-// Left out:
-//   - `session.mode.set`: Not reviewed.
 type SessionModeServiceClient interface {
 	Get(ctx context.Context, in *SessionModeServiceGetRequest, opts ...grpc.CallOption) (*SessionModeServiceGetResponse, error)
+	Set(ctx context.Context, in *SessionModeServiceSetRequest, opts ...grpc.CallOption) (*SessionModeServiceSetResponse, error)
 }
 
 type sessionModeServiceClient struct {
@@ -54,16 +53,24 @@ func (c *sessionModeServiceClient) Get(ctx context.Context, in *SessionModeServi
 	return out, nil
 }
 
+func (c *sessionModeServiceClient) Set(ctx context.Context, in *SessionModeServiceSetRequest, opts ...grpc.CallOption) (*SessionModeServiceSetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModeServiceSetResponse)
+	err := c.cc.Invoke(ctx, SessionModeService_Set_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SessionModeServiceServer is the server API for SessionModeService service.
 // All implementations must embed UnimplementedSessionModeServiceServer
 // for forward compatibility.
 //
 // The runtime's `session.mode` methods.
-//
-// Left out:
-//   - `session.mode.set`: Not reviewed.
 type SessionModeServiceServer interface {
 	Get(context.Context, *SessionModeServiceGetRequest) (*SessionModeServiceGetResponse, error)
+	Set(context.Context, *SessionModeServiceSetRequest) (*SessionModeServiceSetResponse, error)
 	mustEmbedUnimplementedSessionModeServiceServer()
 }
 
@@ -76,6 +83,9 @@ type UnimplementedSessionModeServiceServer struct{}
 
 func (UnimplementedSessionModeServiceServer) Get(context.Context, *SessionModeServiceGetRequest) (*SessionModeServiceGetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Get not implemented")
+}
+func (UnimplementedSessionModeServiceServer) Set(context.Context, *SessionModeServiceSetRequest) (*SessionModeServiceSetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Set not implemented")
 }
 func (UnimplementedSessionModeServiceServer) mustEmbedUnimplementedSessionModeServiceServer() {}
 func (UnimplementedSessionModeServiceServer) testEmbeddedByValue()                            {}
@@ -116,6 +126,24 @@ func _SessionModeService_Get_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionModeService_Set_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModeServiceSetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModeServiceServer).Set(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModeService_Set_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModeServiceServer).Set(ctx, req.(*SessionModeServiceSetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SessionModeService_ServiceDesc is the grpc.ServiceDesc for SessionModeService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -126,6 +154,10 @@ var SessionModeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Get",
 			Handler:    _SessionModeService_Get_Handler,
+		},
+		{
+			MethodName: "Set",
+			Handler:    _SessionModeService_Set_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -197,6 +197,1032 @@ func (x *SessionModelServiceGetCurrentResponse) GetActivatingAutoTier() string {
 	return ""
 }
 
+type SessionModelServiceGetReasoningSummariesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `persistedShowReasoning`.
+	PersistedShowReasoning *bool `protobuf:"varint,2,opt,name=persisted_show_reasoning,json=persistedShowReasoning,proto3,oneof" json:"persisted_show_reasoning,omitempty"`
+	// `summariesVisible`.
+	SummariesVisible *bool `protobuf:"varint,3,opt,name=summaries_visible,json=summariesVisible,proto3,oneof" json:"summaries_visible,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceGetReasoningSummariesRequest) Reset() {
+	*x = SessionModelServiceGetReasoningSummariesRequest{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceGetReasoningSummariesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceGetReasoningSummariesRequest) ProtoMessage() {}
+
+func (x *SessionModelServiceGetReasoningSummariesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceGetReasoningSummariesRequest.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceGetReasoningSummariesRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SessionModelServiceGetReasoningSummariesRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceGetReasoningSummariesRequest) GetPersistedShowReasoning() bool {
+	if x != nil && x.PersistedShowReasoning != nil {
+		return *x.PersistedShowReasoning
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesRequest) GetSummariesVisible() bool {
+	if x != nil && x.SummariesVisible != nil {
+		return *x.SummariesVisible
+	}
+	return false
+}
+
+type SessionModelServiceGetReasoningSummariesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `ready`. Required.
+	Ready bool `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
+	// `experimentSettled`. Required.
+	ExperimentSettled bool `protobuf:"varint,2,opt,name=experiment_settled,json=experimentSettled,proto3" json:"experiment_settled,omitempty"`
+	// `sessionShowsSummaries`. Required.
+	SessionShowsSummaries bool `protobuf:"varint,3,opt,name=session_shows_summaries,json=sessionShowsSummaries,proto3" json:"session_shows_summaries,omitempty"`
+	// `modelDefaultShowsSummaries`. Required.
+	ModelDefaultShowsSummaries bool `protobuf:"varint,4,opt,name=model_default_shows_summaries,json=modelDefaultShowsSummaries,proto3" json:"model_default_shows_summaries,omitempty"`
+	// `showReasoningHeaders`. Required.
+	ShowReasoningHeaders bool `protobuf:"varint,5,opt,name=show_reasoning_headers,json=showReasoningHeaders,proto3" json:"show_reasoning_headers,omitempty"`
+	// `visibility`.
+	Visibility *bool `protobuf:"varint,6,opt,name=visibility,proto3,oneof" json:"visibility,omitempty"`
+	// `showHiddenHint`. Required.
+	ShowHiddenHint bool `protobuf:"varint,7,opt,name=show_hidden_hint,json=showHiddenHint,proto3" json:"show_hidden_hint,omitempty"`
+	// `clearRedundantSetting`. Required.
+	ClearRedundantSetting bool `protobuf:"varint,8,opt,name=clear_redundant_setting,json=clearRedundantSetting,proto3" json:"clear_redundant_setting,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) Reset() {
+	*x = SessionModelServiceGetReasoningSummariesResponse{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceGetReasoningSummariesResponse) ProtoMessage() {}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceGetReasoningSummariesResponse.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceGetReasoningSummariesResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetExperimentSettled() bool {
+	if x != nil {
+		return x.ExperimentSettled
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetSessionShowsSummaries() bool {
+	if x != nil {
+		return x.SessionShowsSummaries
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetModelDefaultShowsSummaries() bool {
+	if x != nil {
+		return x.ModelDefaultShowsSummaries
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetShowReasoningHeaders() bool {
+	if x != nil {
+		return x.ShowReasoningHeaders
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetVisibility() bool {
+	if x != nil && x.Visibility != nil {
+		return *x.Visibility
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetShowHiddenHint() bool {
+	if x != nil {
+		return x.ShowHiddenHint
+	}
+	return false
+}
+
+func (x *SessionModelServiceGetReasoningSummariesResponse) GetClearRedundantSetting() bool {
+	if x != nil {
+		return x.ClearRedundantSetting
+	}
+	return false
+}
+
+type SessionModelServiceListRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `skipCache`.
+	SkipCache     *bool `protobuf:"varint,2,opt,name=skip_cache,json=skipCache,proto3,oneof" json:"skip_cache,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceListRequest) Reset() {
+	*x = SessionModelServiceListRequest{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceListRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceListRequest) ProtoMessage() {}
+
+func (x *SessionModelServiceListRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceListRequest.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceListRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SessionModelServiceListRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceListRequest) GetSkipCache() bool {
+	if x != nil && x.SkipCache != nil {
+		return *x.SkipCache
+	}
+	return false
+}
+
+type SessionModelServiceListResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `list`, as JSON text. Required.
+	ListJson []string `protobuf:"bytes,1,rep,name=list_json,json=listJson,proto3" json:"list_json,omitempty"`
+	// `providers`.
+	Providers []*v1.ModelProviderDescriptor `protobuf:"bytes,2,rep,name=providers,proto3" json:"providers,omitempty"`
+	// `modelPriceCategories`.
+	ModelPriceCategories []*v1.SessionModelPriceCategory `protobuf:"bytes,3,rep,name=model_price_categories,json=modelPriceCategories,proto3" json:"model_price_categories,omitempty"`
+	// `quotaSnapshots`, as the text of a JSON object.
+	QuotaSnapshotsJson string `protobuf:"bytes,4,opt,name=quota_snapshots_json,json=quotaSnapshotsJson,proto3" json:"quota_snapshots_json,omitempty"`
+	// `auto`.
+	Auto          *v1.AutoTierMetadata `protobuf:"bytes,5,opt,name=auto,proto3" json:"auto,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceListResponse) Reset() {
+	*x = SessionModelServiceListResponse{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceListResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceListResponse) ProtoMessage() {}
+
+func (x *SessionModelServiceListResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceListResponse.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceListResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SessionModelServiceListResponse) GetListJson() []string {
+	if x != nil {
+		return x.ListJson
+	}
+	return nil
+}
+
+func (x *SessionModelServiceListResponse) GetProviders() []*v1.ModelProviderDescriptor {
+	if x != nil {
+		return x.Providers
+	}
+	return nil
+}
+
+func (x *SessionModelServiceListResponse) GetModelPriceCategories() []*v1.SessionModelPriceCategory {
+	if x != nil {
+		return x.ModelPriceCategories
+	}
+	return nil
+}
+
+func (x *SessionModelServiceListResponse) GetQuotaSnapshotsJson() string {
+	if x != nil {
+		return x.QuotaSnapshotsJson
+	}
+	return ""
+}
+
+func (x *SessionModelServiceListResponse) GetAuto() *v1.AutoTierMetadata {
+	if x != nil {
+		return x.Auto
+	}
+	return nil
+}
+
+type SessionModelServiceSetAllowedModelsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `allowedModels`. Items: at least 1.
+	AllowedModels *v1.StringList `protobuf:"bytes,2,opt,name=allowed_models,json=allowedModels,proto3" json:"allowed_models,omitempty"`
+	// Stands for null in `allowedModels`, which differs from leaving it out.
+	AllowedModelsIsNull bool `protobuf:"varint,3,opt,name=allowed_models_is_null,json=allowedModelsIsNull,proto3" json:"allowed_models_is_null,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSetAllowedModelsRequest) Reset() {
+	*x = SessionModelServiceSetAllowedModelsRequest{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSetAllowedModelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSetAllowedModelsRequest) ProtoMessage() {}
+
+func (x *SessionModelServiceSetAllowedModelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSetAllowedModelsRequest.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSetAllowedModelsRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SessionModelServiceSetAllowedModelsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSetAllowedModelsRequest) GetAllowedModels() *v1.StringList {
+	if x != nil {
+		return x.AllowedModels
+	}
+	return nil
+}
+
+func (x *SessionModelServiceSetAllowedModelsRequest) GetAllowedModelsIsNull() bool {
+	if x != nil {
+		return x.AllowedModelsIsNull
+	}
+	return false
+}
+
+type SessionModelServiceSetAllowedModelsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `allowedModels`.
+	AllowedModels []string `protobuf:"bytes,1,rep,name=allowed_models,json=allowedModels,proto3" json:"allowed_models,omitempty"`
+	// `effectiveAllowedModels`.
+	EffectiveAllowedModels []string `protobuf:"bytes,2,rep,name=effective_allowed_models,json=effectiveAllowedModels,proto3" json:"effective_allowed_models,omitempty"`
+	// `fallbackModel`.
+	FallbackModel *string `protobuf:"bytes,3,opt,name=fallback_model,json=fallbackModel,proto3,oneof" json:"fallback_model,omitempty"`
+	// `modelId`.
+	ModelId       *string `protobuf:"bytes,4,opt,name=model_id,json=modelId,proto3,oneof" json:"model_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) Reset() {
+	*x = SessionModelServiceSetAllowedModelsResponse{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSetAllowedModelsResponse) ProtoMessage() {}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSetAllowedModelsResponse.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSetAllowedModelsResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) GetAllowedModels() []string {
+	if x != nil {
+		return x.AllowedModels
+	}
+	return nil
+}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) GetEffectiveAllowedModels() []string {
+	if x != nil {
+		return x.EffectiveAllowedModels
+	}
+	return nil
+}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) GetFallbackModel() string {
+	if x != nil && x.FallbackModel != nil {
+		return *x.FallbackModel
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSetAllowedModelsResponse) GetModelId() string {
+	if x != nil && x.ModelId != nil {
+		return *x.ModelId
+	}
+	return ""
+}
+
+type SessionModelServiceSetReasoningEffortRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `reasoningEffort`. Required.
+	ReasoningEffort string `protobuf:"bytes,2,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSetReasoningEffortRequest) Reset() {
+	*x = SessionModelServiceSetReasoningEffortRequest{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSetReasoningEffortRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSetReasoningEffortRequest) ProtoMessage() {}
+
+func (x *SessionModelServiceSetReasoningEffortRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSetReasoningEffortRequest.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSetReasoningEffortRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SessionModelServiceSetReasoningEffortRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSetReasoningEffortRequest) GetReasoningEffort() string {
+	if x != nil {
+		return x.ReasoningEffort
+	}
+	return ""
+}
+
+type SessionModelServiceSetReasoningEffortResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `reasoningEffort`. Required.
+	ReasoningEffort string `protobuf:"bytes,1,opt,name=reasoning_effort,json=reasoningEffort,proto3" json:"reasoning_effort,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSetReasoningEffortResponse) Reset() {
+	*x = SessionModelServiceSetReasoningEffortResponse{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSetReasoningEffortResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSetReasoningEffortResponse) ProtoMessage() {}
+
+func (x *SessionModelServiceSetReasoningEffortResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSetReasoningEffortResponse.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSetReasoningEffortResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SessionModelServiceSetReasoningEffortResponse) GetReasoningEffort() string {
+	if x != nil {
+		return x.ReasoningEffort
+	}
+	return ""
+}
+
+type SessionModelServiceSwitchAutoTierRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `autoTier`. Unset stands for null. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	AutoTier *string `protobuf:"bytes,2,opt,name=auto_tier,json=autoTier,proto3,oneof" json:"auto_tier,omitempty"`
+	// `source`.
+	Source        v1.ModelChangeSource `protobuf:"varint,3,opt,name=source,proto3,enum=copilotd.runtime.v1.ModelChangeSource" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSwitchAutoTierRequest) Reset() {
+	*x = SessionModelServiceSwitchAutoTierRequest{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSwitchAutoTierRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSwitchAutoTierRequest) ProtoMessage() {}
+
+func (x *SessionModelServiceSwitchAutoTierRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSwitchAutoTierRequest.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSwitchAutoTierRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SessionModelServiceSwitchAutoTierRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchAutoTierRequest) GetAutoTier() string {
+	if x != nil && x.AutoTier != nil {
+		return *x.AutoTier
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchAutoTierRequest) GetSource() v1.ModelChangeSource {
+	if x != nil {
+		return x.Source
+	}
+	return v1.ModelChangeSource(0)
+}
+
+type SessionModelServiceSwitchAutoTierResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `status`. Required.
+	Status v1.ModelSwitchAutoTierStatus `protobuf:"varint,1,opt,name=status,proto3,enum=copilotd.runtime.v1.ModelSwitchAutoTierStatus" json:"status,omitempty"`
+	// What the runtime sent for `status` that the enum lacks.
+	StatusRaw string `protobuf:"bytes,2,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
+	// `effectiveAutoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	EffectiveAutoTier *string `protobuf:"bytes,3,opt,name=effective_auto_tier,json=effectiveAutoTier,proto3,oneof" json:"effective_auto_tier,omitempty"`
+	// `pendingAutoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	PendingAutoTier *string `protobuf:"bytes,4,opt,name=pending_auto_tier,json=pendingAutoTier,proto3,oneof" json:"pending_auto_tier,omitempty"`
+	// `activatingAutoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	ActivatingAutoTier *string `protobuf:"bytes,5,opt,name=activating_auto_tier,json=activatingAutoTier,proto3,oneof" json:"activating_auto_tier,omitempty"`
+	// `supersededAutoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	SupersededAutoTier *string `protobuf:"bytes,6,opt,name=superseded_auto_tier,json=supersededAutoTier,proto3,oneof" json:"superseded_auto_tier,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) Reset() {
+	*x = SessionModelServiceSwitchAutoTierResponse{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSwitchAutoTierResponse) ProtoMessage() {}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSwitchAutoTierResponse.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSwitchAutoTierResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) GetStatus() v1.ModelSwitchAutoTierStatus {
+	if x != nil {
+		return x.Status
+	}
+	return v1.ModelSwitchAutoTierStatus(0)
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) GetStatusRaw() string {
+	if x != nil {
+		return x.StatusRaw
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) GetEffectiveAutoTier() string {
+	if x != nil && x.EffectiveAutoTier != nil {
+		return *x.EffectiveAutoTier
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) GetPendingAutoTier() string {
+	if x != nil && x.PendingAutoTier != nil {
+		return *x.PendingAutoTier
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) GetActivatingAutoTier() string {
+	if x != nil && x.ActivatingAutoTier != nil {
+		return *x.ActivatingAutoTier
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchAutoTierResponse) GetSupersededAutoTier() string {
+	if x != nil && x.SupersededAutoTier != nil {
+		return *x.SupersededAutoTier
+	}
+	return ""
+}
+
+type SessionModelServiceSwitchToRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `modelId`. Required.
+	ModelId string `protobuf:"bytes,2,opt,name=model_id,json=modelId,proto3" json:"model_id,omitempty"`
+	// `providerId`.
+	ProviderId *string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3,oneof" json:"provider_id,omitempty"`
+	// `autoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
+	AutoTier *string `protobuf:"bytes,4,opt,name=auto_tier,json=autoTier,proto3,oneof" json:"auto_tier,omitempty"`
+	// Stands for null in `autoTier`, which differs from leaving it out.
+	AutoTierIsNull bool `protobuf:"varint,5,opt,name=auto_tier_is_null,json=autoTierIsNull,proto3" json:"auto_tier_is_null,omitempty"`
+	// `reasoningEffort`.
+	ReasoningEffort *string `protobuf:"bytes,6,opt,name=reasoning_effort,json=reasoningEffort,proto3,oneof" json:"reasoning_effort,omitempty"`
+	// Stands for null in `reasoningEffort`, which differs from leaving it out.
+	ReasoningEffortIsNull bool `protobuf:"varint,7,opt,name=reasoning_effort_is_null,json=reasoningEffortIsNull,proto3" json:"reasoning_effort_is_null,omitempty"`
+	// `reasoningSummary`.
+	ReasoningSummary v1.ReasoningSummary `protobuf:"varint,8,opt,name=reasoning_summary,json=reasoningSummary,proto3,enum=copilotd.runtime.v1.ReasoningSummary" json:"reasoning_summary,omitempty"`
+	// `verbosity`.
+	Verbosity v1.Verbosity `protobuf:"varint,9,opt,name=verbosity,proto3,enum=copilotd.runtime.v1.Verbosity" json:"verbosity,omitempty"`
+	// `modelCapabilities`.
+	ModelCapabilities *v1.ModelCapabilitiesOverride `protobuf:"bytes,10,opt,name=model_capabilities,json=modelCapabilities,proto3" json:"model_capabilities,omitempty"`
+	// `contextTier`.
+	ContextTier v1.ContextTier `protobuf:"varint,11,opt,name=context_tier,json=contextTier,proto3,enum=copilotd.runtime.v1.ContextTier" json:"context_tier,omitempty"`
+	// `source`.
+	Source v1.ModelChangeSource `protobuf:"varint,12,opt,name=source,proto3,enum=copilotd.runtime.v1.ModelChangeSource" json:"source,omitempty"`
+	// `deferIfModelChangeQueued`.
+	DeferIfModelChangeQueued *bool `protobuf:"varint,13,opt,name=defer_if_model_change_queued,json=deferIfModelChangeQueued,proto3,oneof" json:"defer_if_model_change_queued,omitempty"`
+	// `compactionDecision`.
+	CompactionDecision *string `protobuf:"bytes,14,opt,name=compaction_decision,json=compactionDecision,proto3,oneof" json:"compaction_decision,omitempty"`
+	// `runCompactionPreflight`.
+	RunCompactionPreflight *bool `protobuf:"varint,15,opt,name=run_compaction_preflight,json=runCompactionPreflight,proto3,oneof" json:"run_compaction_preflight,omitempty"`
+	// `repoScope`.
+	RepoScope *string `protobuf:"bytes,16,opt,name=repo_scope,json=repoScope,proto3,oneof" json:"repo_scope,omitempty"`
+	// `modelChangeScope`.
+	ModelChangeScope *string `protobuf:"bytes,17,opt,name=model_change_scope,json=modelChangeScope,proto3,oneof" json:"model_change_scope,omitempty"`
+	// `requireAvailable`.
+	RequireAvailable *bool `protobuf:"varint,18,opt,name=require_available,json=requireAvailable,proto3,oneof" json:"require_available,omitempty"`
+	// `pickerPersistence`.
+	PickerPersistence *v1.ModelPickerPersistenceRequest `protobuf:"bytes,19,opt,name=picker_persistence,json=pickerPersistence,proto3" json:"picker_persistence,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSwitchToRequest) Reset() {
+	*x = SessionModelServiceSwitchToRequest{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSwitchToRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSwitchToRequest) ProtoMessage() {}
+
+func (x *SessionModelServiceSwitchToRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSwitchToRequest.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSwitchToRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetModelId() string {
+	if x != nil {
+		return x.ModelId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetProviderId() string {
+	if x != nil && x.ProviderId != nil {
+		return *x.ProviderId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetAutoTier() string {
+	if x != nil && x.AutoTier != nil {
+		return *x.AutoTier
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetAutoTierIsNull() bool {
+	if x != nil {
+		return x.AutoTierIsNull
+	}
+	return false
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetReasoningEffort() string {
+	if x != nil && x.ReasoningEffort != nil {
+		return *x.ReasoningEffort
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetReasoningEffortIsNull() bool {
+	if x != nil {
+		return x.ReasoningEffortIsNull
+	}
+	return false
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetReasoningSummary() v1.ReasoningSummary {
+	if x != nil {
+		return x.ReasoningSummary
+	}
+	return v1.ReasoningSummary(0)
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetVerbosity() v1.Verbosity {
+	if x != nil {
+		return x.Verbosity
+	}
+	return v1.Verbosity(0)
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetModelCapabilities() *v1.ModelCapabilitiesOverride {
+	if x != nil {
+		return x.ModelCapabilities
+	}
+	return nil
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetContextTier() v1.ContextTier {
+	if x != nil {
+		return x.ContextTier
+	}
+	return v1.ContextTier(0)
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetSource() v1.ModelChangeSource {
+	if x != nil {
+		return x.Source
+	}
+	return v1.ModelChangeSource(0)
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetDeferIfModelChangeQueued() bool {
+	if x != nil && x.DeferIfModelChangeQueued != nil {
+		return *x.DeferIfModelChangeQueued
+	}
+	return false
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetCompactionDecision() string {
+	if x != nil && x.CompactionDecision != nil {
+		return *x.CompactionDecision
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetRunCompactionPreflight() bool {
+	if x != nil && x.RunCompactionPreflight != nil {
+		return *x.RunCompactionPreflight
+	}
+	return false
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetRepoScope() string {
+	if x != nil && x.RepoScope != nil {
+		return *x.RepoScope
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetModelChangeScope() string {
+	if x != nil && x.ModelChangeScope != nil {
+		return *x.ModelChangeScope
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetRequireAvailable() bool {
+	if x != nil && x.RequireAvailable != nil {
+		return *x.RequireAvailable
+	}
+	return false
+}
+
+func (x *SessionModelServiceSwitchToRequest) GetPickerPersistence() *v1.ModelPickerPersistenceRequest {
+	if x != nil {
+		return x.PickerPersistence
+	}
+	return nil
+}
+
+type SessionModelServiceSwitchToResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `queueId`.
+	QueueId *string `protobuf:"bytes,1,opt,name=queue_id,json=queueId,proto3,oneof" json:"queue_id,omitempty"`
+	// `modelId`.
+	ModelId *string `protobuf:"bytes,2,opt,name=model_id,json=modelId,proto3,oneof" json:"model_id,omitempty"`
+	// `deferred`.
+	Deferred *bool `protobuf:"varint,3,opt,name=deferred,proto3,oneof" json:"deferred,omitempty"`
+	// `status`.
+	Status *string `protobuf:"bytes,4,opt,name=status,proto3,oneof" json:"status,omitempty"`
+	// `confirmation`.
+	Confirmation *v1.ModelSwitchConfirmation `protobuf:"bytes,5,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
+	// `persistenceError`.
+	PersistenceError *string `protobuf:"bytes,6,opt,name=persistence_error,json=persistenceError,proto3,oneof" json:"persistence_error,omitempty"`
+	// `message`.
+	Message *string `protobuf:"bytes,7,opt,name=message,proto3,oneof" json:"message,omitempty"`
+	// `warning`.
+	Warning *string `protobuf:"bytes,8,opt,name=warning,proto3,oneof" json:"warning,omitempty"`
+	// `deprecationWarnings`.
+	DeprecationWarnings []string `protobuf:"bytes,9,rep,name=deprecation_warnings,json=deprecationWarnings,proto3" json:"deprecation_warnings,omitempty"`
+	// `modelState`.
+	ModelState    *v1.CurrentModel `protobuf:"bytes,10,opt,name=model_state,json=modelState,proto3" json:"model_state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionModelServiceSwitchToResponse) Reset() {
+	*x = SessionModelServiceSwitchToResponse{}
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionModelServiceSwitchToResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionModelServiceSwitchToResponse) ProtoMessage() {}
+
+func (x *SessionModelServiceSwitchToResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_model_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionModelServiceSwitchToResponse.ProtoReflect.Descriptor instead.
+func (*SessionModelServiceSwitchToResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetQueueId() string {
+	if x != nil && x.QueueId != nil {
+		return *x.QueueId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetModelId() string {
+	if x != nil && x.ModelId != nil {
+		return *x.ModelId
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetDeferred() bool {
+	if x != nil && x.Deferred != nil {
+		return *x.Deferred
+	}
+	return false
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetStatus() string {
+	if x != nil && x.Status != nil {
+		return *x.Status
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetConfirmation() *v1.ModelSwitchConfirmation {
+	if x != nil {
+		return x.Confirmation
+	}
+	return nil
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetPersistenceError() string {
+	if x != nil && x.PersistenceError != nil {
+		return *x.PersistenceError
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetMessage() string {
+	if x != nil && x.Message != nil {
+		return *x.Message
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetWarning() string {
+	if x != nil && x.Warning != nil {
+		return *x.Warning
+	}
+	return ""
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetDeprecationWarnings() []string {
+	if x != nil {
+		return x.DeprecationWarnings
+	}
+	return nil
+}
+
+func (x *SessionModelServiceSwitchToResponse) GetModelState() *v1.CurrentModel {
+	if x != nil {
+		return x.ModelState
+	}
+	return nil
+}
+
 var File_copilotd_rpc_v1_session_model_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
@@ -226,10 +1252,141 @@ const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"\n" +
 	"_auto_tierB\x14\n" +
 	"\x12_pending_auto_tierB\x17\n" +
-	"\x15_activating_auto_tier2\xb5\x01\n" +
+	"\x15_activating_auto_tier\"\x97\x02\n" +
+	"/SessionModelServiceGetReasoningSummariesRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12=\n" +
+	"\x18persisted_show_reasoning\x18\x02 \x01(\bH\x00R\x16persistedShowReasoning\x88\x01\x01\x120\n" +
+	"\x11summaries_visible\x18\x03 \x01(\bH\x01R\x10summariesVisible\x88\x01\x01B\x1b\n" +
+	"\x19_persisted_show_reasoningB\x14\n" +
+	"\x12_summaries_visible\"\xe8\x03\n" +
+	"0SessionModelServiceGetReasoningSummariesResponse\x12\x1a\n" +
+	"\x05ready\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x05ready\x123\n" +
+	"\x12experiment_settled\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\x11experimentSettled\x12<\n" +
+	"\x17session_shows_summaries\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\x15sessionShowsSummaries\x12G\n" +
+	"\x1dmodel_default_shows_summaries\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\x1amodelDefaultShowsSummaries\x12:\n" +
+	"\x16show_reasoning_headers\x18\x05 \x01(\bB\x04\xf8\xb8\x19\x01R\x14showReasoningHeaders\x12#\n" +
+	"\n" +
+	"visibility\x18\x06 \x01(\bH\x00R\n" +
+	"visibility\x88\x01\x01\x12.\n" +
+	"\x10show_hidden_hint\x18\a \x01(\bB\x04\xf8\xb8\x19\x01R\x0eshowHiddenHint\x12<\n" +
+	"\x17clear_redundant_setting\x18\b \x01(\bB\x04\xf8\xb8\x19\x01R\x15clearRedundantSettingB\r\n" +
+	"\v_visibility\"\x95\x01\n" +
+	"\x1eSessionModelServiceListRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\"\n" +
+	"\n" +
+	"skip_cache\x18\x02 \x01(\bH\x00R\tskipCache\x88\x01\x01B\r\n" +
+	"\v_skip_cache\"\xe9\x02\n" +
+	"\x1fSessionModelServiceListResponse\x12!\n" +
+	"\tlist_json\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\blistJson\x12J\n" +
+	"\tproviders\x18\x02 \x03(\v2,.copilotd.runtime.v1.ModelProviderDescriptorR\tproviders\x12d\n" +
+	"\x16model_price_categories\x18\x03 \x03(\v2..copilotd.runtime.v1.SessionModelPriceCategoryR\x14modelPriceCategories\x126\n" +
+	"\x14quota_snapshots_json\x18\x04 \x01(\tB\x04\x88\xb9\x19\x01R\x12quotaSnapshotsJson\x129\n" +
+	"\x04auto\x18\x05 \x01(\v2%.copilotd.runtime.v1.AutoTierMetadataR\x04auto\"\x82\x02\n" +
+	"*SessionModelServiceSetAllowedModelsRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12F\n" +
+	"\x0eallowed_models\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\rallowedModels\x12J\n" +
+	"\x16allowed_models_is_null\x18\x03 \x01(\bB\x15\xf2\xb8\x19\rallowedModels\x90\xb9\x19\x02R\x13allowedModelsIsNull\"\xfa\x01\n" +
+	"+SessionModelServiceSetAllowedModelsResponse\x12%\n" +
+	"\x0eallowed_models\x18\x01 \x03(\tR\rallowedModels\x128\n" +
+	"\x18effective_allowed_models\x18\x02 \x03(\tR\x16effectiveAllowedModels\x12*\n" +
+	"\x0efallback_model\x18\x03 \x01(\tH\x00R\rfallbackModel\x88\x01\x01\x12\x1e\n" +
+	"\bmodel_id\x18\x04 \x01(\tH\x01R\amodelId\x88\x01\x01B\x11\n" +
+	"\x0f_fallback_modelB\v\n" +
+	"\t_model_id\"\xa1\x01\n" +
+	",SessionModelServiceSetReasoningEffortRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12/\n" +
+	"\x10reasoning_effort\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0freasoningEffort\"`\n" +
+	"-SessionModelServiceSetReasoningEffortResponse\x12/\n" +
+	"\x10reasoning_effort\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x0freasoningEffort\"\xe6\x01\n" +
+	"(SessionModelServiceSwitchAutoTierRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12*\n" +
+	"\tauto_tier\x18\x02 \x01(\tB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\bautoTier\x88\x01\x01\x12>\n" +
+	"\x06source\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.ModelChangeSourceR\x06sourceB\f\n" +
+	"\n" +
+	"_auto_tier\"\xdc\x03\n" +
+	")SessionModelServiceSwitchAutoTierResponse\x12L\n" +
+	"\x06status\x18\x01 \x01(\x0e2..copilotd.runtime.v1.ModelSwitchAutoTierStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"\n" +
+	"status_raw\x18\x02 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x123\n" +
+	"\x13effective_auto_tier\x18\x03 \x01(\tH\x00R\x11effectiveAutoTier\x88\x01\x01\x12/\n" +
+	"\x11pending_auto_tier\x18\x04 \x01(\tH\x01R\x0fpendingAutoTier\x88\x01\x01\x125\n" +
+	"\x14activating_auto_tier\x18\x05 \x01(\tH\x02R\x12activatingAutoTier\x88\x01\x01\x125\n" +
+	"\x14superseded_auto_tier\x18\x06 \x01(\tH\x03R\x12supersededAutoTier\x88\x01\x01B\x16\n" +
+	"\x14_effective_auto_tierB\x14\n" +
+	"\x12_pending_auto_tierB\x17\n" +
+	"\x15_activating_auto_tierB\x17\n" +
+	"\x15_superseded_auto_tier\"\xf7\n" +
+	"\n" +
+	"\"SessionModelServiceSwitchToRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1f\n" +
+	"\bmodel_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\amodelId\x12$\n" +
+	"\vprovider_id\x18\x03 \x01(\tH\x00R\n" +
+	"providerId\x88\x01\x01\x12 \n" +
+	"\tauto_tier\x18\x04 \x01(\tH\x01R\bautoTier\x88\x01\x01\x12;\n" +
+	"\x11auto_tier_is_null\x18\x05 \x01(\bB\x10\xf2\xb8\x19\bautoTier\x90\xb9\x19\x02R\x0eautoTierIsNull\x12.\n" +
+	"\x10reasoning_effort\x18\x06 \x01(\tH\x02R\x0freasoningEffort\x88\x01\x01\x12P\n" +
+	"\x18reasoning_effort_is_null\x18\a \x01(\bB\x17\xf2\xb8\x19\x0freasoningEffort\x90\xb9\x19\x02R\x15reasoningEffortIsNull\x12R\n" +
+	"\x11reasoning_summary\x18\b \x01(\x0e2%.copilotd.runtime.v1.ReasoningSummaryR\x10reasoningSummary\x12<\n" +
+	"\tverbosity\x18\t \x01(\x0e2\x1e.copilotd.runtime.v1.VerbosityR\tverbosity\x12]\n" +
+	"\x12model_capabilities\x18\n" +
+	" \x01(\v2..copilotd.runtime.v1.ModelCapabilitiesOverrideR\x11modelCapabilities\x12C\n" +
+	"\fcontext_tier\x18\v \x01(\x0e2 .copilotd.runtime.v1.ContextTierR\vcontextTier\x12>\n" +
+	"\x06source\x18\f \x01(\x0e2&.copilotd.runtime.v1.ModelChangeSourceR\x06source\x12C\n" +
+	"\x1cdefer_if_model_change_queued\x18\r \x01(\bH\x03R\x18deferIfModelChangeQueued\x88\x01\x01\x124\n" +
+	"\x13compaction_decision\x18\x0e \x01(\tH\x04R\x12compactionDecision\x88\x01\x01\x12=\n" +
+	"\x18run_compaction_preflight\x18\x0f \x01(\bH\x05R\x16runCompactionPreflight\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"repo_scope\x18\x10 \x01(\tH\x06R\trepoScope\x88\x01\x01\x121\n" +
+	"\x12model_change_scope\x18\x11 \x01(\tH\aR\x10modelChangeScope\x88\x01\x01\x120\n" +
+	"\x11require_available\x18\x12 \x01(\bH\bR\x10requireAvailable\x88\x01\x01\x12i\n" +
+	"\x12picker_persistence\x18\x13 \x01(\v22.copilotd.runtime.v1.ModelPickerPersistenceRequestB\x06\x92\xba\x19\x02\x01\x04R\x11pickerPersistenceB\x0e\n" +
+	"\f_provider_idB\f\n" +
+	"\n" +
+	"_auto_tierB\x13\n" +
+	"\x11_reasoning_effortB\x1f\n" +
+	"\x1d_defer_if_model_change_queuedB\x16\n" +
+	"\x14_compaction_decisionB\x1b\n" +
+	"\x19_run_compaction_preflightB\r\n" +
+	"\v_repo_scopeB\x15\n" +
+	"\x13_model_change_scopeB\x14\n" +
+	"\x12_require_available\"\xbc\x04\n" +
+	"#SessionModelServiceSwitchToResponse\x12\x1e\n" +
+	"\bqueue_id\x18\x01 \x01(\tH\x00R\aqueueId\x88\x01\x01\x12\x1e\n" +
+	"\bmodel_id\x18\x02 \x01(\tH\x01R\amodelId\x88\x01\x01\x12\x1f\n" +
+	"\bdeferred\x18\x03 \x01(\bH\x02R\bdeferred\x88\x01\x01\x12\x1b\n" +
+	"\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12P\n" +
+	"\fconfirmation\x18\x05 \x01(\v2,.copilotd.runtime.v1.ModelSwitchConfirmationR\fconfirmation\x120\n" +
+	"\x11persistence_error\x18\x06 \x01(\tH\x04R\x10persistenceError\x88\x01\x01\x12\x1d\n" +
+	"\amessage\x18\a \x01(\tH\x05R\amessage\x88\x01\x01\x12\x1d\n" +
+	"\awarning\x18\b \x01(\tH\x06R\awarning\x88\x01\x01\x121\n" +
+	"\x14deprecation_warnings\x18\t \x03(\tR\x13deprecationWarnings\x12B\n" +
+	"\vmodel_state\x18\n" +
+	" \x01(\v2!.copilotd.runtime.v1.CurrentModelR\n" +
+	"modelStateB\v\n" +
+	"\t_queue_idB\v\n" +
+	"\t_model_idB\v\n" +
+	"\t_deferredB\t\n" +
+	"\a_statusB\x14\n" +
+	"\x12_persistence_errorB\n" +
+	"\n" +
+	"\b_messageB\n" +
+	"\n" +
+	"\b_warning2\xc9\t\n" +
 	"\x13SessionModelService\x12\x9d\x01\n" +
 	"\n" +
-	"GetCurrent\x125.copilotd.rpc.v1.SessionModelServiceGetCurrentRequest\x1a6.copilotd.rpc.v1.SessionModelServiceGetCurrentResponse\" \xe0\xba\x19\x01\xf2\xba\x19\x18session.model.getCurrentB\x82\x01\n" +
+	"GetCurrent\x125.copilotd.rpc.v1.SessionModelServiceGetCurrentRequest\x1a6.copilotd.rpc.v1.SessionModelServiceGetCurrentResponse\" \xe0\xba\x19\x01\xf2\xba\x19\x18session.model.getCurrent\x12\xc9\x01\n" +
+	"\x15GetReasoningSummaries\x12@.copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesRequest\x1aA.copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesResponse\"+\xe0\xba\x19\x01\xf2\xba\x19#session.model.getReasoningSummaries\x12\x85\x01\n" +
+	"\x04List\x12/.copilotd.rpc.v1.SessionModelServiceListRequest\x1a0.copilotd.rpc.v1.SessionModelServiceListResponse\"\x1a\xe0\xba\x19\x01\xf2\xba\x19\x12session.model.list\x12\xb5\x01\n" +
+	"\x10SetAllowedModels\x12;.copilotd.rpc.v1.SessionModelServiceSetAllowedModelsRequest\x1a<.copilotd.rpc.v1.SessionModelServiceSetAllowedModelsResponse\"&\xe0\xba\x19\x02\xf2\xba\x19\x1esession.model.setAllowedModels\x12\xbd\x01\n" +
+	"\x12SetReasoningEffort\x12=.copilotd.rpc.v1.SessionModelServiceSetReasoningEffortRequest\x1a>.copilotd.rpc.v1.SessionModelServiceSetReasoningEffortResponse\"(\xe0\xba\x19\x02\xf2\xba\x19 session.model.setReasoningEffort\x12\xad\x01\n" +
+	"\x0eSwitchAutoTier\x129.copilotd.rpc.v1.SessionModelServiceSwitchAutoTierRequest\x1a:.copilotd.rpc.v1.SessionModelServiceSwitchAutoTierResponse\"$\xe0\xba\x19\x02\xf2\xba\x19\x1csession.model.switchAutoTier\x12\x95\x01\n" +
+	"\bSwitchTo\x123.copilotd.rpc.v1.SessionModelServiceSwitchToRequest\x1a4.copilotd.rpc.v1.SessionModelServiceSwitchToResponse\"\x1e\xe0\xba\x19\x02\xf2\xba\x19\x16session.model.switchToB\x82\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x18SessionModelServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
 
 var (
@@ -244,21 +1401,71 @@ func file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_session_model_service_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_session_model_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_copilotd_rpc_v1_session_model_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_copilotd_rpc_v1_session_model_service_proto_goTypes = []any{
-	(*SessionModelServiceGetCurrentRequest)(nil),  // 0: copilotd.rpc.v1.SessionModelServiceGetCurrentRequest
-	(*SessionModelServiceGetCurrentResponse)(nil), // 1: copilotd.rpc.v1.SessionModelServiceGetCurrentResponse
-	(v1.ContextTier)(0),                           // 2: copilotd.runtime.v1.ContextTier
+	(*SessionModelServiceGetCurrentRequest)(nil),             // 0: copilotd.rpc.v1.SessionModelServiceGetCurrentRequest
+	(*SessionModelServiceGetCurrentResponse)(nil),            // 1: copilotd.rpc.v1.SessionModelServiceGetCurrentResponse
+	(*SessionModelServiceGetReasoningSummariesRequest)(nil),  // 2: copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesRequest
+	(*SessionModelServiceGetReasoningSummariesResponse)(nil), // 3: copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesResponse
+	(*SessionModelServiceListRequest)(nil),                   // 4: copilotd.rpc.v1.SessionModelServiceListRequest
+	(*SessionModelServiceListResponse)(nil),                  // 5: copilotd.rpc.v1.SessionModelServiceListResponse
+	(*SessionModelServiceSetAllowedModelsRequest)(nil),       // 6: copilotd.rpc.v1.SessionModelServiceSetAllowedModelsRequest
+	(*SessionModelServiceSetAllowedModelsResponse)(nil),      // 7: copilotd.rpc.v1.SessionModelServiceSetAllowedModelsResponse
+	(*SessionModelServiceSetReasoningEffortRequest)(nil),     // 8: copilotd.rpc.v1.SessionModelServiceSetReasoningEffortRequest
+	(*SessionModelServiceSetReasoningEffortResponse)(nil),    // 9: copilotd.rpc.v1.SessionModelServiceSetReasoningEffortResponse
+	(*SessionModelServiceSwitchAutoTierRequest)(nil),         // 10: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierRequest
+	(*SessionModelServiceSwitchAutoTierResponse)(nil),        // 11: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierResponse
+	(*SessionModelServiceSwitchToRequest)(nil),               // 12: copilotd.rpc.v1.SessionModelServiceSwitchToRequest
+	(*SessionModelServiceSwitchToResponse)(nil),              // 13: copilotd.rpc.v1.SessionModelServiceSwitchToResponse
+	(v1.ContextTier)(0),                                      // 14: copilotd.runtime.v1.ContextTier
+	(*v1.ModelProviderDescriptor)(nil),                       // 15: copilotd.runtime.v1.ModelProviderDescriptor
+	(*v1.SessionModelPriceCategory)(nil),                     // 16: copilotd.runtime.v1.SessionModelPriceCategory
+	(*v1.AutoTierMetadata)(nil),                              // 17: copilotd.runtime.v1.AutoTierMetadata
+	(*v1.StringList)(nil),                                    // 18: copilotd.runtime.v1.StringList
+	(v1.ModelChangeSource)(0),                                // 19: copilotd.runtime.v1.ModelChangeSource
+	(v1.ModelSwitchAutoTierStatus)(0),                        // 20: copilotd.runtime.v1.ModelSwitchAutoTierStatus
+	(v1.ReasoningSummary)(0),                                 // 21: copilotd.runtime.v1.ReasoningSummary
+	(v1.Verbosity)(0),                                        // 22: copilotd.runtime.v1.Verbosity
+	(*v1.ModelCapabilitiesOverride)(nil),                     // 23: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(*v1.ModelPickerPersistenceRequest)(nil),                 // 24: copilotd.runtime.v1.ModelPickerPersistenceRequest
+	(*v1.ModelSwitchConfirmation)(nil),                       // 25: copilotd.runtime.v1.ModelSwitchConfirmation
+	(*v1.CurrentModel)(nil),                                  // 26: copilotd.runtime.v1.CurrentModel
 }
 var file_copilotd_rpc_v1_session_model_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionModelServiceGetCurrentResponse.context_tier:type_name -> copilotd.runtime.v1.ContextTier
-	0, // 1: copilotd.rpc.v1.SessionModelService.GetCurrent:input_type -> copilotd.rpc.v1.SessionModelServiceGetCurrentRequest
-	1, // 2: copilotd.rpc.v1.SessionModelService.GetCurrent:output_type -> copilotd.rpc.v1.SessionModelServiceGetCurrentResponse
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	14, // 0: copilotd.rpc.v1.SessionModelServiceGetCurrentResponse.context_tier:type_name -> copilotd.runtime.v1.ContextTier
+	15, // 1: copilotd.rpc.v1.SessionModelServiceListResponse.providers:type_name -> copilotd.runtime.v1.ModelProviderDescriptor
+	16, // 2: copilotd.rpc.v1.SessionModelServiceListResponse.model_price_categories:type_name -> copilotd.runtime.v1.SessionModelPriceCategory
+	17, // 3: copilotd.rpc.v1.SessionModelServiceListResponse.auto:type_name -> copilotd.runtime.v1.AutoTierMetadata
+	18, // 4: copilotd.rpc.v1.SessionModelServiceSetAllowedModelsRequest.allowed_models:type_name -> copilotd.runtime.v1.StringList
+	19, // 5: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierRequest.source:type_name -> copilotd.runtime.v1.ModelChangeSource
+	20, // 6: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierResponse.status:type_name -> copilotd.runtime.v1.ModelSwitchAutoTierStatus
+	21, // 7: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.reasoning_summary:type_name -> copilotd.runtime.v1.ReasoningSummary
+	22, // 8: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.verbosity:type_name -> copilotd.runtime.v1.Verbosity
+	23, // 9: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
+	14, // 10: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.context_tier:type_name -> copilotd.runtime.v1.ContextTier
+	19, // 11: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.source:type_name -> copilotd.runtime.v1.ModelChangeSource
+	24, // 12: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.picker_persistence:type_name -> copilotd.runtime.v1.ModelPickerPersistenceRequest
+	25, // 13: copilotd.rpc.v1.SessionModelServiceSwitchToResponse.confirmation:type_name -> copilotd.runtime.v1.ModelSwitchConfirmation
+	26, // 14: copilotd.rpc.v1.SessionModelServiceSwitchToResponse.model_state:type_name -> copilotd.runtime.v1.CurrentModel
+	0,  // 15: copilotd.rpc.v1.SessionModelService.GetCurrent:input_type -> copilotd.rpc.v1.SessionModelServiceGetCurrentRequest
+	2,  // 16: copilotd.rpc.v1.SessionModelService.GetReasoningSummaries:input_type -> copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesRequest
+	4,  // 17: copilotd.rpc.v1.SessionModelService.List:input_type -> copilotd.rpc.v1.SessionModelServiceListRequest
+	6,  // 18: copilotd.rpc.v1.SessionModelService.SetAllowedModels:input_type -> copilotd.rpc.v1.SessionModelServiceSetAllowedModelsRequest
+	8,  // 19: copilotd.rpc.v1.SessionModelService.SetReasoningEffort:input_type -> copilotd.rpc.v1.SessionModelServiceSetReasoningEffortRequest
+	10, // 20: copilotd.rpc.v1.SessionModelService.SwitchAutoTier:input_type -> copilotd.rpc.v1.SessionModelServiceSwitchAutoTierRequest
+	12, // 21: copilotd.rpc.v1.SessionModelService.SwitchTo:input_type -> copilotd.rpc.v1.SessionModelServiceSwitchToRequest
+	1,  // 22: copilotd.rpc.v1.SessionModelService.GetCurrent:output_type -> copilotd.rpc.v1.SessionModelServiceGetCurrentResponse
+	3,  // 23: copilotd.rpc.v1.SessionModelService.GetReasoningSummaries:output_type -> copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesResponse
+	5,  // 24: copilotd.rpc.v1.SessionModelService.List:output_type -> copilotd.rpc.v1.SessionModelServiceListResponse
+	7,  // 25: copilotd.rpc.v1.SessionModelService.SetAllowedModels:output_type -> copilotd.rpc.v1.SessionModelServiceSetAllowedModelsResponse
+	9,  // 26: copilotd.rpc.v1.SessionModelService.SetReasoningEffort:output_type -> copilotd.rpc.v1.SessionModelServiceSetReasoningEffortResponse
+	11, // 27: copilotd.rpc.v1.SessionModelService.SwitchAutoTier:output_type -> copilotd.rpc.v1.SessionModelServiceSwitchAutoTierResponse
+	13, // 28: copilotd.rpc.v1.SessionModelService.SwitchTo:output_type -> copilotd.rpc.v1.SessionModelServiceSwitchToResponse
+	22, // [22:29] is the sub-list for method output_type
+	15, // [15:22] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_rpc_v1_session_model_service_proto_init() }
@@ -267,13 +1474,21 @@ func file_copilotd_rpc_v1_session_model_service_proto_init() {
 		return
 	}
 	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[1].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[2].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[3].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[4].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[7].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[10].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[11].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[12].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_session_model_service_proto_rawDesc), len(file_copilotd_rpc_v1_session_model_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,7 +21,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionModelService_GetCurrent_FullMethodName = "/copilotd.rpc.v1.SessionModelService/GetCurrent"
+	SessionModelService_GetCurrent_FullMethodName            = "/copilotd.rpc.v1.SessionModelService/GetCurrent"
+	SessionModelService_GetReasoningSummaries_FullMethodName = "/copilotd.rpc.v1.SessionModelService/GetReasoningSummaries"
+	SessionModelService_List_FullMethodName                  = "/copilotd.rpc.v1.SessionModelService/List"
+	SessionModelService_SetAllowedModels_FullMethodName      = "/copilotd.rpc.v1.SessionModelService/SetAllowedModels"
+	SessionModelService_SetReasoningEffort_FullMethodName    = "/copilotd.rpc.v1.SessionModelService/SetReasoningEffort"
+	SessionModelService_SwitchAutoTier_FullMethodName        = "/copilotd.rpc.v1.SessionModelService/SwitchAutoTier"
+	SessionModelService_SwitchTo_FullMethodName              = "/copilotd.rpc.v1.SessionModelService/SwitchTo"
 )
 
 // SessionModelServiceClient is the client API for SessionModelService service.
@@ -29,16 +35,14 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The runtime's `session.model` methods.
-//
-// Left out:
-//   - `session.model.getReasoningSummaries`: Not reviewed.
-//   - `session.model.list`: Not reviewed.
-//   - `session.model.setAllowedModels`: Not reviewed.
-//   - `session.model.setReasoningEffort`: Not reviewed.
-//   - `session.model.switchAutoTier`: Not reviewed.
-//   - `session.model.switchTo`: Not reviewed.
 type SessionModelServiceClient interface {
 	GetCurrent(ctx context.Context, in *SessionModelServiceGetCurrentRequest, opts ...grpc.CallOption) (*SessionModelServiceGetCurrentResponse, error)
+	GetReasoningSummaries(ctx context.Context, in *SessionModelServiceGetReasoningSummariesRequest, opts ...grpc.CallOption) (*SessionModelServiceGetReasoningSummariesResponse, error)
+	List(ctx context.Context, in *SessionModelServiceListRequest, opts ...grpc.CallOption) (*SessionModelServiceListResponse, error)
+	SetAllowedModels(ctx context.Context, in *SessionModelServiceSetAllowedModelsRequest, opts ...grpc.CallOption) (*SessionModelServiceSetAllowedModelsResponse, error)
+	SetReasoningEffort(ctx context.Context, in *SessionModelServiceSetReasoningEffortRequest, opts ...grpc.CallOption) (*SessionModelServiceSetReasoningEffortResponse, error)
+	SwitchAutoTier(ctx context.Context, in *SessionModelServiceSwitchAutoTierRequest, opts ...grpc.CallOption) (*SessionModelServiceSwitchAutoTierResponse, error)
+	SwitchTo(ctx context.Context, in *SessionModelServiceSwitchToRequest, opts ...grpc.CallOption) (*SessionModelServiceSwitchToResponse, error)
 }
 
 type sessionModelServiceClient struct {
@@ -59,21 +63,79 @@ func (c *sessionModelServiceClient) GetCurrent(ctx context.Context, in *SessionM
 	return out, nil
 }
 
+func (c *sessionModelServiceClient) GetReasoningSummaries(ctx context.Context, in *SessionModelServiceGetReasoningSummariesRequest, opts ...grpc.CallOption) (*SessionModelServiceGetReasoningSummariesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModelServiceGetReasoningSummariesResponse)
+	err := c.cc.Invoke(ctx, SessionModelService_GetReasoningSummaries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionModelServiceClient) List(ctx context.Context, in *SessionModelServiceListRequest, opts ...grpc.CallOption) (*SessionModelServiceListResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModelServiceListResponse)
+	err := c.cc.Invoke(ctx, SessionModelService_List_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionModelServiceClient) SetAllowedModels(ctx context.Context, in *SessionModelServiceSetAllowedModelsRequest, opts ...grpc.CallOption) (*SessionModelServiceSetAllowedModelsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModelServiceSetAllowedModelsResponse)
+	err := c.cc.Invoke(ctx, SessionModelService_SetAllowedModels_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionModelServiceClient) SetReasoningEffort(ctx context.Context, in *SessionModelServiceSetReasoningEffortRequest, opts ...grpc.CallOption) (*SessionModelServiceSetReasoningEffortResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModelServiceSetReasoningEffortResponse)
+	err := c.cc.Invoke(ctx, SessionModelService_SetReasoningEffort_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionModelServiceClient) SwitchAutoTier(ctx context.Context, in *SessionModelServiceSwitchAutoTierRequest, opts ...grpc.CallOption) (*SessionModelServiceSwitchAutoTierResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModelServiceSwitchAutoTierResponse)
+	err := c.cc.Invoke(ctx, SessionModelService_SwitchAutoTier_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionModelServiceClient) SwitchTo(ctx context.Context, in *SessionModelServiceSwitchToRequest, opts ...grpc.CallOption) (*SessionModelServiceSwitchToResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionModelServiceSwitchToResponse)
+	err := c.cc.Invoke(ctx, SessionModelService_SwitchTo_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SessionModelServiceServer is the server API for SessionModelService service.
 // All implementations must embed UnimplementedSessionModelServiceServer
 // for forward compatibility.
 //
 // The runtime's `session.model` methods.
-//
-// Left out:
-//   - `session.model.getReasoningSummaries`: Not reviewed.
-//   - `session.model.list`: Not reviewed.
-//   - `session.model.setAllowedModels`: Not reviewed.
-//   - `session.model.setReasoningEffort`: Not reviewed.
-//   - `session.model.switchAutoTier`: Not reviewed.
-//   - `session.model.switchTo`: Not reviewed.
 type SessionModelServiceServer interface {
 	GetCurrent(context.Context, *SessionModelServiceGetCurrentRequest) (*SessionModelServiceGetCurrentResponse, error)
+	GetReasoningSummaries(context.Context, *SessionModelServiceGetReasoningSummariesRequest) (*SessionModelServiceGetReasoningSummariesResponse, error)
+	List(context.Context, *SessionModelServiceListRequest) (*SessionModelServiceListResponse, error)
+	SetAllowedModels(context.Context, *SessionModelServiceSetAllowedModelsRequest) (*SessionModelServiceSetAllowedModelsResponse, error)
+	SetReasoningEffort(context.Context, *SessionModelServiceSetReasoningEffortRequest) (*SessionModelServiceSetReasoningEffortResponse, error)
+	SwitchAutoTier(context.Context, *SessionModelServiceSwitchAutoTierRequest) (*SessionModelServiceSwitchAutoTierResponse, error)
+	SwitchTo(context.Context, *SessionModelServiceSwitchToRequest) (*SessionModelServiceSwitchToResponse, error)
 	mustEmbedUnimplementedSessionModelServiceServer()
 }
 
@@ -86,6 +148,24 @@ type UnimplementedSessionModelServiceServer struct{}
 
 func (UnimplementedSessionModelServiceServer) GetCurrent(context.Context, *SessionModelServiceGetCurrentRequest) (*SessionModelServiceGetCurrentResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCurrent not implemented")
+}
+func (UnimplementedSessionModelServiceServer) GetReasoningSummaries(context.Context, *SessionModelServiceGetReasoningSummariesRequest) (*SessionModelServiceGetReasoningSummariesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetReasoningSummaries not implemented")
+}
+func (UnimplementedSessionModelServiceServer) List(context.Context, *SessionModelServiceListRequest) (*SessionModelServiceListResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedSessionModelServiceServer) SetAllowedModels(context.Context, *SessionModelServiceSetAllowedModelsRequest) (*SessionModelServiceSetAllowedModelsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetAllowedModels not implemented")
+}
+func (UnimplementedSessionModelServiceServer) SetReasoningEffort(context.Context, *SessionModelServiceSetReasoningEffortRequest) (*SessionModelServiceSetReasoningEffortResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetReasoningEffort not implemented")
+}
+func (UnimplementedSessionModelServiceServer) SwitchAutoTier(context.Context, *SessionModelServiceSwitchAutoTierRequest) (*SessionModelServiceSwitchAutoTierResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SwitchAutoTier not implemented")
+}
+func (UnimplementedSessionModelServiceServer) SwitchTo(context.Context, *SessionModelServiceSwitchToRequest) (*SessionModelServiceSwitchToResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SwitchTo not implemented")
 }
 func (UnimplementedSessionModelServiceServer) mustEmbedUnimplementedSessionModelServiceServer() {}
 func (UnimplementedSessionModelServiceServer) testEmbeddedByValue()                             {}
@@ -126,6 +206,114 @@ func _SessionModelService_GetCurrent_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionModelService_GetReasoningSummaries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModelServiceGetReasoningSummariesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModelServiceServer).GetReasoningSummaries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModelService_GetReasoningSummaries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModelServiceServer).GetReasoningSummaries(ctx, req.(*SessionModelServiceGetReasoningSummariesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionModelService_List_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModelServiceListRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModelServiceServer).List(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModelService_List_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModelServiceServer).List(ctx, req.(*SessionModelServiceListRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionModelService_SetAllowedModels_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModelServiceSetAllowedModelsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModelServiceServer).SetAllowedModels(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModelService_SetAllowedModels_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModelServiceServer).SetAllowedModels(ctx, req.(*SessionModelServiceSetAllowedModelsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionModelService_SetReasoningEffort_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModelServiceSetReasoningEffortRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModelServiceServer).SetReasoningEffort(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModelService_SetReasoningEffort_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModelServiceServer).SetReasoningEffort(ctx, req.(*SessionModelServiceSetReasoningEffortRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionModelService_SwitchAutoTier_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModelServiceSwitchAutoTierRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModelServiceServer).SwitchAutoTier(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModelService_SwitchAutoTier_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModelServiceServer).SwitchAutoTier(ctx, req.(*SessionModelServiceSwitchAutoTierRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionModelService_SwitchTo_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionModelServiceSwitchToRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionModelServiceServer).SwitchTo(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionModelService_SwitchTo_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionModelServiceServer).SwitchTo(ctx, req.(*SessionModelServiceSwitchToRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SessionModelService_ServiceDesc is the grpc.ServiceDesc for SessionModelService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -136,6 +324,30 @@ var SessionModelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetCurrent",
 			Handler:    _SessionModelService_GetCurrent_Handler,
+		},
+		{
+			MethodName: "GetReasoningSummaries",
+			Handler:    _SessionModelService_GetReasoningSummaries_Handler,
+		},
+		{
+			MethodName: "List",
+			Handler:    _SessionModelService_List_Handler,
+		},
+		{
+			MethodName: "SetAllowedModels",
+			Handler:    _SessionModelService_SetAllowedModels_Handler,
+		},
+		{
+			MethodName: "SetReasoningEffort",
+			Handler:    _SessionModelService_SetReasoningEffort_Handler,
+		},
+		{
+			MethodName: "SwitchAutoTier",
+			Handler:    _SessionModelService_SwitchAutoTier_Handler,
+		},
+		{
+			MethodName: "SwitchTo",
+			Handler:    _SessionModelService_SwitchTo_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -115,6 +115,195 @@ func (x *SessionNameServiceGetResponse) GetName() string {
 	return ""
 }
 
+type SessionNameServiceSetAutoRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `summary`. Required.
+	Summary       string `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionNameServiceSetAutoRequest) Reset() {
+	*x = SessionNameServiceSetAutoRequest{}
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionNameServiceSetAutoRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionNameServiceSetAutoRequest) ProtoMessage() {}
+
+func (x *SessionNameServiceSetAutoRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionNameServiceSetAutoRequest.ProtoReflect.Descriptor instead.
+func (*SessionNameServiceSetAutoRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_name_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SessionNameServiceSetAutoRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionNameServiceSetAutoRequest) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+type SessionNameServiceSetAutoResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `applied`. Required.
+	Applied       bool `protobuf:"varint,1,opt,name=applied,proto3" json:"applied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionNameServiceSetAutoResponse) Reset() {
+	*x = SessionNameServiceSetAutoResponse{}
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionNameServiceSetAutoResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionNameServiceSetAutoResponse) ProtoMessage() {}
+
+func (x *SessionNameServiceSetAutoResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionNameServiceSetAutoResponse.ProtoReflect.Descriptor instead.
+func (*SessionNameServiceSetAutoResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_name_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SessionNameServiceSetAutoResponse) GetApplied() bool {
+	if x != nil {
+		return x.Applied
+	}
+	return false
+}
+
+type SessionNameServiceSetRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `sessionId`. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// `name`. Required. Length: 1 to 100.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionNameServiceSetRequest) Reset() {
+	*x = SessionNameServiceSetRequest{}
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionNameServiceSetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionNameServiceSetRequest) ProtoMessage() {}
+
+func (x *SessionNameServiceSetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionNameServiceSetRequest.ProtoReflect.Descriptor instead.
+func (*SessionNameServiceSetRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_name_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SessionNameServiceSetRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionNameServiceSetRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type SessionNameServiceSetResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionNameServiceSetResponse) Reset() {
+	*x = SessionNameServiceSetResponse{}
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionNameServiceSetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionNameServiceSetResponse) ProtoMessage() {}
+
+func (x *SessionNameServiceSetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_rpc_v1_session_name_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionNameServiceSetResponse.ProtoReflect.Descriptor instead.
+func (*SessionNameServiceSetResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_rpc_v1_session_name_service_proto_rawDescGZIP(), []int{5}
+}
+
 var File_copilotd_rpc_v1_session_name_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_name_service_proto_rawDesc = "" +
@@ -125,9 +314,22 @@ const file_copilotd_rpc_v1_session_name_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"K\n" +
 	"\x1dSessionNameServiceGetResponse\x12!\n" +
 	"\x04name\x18\x01 \x01(\tB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\x04name\x88\x01\x01B\a\n" +
-	"\x05_name2\x94\x01\n" +
+	"\x05_name\"\x84\x01\n" +
+	" SessionNameServiceSetAutoRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1e\n" +
+	"\asummary\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\asummary\"C\n" +
+	"!SessionNameServiceSetAutoResponse\x12\x1e\n" +
+	"\aapplied\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\aapplied\"z\n" +
+	"\x1cSessionNameServiceSetRequest\x12@\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"\x1f\n" +
+	"\x1dSessionNameServiceSetResponse2\xa5\x03\n" +
 	"\x12SessionNameService\x12~\n" +
-	"\x03Get\x12-.copilotd.rpc.v1.SessionNameServiceGetRequest\x1a..copilotd.rpc.v1.SessionNameServiceGetResponse\"\x18\xe0\xba\x19\x01\xf2\xba\x19\x10session.name.getB\x81\x01\n" +
+	"\x03Get\x12-.copilotd.rpc.v1.SessionNameServiceGetRequest\x1a..copilotd.rpc.v1.SessionNameServiceGetResponse\"\x18\xe0\xba\x19\x01\xf2\xba\x19\x10session.name.get\x12~\n" +
+	"\x03Set\x12-.copilotd.rpc.v1.SessionNameServiceSetRequest\x1a..copilotd.rpc.v1.SessionNameServiceSetResponse\"\x18\xe0\xba\x19\x02\xf2\xba\x19\x10session.name.set\x12\x8e\x01\n" +
+	"\aSetAuto\x121.copilotd.rpc.v1.SessionNameServiceSetAutoRequest\x1a2.copilotd.rpc.v1.SessionNameServiceSetAutoResponse\"\x1c\xe0\xba\x19\x02\xf2\xba\x19\x14session.name.setAutoB\x81\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x17SessionNameServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
 
 var (
@@ -142,16 +344,24 @@ func file_copilotd_rpc_v1_session_name_service_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_session_name_service_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_session_name_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_copilotd_rpc_v1_session_name_service_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_copilotd_rpc_v1_session_name_service_proto_goTypes = []any{
-	(*SessionNameServiceGetRequest)(nil),  // 0: copilotd.rpc.v1.SessionNameServiceGetRequest
-	(*SessionNameServiceGetResponse)(nil), // 1: copilotd.rpc.v1.SessionNameServiceGetResponse
+	(*SessionNameServiceGetRequest)(nil),      // 0: copilotd.rpc.v1.SessionNameServiceGetRequest
+	(*SessionNameServiceGetResponse)(nil),     // 1: copilotd.rpc.v1.SessionNameServiceGetResponse
+	(*SessionNameServiceSetAutoRequest)(nil),  // 2: copilotd.rpc.v1.SessionNameServiceSetAutoRequest
+	(*SessionNameServiceSetAutoResponse)(nil), // 3: copilotd.rpc.v1.SessionNameServiceSetAutoResponse
+	(*SessionNameServiceSetRequest)(nil),      // 4: copilotd.rpc.v1.SessionNameServiceSetRequest
+	(*SessionNameServiceSetResponse)(nil),     // 5: copilotd.rpc.v1.SessionNameServiceSetResponse
 }
 var file_copilotd_rpc_v1_session_name_service_proto_depIdxs = []int32{
 	0, // 0: copilotd.rpc.v1.SessionNameService.Get:input_type -> copilotd.rpc.v1.SessionNameServiceGetRequest
-	1, // 1: copilotd.rpc.v1.SessionNameService.Get:output_type -> copilotd.rpc.v1.SessionNameServiceGetResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
+	4, // 1: copilotd.rpc.v1.SessionNameService.Set:input_type -> copilotd.rpc.v1.SessionNameServiceSetRequest
+	2, // 2: copilotd.rpc.v1.SessionNameService.SetAuto:input_type -> copilotd.rpc.v1.SessionNameServiceSetAutoRequest
+	1, // 3: copilotd.rpc.v1.SessionNameService.Get:output_type -> copilotd.rpc.v1.SessionNameServiceGetResponse
+	5, // 4: copilotd.rpc.v1.SessionNameService.Set:output_type -> copilotd.rpc.v1.SessionNameServiceSetResponse
+	3, // 5: copilotd.rpc.v1.SessionNameService.SetAuto:output_type -> copilotd.rpc.v1.SessionNameServiceSetAutoResponse
+	3, // [3:6] is the sub-list for method output_type
+	0, // [0:3] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -169,7 +379,7 @@ func file_copilotd_rpc_v1_session_name_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_session_name_service_proto_rawDesc), len(file_copilotd_rpc_v1_session_name_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,7 +21,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionNameService_Get_FullMethodName = "/copilotd.rpc.v1.SessionNameService/Get"
+	SessionNameService_Get_FullMethodName     = "/copilotd.rpc.v1.SessionNameService/Get"
+	SessionNameService_Set_FullMethodName     = "/copilotd.rpc.v1.SessionNameService/Set"
+	SessionNameService_SetAuto_FullMethodName = "/copilotd.rpc.v1.SessionNameService/SetAuto"
 )
 
 // SessionNameServiceClient is the client API for SessionNameService service.
@@ -29,12 +31,10 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The runtime's `session.name` methods.
-//
-// Left out:
-//   - `session.name.set`: Not reviewed.
-//   - `session.name.setAuto`: Not reviewed.
 type SessionNameServiceClient interface {
 	Get(ctx context.Context, in *SessionNameServiceGetRequest, opts ...grpc.CallOption) (*SessionNameServiceGetResponse, error)
+	Set(ctx context.Context, in *SessionNameServiceSetRequest, opts ...grpc.CallOption) (*SessionNameServiceSetResponse, error)
+	SetAuto(ctx context.Context, in *SessionNameServiceSetAutoRequest, opts ...grpc.CallOption) (*SessionNameServiceSetAutoResponse, error)
 }
 
 type sessionNameServiceClient struct {
@@ -55,17 +55,35 @@ func (c *sessionNameServiceClient) Get(ctx context.Context, in *SessionNameServi
 	return out, nil
 }
 
+func (c *sessionNameServiceClient) Set(ctx context.Context, in *SessionNameServiceSetRequest, opts ...grpc.CallOption) (*SessionNameServiceSetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionNameServiceSetResponse)
+	err := c.cc.Invoke(ctx, SessionNameService_Set_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionNameServiceClient) SetAuto(ctx context.Context, in *SessionNameServiceSetAutoRequest, opts ...grpc.CallOption) (*SessionNameServiceSetAutoResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SessionNameServiceSetAutoResponse)
+	err := c.cc.Invoke(ctx, SessionNameService_SetAuto_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SessionNameServiceServer is the server API for SessionNameService service.
 // All implementations must embed UnimplementedSessionNameServiceServer
 // for forward compatibility.
 //
 // The runtime's `session.name` methods.
-//
-// Left out:
-//   - `session.name.set`: Not reviewed.
-//   - `session.name.setAuto`: Not reviewed.
 type SessionNameServiceServer interface {
 	Get(context.Context, *SessionNameServiceGetRequest) (*SessionNameServiceGetResponse, error)
+	Set(context.Context, *SessionNameServiceSetRequest) (*SessionNameServiceSetResponse, error)
+	SetAuto(context.Context, *SessionNameServiceSetAutoRequest) (*SessionNameServiceSetAutoResponse, error)
 	mustEmbedUnimplementedSessionNameServiceServer()
 }
 
@@ -78,6 +96,12 @@ type UnimplementedSessionNameServiceServer struct{}
 
 func (UnimplementedSessionNameServiceServer) Get(context.Context, *SessionNameServiceGetRequest) (*SessionNameServiceGetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Get not implemented")
+}
+func (UnimplementedSessionNameServiceServer) Set(context.Context, *SessionNameServiceSetRequest) (*SessionNameServiceSetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Set not implemented")
+}
+func (UnimplementedSessionNameServiceServer) SetAuto(context.Context, *SessionNameServiceSetAutoRequest) (*SessionNameServiceSetAutoResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetAuto not implemented")
 }
 func (UnimplementedSessionNameServiceServer) mustEmbedUnimplementedSessionNameServiceServer() {}
 func (UnimplementedSessionNameServiceServer) testEmbeddedByValue()                            {}
@@ -118,6 +142,42 @@ func _SessionNameService_Get_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionNameService_Set_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionNameServiceSetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionNameServiceServer).Set(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionNameService_Set_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionNameServiceServer).Set(ctx, req.(*SessionNameServiceSetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionNameService_SetAuto_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SessionNameServiceSetAutoRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionNameServiceServer).SetAuto(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionNameService_SetAuto_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionNameServiceServer).SetAuto(ctx, req.(*SessionNameServiceSetAutoRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SessionNameService_ServiceDesc is the grpc.ServiceDesc for SessionNameService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -128,6 +188,14 @@ var SessionNameService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Get",
 			Handler:    _SessionNameService_Get_Handler,
+		},
+		{
+			MethodName: "Set",
+			Handler:    _SessionNameService_Set_Handler,
+		},
+		{
+			MethodName: "SetAuto",
+			Handler:    _SessionNameService_SetAuto_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
