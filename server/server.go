@@ -83,6 +83,9 @@ func New(config Config) (*Server, error) {
 	)...)
 	v1.RegisterClientServiceServer(s.grpc, &clientService{edge: e})
 	v1.RegisterSessionServiceServer(s.grpc, &sessionService{edge: e})
+	if err := e.registerDerived(s.grpc); err != nil {
+		return nil, err
+	}
 	for service := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
