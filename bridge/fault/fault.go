@@ -73,6 +73,7 @@ var (
 	ForegroundRefused     = define(v1.ErrorReason_ERROR_REASON_FOREGROUND_REFUSED, code.Code_FAILED_PRECONDITION, 0)
 
 	Unauthenticated       = define(v1.ErrorReason_ERROR_REASON_UNAUTHENTICATED, code.Code_UNAUTHENTICATED, 0)
+	IssuerUnavailable     = define(v1.ErrorReason_ERROR_REASON_ISSUER_UNAVAILABLE, code.Code_UNAVAILABLE, 5*time.Second)
 	RoleRequired          = define(v1.ErrorReason_ERROR_REASON_ROLE_REQUIRED, code.Code_PERMISSION_DENIED, 0)
 	NetworkAccessRequired = define(v1.ErrorReason_ERROR_REASON_NETWORK_ACCESS_REQUIRED, code.Code_PERMISSION_DENIED, 0)
 	URLNotAllowed         = define(v1.ErrorReason_ERROR_REASON_URL_NOT_ALLOWED, code.Code_PERMISSION_DENIED, 0)

@@ -10,6 +10,8 @@ import (
 
 // configFile is what --config holds. Each value has the right type, but nothing has been checked against anything else.
 type configFile struct {
+	path     string
+	root     yamlfile.Node
 	settings settings
 	tenants  []*tenantSection
 }
@@ -32,11 +34,11 @@ func (t *tenantSection) structured() yamlfile.Fields {
 
 // readConfigFile reads a key for each flag of serve. With no path there is one tenant, and no setting.
 func readConfigFile(path string) (*configFile, error) {
-	file := &configFile{settings: settings{}}
+	file := &configFile{path: lasting(path), settings: settings{}}
 	if path != "" {
-		root, err := yamlfile.Read(path)
-		if err == nil {
-			err = root.Fields(file.fields())
+		var err error
+		if file.root, err = yamlfile.Read(path); err == nil {
+			err = file.root.Fields(file.fields())
 		}
 		if err != nil {
 			return nil, err

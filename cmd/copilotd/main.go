@@ -22,6 +22,7 @@ type commandLine struct {
 	Runtime   struct {
 		Install installCommand `cmd:"" help:"Install the pinned runtime if it is missing, and print its path."`
 	} `cmd:"" help:"Manage the Copilot runtime."`
+	Token   tokenCommand   `cmd:"" help:"Make a bearer token, and print it with its line for the configuration file."`
 	Version versionCommand `cmd:"" help:"Print the versions of copilotd and of its pinned runtime."`
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/cmd/copilotd/internal/yamlfile"
@@ -34,7 +35,7 @@ func (t *tenantSection) readPrincipals(list yamlfile.Node) error {
 			return n.Errorf("tenant %s has two principals named %s", t.name, p.Name)
 		case p.Roles == 0:
 			return n.Errorf("%s needs roles, such as [operator, handler]", p.Name)
-		case len(p.Credentials) == 0:
+		case len(p.Credentials) == 0 && p.OIDC == nil:
 			return n.Errorf("%s needs a credential: token_sha256, spiffe_id, dns_name or oidc", p.Name)
 		}
 		t.principals = append(t.principals, p)
@@ -47,6 +48,10 @@ func (p *principal) fields() yamlfile.Fields {
 		"name":         yamlfile.Text(&p.Name),
 		"roles":        func(n yamlfile.Node) error { return n.EachText(p.addRole) },
 		"token_sha256": p.credentials(auth.Token),
+		"spiffe_id":    p.credentials(auth.SPIFFEID),
+		"dns_name":     p.credentials(auth.DNSName),
+		"oidc":         p.readOIDC,
+		"expires":      p.readExpiry,
 	}
 }
 
@@ -73,9 +78,57 @@ func (p *principal) credentials(parse func(string) (auth.Credential, error)) fun
 	}
 }
 
+// readExpiry takes no date by itself, which could mean the day's start or its end, in any zone.
+func (p *principal) readExpiry(n yamlfile.Node) error {
+	text, err := n.Scalar()
+	if err != nil {
+		return err
+	}
+	if p.Expires, err = time.Parse(time.RFC3339, text); err != nil || p.Expires.IsZero() {
+		return n.Want("a time with its zone, such as 2030-01-31T18:00:00Z")
+	}
+	return nil
+}
+
+func (p *principal) readOIDC(n yamlfile.Node) error {
+	p.OIDC = &auth.OIDC{}
+	err := n.Fields(yamlfile.Fields{
+		"issuer":   yamlfile.Text(&p.OIDC.Issuer),
+		"audience": yamlfile.Text(&p.OIDC.Audience),
+		"subject":  func(n yamlfile.Node) error { return p.addClaim([]string{"sub"}, n) },
+		"claims":   func(n yamlfile.Node) error { return p.addClaims(nil, n) },
+	})
+	if err != nil {
+		return err
+	}
+	if err := p.OIDC.Validate(); err != nil {
+		return n.Errorf("oidc %w", err)
+	}
+	return nil
+}
+
+// maxClaimDepth also ends a mapping that holds itself.
+const maxClaimDepth = 4
+
+func (p *principal) addClaims(path []string, claims yamlfile.Node) error {
+	return claims.Entries(func(n yamlfile.Node) error {
+		path := append(slices.Clone(path), n.Key)
+		if n.Type() == "!!map" && len(path) < maxClaimDepth {
+			return p.addClaims(path, n)
+		}
+		return p.addClaim(path, n)
+	})
+}
+
+func (p *principal) addClaim(path []string, n yamlfile.Node) error {
+	value, err := n.Scalar()
+	p.OIDC.Claims = append(p.OIDC.Claims, auth.Claim{Path: path, Value: value})
+	return err
+}
+
 // directory gathers the principals of all tenants.
 func (f *configFile) directory() (*auth.Directory, error) {
-	directory := &auth.Directory{}
+	directory := auth.NewDirectory()
 	for _, t := range f.tenants {
 		for _, p := range t.principals {
 			if err := directory.Add(p.Entry); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -12,7 +13,6 @@ import (
 
 	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/server"
-	"github.com/copilotd/copilotd/server/auth"
 )
 
 type serveCommand struct {
@@ -22,6 +22,7 @@ type serveCommand struct {
 	SecretKeyFile string `placeholder:"FILE" help:"File with the key that encrypts stored secrets, 32 bytes as hex. Default: secret.key in --data-dir, made if need be."`
 	PprofListen   string `placeholder:"ADDR" help:"Serve Go's profiles on this loopback address. Default: off."`
 
+	Auth   authFlags   `embed:"" group:"TLS and identity"`
 	Tenant tenantFlags `embed:""`
 
 	MaxRequestSize byteSize      `group:"Limits" default:"32MiB" help:"Largest request message."`
@@ -32,6 +33,7 @@ type serveCommand struct {
 }
 
 func (c *serveCommand) Run(p *process, parsed *kong.Context) error {
+	hangups := catchHangups(c.Config)
 	file, err := readConfigFile(c.Config)
 	if err != nil {
 		return err
@@ -45,7 +47,11 @@ func (c *serveCommand) Run(p *process, parsed *kong.Context) error {
 	if err != nil {
 		return err
 	}
-	return fromFile.locate(c.serve(p, file, tenants))
+	callers, err := newIdentity(c.Auth, file, tenants, c.Log.logger(p.stderr))
+	if err != nil {
+		return fromFile.locate(err)
+	}
+	return fromFile.locate(c.serve(p, tenants, callers, hangups))
 }
 
 func (c *serveCommand) tenants(file *configFile, fromFile settings) (tenants []*tenant, err error) {
@@ -71,31 +77,23 @@ func (c *serveCommand) tenants(file *configFile, fromFile settings) (tenants []*
 	return tenants, checkSeparation(tenants, dataDir)
 }
 
-func (c *serveCommand) serve(p *process, file *configFile, tenants []*tenant) error {
-	log := c.Log.logger(p.stderr)
+func (c *serveCommand) serve(p *process, tenants []*tenant, callers *identity, hangups <-chan os.Signal) error {
+	log := callers.log
 	d := daemon{
 		dataDir:       c.DataDir,
 		secretKeyFile: c.SecretKeyFile,
-		private:       []string{c.Config, c.Audit.AuditLog},
+		private:       []string{c.Config, c.Auth.TLSKeyFile, c.Audit.AuditLog},
 		tenants:       tenants,
 		server:        server.Config{Logger: log, Heartbeat: c.Heartbeat, MaxRequestBytes: int(c.MaxRequestSize)},
 	}
-	d.server.Authenticator = server.Anyone(defaultTenant)
-	open := listen
-	if file.authenticates() {
-		directory, err := file.directory()
-		if err != nil {
-			return err
-		}
-		d.server.Authenticator, open = auth.New(directory), listenAnywhere
-	}
+	callers.secure(&d.server)
 	audit, closeAudit, err := c.Audit.open()
 	if err != nil {
 		return err
 	}
 	defer closeAudit() //nolint:errcheck // Each line was written by itself.
 	d.server.Audit = audit
-	listener, err := open("--listen", c.address(tenants))
+	listener, err := callers.listen(c.address(tenants))
 	if err != nil {
 		return err
 	}
@@ -110,7 +108,8 @@ func (c *serveCommand) serve(p *process, file *configFile, tenants []*tenant) er
 	return d.run(p, listener, func(ctx context.Context) error {
 		log.Info("listening", "address", target(listener), "version", version())
 		warnOfMissingModels(log, tenants)
-		<-ctx.Done()
+		callers.warn(callers.started)
+		callers.follow(ctx, hangups)
 		log.Info("stopping; a second signal forces it")
 		return nil
 	})
@@ -125,15 +124,19 @@ func warnOfMissingModels(log *slog.Logger, tenants []*tenant) {
 	}
 }
 
-// address is --listen. A runtime in this process moves it to another directory, where a relative path would not lead to
-// the socket that has to be removed at the end.
+// address is --listen. A socket's path is limited in length, so it stays relative if it can.
 func (c *serveCommand) address(tenants []*tenant) string {
 	path, ok := socketPath(c.Listen)
 	if !ok || tenants[0].config.Runtime.Transport != runtime.TransportInProcess || !namesFile(path) {
 		return c.Listen
 	}
-	if absolute, err := filepath.Abs(path); err == nil {
-		return "unix:" + absolute
+	return "unix:" + lasting(path)
+}
+
+// lasting returns a path that still leads to its file after a runtime in this process has changed the directory.
+func lasting(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil && path != "" {
+		return absolute
 	}
-	return c.Listen
+	return path
 }

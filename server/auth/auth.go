@@ -2,34 +2,144 @@ package auth
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 
 	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
 )
 
-// Authenticator implements server.Authenticator.
-type Authenticator struct{ directory *Directory }
+// Config describes an Authenticator.
+type Config struct {
+	Directory *Directory
+	// TLS is that of the listener, or nil.
+	TLS *TLS
+	// Proxy is nil if no header is trusted.
+	Proxy *Proxy
+}
 
-// New returns an Authenticator that knows these principals.
-func New(directory *Directory) *Authenticator { return &Authenticator{directory} }
+// Authenticator implements server.Authenticator. Its methods are safe for concurrent use.
+type Authenticator struct {
+	tls   *TLS
+	proxy *Proxy
+	jwts  *jwtVerifier
 
-// Authenticate returns the caller.
-func (a *Authenticator) Authenticate(ctx context.Context, _ func(error)) (access.Principal, error) {
-	values := metadata.ValueFromIncomingContext(ctx, "authorization")
-	if len(values) != 1 {
-		return access.Principal{}, fault.Unauthenticated.New("the call has no credential: send authorization: Bearer TOKEN")
-	}
-	entry, err := a.directory.find(&proof{credentials: []Credential{tokenOf(strings.TrimPrefix(values[0], "Bearer "))}})
+	// mu is held while a call is judged and recorded, so that no Reload comes in between. It guards stores to directory.
+	mu        sync.Mutex
+	directory atomic.Pointer[Directory]
+	calls     []call
+	// sweeper fires at due, which is zero while there are no calls.
+	sweeper *time.Timer
+	due     time.Time
+}
+
+// New returns an Authenticator. It contacts an OIDC issuer only when a JWT names it.
+func New(config Config) *Authenticator {
+	a := &Authenticator{tls: config.TLS, proxy: config.Proxy, jwts: newJWTVerifier()}
+	a.directory.Store(config.Directory)
+	a.sweeper = time.AfterFunc(time.Hour, func() { a.sweep(false) })
+	a.sweeper.Stop()
+	return a
+}
+
+// Authenticate returns the caller. Until ctx ends, it calls revoke if the identity expires or is no longer the same.
+func (a *Authenticator) Authenticate(ctx context.Context, revoke func(error)) (access.Principal, error) {
+	p, err := a.prove(ctx)
 	if err != nil {
 		return access.Principal{}, err
 	}
-	return entry.Principal, nil
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	now := time.Now()
+	principal, expires, err := a.judge(p, now)
+	if err == nil {
+		a.track(call{ctx, revoke, p, principal, expires}, now)
+	}
+	return principal, err
 }
+
+// prove checks the first credential that a call has. A wrong one is never made up for by another.
+func (a *Authenticator) prove(ctx context.Context) (*proof, error) {
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
+		return a.proveBearer(ctx, values)
+	}
+	from, ok := peer.FromContext(ctx)
+	if !ok {
+		return nil, errNoCredential()
+	}
+	own := certificateOf(from.AuthInfo)
+	if a.proxy != nil {
+		// A proxy's own certificate must not speak for a caller whom it could not identify.
+		values := metadata.ValueFromIncomingContext(ctx, a.proxy.header)
+		if len(values) > 0 || a.proxy.trustsAddress(from.Addr) || a.proxy.trustsCertificate(own) {
+			return a.proxy.prove(values, from.Addr, own)
+		}
+	}
+	if own == nil {
+		return nil, errNoCredential()
+	}
+	return own, nil
+}
+
+func (a *Authenticator) proveBearer(ctx context.Context, values []string) (*proof, error) {
+	scheme, token, _ := strings.Cut(values[0], " ")
+	if token = strings.TrimSpace(token); len(values) > 1 || !strings.EqualFold(scheme, "Bearer") || token == "" {
+		return nil, fault.Unauthenticated.New("the authorization header must come once, as Bearer TOKEN")
+	}
+	directory, credential := a.directory.Load(), tokenOf(token)
+	if directory.byCredential[credential] != nil || strings.Count(token, ".") != 2 {
+		return &proof{credentials: []Credential{credential}}, nil
+	}
+	verified, err := a.jwts.verify(ctx, token, credential, directory)
+	return &proof{jwt: verified}, err
+}
+
+// judge says whose a proof is, and until when. Zero is for ever.
+func (a *Authenticator) judge(p *proof, now time.Time) (_ access.Principal, expires time.Time, _ error) {
+	entry, err := a.directory.Load().find(p)
+	if err != nil {
+		return access.Principal{}, expires, refuse(err)
+	}
+	expires = entry.Expires
+	if p.jwt != nil {
+		expires = earliest(expires, p.jwt.expires)
+	}
+	if p.chains != nil {
+		until, trusted := a.tls.trustsUntil(p.chains)
+		if !trusted {
+			return access.Principal{}, expires, refuse(errors.New("the certificate's authority is no longer trusted"))
+		}
+		expires = earliest(expires, until)
+	}
+	if hasPassed(expires, now) {
+		return access.Principal{}, expires, errExpired()
+	}
+	return entry.Principal, expires, nil
+}
+
+// earliest takes the zero time for never, as hasPassed does.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func hasPassed(t, now time.Time) bool { return !t.IsZero() && !now.Before(t) }
 
 // refuse gives every wrong credential the same words. Only the log has the cause.
 func refuse(cause error) error {
 	return fault.Unauthenticated.Wrap(cause, "the credential is not accepted")
+}
+
+func errExpired() error { return fault.Unauthenticated.New("the credential has expired") }
+
+func errNoCredential() error {
+	return fault.Unauthenticated.New("the call has no credential: send the header authorization: Bearer TOKEN, or a client certificate")
 }

@@ -1,73 +1,98 @@
 package auth
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
+	"crypto/x509"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/access"
 )
 
-// Credential is something that a principal is known by.
-type Credential struct{ kind, value string }
-
-// Token is the credential of the bearer token with this SHA-256, given as hex.
-func Token(hash string) (Credential, error) {
-	sum, err := hex.DecodeString(hash)
-	if err != nil || len(sum) != sha256.Size {
-		return Credential{}, errors.New("must be the token's SHA-256 as 64 hex digits, as `copilotd token` prints")
-	}
-	credential := Credential{"token", string(sum)}
-	if credential == tokenOf("") {
-		return Credential{}, errors.New("is the hash of an empty token")
-	}
-	return credential, nil
-}
-
-func tokenOf(token string) Credential {
-	sum := sha256.Sum256([]byte(token))
-	return Credential{"token", string(sum[:])}
-}
-
 // Entry is a principal, and how to recognize it.
 type Entry struct {
 	access.Principal
 	Credentials []Credential
+	OIDC        *OIDC
 	// Expires is when it stops being recognized. Zero is never.
 	Expires time.Time
 }
 
-// Directory holds the principals of all tenants. The zero value has none. It must not change once an Authenticator has it.
-type Directory struct {
-	byCredential map[Credential]*Entry
+// IsBearer reports whether the principal has a token or a JWT, which anyone who overhears it can use.
+func (e *Entry) IsBearer() bool {
+	return e.OIDC != nil || slices.ContainsFunc(e.Credentials, func(c Credential) bool { return c.kind == kindToken })
 }
 
-// Add refuses an entry that shares a credential with an earlier one.
+func (e *Entry) String() string { return e.Name + " of tenant " + e.Tenant }
+
+// Directory holds the principals of all tenants. It must not change once an Authenticator has it.
+type Directory struct {
+	byCredential map[Credential]*Entry
+	byIssuer     map[string][]*Entry
+}
+
+// NewDirectory returns a Directory with nobody in it.
+func NewDirectory() *Directory {
+	return &Directory{byCredential: map[Credential]*Entry{}, byIssuer: map[string][]*Entry{}}
+}
+
+// Add refuses an entry that could be taken for an earlier one.
 func (d *Directory) Add(entry Entry) error {
-	if d.byCredential == nil {
-		d.byCredential = map[Credential]*Entry{}
-	}
 	for _, credential := range entry.Credentials {
 		if other := d.byCredential[credential]; other != nil {
-			return fmt.Errorf("%s has the same %s as %s of tenant %s", entry.Name, credential.kind, other.Name, other.Tenant)
+			return fmt.Errorf("%s has the same %s as %s", entry.Name, credential.kind, other)
 		}
 		d.byCredential[credential] = &entry
 	}
+	if entry.OIDC == nil {
+		return nil
+	}
+	peers := d.byIssuer[entry.OIDC.Issuer]
+	for _, other := range peers {
+		if entry.OIDC.covers(other.OIDC) || other.OIDC.covers(entry.OIDC) {
+			return fmt.Errorf("%s would match the same JWTs as %s", entry.Name, other)
+		}
+	}
+	d.byIssuer[entry.OIDC.Issuer] = append(peers, &entry)
 	return nil
 }
 
 // proof is what a caller has shown to be its own.
 type proof struct {
 	credentials []Credential
+	jwt         *jwt
+	// chains are those of the certificate that the proof rests on, the caller's or its proxy's.
+	chains [][]*x509.Certificate
 }
 
+func (p *proof) String() string {
+	if p.jwt != nil {
+		return fmt.Sprintf("the JWT of %q for %q from %s", p.jwt.claims["sub"], p.jwt.audience, p.jwt.issuer)
+	}
+	return fmt.Sprint(p.credentials)
+}
+
+// find returns the one principal that a proof fits.
 func (d *Directory) find(p *proof) (*Entry, error) {
+	var found []*Entry
 	for _, credential := range p.credentials {
-		if entry := d.byCredential[credential]; entry != nil {
-			return entry, nil
+		if entry := d.byCredential[credential]; entry != nil && !slices.Contains(found, entry) {
+			found = append(found, entry)
 		}
 	}
-	return nil, refuse(errors.New("no principal has it"))
+	if p.jwt != nil {
+		for _, entry := range d.byIssuer[p.jwt.issuer] {
+			if entry.OIDC.matches(p.jwt) {
+				found = append(found, entry)
+			}
+		}
+	}
+	switch len(found) {
+	case 0:
+		return nil, fmt.Errorf("no principal has %s", p)
+	case 1:
+		return found[0], nil
+	default:
+		return nil, fmt.Errorf("%s fits both %s and %s", p, found[0], found[1])
+	}
 }

@@ -53,16 +53,28 @@ func (d *Daemon) Configure(yaml string) {
 	}
 }
 
-// As is With, for clients that send a bearer token.
+// As returns the same daemon, with clients that send a bearer token. Start and configure it through the original.
 func (d *Daemon) As(token string) *Daemon {
 	return d.With(Header("authorization", "Bearer "+token))
 }
 
-// With returns the daemon's clients on a connection of their own. The process and its log stay with the original.
+// With returns the same daemon, with clients on a connection of their own. Its Dial uses the options too.
 func (d *Daemon) With(options ...grpc.DialOption) *Daemon {
-	view := &Daemon{Address: d.Address, DataDir: d.DataDir, tb: d.tb, Conn: d.Dial(options...)}
-	view.Client, view.Session = v1.NewClientServiceClient(view.Conn), v1.NewSessionServiceClient(view.Conn)
+	view := &Daemon{Address: d.Address, DataDir: d.DataDir, tb: d.tb, life: d.life, options: slices.Concat(d.options, options)}
+	view.connect()
 	return view
+}
+
+// For returns the same daemon and caller, whose helpers fail a subtest and end with it.
+func (d *Daemon) For(tb testing.TB) *Daemon {
+	view := *d
+	view.tb = tb
+	return &view
+}
+
+func (d *Daemon) connect() {
+	d.Conn = d.Dial()
+	d.Client, d.Session = v1.NewClientServiceClient(d.Conn), v1.NewSessionServiceClient(d.Conn)
 }
 
 // Header adds a header to every call.

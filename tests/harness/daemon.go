@@ -34,7 +34,13 @@ type Daemon struct {
 	// Flags and Env apply from the next Start. A later flag beats an earlier one.
 	Flags, Env []string
 
-	tb  testing.TB
+	tb      testing.TB
+	options []grpc.DialOption
+	*life
+}
+
+// life is what all callers' views of a daemon share.
+type life struct {
 	log lockedBuffer
 
 	mu      sync.Mutex
@@ -53,7 +59,7 @@ func Start(tb testing.TB, model *Model, flags ...string) *Daemon {
 // New prepares a daemon without starting it. The model may be nil.
 func New(tb testing.TB, model *Model, flags ...string) *Daemon {
 	tb.Helper()
-	d := &Daemon{tb: tb, DataDir: tb.TempDir(), Address: "unix:" + socketPath(tb)}
+	d := &Daemon{tb: tb, life: &life{}, DataDir: tb.TempDir(), Address: "unix:" + socketPath(tb)}
 	d.Flags = []string{"--listen", d.Address, "--data-dir", d.DataDir, "--runtime-path", runtimetest.Path(tb)}
 	if model != nil {
 		d.Flags = append(d.Flags, model.Flags()...)
@@ -63,22 +69,21 @@ func New(tb testing.TB, model *Model, flags ...string) *Daemon {
 		d.Flags = append(d.Flags, "--allow-url", "http://127.0.0.1:*")
 	}
 	d.Flags = append(d.Flags, flags...)
-	d.Conn = d.Dial()
-	d.Client, d.Session = v1.NewClientServiceClient(d.Conn), v1.NewSessionServiceClient(d.Conn)
+	d.connect()
 	tb.Cleanup(d.finish)
 	return d
 }
 
 // Dial opens another connection, until the test ends.
 func (d *Daemon) Dial(options ...grpc.DialOption) *grpc.ClientConn {
-	conn := Try(grpc.NewClient(d.Address, append(options,
+	conn := Try(grpc.NewClient(d.Address, slices.Concat([]grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: 20 * time.Millisecond},
 			MinConnectTimeout: Patience,
 		}),
-	)...)).Must(d.tb)
+	}, d.options, options)...)).Must(d.tb)
 	d.tb.Cleanup(func() { _ = conn.Close() })
 	return conn
 }

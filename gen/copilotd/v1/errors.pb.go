@@ -125,6 +125,8 @@ const (
 	ErrorReason_ERROR_REASON_QUOTA_EXCEEDED ErrorReason = 145
 	// RESOURCE_EXHAUSTED. The tenant sends requests faster than it may.
 	ErrorReason_ERROR_REASON_RATE_LIMITED ErrorReason = 146
+	// UNAVAILABLE. The caller's JWT cannot be checked, because its issuer's keys cannot be fetched.
+	ErrorReason_ERROR_REASON_ISSUER_UNAVAILABLE ErrorReason = 147
 )
 
 // Enum value maps for ErrorReason.
@@ -179,6 +181,7 @@ var (
 		144: "ERROR_REASON_FORBIDDEN_BY_RULES",
 		145: "ERROR_REASON_QUOTA_EXCEEDED",
 		146: "ERROR_REASON_RATE_LIMITED",
+		147: "ERROR_REASON_ISSUER_UNAVAILABLE",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":               0,
@@ -230,6 +233,7 @@ var (
 		"ERROR_REASON_FORBIDDEN_BY_RULES":        144,
 		"ERROR_REASON_QUOTA_EXCEEDED":            145,
 		"ERROR_REASON_RATE_LIMITED":              146,
+		"ERROR_REASON_ISSUER_UNAVAILABLE":        147,
 	}
 )
 
@@ -346,7 +350,7 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x120\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x18.copilotd.v1.ErrorReasonR\x06reason\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter*\xcd\r\n" +
+	"retryAfter*\xf3\r\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15ERROR_REASON_INTERNAL\x10\x01\x12 \n" +
@@ -396,7 +400,8 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\x1cERROR_REASON_URL_NOT_ALLOWED\x10\x8f\x01\x12$\n" +
 	"\x1fERROR_REASON_FORBIDDEN_BY_RULES\x10\x90\x01\x12 \n" +
 	"\x1bERROR_REASON_QUOTA_EXCEEDED\x10\x91\x01\x12\x1e\n" +
-	"\x19ERROR_REASON_RATE_LIMITED\x10\x92\x01Ba\n" +
+	"\x19ERROR_REASON_RATE_LIMITED\x10\x92\x01\x12$\n" +
+	"\x1fERROR_REASON_ISSUER_UNAVAILABLE\x10\x93\x01Ba\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

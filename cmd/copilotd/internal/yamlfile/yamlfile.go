@@ -127,3 +127,10 @@ func (n Node) EachText(read func(item Node, text string) error) error {
 	}
 	return n.Each(one)
 }
+
+// Content is the same for two values that differ only in their place, comments, style or order of keys.
+func (n Node) Content() string {
+	var value any
+	err := n.yaml.Decode(&value)
+	return fmt.Sprintf("%q %v", value, err)
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/copilotd/copilotd/server"
+	"github.com/copilotd/copilotd/server/auth"
+)
+
+// identity is how a daemon knows its callers, kept in step with the files that say so.
+type identity struct {
+	// started is the configuration file as it was at the start.
+	started *configFile
+	log     *slog.Logger
+	// tls is nil for plain text, and authenticator if nobody is authenticated.
+	tls           *auth.TLS
+	authenticator *auth.Authenticator
+	// verifiesNames says that a certificate or a proxy can show a SPIFFE id or a DNS name.
+	verifiesNames bool
+	// exposed says that calls cross a network in plain text.
+	exposed bool
+}
+
+func newIdentity(flags authFlags, file *configFile, tenants []*tenant, log *slog.Logger) (_ *identity, err error) {
+	if err := flags.check(!file.authenticates()); err != nil {
+		return nil, err
+	}
+	i := &identity{started: file, log: log, verifiesNames: flags.TLSClientCAFile != "" || flags.IdentityHeader != ""}
+	if i.tls, err = flags.tls(); err != nil || !file.authenticates() {
+		return i, err
+	}
+	config := auth.Config{TLS: i.tls}
+	if config.Proxy, err = flags.proxy(tenants); err != nil {
+		return nil, err
+	}
+	if config.Directory, err = file.directory(); err != nil {
+		return nil, err
+	}
+	i.authenticator = auth.New(config)
+	return i, nil
+}
+
+func (i *identity) secure(config *server.Config) {
+	config.Authenticator = server.Anyone(defaultTenant)
+	if i.authenticator != nil {
+		config.Authenticator = i.authenticator
+	}
+	if i.tls != nil {
+		config.Credentials = i.tls.Credentials()
+	}
+}
+
+func (i *identity) listen(address string) (net.Listener, error) {
+	if i.authenticator == nil {
+		return listen("--listen", address)
+	}
+	host, _, _ := net.SplitHostPort(address)
+	_, private := socketPath(address)
+	i.exposed = i.tls == nil && !private && !isLoopback(host)
+	return listenAnywhere("--listen", address)
+}
+
+// warn points out principals that will not work as their author hopes.
+func (i *identity) warn(file *configFile) {
+	for _, t := range file.tenants {
+		if i.exposed && slices.ContainsFunc(t.principals, func(p principal) bool { return p.IsBearer() }) {
+			i.log.Warn("tokens are taken in plain text on an address that is not loopback: "+
+				"set --tls-cert-file, unless a proxy encrypts the traffic", "tenant", t.name)
+		}
+		for _, p := range t.principals {
+			if !i.verifiesNames && !p.IsBearer() {
+				i.log.Warn("a principal is known only by a certificate's name, and nothing verifies one: "+
+					"set --tls-client-ca-file or --identity-header", "tenant", t.name, "principal", p.Name)
+			}
+		}
+	}
+}
+
+// catchHangups must come early, since SIGHUP ends a process that does not catch it. With no file to reload, it still does.
+func catchHangups(configPath string) <-chan os.Signal {
+	hangups := make(chan os.Signal, 1)
+	if configPath != "" {
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
+	return hangups
+}
+
+// follow takes up changes until ctx ends: to the TLS files as they happen, and to the principals at each hangup.
+func (i *identity) follow(ctx context.Context, hangups <-chan os.Signal) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	if i.tls != nil {
+		watching.Go(func() { i.tls.Watch(ctx, i.log, i.recheck) })
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			if err := i.reload(); err != nil {
+				i.log.Error("cannot reload the principals, so the old ones stay", "error", err)
+			}
+		}
+	}
+}
+
+func (i *identity) recheck() {
+	if i.authenticator != nil {
+		i.authenticator.Recheck()
+	}
+}
+
+func (i *identity) reload() error {
+	file, err := readConfigFile(i.started.path)
+	switch {
+	case err != nil:
+		return err
+	case i.authenticator == nil:
+		return errors.New("the daemon was started without principals, and only a restart turns authentication on")
+	case !file.authenticates():
+		return errors.New("the file has no principals, and a reload cannot turn authentication off; to admit nobody, write principals: []")
+	}
+	// The whole file must be one that the next start accepts, though a new tenant has to wait for that.
+	if _, err := file.directory(); err != nil {
+		return err
+	}
+	waiting := i.started.differences(file)
+	file.tenants = slices.DeleteFunc(file.tenants, func(t *tenantSection) bool { return i.started.tenant(t.name) == nil })
+	directory, err := file.directory()
+	if err != nil {
+		return err
+	}
+	i.authenticator.Reload(directory)
+	if len(waiting) > 0 {
+		i.log.Warn("only principals are reloaded: these changes wait for a restart", "keys", waiting)
+	}
+	i.warn(file)
+	i.log.Info("reloaded the principals")
+	return nil
+}

@@ -1,0 +1,139 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+)
+
+const (
+	issuerPatience = 10 * time.Second
+	// keyLife is how long keys are used without asking for them again. An unknown key makes the daemon ask sooner.
+	keyLife = 10 * time.Minute
+	// retryLife is how much longer they are used if the issuer does not answer.
+	retryLife = time.Minute
+)
+
+// algorithms are the asymmetric ones. With any other, whoever can check a signature can make one.
+var algorithms = []string{
+	oidc.RS256, oidc.RS384, oidc.RS512, oidc.PS256, oidc.PS384, oidc.PS512, oidc.ES256, oidc.ES384, oidc.ES512, oidc.EdDSA,
+}
+
+// issuer is an OIDC issuer, which is discovered when first needed.
+type issuer struct {
+	url       string
+	client    *http.Client
+	discovery singleflight.Group
+	keys      atomic.Pointer[keys]
+}
+
+type keys struct {
+	oidc.KeySet
+	stale time.Time
+}
+
+func newIssuer(url string) *issuer {
+	transport := issuerTransport{rate.NewLimiter(rate.Every(time.Second), 10)}
+	return &issuer{url: url, client: &http.Client{Transport: transport, Timeout: issuerPatience}}
+}
+
+// verify checks a JWT's signature, issuer and times.
+func (i *issuer) verify(ctx context.Context, raw string) (*oidc.IDToken, error) {
+	current, err := i.currentKeys(ctx)
+	if err != nil {
+		return nil, errIssuer(ctx, err)
+	}
+	check := &signatureCheck{keys: current}
+	token, err := oidc.NewVerifier(i.url, check, &oidc.Config{SkipClientIDCheck: true, SupportedSigningAlgs: algorithms}).Verify(ctx, raw)
+	switch _, expired := errors.AsType[*oidc.TokenExpiredError](err); {
+	case check.fetchErr != nil:
+		return nil, errIssuer(ctx, check.fetchErr)
+	case expired:
+		return nil, errExpired()
+	case err != nil:
+		return nil, refuse(fmt.Errorf("%.200s", err.Error())) // It can quote the JWT's header.
+	}
+	return token, nil
+}
+
+func errIssuer(ctx context.Context, cause error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return fault.IssuerUnavailable.Wrap(fmt.Errorf("%.500s", cause.Error()), "the JWT cannot be checked, because its issuer does not answer")
+}
+
+// signatureCheck tells keys that could not be fetched from a wrong signature, which the verifier's error does not.
+type signatureCheck struct {
+	keys     oidc.KeySet
+	fetchErr error
+}
+
+func (c *signatureCheck) VerifySignature(ctx context.Context, raw string) ([]byte, error) {
+	payload, err := c.keys.VerifySignature(ctx, raw)
+	c.fetchErr = errors.Unwrap(err)
+	return payload, err
+}
+
+// currentKeys discovers the issuer again once its keys are stale, which forgets those that it has withdrawn.
+func (i *issuer) currentKeys(ctx context.Context) (oidc.KeySet, error) {
+	if current := i.keys.Load(); current != nil && time.Now().Before(current.stale) {
+		return current, nil
+	}
+	select {
+	case result := <-i.discovery.DoChan("", func() (any, error) { return nil, i.refresh() }):
+		if current := i.keys.Load(); current != nil {
+			return current, nil
+		}
+		return nil, result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// refresh serves every call that waits for it, so it ends with the client's timeout and not with any of them.
+func (i *issuer) refresh() error {
+	ctx := oidc.ClientContext(context.Background(), i.client)
+	var endpoints struct {
+		Keys string `json:"jwks_uri"`
+	}
+	provider, err := oidc.NewProvider(ctx, i.url)
+	if err == nil {
+		err = provider.Claims(&endpoints)
+	}
+	if err == nil {
+		i.keys.Store(&keys{oidc.NewRemoteKeySet(ctx, endpoints.Keys), time.Now().Add(keyLife)})
+	} else if old := i.keys.Load(); old != nil {
+		i.keys.Store(&keys{old.KeySet, time.Now().Add(retryLife)})
+	}
+	return err
+}
+
+// issuerTransport paces requests, since each forged JWT makes the key set ask again and anyone can send one. Calls share
+// the request that is under way, so the wait is short.
+type issuerTransport struct{ pace *rate.Limiter }
+
+const maxIssuerReply = 1 << 20
+
+func (t issuerTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if !isSecure(request.URL) {
+		return nil, errors.New("the issuer points to a URL that is not https")
+	}
+	if err := t.pace.Wait(request.Context()); err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultTransport.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxIssuerReply)
+	}
+	return response, err
+}

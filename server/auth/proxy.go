@@ -1,0 +1,111 @@
+package auth
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// headers has the parser of each header in which a proxy names the certificate that it has verified.
+var headers = map[string]func(values []string) ([]Credential, error){
+	"x-forwarded-client-cert": parseXFCC,
+	"l5d-client-id":           parseLinkerd,
+}
+
+// Proxy is a header that names the caller, and the peers whose word is taken for it.
+type Proxy struct {
+	header   string
+	networks []netip.Prefix
+	unix     bool
+	ids      []Credential
+}
+
+// NewProxy returns a Proxy that trusts no peer yet.
+func NewProxy(header string) (*Proxy, error) {
+	if header = strings.ToLower(header); headers[header] == nil {
+		return nil, errors.New("must be x-forwarded-client-cert (Envoy, Istio) or l5d-client-id (Linkerd)")
+	}
+	return &Proxy{header: header}, nil
+}
+
+// Trust adds a peer: an IP address, a network, a SPIFFE id, or "unix" for whoever can open the daemon's socket.
+func (p *Proxy) Trust(peer string) error {
+	if id, err := SPIFFEID(peer); err == nil {
+		p.ids = append(p.ids, id)
+	} else if network, err := netip.ParsePrefix(peer); err == nil {
+		p.networks = append(p.networks, network)
+	} else if ip, err := netip.ParseAddr(peer); err == nil {
+		p.networks = append(p.networks, netip.PrefixFrom(ip.Unmap(), ip.Unmap().BitLen()))
+	} else if peer == "unix" {
+		p.unix = true
+	} else {
+		return fmt.Errorf("%q is not an IP address, a network such as 10.0.0.0/8, a SPIFFE id, or unix", peer)
+	}
+	return nil
+}
+
+// NeedsCertificates reports whether any peer is trusted by its SPIFFE id.
+func (p *Proxy) NeedsCertificates() bool { return len(p.ids) > 0 }
+
+// TrustsThisHost reports whether any process of this host would be trusted, by connecting from loopback or from the
+// address of one of its interfaces.
+func (p *Proxy) TrustsThisHost() (bool, error) {
+	if slices.ContainsFunc(p.networks, netip.MustParsePrefix("127.0.0.0/8").Overlaps) || p.trustsIP(netip.IPv6Loopback()) {
+		return true, nil
+	}
+	own, err := net.InterfaceAddrs()
+	return slices.ContainsFunc(own, func(addr net.Addr) bool {
+		network, ok := addr.(*net.IPNet)
+		return ok && p.trustsAddress(&net.TCPAddr{IP: network.IP})
+	}), err
+}
+
+func (p *Proxy) trustsAddress(addr net.Addr) bool {
+	switch addr := addr.(type) {
+	case *net.TCPAddr:
+		return p.trustsIP(addr.AddrPort().Addr().Unmap().WithZone(""))
+	case *net.UnixAddr:
+		return p.unix
+	}
+	return false
+}
+
+func (p *Proxy) trustsIP(ip netip.Addr) bool {
+	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(ip) })
+}
+
+func (p *Proxy) trustsCertificate(own *proof) bool {
+	return own != nil && slices.ContainsFunc(own.credentials, func(name Credential) bool { return slices.Contains(p.ids, name) })
+}
+
+// prove reads the header's values from a peer with this address and, unless own is nil, this certificate.
+func (p *Proxy) prove(values []string, addr net.Addr, own *proof) (*proof, error) {
+	forwarded := &proof{}
+	switch {
+	case len(values) == 0:
+		return nil, errNoCredential()
+	case p.trustsAddress(addr):
+	case p.trustsCertificate(own):
+		forwarded.chains = own.chains
+	default:
+		return nil, refuse(fmt.Errorf("%s came from %s, which is no trusted proxy", p.header, addr))
+	}
+	var err error
+	if forwarded.credentials, err = headers[p.header](values); err != nil {
+		return nil, refuse(fmt.Errorf("%s: %w", p.header, err))
+	}
+	return forwarded, nil
+}
+
+// parseLinkerd takes one value, since Linkerd's proxy replaces or removes whatever the caller sent. It is a DNS name, or
+// for a workload outside the cluster a SPIFFE id.
+func parseLinkerd(values []string) ([]Credential, error) {
+	names := namesOf(values, values)
+	if len(values) != 1 || len(names) != 1 {
+		return nil, errors.New("it must hold one identity")
+	}
+	return names, nil
+}

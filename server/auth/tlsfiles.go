@@ -1,0 +1,97 @@
+package auth
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+)
+
+// TLSFiles are the paths of PEM files. Without ClientCA no client is asked for a certificate.
+type TLSFiles struct{ Cert, Key, ClientCA string }
+
+// snapshot is what the files held at one look.
+type snapshot struct{ cert, key, clientCA pemFile }
+
+type pemFile struct{ path, content, problem string }
+
+func (f TLSFiles) read() snapshot {
+	return snapshot{readPEM(f.Cert), readPEM(f.Key), readPEM(f.ClientCA)}
+}
+
+func readPEM(path string) pemFile {
+	if path == "" {
+		return pemFile{}
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return pemFile{path: path, problem: err.Error()}
+	}
+	return pemFile{path: path, content: strings.TrimPrefix(string(content), "\ufeff")}
+}
+
+// blocks refuses a file that breaks off within one. Go's parsers skip that, and would take part of a chain for all of it.
+func (f pemFile) blocks() (blocks []*pem.Block, err error) {
+	if f.problem != "" {
+		return nil, errors.New(f.problem)
+	}
+	block, rest := pem.Decode([]byte(f.content))
+	for ; block != nil; block, rest = pem.Decode(rest) {
+		blocks = append(blocks, block)
+	}
+	if len(blocks) == 0 || len(blocks) != strings.Count(f.content, "-----BEGIN") {
+		return nil, fmt.Errorf("%s is not a whole PEM file", f.path)
+	}
+	return blocks, nil
+}
+
+// material is a snapshot that can be used. It never changes.
+type material struct {
+	source snapshot
+	config *tls.Config
+	// authorities are keyed by public key, so that one that is renewed stays the same.
+	authorities map[string]bool
+}
+
+func (s snapshot) parse() (*material, error) {
+	if _, err := s.cert.blocks(); err != nil {
+		return nil, fmt.Errorf("--tls-cert-file: %w", err)
+	}
+	if _, err := s.key.blocks(); err != nil {
+		return nil, fmt.Errorf("--tls-key-file: %w", err)
+	}
+	pair, err := tls.X509KeyPair([]byte(s.cert.content), []byte(s.key.content))
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert-file and --tls-key-file are not a pair: %w", err)
+	}
+	// A resumed session would carry a client's certificate over from before it was renewed.
+	m := &material{source: s, config: &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}}
+	if s.clientCA.path == "" {
+		return m, nil
+	}
+	if err := m.trust(s.clientCA); err != nil {
+		return nil, fmt.Errorf("--tls-client-ca-file: %w", err)
+	}
+	return m, nil
+}
+
+// trust asks for a certificate without requiring one, since tokens and health probes come on the same port.
+func (m *material) trust(file pemFile) error {
+	blocks, err := file.blocks()
+	if err != nil {
+		return err
+	}
+	m.config.ClientAuth, m.config.ClientCAs, m.authorities = tls.VerifyClientCertIfGiven, x509.NewCertPool(), map[string]bool{}
+	for _, block := range blocks {
+		authority, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return fmt.Errorf("%s must hold only certificates: %w", file.path, err)
+		}
+		m.config.ClientCAs.AddCert(authority)
+		m.authorities[string(authority.RawSubjectPublicKeyInfo)] = true
+	}
+	return nil
+}

@@ -1,0 +1,35 @@
+package auth
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+)
+
+// xfccPair is KEY=VALUE and what ends it: a semicolon within an element, a comma between two. Quotes make either plain text.
+var xfccPair = regexp.MustCompile(`^\s*([A-Za-z]+)=(?:"((?:[^"\\]|\\.)*)"|([^",;]*))([,;]|$)`)
+
+// parseXFCC returns the names in the last element of Envoy's x-forwarded-client-cert. Each proxy appends an element, so
+// that one is the trusted peer's, and the caller could have written any before it. All must be well-formed: otherwise a
+// quote that the caller left open could swallow the last.
+func parseXFCC(values []string) ([]Credential, error) {
+	var uris, dnsNames []string
+	for rest := strings.Join(values, ","); ; {
+		pair := xfccPair.FindStringSubmatch(rest)
+		if pair == nil {
+			return nil, errors.New("it is not in Envoy's text format")
+		}
+		switch value := pair[2] + pair[3]; strings.ToLower(pair[1]) {
+		case "uri":
+			uris = append(uris, value)
+		case "dns":
+			dnsNames = append(dnsNames, value)
+		}
+		switch rest = rest[len(pair[0]):]; pair[4] {
+		case ",":
+			uris, dnsNames = nil, nil
+		case "":
+			return namesOf(uris, dnsNames), nil
+		}
+	}
+}
