@@ -2,51 +2,83 @@ package server
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/copilotd/copilotd/bridge"
-	"github.com/copilotd/copilotd/bridge/fault"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
 func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	a := &attached{sessionService: s, stream: stream}
+	defer a.helpers.Wait()
 	ctx, fail := s.untilDrain(stream.Context())
 	defer fail(nil)
-	in := receive(ctx, fail, stream.Recv, func(r *v1.AttachRequest) bool { return r.GetHeartbeat() != nil })
-	first, err := in.first(ctx)
+	a.fail, a.in = fail, receive(ctx, fail, stream.Recv, func(r *v1.AttachRequest) bool { return r.GetHeartbeat() != nil })
+	first, err := a.in.first(ctx)
 	if err != nil {
 		return err
 	}
-	if first.GetOpen() == nil {
-		return errOpenFirst
+	defer a.close()
+	open := func() (*v1.Opened, error) { return a.open(ctx, first) }
+	switch target := first.GetOpen().GetTarget().(type) {
+	case *v1.Open_Create:
+		_, err = guardCommand(ctx, s.edge, target.Create, open)
+	case *v1.Open_Resume:
+		_, err = guardCommand(ctx, s.edge, target.Resume, open)
+	default:
+		_, err = open()
 	}
-	if err := s.validate(first); err != nil {
-		return err
-	}
-	attachment, err := tenantOf(ctx).Attach(principalOf(ctx), first.GetOpen())
 	if err != nil {
-		return err
+		return orCause(ctx, err)
 	}
-	defer attachment.Close()
-	// The loop may be stuck behind a client that has stopped reading when its identity ends.
-	defer context.AfterFunc(ctx, attachment.Handler.Leave)()
-	if first.GetOpen().GetHandlers().GetHeartbeats() {
-		helpers.Go(func() { in.guard(ctx, fail, attachment.Handler, s.Heartbeat) })
-	}
+	a.attachment.Listen()
+	return a.follower.run(ctx)
+}
 
-	c := &commander{sessionService: s, attachment: attachment}
+// attached is an Attach stream.
+type attached struct {
+	*sessionService
+	stream  v1.SessionService_AttachServer
+	in      *inbound[v1.AttachRequest]
+	fail    context.CancelCauseFunc
+	helpers sync.WaitGroup
+
+	// These are set by open, even if it then fails.
+	attachment *bridge.Attachment
+	follower   *follower
+}
+
+func (a *attached) open(ctx context.Context, first *v1.AttachRequest) (_ *v1.Opened, err error) {
+	if first.GetOpen() == nil {
+		return nil, errOpenFirst
+	}
+	if err := a.checkOpen(ctx, first); err != nil {
+		return nil, err
+	}
+	if a.attachment, err = tenantOf(ctx).Attach(principalOf(ctx), first.GetOpen()); err != nil {
+		return nil, err
+	}
+	// The loop may be stuck behind a client that has stopped reading when its identity ends.
+	context.AfterFunc(ctx, a.attachment.Handler.Leave)
+	if first.GetOpen().GetHandlers().GetHeartbeats() {
+		a.helpers.Go(func() { a.in.guard(ctx, a.fail, a.attachment.Handler, a.Heartbeat) })
+	}
+	a.follower = a.follow(ctx)
+	err = a.follower.open(ctx)
+	return a.attachment.Opened, orCause(ctx, err)
+}
+
+// follow runs commands on the send loop, so a reply comes before the entries that its command caused. They wait only for
+// a commit, which this session's entries wait for too.
+func (a *attached) follow(ctx context.Context) *follower {
+	c := &commander{sessionService: a.sessionService, attachment: a.attachment}
 	finished := make(chan error, 1)
-	f := &follower{edge: s.edge, attachment: attachment, send: stream.Send, commands: in.commands, finished: finished}
-	// Commands run on the send loop, so a reply comes before the entries that its command caused. They wait only for a
-	// commit, which this session's entries wait for too.
+	f := &follower{edge: a.edge, attachment: a.attachment, send: a.stream.Send, commands: a.in.commands, finished: finished}
 	f.execute = func(command *v1.AttachRequest) error {
 		switch {
 		case command == nil:
-			attachment.Handler.Leave()
-			helpers.Go(func() { finished <- attachment.AwaitTurns(ctx, c.sent) })
+			a.attachment.Handler.Leave()
+			a.helpers.Go(func() { finished <- a.attachment.AwaitTurns(ctx, c.sent) })
 			return nil
 		case command.GetOpen() != nil:
 			return errOpenTwice
@@ -55,94 +87,13 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		return stream.Send(&v1.AttachResponse{Frame: &v1.AttachResponse_Reply{Reply: s.reply(ctx, command.GetRef(), reply, err)}})
+		return a.stream.Send(&v1.AttachResponse{Frame: &v1.AttachResponse_Reply{Reply: a.reply(ctx, command.GetRef(), reply, err)}})
 	}
-	if err := s.openTarget(ctx, f, first.GetOpen()); err != nil {
-		return err
-	}
-	attachment.Listen()
-	return f.run(ctx)
+	return f
 }
 
-// openTarget takes an open that creates or resumes its session for that command.
-func (s *sessionService) openTarget(ctx context.Context, f *follower, open *v1.Open) (err error) {
-	run := func() (*v1.Opened, error) {
-		err := f.open(ctx)
-		return f.attachment.Opened, orCause(ctx, err)
+func (a *attached) close() {
+	if a.attachment != nil {
+		a.attachment.Close()
 	}
-	switch target := open.GetTarget().(type) {
-	case *v1.Open_Create:
-		_, err = guardCommand(ctx, s.edge, target.Create, run)
-	case *v1.Open_Resume:
-		_, err = guardCommand(ctx, s.edge, target.Resume, run)
-	default:
-		_, err = run()
-	}
-	return err
-}
-
-// commander runs an Attach stream's commands.
-type commander struct {
-	*sessionService
-	attachment *bridge.Attachment
-	// sent holds the turns that the stream has sent and that may still be open.
-	sent []string
-	// pruneAt is the length at which sent is next rid of turns that have ended.
-	pruneAt int
-}
-
-func (c *commander) run(ctx context.Context, command *v1.AttachRequest) (*v1.Reply, error) {
-	if err := c.validate(command); err != nil {
-		return nil, err
-	}
-	if err := c.bind(command); err != nil {
-		return nil, err
-	}
-	if request := command.GetSendMessage(); request != nil {
-		response, err := guardCommand(ctx, c.edge, request, func() (*v1.SendResponse, error) { return c.Send(ctx, request) })
-		if err == nil {
-			c.remember(ctx, response.GetTurn())
-		}
-		return &v1.Reply{Result: &v1.Reply_SendMessage{SendMessage: response}}, err
-	}
-	if request := command.GetAbort(); request != nil {
-		response, err := guardCommand(ctx, c.edge, request, func() (*v1.AbortResponse, error) { return c.Abort(ctx, request) })
-		return &v1.Reply{Result: &v1.Reply_Abort{Abort: response}}, err
-	}
-	return c.answer(ctx, command, c.attachment.Handler)
-}
-
-// bind fills in the command's session id.
-func (c *commander) bind(command *v1.AttachRequest) error {
-	var id *string
-	switch command := command.GetCommand().(type) {
-	case *v1.AttachRequest_SendMessage:
-		id = &command.SendMessage.SessionId
-	case *v1.AttachRequest_Abort:
-		id = &command.Abort.SessionId
-	case *v1.AttachRequest_Respond:
-		id = &command.Respond.SessionId
-	case *v1.AttachRequest_Extend:
-		id = &command.Extend.SessionId
-	default:
-		return errNoCommand
-	}
-	own := c.attachment.SessionID()
-	if *id != "" && *id != own {
-		return fault.InvalidRequest.New("session_id: the stream is attached to %q, not to %q", own, *id)
-	}
-	*id = own
-	return nil
-}
-
-func (c *commander) remember(ctx context.Context, turn *v1.Turn) {
-	const slack = 256
-	if c.sent = append(c.sent, turn.GetTurnId()); len(c.sent) < c.pruneAt+slack {
-		return
-	}
-	c.sent = slices.DeleteFunc(c.sent, func(id string) bool {
-		stored, _ := tenantOf(ctx).Turn(ctx, turn.GetSessionId(), id)
-		return stored.GetEndTime() != nil
-	})
-	c.pruneAt = len(c.sent)
 }

@@ -53,9 +53,22 @@ func guardCommand[R any](ctx context.Context, e *edge, command proto.Message, ru
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	response, err := e.guard(ctx, e.methods.twinOf(command), command, func() (any, error) { return run() })
+	response, err := e.guard(ctx, e.methods.twinOf(command), command, func() (any, error) {
+		if err := e.validate(command); err != nil {
+			return nil, err
+		}
+		return run()
+	})
 	typed, _ := response.(*R)
 	return typed, err
+}
+
+// checkOpen looks at the message that opens a stream of commands, which has no twin.
+func (e *edge) checkOpen(ctx context.Context, first proto.Message) error {
+	if err := callerOf(ctx).Check(access.Method{}, first); err != nil {
+		return err
+	}
+	return e.validate(first)
 }
 
 func (e *edge) gateUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
@@ -120,7 +133,7 @@ func (s *gatedStream) RecvMsg(m any) error {
 	}
 	switch m.(type) {
 	case *v1.AttachRequest, *v1.ServeRequest:
-		// A command that is refused must get a Reply and leave its stream open, so each goes through guardCommand.
+		// A command that is refused must get a Reply and leave its stream open, so its handler calls guardCommand.
 		return nil
 	}
 	return callerOf(s.ctx).Check(s.method.Method, m.(proto.Message))

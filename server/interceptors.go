@@ -6,12 +6,14 @@ import (
 	"log/slog"
 	"runtime/debug"
 
+	"buf.build/go/protovalidate"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	validation "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/protovalidate"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/copilotd/copilotd/bridge/fault"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -68,8 +70,16 @@ func mapStreamErrors(service any, stream grpc.ServerStream, _ *grpc.StreamServer
 	return toStatus(next(service, stream))
 }
 
-func (e *edge) validate(command proto.Message) error {
-	if err := e.validator.Validate(command); err != nil {
+// validateRef leaves the command beside the ref to guardCommand.
+func (e *edge) validateRef(frame proto.Message) error {
+	return e.validate(frame, protovalidate.WithFilter(protovalidate.FilterFunc(func(_ protoreflect.Message, d protoreflect.Descriptor) bool {
+		field, ok := d.(protoreflect.FieldDescriptor)
+		return !ok || field.Name() == "ref"
+	})))
+}
+
+func (e *edge) validate(command proto.Message, options ...protovalidate.ValidationOption) error {
+	if err := e.validator.Validate(command, options...); err != nil {
 		return fault.InvalidRequest.New("%v", err)
 	}
 	return nil

@@ -29,7 +29,7 @@ func (c *clientService) Serve(stream v1.ClientService_ServeServer) error {
 	if first.GetOpen() == nil {
 		return errOpenFirst
 	}
-	if err := c.validate(first); err != nil {
+	if err := c.checkOpen(ctx, first); err != nil {
 		return err
 	}
 	if w.handler, err = tenantOf(ctx).Serve(principalOf(ctx), first.GetOpen()); err != nil {
@@ -99,7 +99,7 @@ func (w *worker) start(ctx context.Context, command *v1.ServeRequest) error {
 	w.running++
 	w.helpers.Go(func() {
 		var reply *v1.Reply
-		err := w.validate(command)
+		err := w.validateRef(command)
 		if err == nil {
 			reply, err = w.answer(ctx, command, w.handler)
 		}

@@ -10,7 +10,7 @@ import (
 
 // Method is what an RPC demands of its caller.
 type Method struct {
-	// Name is the service's and the method's, such as SessionService.Send.
+	// Name is the full one, such as copilotd.v1.SessionService.Send.
 	Name string
 	Role Role
 
@@ -22,7 +22,7 @@ type Method struct {
 // MethodOf reads a method's annotations.
 func MethodOf(md protoreflect.MethodDescriptor) Method {
 	return Method{
-		Name:    string(md.Parent().Name()) + "." + string(md.Name()),
+		Name:    string(md.FullName()),
 		Role:    option[Role](md, optionsv1.E_Role),
 		classes: classesOf(md, optionsv1.E_MethodAccess),
 		derived: option[string](md, optionsv1.E_WireMethod) != "",

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"testing"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -102,6 +103,26 @@ func Reason(err error) v1.ErrorReason {
 		}
 	}
 	return v1.ErrorReason_ERROR_REASON_UNSPECIFIED
+}
+
+// StatusOf returns the error of a command's reply as that of a call, or nil.
+func StatusOf(detail *v1.ErrorDetail) error {
+	if detail == nil {
+		return nil
+	}
+	s, _ := status.New(codes.Code(detail.GetCode()), detail.GetMessage()).WithDetails(
+		&errdetails.ErrorInfo{Reason: detail.GetReason().String()}, &errdetails.RetryInfo{RetryDelay: detail.GetRetryAfter()})
+	return s.Err()
+}
+
+// RetryAfter is the wait in a status error's RetryInfo.
+func RetryAfter(err error) time.Duration {
+	for _, detail := range status.Convert(err).Details() {
+		if info, ok := detail.(*errdetails.RetryInfo); ok {
+			return info.GetRetryDelay().AsDuration()
+		}
+	}
+	return 0
 }
 
 // Refused fails the test unless the call failed with this code and reason, and returns the message.

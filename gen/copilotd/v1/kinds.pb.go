@@ -7,6 +7,7 @@
 package copilotdv1
 
 import (
+	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -263,7 +264,7 @@ var File_copilotd_v1_kinds_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_kinds_proto_rawDesc = "" +
 	"\n" +
-	"\x17copilotd/v1/kinds.proto\x12\vcopilotd.v1*\xa5\x06\n" +
+	"\x17copilotd/v1/kinds.proto\x12\vcopilotd.v1\x1a!copilotd/options/v1/options.proto*\xac\x06\n" +
 	"\fCallbackKind\x12\x1d\n" +
 	"\x19CALLBACK_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12CALLBACK_KIND_TOOL\x10\x01\x12\x1c\n" +
@@ -282,8 +283,8 @@ const file_copilotd_v1_kinds_proto_rawDesc = "" +
 	"\x19CALLBACK_KIND_MCP_HEADERS\x10\r\x12\x1a\n" +
 	"\x16CALLBACK_KIND_SAMPLING\x10\x0e\x12\"\n" +
 	"\x1eCALLBACK_KIND_PROMPT_TRANSFORM\x10\x0f\x12 \n" +
-	"\x1cCALLBACK_KIND_PROVIDER_TOKEN\x10\x10\x12\x1e\n" +
-	"\x1aCALLBACK_KIND_GITHUB_TOKEN\x10\x11\x12\x17\n" +
+	"\x1cCALLBACK_KIND_PROVIDER_TOKEN\x10\x10\x12%\n" +
+	"\x1aCALLBACK_KIND_GITHUB_TOKEN\x10\x11\x1a\x05ʹ\x19\x01\x03\x12\x17\n" +
 	"\x13CALLBACK_KIND_SKILL\x10\x12\x12\x18\n" +
 	"\x14CALLBACK_KIND_CANVAS\x10\x13\x12\x1d\n" +
 	"\x19CALLBACK_KIND_TASK_CANCEL\x10\x14\x12\x1a\n" +

@@ -1,0 +1,190 @@
+package e2e_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+// oneRoleEach is the principals of a tenant, each named for its role, and a second handler.
+const oneRoleEach = `
+    principals:
+      - {name: observer, token_sha256: HASH(observer), roles: [observer]}
+      - {name: operator, token_sha256: HASH(operator), roles: [operator]}
+      - {name: handler, token_sha256: HASH(handler), roles: [handler]}
+      - {name: rival, token_sha256: HASH(rival), roles: [handler]}
+      - {name: approver, token_sha256: HASH(approver), roles: [approver]}
+      - {name: admin, token_sha256: HASH(admin), roles: [admin]}
+`
+
+func startRoles(t *testing.T, flags ...string) *harness.Daemon {
+	t.Helper()
+	t.Parallel()
+	return harness.StartConfig(t, harness.StartModel(t, obey), "tenants:\n  team:"+oneRoleEach, flags...)
+}
+
+func wantRole(t *testing.T, err error, role string) {
+	t.Helper()
+	message := harness.Try(0, err).Refused(t, codes.PermissionDenied, v1.ErrorReason_ERROR_REASON_ROLE_REQUIRED)
+	wantText(t, "the refusal", message, role)
+}
+
+func respondOn(s *harness.Stream, answer *v1.RespondRequest) error {
+	return harness.StatusOf(s.Do(&v1.AttachRequest{Command: &v1.AttachRequest_Respond{Respond: answer}}).GetError())
+}
+
+// wantNoAnswerFrom tries each answer by every way that there is.
+func wantNoAnswerFrom(t *testing.T, d *harness.Daemon, callers []string, role string, answers ...*v1.RespondRequest) {
+	t.Helper()
+	for _, name := range callers {
+		caller := d.As(name)
+		stream, worker := caller.Attach(harness.Open("s", nil)), caller.Serve(&v1.Handlers{})
+		for _, answer := range answers {
+			wantRole(t, errorOf(caller.Session.Respond(harness.Context(t), answer)), role)
+			wantRole(t, respondOn(stream, answer), role)
+			wantRole(t, harness.StatusOf(worker.TryRespond(answer)), role)
+		}
+	}
+}
+
+func TestEachRoleDoesItsPartOfATurnAndNoOther(t *testing.T) {
+	d := startRoles(t)
+	operator, approvals, tools := d.As("operator"), d.As("approver").Serve(handleAll), d.As("handler").Serve(handleAll)
+	operator.Create("s", withTool())
+	turn := operator.Send("s", lookupPrompt)
+
+	permission := approvals.Callback(permissionKind)
+	others := []string{"observer", "operator", "handler", "admin"}
+	wantNoAnswerFrom(t, d, others, "approver",
+		harness.Approve(permission), harness.Reject(permission, ""), harness.HandlerError(permission, "no"), harness.ToolText(permission, "x"))
+	if still := listedCallback(t, d.As("observer"), "s", permissionKind); still.GetPermission() == nil {
+		t.Errorf("an observer sees the permission as %v", still)
+	}
+	approvals.Respond(harness.Approve(permission))
+	wantNoAnswerFrom(t, d, others, "approver", harness.Approve(permission))
+
+	// Even the lease's token is no use without the role.
+	call := tools.Callback(toolKind)
+	wantNoAnswerFrom(t, d, []string{"observer", "operator", "approver", "admin"}, "handler",
+		harness.ToolText(call, "forged"), harness.HandlerError(call, "no"))
+	wantRole(t, errorOf(d.As("approver").Session.Extend(harness.Context(t), &v1.ExtendRequest{
+		SessionId: "s", CallbackId: call.GetCallbackId(), LeaseToken: call.GetLeaseToken(), Duration: durationpb.New(harness.Patience),
+	})), "handler")
+	tools.Respond(harness.ToolText(call, "record 7"))
+
+	if text := harness.Completed(t, operator.Await(turn)).GetText(); text != "record 7" {
+		t.Errorf("the answer is %q", text)
+	}
+	// Each stream has read past the point at which it would have been offered the other's callback.
+	approvals.Respond(harness.Approve(permission))
+	if stray := append(approvals.Callbacks, tools.Callbacks...); len(stray) > 0 {
+		t.Errorf("streams were offered %v", stray)
+	}
+}
+
+func TestAStreamCannotAskForWhatItsRolesDoNotCover(t *testing.T) {
+	d := startRoles(t)
+	d.As("operator").Create("s", nil)
+	for _, c := range []struct{ caller, handlers, role string }{
+		{"observer", "all: true", "handler, approver or admin"},
+		{"handler", "all: true kinds: CALLBACK_KIND_PERMISSION", "approver"},
+		{"handler", "kinds: CALLBACK_KIND_MODEL_TRAFFIC", "admin"},
+		{"approver", `tools: "lookup"`, "handler"},
+		{"admin", "kinds: CALLBACK_KIND_HOOK", "handler"},
+	} {
+		caller, handlers := d.As(c.caller), fromText(t, &v1.Handlers{}, "%s", c.handlers)
+		wantRole(t, errorOf(caller.TryAttach(harness.Open("s", handlers))), c.role)
+		stream := harness.Try(caller.Client.Serve(harness.Context(t))).Must(t)
+		_ = stream.Send(&v1.ServeRequest{Command: &v1.ServeRequest_Open{Open: handlers}})
+		wantRole(t, errorOf(stream.Recv()), c.role)
+	}
+
+	observer := d.As("observer")
+	for _, open := range []string{`create {session_id: "new"}`, `resume {session_id: "s"}`} {
+		wantRole(t, errorOf(observer.TryAttach(fromText(t, &v1.Open{}, "%s", open))), "operator")
+	}
+	s := observer.Attach(harness.Open("s", nil))
+	for _, command := range []string{`send_message {message {prompt: "hello"}}`, `abort {}`} {
+		wantRole(t, harness.StatusOf(s.Do(fromText(t, &v1.AttachRequest{}, "%s", command)).GetError()), "operator")
+	}
+	harness.Completed(t, s.Await(d.As("operator").Send("s", "the stream is still open")))
+}
+
+func TestOnlyAnApproverSkipsADecision(t *testing.T) {
+	d := startRoles(t)
+	operator, hooks := d.As("operator"), d.As("handler").Serve(handleAll)
+	for config, field := range map[string]string{
+		`permission_policy: PERMISSION_POLICY_APPROVE_ALL`:    "config.permission_policy",
+		`tools {name: "lookup" skip_permission: true}`:        "config.tools[0].skip_permission",
+		`policy {permission_mode: PERMISSION_MODE_ALLOW_ALL}`: "config.policy.permission_mode",
+	} {
+		_, err := operator.Client.CreateSession(harness.Context(t), fromText(t, &v1.CreateSessionRequest{}, "config {%s}", config))
+		wantRole(t, err, field+" needs the role approver")
+	}
+
+	config := withTool()
+	config.Hooks = []v1.HookType{v1.HookType_HOOK_TYPE_PRE_TOOL_USE}
+	operator.Create("s", config)
+	operator.Send("s", lookupPrompt)
+	hook := hooks.Callback(v1.CallbackKind_CALLBACK_KIND_HOOK)
+	answer := func(output string) *v1.RespondRequest {
+		return fromText(t, &v1.RespondRequest{}, `session_id: "s" callback_id: %q hook {%s}`, hook.GetCallbackId(), output)
+	}
+	wantRole(t, harness.StatusOf(hooks.TryRespond(answer("pre_tool_use {permission_decision: HOOK_PERMISSION_ALLOW}"))), "approver")
+	hooks.Respond(answer(""))
+	listedCallback(t, operator, "s", permissionKind)
+}
+
+func readOverflowAs(t *testing.T, d *harness.Daemon, id string) []byte {
+	t.Helper()
+	var whole []byte
+	stream := harness.Try(d.Session.ReadOverflow(harness.Context(t), &v1.ReadOverflowRequest{SessionId: "s", OverflowId: id})).Must(t)
+	for {
+		response, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return whole
+		}
+		whole = append(whole, harness.Try(response, err).Must(t).GetChunk()...)
+	}
+}
+
+func TestOnlyAHandlerSeesWorkAndOnlyItsPrincipalInheritsALease(t *testing.T) {
+	d := startRoles(t, "--lease-grace", "1h")
+	mine := &v1.Handlers{All: true, ClientId: "worker-1"}
+	tools := d.As("handler").Serve(mine)
+	d.As("operator").Create("s", withTool())
+	turn := d.As("operator").Send("s", `call lookup {"id":424242}`)
+	approver := d.As("approver")
+	harness.Try(approver.Session.Respond(harness.Context(t), harness.Approve(listedCallback(t, approver, "s", permissionKind)))).Must(t)
+	call := tools.Callback(toolKind)
+
+	for caller, sees := range map[string]bool{"observer": false, "approver": false, "rival": true} {
+		listed := fmt.Sprint(listedCallback(t, d.As(caller), "s", toolKind))
+		whole := readOverflowAs(t, d.As(caller), "callback/"+call.GetCallbackId())
+		if strings.Contains(listed, "424242") != sees || bytes.Contains(whole, []byte("424242")) != sees {
+			t.Errorf("the %s lists %s, and reads %q", caller, listed, whole)
+		}
+	}
+
+	tools.Cut()
+	rival := d.As("rival").Serve(mine)
+	forged := harness.ToolText(call, "forged")
+	forged.LeaseToken = ""
+	if refusal := rival.TryRespond(forged); refusal.GetReason() != v1.ErrorReason_ERROR_REASON_LEASE_LOST || len(rival.Callbacks) > 0 {
+		t.Errorf("another principal with the same client id got %v, and was offered %v", refusal, rival.Callbacks)
+	}
+	tools = d.As("handler").Serve(mine)
+	tools.Respond(harness.ToolText(tools.Callback(toolKind), "mine"))
+	if text := harness.Completed(t, approver.Await(turn)).GetText(); text != "mine" {
+		t.Errorf("the answer is %q", text)
+	}
+}

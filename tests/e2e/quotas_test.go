@@ -1,0 +1,147 @@
+package e2e_test
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+// startQuota serves the tenant "bound", which has a quota, and its neighbour "free".
+func startQuota(t *testing.T, quota string) (d, bound, free *harness.Daemon) {
+	t.Helper()
+	t.Parallel()
+	d = harness.StartConfig(t, harness.StartModel(t, obey),
+		fmt.Sprintf("tenants: {bound: {%s, %s}, free: {%s}}", quota, principalsOf("bound"), principalsOf("free")))
+	return d, d.As("bound"), d.As("free")
+}
+
+func wantExhausted(t *testing.T, err error, reason v1.ErrorReason, what string) {
+	t.Helper()
+	wantText(t, "the refusal", harness.Try(0, err).Refused(t, codes.ResourceExhausted, reason), what)
+	if harness.RetryAfter(err) <= 0 {
+		t.Errorf("%v has no retry hint", err)
+	}
+}
+
+const quotaExceeded = v1.ErrorReason_ERROR_REASON_QUOTA_EXCEEDED
+
+func TestQuotaOfSessions(t *testing.T) {
+	d, bound, free := startQuota(t, "max_sessions: 3")
+	create := func(id string) error {
+		return errorOf(bound.Client.CreateSession(harness.Context(t), &v1.CreateSessionRequest{SessionId: id, RequestId: id}))
+	}
+	// One that the runtime refuses gives its place back.
+	refused := fromText(t, &v1.CreateSessionRequest{}, `config {tools {name: "bash"} callbacks: CALLBACK_KIND_SKILL agents {selected: "x"}}`)
+	if _, err := bound.Client.CreateSession(harness.Context(t), refused); err == nil {
+		t.Fatal("the configuration was meant to be refused")
+	}
+	bound.Create("first", nil)
+	var made atomic.Int32
+	var racers sync.WaitGroup
+	for i := range 10 {
+		racers.Go(func() {
+			if err := create(fmt.Sprint("s", i)); err == nil {
+				made.Add(1)
+			} else if harness.Reason(err) != quotaExceeded {
+				t.Error(err)
+			}
+		})
+	}
+	if racers.Wait(); made.Load() != 2 {
+		t.Fatalf("%d creates got the last 2 places", made.Load())
+	}
+	free.Create("first", nil)
+
+	d.Kill()
+	d.Start()
+	bound.Ask("first", "hello")
+	wantExhausted(t, create("more"), quotaExceeded, "3 sessions")
+	wantExhausted(t, errorOf(bound.TryAttach(fromText(t, &v1.Open{}, "create {}"))), quotaExceeded, "3 sessions")
+	harness.Try(bound.Client.DeleteSession(harness.Context(t), &v1.DeleteSessionRequest{SessionId: "first"})).Must(t)
+	for range 2 { // A retry needs no place.
+		harness.Try(0, create("more")).Must(t)
+	}
+	wantExhausted(t, create("too-many"), quotaExceeded, "3 sessions")
+}
+
+func TestQuotaOfRunningTurns(t *testing.T) {
+	d, bound, free := startQuota(t, "max_running_turns: 1")
+	send := func(id string) (*v1.SendResponse, error) {
+		return bound.Session.Send(harness.Context(t), &v1.SendRequest{SessionId: id, Message: saying(lookupPrompt), RequestId: "once"})
+	}
+	bound.Create("s", withTool())
+	bound.Create("other", nil)
+	free.Create("s", nil)
+	first := harness.Try(send("s")).Must(t).GetTurn()
+	queued := bound.Send("s", "queued")
+	permission := listedCallback(t, bound, "s", permissionKind)
+	wantExhausted(t, errorOf(send("other")), quotaExceeded, "1 running turns")
+	free.Ask("s", "hello")
+
+	d.Kill()
+	d.Start()
+	if again := harness.Try(send("s")).Must(t).GetTurn(); again.GetTurnId() != first.GetTurnId() {
+		t.Errorf("a retry made %v", again)
+	}
+	wantExhausted(t, errorOf(send("other")), quotaExceeded, "1 running turns")
+	harness.Try(bound.Session.Respond(harness.Context(t), harness.Reject(permission, "no"))).Must(t)
+	harness.Completed(t, bound.Await(queued))
+	// The place is free by the time that anyone can know the turn has ended.
+	for i := range 10 {
+		bound.Ask([]string{"other", "s"}[i%2], "hello")
+	}
+}
+
+func TestQuotaOfStreams(t *testing.T) {
+	_, bound, free := startQuota(t, "max_streams: 2")
+	bound.Create("s", nil)
+	s, _ := bound.Attach(harness.Open("s", nil)), bound.Serve(handleAll)
+	wantExhausted(t, errorOf(bound.TryAttach(harness.Open("s", nil))), quotaExceeded, "2 open streams")
+	watch := harness.Try(bound.Session.Watch(harness.Context(t), &v1.WatchRequest{SessionId: "s"})).Must(t)
+	wantExhausted(t, errorOf(watch.Recv()), quotaExceeded, "2 open streams")
+	free.Serve(handleAll)
+
+	turn := harness.Completed(t, s.Await(s.Prompt("hello")))
+	if len(readOverflowAs(t, bound, "turn/"+turn.GetTurnId())) == 0 {
+		t.Error("the turn could not be read whole")
+	}
+	_ = s.CloseSend()
+	_ = s.End()
+	bound.Attach(harness.Open("s", nil))
+}
+
+func TestQuotaOfRequests(t *testing.T) {
+	_, bound, free := startQuota(t, "max_request_rate: 5")
+	ping := func(d *harness.Daemon) error { return errorOf(d.Client.Ping(harness.Context(t), &v1.PingRequest{})) }
+	s := bound.Attach(&v1.Open{Target: &v1.Open_Create{Create: &v1.CreateSessionRequest{Config: withTool()}}, Handlers: handleAll})
+	turn := s.Prompt(lookupPrompt)
+	permission := s.Callback(permissionKind)
+	exhaust := func(request func() error) {
+		var err error
+		harness.Eventually(t, "a refusal", func() bool {
+			for i := 0; i < 20 && status.Code(err) != codes.ResourceExhausted; i++ {
+				err = request()
+			}
+			return status.Code(err) == codes.ResourceExhausted
+		})
+		wantExhausted(t, err, v1.ErrorReason_ERROR_REASON_RATE_LIMITED, "5 requests a second")
+	}
+	exhaust(func() error { return ping(bound) })
+	// Work that was accepted can be finished.
+	for range 20 {
+		s.Respond(harness.Approve(permission))
+		harness.Try(0, ping(free)).Must(t)
+	}
+	s.Respond(harness.ToolText(s.Callback(toolKind), "record 7"))
+	harness.Completed(t, s.Await(turn))
+	invalid := fromText(t, &v1.AttachRequest{}, `send_message {message {prompt: "p" response_schema_json: "{"}}`)
+	exhaust(func() error { return harness.StatusOf(s.Do(invalid).GetError()) })
+	harness.Eventually(t, "room for a request", func() bool { return ping(bound) == nil })
+}
