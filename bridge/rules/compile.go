@@ -1,0 +1,118 @@
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/cost"
+)
+
+const (
+	// costLimit bounds one evaluation of one rule, in CEL's units: about one for each operation or ten characters read.
+	costLimit = 1_000_000
+	// modestSize is a length of string or list at which any rule must stay within the limit.
+	modestSize = 100
+)
+
+// Error says what is wrong with one rule.
+type Error struct {
+	// Index is the rule's place in the list, and Key the part that is wrong: "name", "when", "then" or "message".
+	Index int
+	Key   string
+
+	name  string
+	cause error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("rule %q: %s: %v", e.name, e.Key, e.cause) }
+
+// Compile checks rules, and returns an *Error for the first that is wrong. The Set of no rules is nil.
+func Compile(list []Rule) (*Set, error) {
+	if len(list) == 0 {
+		return nil, nil
+	}
+	env, err := environment()
+	if err != nil {
+		return nil, fmt.Errorf("declare what rules can see: %w", err)
+	}
+	set := &Set{}
+	for i, rule := range list {
+		if key, err := set.add(env, rule); err != nil {
+			return nil, &Error{Index: i, Key: key, name: rule.Name, cause: err}
+		}
+	}
+	slices.SortFunc(set.rules, func(a, b compiled) int {
+		return cmp.Or(cmp.Compare(b.effect, a.effect), strings.Compare(a.name, b.name))
+	})
+	return set, nil
+}
+
+var (
+	validName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
+	effects   = map[string]Effect{"allow": Allow, "ask": Ask, "deny": Deny}
+)
+
+func (s *Set) add(env *cel.Env, rule Rule) (key string, err error) {
+	c := compiled{name: rule.Name, message: rule.Message, effect: effects[rule.Then]}
+	switch {
+	case !validName.MatchString(c.name):
+		return "name", errors.New(`must be 1 to 64 letters, digits, "_", "." and "-"`)
+	case slices.ContainsFunc(s.rules, func(other compiled) bool { return other.name == c.name }):
+		return "name", errors.New("another rule has it too")
+	case c.effect == None:
+		return "then", fmt.Errorf("must be allow, ask or deny, not %q", rule.Then)
+	case c.message != "" && c.effect != Deny:
+		return "message", errors.New("only a rule that denies has one")
+	}
+	if c.program, err = compile(env, rule.When); err != nil {
+		return "when", err
+	}
+	s.rules = append(s.rules, c)
+	return "when", c.rehearse()
+}
+
+func compile(env *cel.Env, expression string) (cel.Program, error) {
+	if strings.TrimSpace(expression) == "" {
+		return nil, errors.New(`required; "true" matches everything`)
+	}
+	ast, issues := env.Compile(expression)
+	if issues.Err() != nil {
+		first := issues.Errors()[0]
+		return nil, fmt.Errorf("%s (at %d:%d of the expression)", first.Message, first.Location.Line(), first.Location.Column()+1)
+	}
+	if !ast.OutputType().IsExactType(cel.BoolType) {
+		return nil, fmt.Errorf("must be of type bool, not %s", ast.OutputType())
+	}
+	if estimate, err := env.EstimateCost(ast, modestInput{}); err == nil && estimate.Max > costLimit {
+		return nil, fmt.Errorf("could cost %d on strings and lists of length %d, and the limit is %d", estimate.Max, modestSize, costLimit)
+	}
+	return env.Program(ast, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptPartialEval))
+}
+
+// modestInput sizes whatever the expression itself does not.
+type modestInput struct{}
+
+func (modestInput) EstimateSize(cost.AstNode) *cost.SizeEstimate {
+	return &cost.SizeEstimate{Max: modestSize}
+}
+
+func (modestInput) EstimateCallCost(string, string, *cost.AstNode, []cost.AstNode) *cost.CallEstimate {
+	return nil
+}
+
+// rehearse tries the rule on an action of each kind that it was not written for. Every rule sees every action, so one
+// that takes an argument for granted would deny all other tools.
+func (c compiled) rehearse() error {
+	for _, kind := range kinds {
+		if _, err := c.matches(blank(kind).activation()); err != nil {
+			return fmt.Errorf(`would fail on, and so deny, a %q action that has no arguments (%w): `+
+				`guard it, as in tool == "NAME" && args.KEY or has(args.KEY) && args.KEY`, kind, err)
+		}
+	}
+	return nil
+}

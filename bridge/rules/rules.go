@@ -1,0 +1,106 @@
+// Package rules compiles a tenant's permission rules, which are written in CEL, and judges actions by them. It knows
+// nothing of sessions, and imports only generated code.
+package rules
+
+import (
+	"errors"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/interpreter"
+)
+
+// Rule is a rule as its author writes it.
+type Rule struct {
+	// Name stands for the rule in errors, the log and the journal.
+	Name string
+	// When is a CEL expression of type bool.
+	When string
+	// Then is "allow", "ask" or "deny".
+	Then string
+	// Message is what the model reads when the rule denies.
+	Message string
+}
+
+// Effect is what a rule does to an action. A greater one beats a lesser.
+type Effect int
+
+// The effects.
+const (
+	// None leaves the action to the session's own policy.
+	None Effect = iota
+	Allow
+	Ask
+	Deny
+)
+
+// Set is a tenant's compiled rules. It is safe for concurrent use. A nil Set has none.
+type Set struct {
+	// rules are in the order of precedence, and by name within an effect, so that their author's order is of no account.
+	rules []compiled
+}
+
+type compiled struct {
+	name, message string
+	effect        Effect
+	program       cel.Program
+}
+
+// Verdict is what a Set says of an action.
+type Verdict struct {
+	Effect Effect
+	// Rule and Message are those of the rule that decided.
+	Rule, Message string
+	// Failure is why that rule could not be evaluated, which denies. It never quotes the action.
+	Failure error
+}
+
+// The values of Verdict.Failure. CEL's own errors can quote what they failed on.
+var (
+	ErrCost       = errors.New("it passed the cost limit")
+	ErrEvaluation = errors.New("it met a missing key, a value of another type or an unreadable URL")
+)
+
+// Judge returns the verdict on actions that can only be done together: the strictest of theirs, and Allow only if each
+// is allowed.
+func (s *Set) Judge(actions ...Action) (verdict Verdict) {
+	if s == nil {
+		return verdict
+	}
+	unruled := false
+	for _, action := range actions {
+		v := s.judge(action.activation())
+		if unruled = unruled || v.Effect == None; v.Effect > verdict.Effect {
+			verdict = v
+		}
+	}
+	if unruled && verdict.Effect == Allow {
+		return Verdict{}
+	}
+	return verdict
+}
+
+func (s *Set) judge(variables cel.Activation) Verdict {
+	for _, rule := range s.rules {
+		switch matches, err := rule.matches(variables); {
+		case err != nil:
+			return Verdict{Effect: Deny, Rule: rule.name, Failure: withoutText(err)}
+		case matches:
+			return Verdict{Effect: rule.effect, Rule: rule.name, Message: rule.message}
+		}
+	}
+	return Verdict{}
+}
+
+// matches is false for a rule whose value depends on a request that the runtime has not made.
+func (c compiled) matches(variables cel.Activation) (bool, error) {
+	value, _, err := c.program.Eval(variables)
+	return value == types.True, err
+}
+
+func withoutText(err error) error {
+	if stopped, ok := errors.AsType[interpreter.EvalCancelledError](err); ok && stopped.Cause == interpreter.CostLimitExceeded {
+		return ErrCost
+	}
+	return ErrEvaluation
+}
