@@ -92,6 +92,8 @@ func (s *session) carryOut(effect machine.Effect) {
 		effect.To.Post(effect.Notice)
 	case machine.Reply:
 		effect.To(effect.Result)
+	case machine.RuleFailed:
+		s.log.Warn("a permission rule could not be evaluated, and denied", "rule", effect.Rule, "error", effect.Err)
 	case machine.Ended:
 		s.waiters.wake(effect.Turn)
 		if s.link != nil && effect.ByRuntime {

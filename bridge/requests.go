@@ -24,7 +24,7 @@ func (l *link) Request(ctx context.Context, method string, params jsontext.Value
 		return l.session.tenant.askDesk(ctx, kind, callback.Request{Name: method, Data: params})
 	}
 	if kind.Kind == v1.CallbackKind_CALLBACK_KIND_HOOK {
-		l.redact(params)
+		return l.runHook(ctx, kind, callback.Request{Name: method, Data: params})
 	}
 	return await(ctx, kind.Read(l.plan, callback.Request{Name: method, Data: params}), l.input, l.attended.Done())
 }

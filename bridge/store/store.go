@@ -84,6 +84,8 @@ type Batch struct {
 	// Info is the part of a session's summary that the runtime reports. The store adds the id, the times and the state,
 	// and from Config the model, the client name and, if Info has none, the name.
 	Info *v1.Session
+	// Grants replace the stored ones when set.
+	Grants *v1.StringList
 
 	Entries    []*Entry
 	Superseded []uint64
@@ -95,7 +97,7 @@ type Batch struct {
 
 // Empty reports whether the batch changes nothing.
 func (b *Batch) Empty() bool {
-	return b.Origin == nil && b.Config == nil && b.Header == nil && b.Info == nil &&
+	return b.Origin == nil && b.Config == nil && b.Header == nil && b.Info == nil && b.Grants == nil &&
 		len(b.Entries)+len(b.Superseded)+len(b.Turns)+len(b.Callbacks)+len(b.Aborts) == 0
 }
 
@@ -106,6 +108,8 @@ type State struct {
 	Header Header
 	// Info is never nil.
 	Info *v1.Session
+	// Grants are what clients have approved for the rest of the session, where the runtime does not keep that. It may be nil.
+	Grants *v1.StringList
 	// Turns are those that have not ended, oldest first, with their messages.
 	Turns []*Turn
 	// Callbacks are those raised after Header.Settled, oldest first.

@@ -25,6 +25,9 @@ func (tx *transaction) writeBatch(b *Batch) error {
 	if b.Info != nil {
 		w.info(b.Info)
 	}
+	if b.Grants != nil {
+		w.exec(`INSERT INTO grants VALUES ($1, $2) ON CONFLICT (session) DO UPDATE SET approved = $2`, asBlob(&b.Grants))
+	}
 	for _, e := range b.Entries {
 		w.exec(`INSERT INTO entries (session, sequence, turn_id, time, kind, event_type, event_id, body)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,

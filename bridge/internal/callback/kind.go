@@ -1,5 +1,6 @@
 // Package callback says what each kind of callback means, in one table, and holds the streams that handle them.
-// When a callback is raised, leased and closed is the machine's business. It may import access, plan, event and transcode.
+// When a callback is raised, leased and closed is the machine's business. It may import access, plan, event, rules
+// and transcode.
 package callback
 
 import (
@@ -59,6 +60,8 @@ type Disposition struct {
 	Ignore bool
 	// Answer is the daemon's own, when no client is to be asked.
 	Answer *v1.RespondRequest
+	// Rule names the permission rule that gave Answer, if one did.
+	Rule string
 	// Timeout sets the deadline. Zero is that of a hook for work, and that of a decision otherwise.
 	Timeout time.Duration
 	// Independent is Kind.Independent for this request alone.

@@ -43,27 +43,39 @@ func decodePermission(p *plan.Plan, raw Request, callback *v1.Callback) (Disposi
 		ToolCallId:  facts.Request.ToolCallID,
 		NeedsPerson: facts.needsPerson(),
 	}}
-	return Disposition{
-		Ignore: request.GetResolvedByHook(),
-		Answer: decide(p, request.GetPermissionRequest(), facts),
-	}, nil
+	return Disposition{Ignore: request.GetResolvedByHook(), Answer: decide(p, callback.GetPermission())}, nil
 }
 
 // decide returns the answer that needs no client, or nil.
-func decide(p *plan.Plan, request *runtimev1.PermissionRequest, facts permissionFacts) *v1.RespondRequest {
+func decide(p *plan.Plan, prompt *v1.PermissionPrompt) *v1.RespondRequest {
 	// Nobody is asked to approve a call that would not be run.
-	if call := request.GetCustomTool(); call != nil {
-		if why := mismatch(p.Tool(call.GetToolName()), arguments(call.GetArgsJson())); why != "" {
-			return reject(why)
-		}
+	if why := unfit(p, prompt); why != "" {
+		return reject(why)
 	}
-	switch policy := p.Config.GetPermissionPolicy(); {
-	case policy == v1.PermissionPolicy_PERMISSION_POLICY_DENY_ALL:
+	return byPolicy(p, prompt, false)
+}
+
+// unfit is mismatch for the tool call that a request is for, if it is for one.
+func unfit(p *plan.Plan, prompt *v1.PermissionPrompt) string {
+	if call := prompt.GetRequest().GetCustomTool(); call != nil {
+		return mismatch(p.Tool(call.GetToolName()), arguments(call.GetArgsJson()))
+	}
+	return ""
+}
+
+// byPolicy returns the session's own answer, or nil. Granted says that the request has been approved in advance.
+func byPolicy(p *plan.Plan, prompt *v1.PermissionPrompt, granted bool) *v1.RespondRequest {
+	switch {
+	case p.Config.GetPermissionPolicy() == v1.PermissionPolicy_PERMISSION_POLICY_DENY_ALL:
 		return reject("The session's policy denies every permission request.")
-	case policy == v1.PermissionPolicy_PERMISSION_POLICY_APPROVE_ALL && !facts.needsPerson():
-		return decision(&v1.PermissionAnswer{Decision: &v1.PermissionAnswer_ApproveOnce{ApproveOnce: &v1.ApproveOnce{}}})
+	case (granted || p.ApprovesAll()) && !prompt.GetNeedsPerson():
+		return approval()
 	}
 	return nil
+}
+
+func approval() *v1.RespondRequest {
+	return decision(&v1.PermissionAnswer{Decision: &v1.PermissionAnswer_ApproveOnce{ApproveOnce: &v1.ApproveOnce{}}})
 }
 
 func reject(feedback string) *v1.RespondRequest {

@@ -38,6 +38,8 @@ type request struct {
 	independent, farewell bool
 	// settle takes the answer of a callback that did not come as an event. It is nil for a withdrawn one.
 	settle func(answer *v1.RespondRequest)
+	// rule names the permission rule that answered it, if one did.
+	rule string
 
 	// offered are the handlers that have been told of it and are still there.
 	offered []*callback.Handler
@@ -53,7 +55,9 @@ func (r *request) public() *v1.Callback { return r.Callback.Callback }
 func (r *request) id() string { return r.public().GetCallbackId() }
 
 // survives reports whether a runtime can take the request up again after a resume.
-func (r *request) survives() bool { return r.kind.PendingBy != "" && r.public().AgentId == nil }
+func (r *request) survives() bool {
+	return r.kind.PendingBy != "" && r.public().AgentId == nil && r.settle == nil
+}
 
 func (r *request) ref() callback.Ref {
 	return callback.Ref{Session: r.public().GetSessionId(), ID: r.id()}
@@ -84,6 +88,7 @@ func (m *Machine) raise(kind *callback.Kind, e *event.Event) *request {
 	if e.AgentID != "" {
 		decoded.Callback.AgentId = &e.AgentID
 	}
+	m.judge(&decoded)
 	if m.current != nil && m.current.run.recovered {
 		for _, earlier := range m.requests {
 			decoded.Answer = cmp.Or(decoded.Answer, callback.Unapproved(earlier.public(), decoded.Callback))
@@ -134,7 +139,9 @@ func (m *Machine) admit(r *request, disposition callback.Disposition) {
 	r.public().Deadline = timestamppb.New(m.now.Add(disposition.Timeout))
 	m.pending = append(m.pending, r)
 	m.touchRequest(r)
-	if disposition.Answer != nil {
+	if r.rule = disposition.Rule; r.rule != "" {
+		m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_RULE, disposition.Answer, nil)
+	} else if disposition.Answer != nil {
 		m.answer(r, v1.CallbackOutcome_CALLBACK_OUTCOME_POLICY, disposition.Answer, nil)
 	}
 }

@@ -14,6 +14,7 @@ import (
 func (m *Machine) answer(r *request, outcome v1.CallbackOutcome, answer *v1.RespondRequest, by *callback.Handler) {
 	r.Answer = answer
 	m.close(r, outcome, by)
+	m.keepGrants(r)
 	switch {
 	case r.settle != nil:
 		r.settle(answer)
@@ -47,7 +48,7 @@ func (m *Machine) deliver(r *request) {
 }
 
 func (m *Machine) tell(r *request, answer *v1.RespondRequest) {
-	params := callback.Render(r.public(), answer).(plan.Params)
+	params := callback.Render(r.public(), callback.Once(m.plan, answer)).(plan.Params)
 	params["requestId"] = r.id()
 	r.Delivered, m.lastAnswer = true, m.now
 	m.touchRequest(r)
@@ -57,7 +58,7 @@ func (m *Machine) tell(r *request, answer *v1.RespondRequest) {
 
 func (m *Machine) close(r *request, outcome v1.CallbackOutcome, by *callback.Handler) {
 	r.Closed = &v1.CallbackClosed{
-		CallbackId: r.id(), SessionId: m.key.ID, Kind: r.kind.Kind, Outcome: outcome, ClientId: by.ClientID(),
+		CallbackId: r.id(), SessionId: m.key.ID, Kind: r.kind.Kind, Outcome: outcome, ClientId: by.ClientID(), Rule: r.rule,
 	}
 	m.pending = exclude(m.pending, r)
 	if r.kind.Stored {
@@ -113,6 +114,7 @@ func (m *Machine) dismissTurns() {
 func (m *Machine) settleDesk() {
 	m.editHeader().Settled = m.head
 	clear(m.requests)
+	m.calls.EndTurn()
 	for _, r := range m.pending {
 		m.requests[r.id()], r.Sequence = r, m.head+1
 		m.touchRequest(r)
@@ -121,6 +123,7 @@ func (m *Machine) settleDesk() {
 
 // abandon withdraws what dies with the runtime's stay.
 func (m *Machine) abandon() {
+	m.calls = callback.Calls{}
 	m.dropUnsaved()
 	for _, r := range m.pending {
 		if !r.survives() {

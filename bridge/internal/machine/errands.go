@@ -58,6 +58,9 @@ func (m *Machine) Reconfigure(p *plan.Plan, done func(error)) {
 	m.Run(Errand{Plan: p, Done: func(_ jsontext.Value, err error) {
 		if err != nil {
 			m.plan, m.refusals = previous, 0
+		} else {
+			// They were given for another directory, perhaps, or other tools of the same names.
+			m.setGrants(nil)
 		}
 		done(err)
 	}})

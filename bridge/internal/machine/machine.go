@@ -38,6 +38,7 @@ type Machine struct {
 	residence
 	turns
 	desk
+	ruling
 	errands
 	changes
 }
@@ -56,6 +57,7 @@ func Open(key store.Key, p *plan.Plan, state *store.State, cause v1.RecoveryCaus
 	m.now, m.stored, m.cause = now, true, cause
 	m.restoreTurns(state.Turns)
 	m.restoreCallbacks(state.Callbacks)
+	m.grants = state.Grants.GetValues()
 	switch {
 	case m.current == nil && m.header.Clean:
 		m.cause = v1.RecoveryCause_RECOVERY_CAUSE_RELOADED
@@ -65,6 +67,7 @@ func Open(key store.Key, p *plan.Plan, state *store.State, cause v1.RecoveryCaus
 	case m.current != nil && !m.header.Clean && cause == v1.RecoveryCause_RECOVERY_CAUSE_DAEMON_RESTARTED:
 		m.blame()
 	}
+	m.rejudgeTools()
 	return m
 }
 

@@ -134,7 +134,7 @@ func (m *Machine) takeUp(pending []*event.Event) {
 		if r == nil {
 			continue
 		}
-		if r.recovered = true; r.Closed != nil {
+		if r.recovered = true; !m.rejudgeRecovered(r) && r.Closed != nil {
 			m.deliver(r)
 		}
 	}

@@ -101,6 +101,7 @@ func (m *Machine) currentID() string {
 
 // observe folds an event into the current turn's run.
 func (m *Machine) observe(e *event.Event) {
+	m.followCalls(e)
 	t := m.current
 	if t == nil || e.AgentID != "" {
 		return

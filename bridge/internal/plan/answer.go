@@ -14,5 +14,8 @@ func (p *Plan) CheckAnswer(answer *v1.RespondRequest) error {
 	if allows && (p.Managed() || p.Config.GetPermissionPolicy() == v1.PermissionPolicy_PERMISSION_POLICY_DENY_ALL) {
 		return fault.InvalidRequest.New("hook.pre_tool_use.permission_decision: the session's policy lets no hook skip a permission")
 	}
-	return p.CheckValues("answer", answer)
+	if err := p.CheckValues("answer", answer); err != nil {
+		return err
+	}
+	return p.checkBesideRules("answer", answer)
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"crypto/rand"
 	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -86,7 +87,7 @@ func (p *Plan) FollowUps() []Call {
 	// The runtime restores the mode from its log, so one that the configuration has dropped must be undone.
 	fill(settings, Params{"permissionMode": "manual"})
 	calls = append(calls, Call{"session.permissions.setMode", Params{"mode": settings["permissionMode"]}})
-	return append(calls, p.interests()...)
+	return slices.Concat(calls, p.forgetApprovals(), p.interests())
 }
 
 // settings holds everything that the runtime is told, whichever call takes it. What the daemon decides beats what the
@@ -97,6 +98,7 @@ func (p *Plan) settings() (Params, error) {
 		return nil, err
 	}
 	p.addOptIns(params)
+	p.keepAsking(params)
 	if err := p.addEndpoint(params); err != nil {
 		return nil, err
 	}

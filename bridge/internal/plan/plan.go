@@ -1,10 +1,11 @@
 // Package plan joins a session's stored configuration with its tenant's settings. It checks the two against each other,
 // and builds what the runtime is told from an allow list, because the runtime accepts most wrong input in silence.
-// It may import access, fault and transcode.
+// It may import access, fault, rules and transcode.
 package plan
 
 import (
 	"github.com/copilotd/copilotd/bridge/access"
+	"github.com/copilotd/copilotd/bridge/rules"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -23,7 +24,9 @@ type Tenant struct {
 	// NetworkAccess and AllowedURLs are as in access.Grants.
 	NetworkAccess bool
 	AllowedURLs   access.AllowList
-	Limits        Limits
+	// Rules decide permissions before a session's policy or a client does. Nil is none.
+	Rules  *rules.Set
+	Limits Limits
 }
 
 // Grants are what the tenant's sessions may reach.

@@ -71,6 +71,9 @@ func (p *Plan) ToolDefinitions() []Params {
 		if tool.GetOverridesBuiltInTool() || !p.tenant.HostAccess {
 			definition["overridesBuiltInTool"] = true
 		}
+		if p.Rules() != nil {
+			delete(definition, "skipPermission")
+		}
 		definitions = append(definitions, definition)
 	}
 	return definitions

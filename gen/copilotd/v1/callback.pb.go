@@ -25,7 +25,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// How a callback closed. Only an answer or the session's policy can approve anything.
+// How a callback closed. Only an answer, the session's policy or a rule can approve anything.
 type CallbackOutcome int32
 
 const (
@@ -44,6 +44,9 @@ const (
 	// The daemon answered without asking: by the session's permission policy, or because a tool call's arguments do not
 	// satisfy the tool's schema.
 	CallbackOutcome_CALLBACK_OUTCOME_POLICY CallbackOutcome = 6
+	// One of the tenant's permission rules allowed or denied it. When a new rule stops an approved request that a restart
+	// interrupted, the callback is closed a second time, with this outcome.
+	CallbackOutcome_CALLBACK_OUTCOME_RULE CallbackOutcome = 7
 )
 
 // Enum value maps for CallbackOutcome.
@@ -56,6 +59,7 @@ var (
 		4: "CALLBACK_OUTCOME_WITHDRAWN",
 		5: "CALLBACK_OUTCOME_LEASE_LOST",
 		6: "CALLBACK_OUTCOME_POLICY",
+		7: "CALLBACK_OUTCOME_RULE",
 	}
 	CallbackOutcome_value = map[string]int32{
 		"CALLBACK_OUTCOME_UNSPECIFIED":    0,
@@ -65,6 +69,7 @@ var (
 		"CALLBACK_OUTCOME_WITHDRAWN":      4,
 		"CALLBACK_OUTCOME_LEASE_LOST":     5,
 		"CALLBACK_OUTCOME_POLICY":         6,
+		"CALLBACK_OUTCOME_RULE":           7,
 	}
 )
 
@@ -1477,7 +1482,9 @@ type CallbackClosed struct {
 	// How it closed.
 	Outcome CallbackOutcome `protobuf:"varint,4,opt,name=outcome,proto3,enum=copilotd.v1.CallbackOutcome" json:"outcome,omitempty"`
 	// The Handlers.client_id of the stream that answered it, if there was one.
-	ClientId      string `protobuf:"bytes,5,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	ClientId string `protobuf:"bytes,5,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// For CALLBACK_OUTCOME_RULE: the rule's name.
+	Rule          string `protobuf:"bytes,6,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1543,6 +1550,13 @@ func (x *CallbackClosed) GetOutcome() CallbackOutcome {
 func (x *CallbackClosed) GetClientId() string {
 	if x != nil {
 		return x.ClientId
+	}
+	return ""
+}
+
+func (x *CallbackClosed) GetRule() string {
+	if x != nil {
+		return x.Rule
 	}
 	return ""
 }
@@ -1662,7 +1676,7 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\vlease_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x01R\n" +
 	"leaseToken\"H\n" +
 	"\x0eExtendResponse\x126\n" +
-	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xd4\x01\n" +
+	"\bdeadline\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xe8\x01\n" +
 	"\x0eCallbackClosed\x12\x1f\n" +
 	"\vcallback_id\x18\x01 \x01(\tR\n" +
 	"callbackId\x12\x1d\n" +
@@ -1670,7 +1684,8 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12-\n" +
 	"\x04kind\x18\x03 \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kind\x126\n" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x1c.copilotd.v1.CallbackOutcomeR\aoutcome\x12\x1b\n" +
-	"\tclient_id\x18\x05 \x01(\tR\bclientId*\xf3\x01\n" +
+	"\tclient_id\x18\x05 \x01(\tR\bclientId\x12\x12\n" +
+	"\x04rule\x18\x06 \x01(\tR\x04rule*\x8e\x02\n" +
 	"\x0fCallbackOutcome\x12 \n" +
 	"\x1cCALLBACK_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CALLBACK_OUTCOME_ANSWERED\x10\x01\x12#\n" +
@@ -1678,7 +1693,8 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x18CALLBACK_OUTCOME_EXPIRED\x10\x03\x12\x1e\n" +
 	"\x1aCALLBACK_OUTCOME_WITHDRAWN\x10\x04\x12\x1f\n" +
 	"\x1bCALLBACK_OUTCOME_LEASE_LOST\x10\x05\x12\x1b\n" +
-	"\x17CALLBACK_OUTCOME_POLICY\x10\x06Ba\n" +
+	"\x17CALLBACK_OUTCOME_POLICY\x10\x06\x12\x19\n" +
+	"\x15CALLBACK_OUTCOME_RULE\x10\aBa\n" +
 	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (

@@ -296,7 +296,8 @@ type AgentOptions struct {
 	IncludedBuiltIn *StringList `protobuf:"bytes,4,opt,name=included_built_in,json=includedBuiltIn,proto3" json:"included_built_in,omitempty"`
 	// Built-in agents to take away.
 	ExcludedBuiltIn []string `protobuf:"bytes,5,rep,name=excluded_built_in,json=excludedBuiltIn,proto3" json:"excluded_built_in,omitempty"`
-	// Do not fetch agents that an organization keeps on GitHub, which can bring commands. Unset: true without host access.
+	// Do not fetch agents that an organization keeps on GitHub, which can bring commands. Unset: true without host access,
+	// or if the tenant has permission rules.
 	LocalOnly *bool `protobuf:"varint,6,opt,name=local_only,json=localOnly,proto3,oneof" json:"local_only,omitempty"`
 	// Directories of agent definitions.
 	Directories   []string `protobuf:"bytes,7,rep,name=directories,proto3" json:"directories,omitempty"`
@@ -901,19 +902,19 @@ const file_copilotd_v1_config_agents_proto_rawDesc = "" +
 	"\x13client_metadata_url\x18\x04 \x01(\tB \xf2\xb8\x19\x17authClientIdMetadataUrl\x92\xba\x19\x01\x03R\x11clientMetadataUrl\x1a`\n" +
 	"\fServersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12:\n" +
-	"\x05value\x18\x02 \x01(\v2$.copilotd.runtime.v1.McpServerConfigR\x05value:\x028\x01\"\xf6\x03\n" +
+	"\x05value\x18\x02 \x01(\v2$.copilotd.runtime.v1.McpServerConfigR\x05value:\x028\x01\"\xf8\x03\n" +
 	"\fAgentOptions\x12B\n" +
 	"\x06custom\x18\x01 \x03(\v2\x18.copilotd.v1.CustomAgentB\x10\xf2\xb8\x19\fcustomAgentsR\x06custom\x12%\n" +
 	"\bselected\x18\x02 \x01(\tB\t\xf2\xb8\x19\x05agentR\bselected\x12>\n" +
 	"\rdefault_agent\x18\x03 \x01(\v2\x19.copilotd.v1.DefaultAgentR\fdefaultAgent\x12^\n" +
 	"\x11included_built_in\x18\x04 \x01(\v2\x17.copilotd.v1.StringListB\x19\xf2\xb8\x19\x15includedBuiltinAgentsR\x0fincludedBuiltIn\x12E\n" +
-	"\x11excluded_built_in\x18\x05 \x03(\tB\x19\xf2\xb8\x19\x15excludedBuiltinAgentsR\x0fexcludedBuiltIn\x12G\n" +
+	"\x11excluded_built_in\x18\x05 \x03(\tB\x19\xf2\xb8\x19\x15excludedBuiltinAgentsR\x0fexcludedBuiltIn\x12H\n" +
 	"\n" +
-	"local_only\x18\x06 \x01(\bB#\xf2\xb8\x19\x15customAgentsLocalOnly\x92\xba\x19\x02\x02\x03\x98\xba\x19\x01H\x00R\tlocalOnly\x88\x01\x01\x12<\n" +
-	"\vdirectories\x18\a \x03(\tB\x1a\xf2\xb8\x19\x10agentDirectories\x92\xba\x19\x02\x01\x02R\vdirectoriesB\r\n" +
+	"local_only\x18\x06 \x01(\bB$\xf2\xb8\x19\x15customAgentsLocalOnly\x92\xba\x19\x03\x02\x03\x05\x98\xba\x19\x01H\x00R\tlocalOnly\x88\x01\x01\x12=\n" +
+	"\vdirectories\x18\a \x03(\tB\x1b\xf2\xb8\x19\x10agentDirectories\x92\xba\x19\x03\x01\x02\x05R\vdirectoriesB\r\n" +
 	"\v_local_only\"5\n" +
 	"\fDefaultAgent\x12%\n" +
-	"\x0eexcluded_tools\x18\x01 \x03(\tR\rexcludedTools\"\x94\x06\n" +
+	"\x0eexcluded_tools\x18\x01 \x03(\tR\rexcludedTools\"\x95\x06\n" +
 	"\vCustomAgent\x121\n" +
 	"\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\x04name\x12\x1f\n" +
 	"\x06prompt\x18\x02 \x01(\tB\a\xbaH\x04r\x02\x10\x01R\x06prompt\x12!\n" +
@@ -927,8 +928,8 @@ const file_copilotd_v1_config_agents_proto_rawDesc = "" +
 	"\x05model\x18\t \x01(\tR\x05model\x12A\n" +
 	"\fmodel_policy\x18\n" +
 	" \x01(\tB\x1e\xbaH\x1br\x192\x17^(preferred|required)?$R\vmodelPolicy\x12]\n" +
-	"\x10reasoning_effort\x18\v \x01(\tB2\xbaH/r-2+^(none|minimal|low|medium|high|xhigh|max)?$R\x0freasoningEffort\x12@\n" +
-	"\x05hooks\x18\f \x03(\v2#.copilotd.v1.CustomAgent.HooksEntryB\x05\x92\xba\x19\x01\x02R\x05hooks\x1ac\n" +
+	"\x10reasoning_effort\x18\v \x01(\tB2\xbaH/r-2+^(none|minimal|low|medium|high|xhigh|max)?$R\x0freasoningEffort\x12A\n" +
+	"\x05hooks\x18\f \x03(\v2#.copilotd.v1.CustomAgent.HooksEntryB\x06\x92\xba\x19\x02\x02\x05R\x05hooks\x1ac\n" +
 	"\x0fMcpServersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12:\n" +
 	"\x05value\x18\x02 \x01(\v2$.copilotd.runtime.v1.McpServerConfigR\x05value:\x028\x01\x1aV\n" +

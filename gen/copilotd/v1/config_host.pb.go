@@ -86,7 +86,8 @@ type WorkspaceOptions struct {
 	ConfigDiscovery *bool `protobuf:"varint,2,opt,name=config_discovery,json=configDiscovery,proto3,oneof" json:"config_discovery,omitempty"`
 	// Marks the working directory as trusted, at creation.
 	Trust DirectoryTrust `protobuf:"varint,3,opt,name=trust,proto3,enum=copilotd.v1.DirectoryTrust" json:"trust,omitempty"`
-	// Run the commands in the working directory's .github/hooks, with no permission request. Unset: true with host access.
+	// Run the commands in the working directory's .github/hooks, with no permission request. One can allow a tool call.
+	// Unset: true with host access, unless the tenant has permission rules.
 	FileHooks *bool `protobuf:"varint,4,opt,name=file_hooks,json=fileHooks,proto3,oneof" json:"file_hooks,omitempty"`
 	// Directories of more such hooks, which run whatever `file_hooks` says.
 	HookDirectories []string `protobuf:"bytes,5,rep,name=hook_directories,json=hookDirectories,proto3" json:"hook_directories,omitempty"`
@@ -456,21 +457,21 @@ var File_copilotd_v1_config_host_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_config_host_proto_rawDesc = "" +
 	"\n" +
-	"\x1dcopilotd/v1/config_host.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc2\x06\n" +
-	"\x10WorkspaceOptions\x12<\n" +
-	"\x16additional_directories\x18\x01 \x03(\tB\x05\x92\xba\x19\x01\x01R\x15additionalDirectories\x12O\n" +
-	"\x10config_discovery\x18\x02 \x01(\bB\x1f\xf2\xb8\x19\x15enableConfigDiscovery\x92\xba\x19\x02\x01\x02H\x00R\x0fconfigDiscovery\x88\x01\x01\x12S\n" +
-	"\x05trust\x18\x03 \x01(\x0e2\x1b.copilotd.v1.DirectoryTrustB \xf2\xb8\x19\x15trustWorkingDirectory\x92\xba\x19\x03\x01\x02\x05R\x05trust\x12=\n" +
+	"\x1dcopilotd/v1/config_host.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc8\x06\n" +
+	"\x10WorkspaceOptions\x12=\n" +
+	"\x16additional_directories\x18\x01 \x03(\tB\x06\x92\xba\x19\x02\x01\x05R\x15additionalDirectories\x12P\n" +
+	"\x10config_discovery\x18\x02 \x01(\bB \xf2\xb8\x19\x15enableConfigDiscovery\x92\xba\x19\x03\x01\x02\x05H\x00R\x0fconfigDiscovery\x88\x01\x01\x12S\n" +
+	"\x05trust\x18\x03 \x01(\x0e2\x1b.copilotd.v1.DirectoryTrustB \xf2\xb8\x19\x15trustWorkingDirectory\x92\xba\x19\x03\x01\x02\x05R\x05trust\x12>\n" +
 	"\n" +
-	"file_hooks\x18\x04 \x01(\bB\x19\xf2\xb8\x19\x0fenableFileHooks\x92\xba\x19\x02\x01\x02H\x01R\tfileHooks\x88\x01\x01\x121\n" +
-	"\x10hook_directories\x18\x05 \x03(\tB\x06\x92\xba\x19\x02\x01\x02R\x0fhookDirectories\x126\n" +
-	"\x12plugin_directories\x18\x06 \x03(\tB\a\x92\xba\x19\x03\x01\x02\x03R\x11pluginDirectories\x128\n" +
+	"file_hooks\x18\x04 \x01(\bB\x1a\xf2\xb8\x19\x0fenableFileHooks\x92\xba\x19\x03\x01\x02\x05H\x01R\tfileHooks\x88\x01\x01\x122\n" +
+	"\x10hook_directories\x18\x05 \x03(\tB\a\x92\xba\x19\x03\x01\x02\x05R\x0fhookDirectories\x127\n" +
+	"\x12plugin_directories\x18\x06 \x03(\tB\b\x92\xba\x19\x04\x01\x02\x03\x05R\x11pluginDirectories\x128\n" +
 	"\x03git\x18\a \x01(\bB!\xf2\xb8\x19\x17enableHostGitOperations\x92\xba\x19\x02\x01\x02H\x02R\x03git\x88\x01\x01\x12X\n" +
 	"\x14file_change_tracking\x18\b \x01(\bB!\xf2\xb8\x19\x18enableFileChangeTracking\x92\xba\x19\x01\x01H\x03R\x12fileChangeTracking\x88\x01\x01\x12U\n" +
-	"\asandbox\x18\t \x01(\v2\".copilotd.runtime.v1.SandboxConfigB\x17\xf2\xb8\x19\rsandboxConfig\x92\xba\x19\x02\x01\x02R\asandbox\x12:\n" +
+	"\asandbox\x18\t \x01(\v2\".copilotd.runtime.v1.SandboxConfigB\x17\xf2\xb8\x19\rsandboxConfig\x92\xba\x19\x02\x01\x02R\asandbox\x12;\n" +
 	"\n" +
 	"extensions\x18\n" +
-	" \x01(\bB\x1a\xf2\xb8\x19\x11requestExtensions\x92\xba\x19\x01\x02R\n" +
+	" \x01(\bB\x1b\xf2\xb8\x19\x11requestExtensions\x92\xba\x19\x02\x02\x05R\n" +
 	"extensions\x124\n" +
 	"\x12extension_sdk_path\x18\v \x01(\tB\x06\x92\xba\x19\x02\x01\x02R\x10extensionSdkPathB\x13\n" +
 	"\x11_config_discoveryB\r\n" +

@@ -36,7 +36,9 @@ type PermissionPrompt struct {
 	// The tool call that waits for the decision, if any.
 	ToolCallId string `protobuf:"bytes,4,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	// Managed policy reserves this decision for a person. A client must not approve it by itself.
-	NeedsPerson   bool `protobuf:"varint,5,opt,name=needs_person,json=needsPerson,proto3" json:"needs_person,omitempty"`
+	NeedsPerson bool `protobuf:"varint,5,opt,name=needs_person,json=needsPerson,proto3" json:"needs_person,omitempty"`
+	// The name of the tenant's permission rule that asks for a decision, if one does.
+	Rule          string `protobuf:"bytes,6,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -104,6 +106,13 @@ func (x *PermissionPrompt) GetNeedsPerson() bool {
 		return x.NeedsPerson
 	}
 	return false
+}
+
+func (x *PermissionPrompt) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
 }
 
 // A decision on a permission request.
@@ -249,7 +258,8 @@ type PermissionAnswer_Reject struct {
 }
 
 type PermissionAnswer_ApproveForSession struct {
-	// Allow it, and requests like it until the session is next unloaded.
+	// Allow it, and requests like it until the session is next unloaded. If the tenant has permission rules, this and the
+	// next last until the session's configuration is replaced, and the two after them are refused.
 	ApproveForSession *v1.PermissionDecisionApproveForSession `protobuf:"bytes,3,opt,name=approve_for_session,json=approveForSession,proto3,oneof"`
 }
 
@@ -374,21 +384,22 @@ var File_copilotd_v1_permission_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_permission_proto_rawDesc = "" +
 	"\n" +
-	"\x1ccopilotd/v1/permission.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xf3\x01\n" +
+	"\x1ccopilotd/v1/permission.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x87\x02\n" +
 	"\x10PermissionPrompt\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12@\n" +
 	"\arequest\x18\x02 \x01(\v2&.copilotd.runtime.v1.PermissionRequestR\arequest\x12D\n" +
 	"\x06prompt\x18\x03 \x01(\v2,.copilotd.runtime.v1.PermissionPromptRequestR\x06prompt\x12 \n" +
 	"\ftool_call_id\x18\x04 \x01(\tR\n" +
 	"toolCallId\x12!\n" +
-	"\fneeds_person\x18\x05 \x01(\bR\vneedsPerson\"\xad\x06\n" +
+	"\fneeds_person\x18\x05 \x01(\bR\vneedsPerson\x12\x12\n" +
+	"\x04rule\x18\x06 \x01(\tR\x04rule\"\xb7\x06\n" +
 	"\x10PermissionAnswer\x12=\n" +
 	"\fapprove_once\x18\x01 \x01(\v2\x18.copilotd.v1.ApproveOnceH\x00R\vapproveOnce\x12-\n" +
-	"\x06reject\x18\x02 \x01(\v2\x13.copilotd.v1.RejectH\x00R\x06reject\x12j\n" +
-	"\x13approve_for_session\x18\x03 \x01(\v28.copilotd.runtime.v1.PermissionDecisionApproveForSessionH\x00R\x11approveForSession\x12\x8b\x01\n" +
-	"\x1dapprove_read_only_for_session\x18\x04 \x01(\v2@.copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSessionB\x05\x92\xba\x19\x01\x01H\x00R\x19approveReadOnlyForSession\x12u\n" +
-	"\x14approve_for_location\x18\x05 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApproveForLocationB\x06\x92\xba\x19\x02\x04\x02H\x00R\x12approveForLocation\x12t\n" +
-	"\x13approve_permanently\x18\x06 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApprovePermanentlyB\x06\x92\xba\x19\x02\x04\x02H\x00R\x12approvePermanently\x12g\n" +
+	"\x06reject\x18\x02 \x01(\v2\x13.copilotd.v1.RejectH\x00R\x06reject\x12q\n" +
+	"\x13approve_for_session\x18\x03 \x01(\v28.copilotd.runtime.v1.PermissionDecisionApproveForSessionB\x05\x92\xba\x19\x01\x05H\x00R\x11approveForSession\x12\x8c\x01\n" +
+	"\x1dapprove_read_only_for_session\x18\x04 \x01(\v2@.copilotd.runtime.v1.PermissionDecisionApproveReadOnlyForSessionB\x06\x92\xba\x19\x02\x01\x05H\x00R\x19approveReadOnlyForSession\x12v\n" +
+	"\x14approve_for_location\x18\x05 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApproveForLocationB\a\x92\xba\x19\x03\x04\x02\x05H\x00R\x12approveForLocation\x12u\n" +
+	"\x13approve_permanently\x18\x06 \x01(\v29.copilotd.runtime.v1.PermissionDecisionApprovePermanentlyB\a\x92\xba\x19\x03\x04\x02\x05H\x00R\x12approvePermanently\x12g\n" +
 	"\x12user_not_available\x18\a \x01(\v27.copilotd.runtime.v1.PermissionDecisionUserNotAvailableH\x00R\x10userNotAvailable\x12H\n" +
 	"\acontext\x18\b \x01(\v2..copilotd.runtime.v1.PermissionDecisionContextR\acontextB\x11\n" +
 	"\bdecision\x12\x05\xbaH\x02\b\x01\"\r\n" +

@@ -1,0 +1,152 @@
+package callback
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/rules"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Call is what permission rules know of a tool call. No one message of the runtime has it all: the hook lacks the call's
+// id, and most permission requests lack the tool and its arguments.
+type Call struct {
+	ID, AgentID string
+	// Common is what all of the call's actions share.
+	Common rules.Action
+	// Links has the real places of each clean path that leads through a symbolic link, and RealCwd that of Common.Cwd.
+	Links   map[string][]string
+	RealCwd string
+
+	// Allowed says that a hook or a client has approved the whole call, and Asked names the rule that had it asked.
+	Allowed bool
+	Asked   string
+	// Doubtful says that the runtime's requests may not be matched with this call rightly.
+	Doubtful bool
+}
+
+// patchTool takes free text in place of an object.
+const patchTool = "apply_patch"
+
+// builtInKinds has the tools for which the runtime is known to make a request of its own.
+var builtInKinds = map[string]string{
+	"bash": rules.KindShell, "powershell": rules.KindShell,
+	"view": rules.KindRead, "grep": rules.KindRead, "rg": rules.KindRead, "glob": rules.KindRead,
+	"create": rules.KindWrite, "edit": rules.KindWrite, patchTool: rules.KindWrite,
+	"web_fetch": rules.KindURL,
+}
+
+// argumentObject gives a tool that takes free text the one argument "input".
+func argumentObject(value jsontext.Value) string {
+	if value = value.Clone(); value.Compact(event.Lenient) != nil || value.Kind() == 'n' {
+		return "{}"
+	}
+	if value.Kind() != '{' {
+		return `{"input":` + string(value) + "}"
+	}
+	return string(value)
+}
+
+// Actions are what the call would do, as far as its tool and arguments tell.
+func (c *Call) Actions(p *plan.Plan) []rules.Action {
+	action := c.Common
+	action.Server = cmp.Or(action.Server, p.ServerOf(action.Tool))
+	switch {
+	case p.Tool(action.Tool).Tool != nil:
+		action.Kind, action.Server = rules.KindCustomTool, ""
+	case action.Server != "":
+		action.Kind = rules.KindMCP
+	default:
+		action.Kind = cmp.Or(builtInKinds[action.Tool], rules.KindBuiltIn)
+	}
+	switch action.Kind {
+	case rules.KindShell:
+		action.Command = strings.Join(c.texts("command"), "\n")
+	case rules.KindURL:
+		action.URL = strings.Join(c.texts("url"), "")
+	case rules.KindRead, rules.KindWrite:
+		return c.atPaths(action, c.Paths()...)
+	}
+	return []rules.Action{action}
+}
+
+var patchedFile = regexp.MustCompile(`(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):[ \t]*(.*\S)`)
+
+// Paths are those that a built-in tool of the call's name would read or write, as the model spelled them.
+func (c *Call) Paths() []string {
+	if kind := builtInKinds[c.Common.Tool]; kind != rules.KindRead && kind != rules.KindWrite {
+		return nil
+	}
+	paths := c.texts("path", "paths")
+	for _, match := range patchedFile.FindAllStringSubmatch(strings.Join(c.texts("input"), "\n"), -1) {
+		paths = append(paths, match[1])
+	}
+	if len(paths) == 0 {
+		return []string{"."}
+	}
+	return paths
+}
+
+// texts returns the strings in the arguments of these names, each of which may be one or a list.
+func (c *Call) texts(names ...string) (texts []string) {
+	var arguments map[string]jsontext.Value
+	_ = json.Unmarshal([]byte(c.Common.Arguments), &arguments, event.Lenient) // It is an object.
+	for _, name := range names {
+		list := []string{""}
+		if json.Unmarshal(arguments[name], &list[0], event.Lenient) == nil || json.Unmarshal(arguments[name], &list, event.Lenient) == nil {
+			texts = append(texts, list...)
+		}
+	}
+	return slices.DeleteFunc(texts, func(text string) bool { return text == "" })
+}
+
+// atPaths repeats an action for each path, and again for where that really leads.
+func (c *Call) atPaths(action rules.Action, paths ...string) (actions []rules.Action) {
+	for _, action.Path = range paths {
+		actions = append(actions, action)
+		for _, target := range c.Links[action.CleanPath()] {
+			linked := action
+			linked.Path, linked.Cwd = target, c.RealCwd
+			actions = append(actions, linked)
+		}
+	}
+	return actions
+}
+
+// requested are the actions of one of the runtime's permission requests, which knows better than the arguments.
+func (c *Call) requested(p *plan.Plan, prompt *v1.PermissionPrompt) []rules.Action {
+	request, action := prompt.GetRequest(), c.Common
+	action.Kind, action.Request = prompt.GetKind(), request
+	action.Command, action.URL = request.GetShell().GetFullCommandText(), request.GetUrl().GetUrl()
+	switch tool, mcp, hook := request.GetCustomTool(), request.GetMcp(), request.GetHook(); {
+	case tool != nil:
+		action.Tool, action.Arguments = tool.GetToolName(), argumentObject(jsontext.Value(tool.GetArgsJson()))
+	case mcp != nil:
+		action.Tool, action.Arguments = mcp.GetToolName(), argumentObject(jsontext.Value(mcp.GetArgsJson()))
+		action.Server = mcp.GetServerName()
+	case hook != nil:
+		whole := *c
+		whole.Common.Tool, whole.Common.Arguments = hook.GetToolName(), argumentObject(jsontext.Value(hook.GetToolArgsJson()))
+		return whole.Actions(p)
+	}
+	return c.atPaths(action, cmp.Or(request.GetRead().GetPath(), request.GetWrite().GetFileName()))
+}
+
+// runtimeAsks reports whether a permission request for an action is sure to follow. None does for an MCP tool that calls
+// itself read-only, or for a write to the session's own files.
+func runtimeAsks(action rules.Action) bool {
+	switch action.Kind {
+	case rules.KindShell, rules.KindRead, rules.KindCustomTool, rules.KindURL:
+		return true
+	case rules.KindWrite:
+		return !strings.Contains(action.CleanPath(), "/session-state/")
+	}
+	return false
+}

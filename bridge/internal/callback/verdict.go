@@ -1,0 +1,90 @@
+package callback
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/rules"
+	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Judge puts one of the runtime's permission requests to the tenant's rules, and then stands in for the ways of skipping
+// a decision that are kept from the runtime.
+func (d *Decoded) Judge(p *plan.Plan, call *Call, grants Grants) rules.Verdict {
+	prompt := d.Callback.GetPermission()
+	if prompt == nil || d.Ignore || unfit(p, prompt) != "" {
+		return rules.Verdict{}
+	}
+	actions := call.requested(p, prompt)
+	verdict := p.Rules().Judge(actions...)
+	tool := p.Tool(prompt.GetRequest().GetCustomTool().GetToolName())
+	asked := verdict.Effect == rules.Ask && call.Asked == verdict.Rule
+	if (tool.GetSkipPermission() || asked && !call.Doubtful) && !prompt.GetNeedsPerson() {
+		d.Answer = approval()
+	} else {
+		d.Answer = byPolicy(p, prompt, call.Allowed && !call.Doubtful || grants.cover(prompt, actions))
+	}
+	if !asked || call.Doubtful {
+		d.obey(verdict)
+	}
+	return verdict
+}
+
+// obey replaces what the session's policy says by a verdict, if there is one.
+func (d *Decoded) obey(verdict rules.Verdict) {
+	switch prompt := d.Callback.GetPermission(); {
+	case verdict.Effect == rules.Deny:
+		d.Answer, d.Rule = reject(denial(verdict)), verdict.Rule
+	case verdict.Effect == rules.Ask:
+		d.Answer, prompt.Rule = nil, verdict.Rule
+	case verdict.Effect == rules.Allow && !prompt.GetNeedsPerson():
+		d.Answer, d.Rule = approval(), verdict.Rule
+	}
+}
+
+func denial(verdict rules.Verdict) string {
+	if verdict.Failure != nil {
+		return fmt.Sprintf("Denied, because the rule %q could not be evaluated: %v.", verdict.Rule, verdict.Failure)
+	}
+	return cmp.Or(verdict.Message, fmt.Sprintf("Denied by the rule %q.", verdict.Rule))
+}
+
+// Overrule judges a stored permission request or tool call by today's rules. Approved is how it was closed, or nil if it
+// is pending. The result is the answer that it must get instead, or nil.
+func Overrule(p *plan.Plan, callback *v1.Callback, call *Call, approved *v1.CallbackClosed) (*v1.RespondRequest, rules.Verdict) {
+	prompt, refuse := callback.GetPermission(), reject
+	if tool := callback.GetTool(); tool != nil {
+		request := &runtimev1.PermissionRequestCustomTool{
+			ToolCallId: new(tool.GetToolCallId()), ToolName: tool.GetName(), ArgsJson: tool.GetArgumentsJson(),
+			ToolDescription: p.Tool(tool.GetName()).GetDescription(),
+		}
+		refuse, prompt = Failure, &v1.PermissionPrompt{
+			Kind: rules.KindCustomTool, Request: &runtimev1.PermissionRequest{Kind: &runtimev1.PermissionRequest_CustomTool{CustomTool: request}},
+		}
+	}
+	switch verdict := p.Rules().Judge(call.requested(p, prompt)...); {
+	case verdict.Effect == rules.Deny:
+		return refuse(denial(verdict)), verdict
+	case verdict.Effect == rules.Ask && approved != nil && approved.GetOutcome() != v1.CallbackOutcome_CALLBACK_OUTCOME_ANSWERED:
+		return refuse("The rules changed while this was under way. It was not run; ask for it again."), verdict
+	// Where a path leads was known only to the daemon that raised the request, so a client decides on it.
+	case verdict.Effect == rules.Allow && approved == nil && callback.GetTool() == nil && !prompt.GetNeedsPerson() &&
+		prompt.GetKind() != rules.KindRead && prompt.GetKind() != rules.KindWrite:
+		return approval(), verdict
+	default:
+		return nil, verdict
+	}
+}
+
+// Once returns what the runtime is told of an answer. With rules that is never more than one approval, so that it asks
+// again.
+func Once(p *plan.Plan, answer *v1.RespondRequest) *v1.RespondRequest {
+	if p.Rules() == nil || !Approves(answer) {
+		return answer
+	}
+	once := approval()
+	once.GetPermission().Context = answer.GetPermission().GetContext()
+	return once
+}
