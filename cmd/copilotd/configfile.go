@@ -5,6 +5,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/copilotd/copilotd/bridge/rules"
 	"github.com/copilotd/copilotd/cmd/copilotd/internal/yamlfile"
 )
 
@@ -23,12 +24,14 @@ type tenantSection struct {
 	settings settings
 	// principals is nil without the key, and empty with a key that lists nobody.
 	principals []principal
+	rules      *rules.Set
 }
 
 // structured has the keys of a tenant that are no flags.
 func (t *tenantSection) structured() yamlfile.Fields {
 	return yamlfile.Fields{
 		"principals": t.readPrincipals,
+		"rules":      t.readRules,
 	}
 }
 

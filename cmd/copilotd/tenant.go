@@ -103,6 +103,7 @@ func (t *tenant) configure(open bool) (err error) {
 		pool.Token = "" // The variable is for the top level's runtime.
 	}
 	pool.HostAccess, settings.HostAccess = f.HostAccess, f.HostAccess
+	settings.Rules = t.section.rules
 	settings.Limits = f.Limits.limits(f.Runtime.IdleTimeout)
 	// An existing runtime may have a login of its own, which only it can tell.
 	settings.RuntimeLogin = pool.LoggedInUser || pool.URL != "" && settings.Provider == nil
