@@ -42,7 +42,7 @@ func (l *link) load(load machine.Load) (*machine.Snapshot, error) {
 	switch {
 	case err == nil:
 		return snapshot, nil
-	case fault.StoreUnavailable.Is(err):
+	case fault.StoreUnavailable.Is(err), fault.RuntimeError.Is(err):
 		return nil, err
 	default:
 		return nil, fault.RuntimeError.Wrap(err, "the runtime could not load the session: %s", runtime.Explain(err))
@@ -56,7 +56,11 @@ func (l *link) hasHistory() (bool, error) {
 		return l.clientTree().hasLog()
 	}
 	if l.session.tenant.pool.SharesDisk() {
-		return l.dir().HasLog(), nil
+		found, err := l.dir().HasLog()
+		if err != nil {
+			return false, fault.RuntimeError.Wrap(err, "the session's files cannot be read, or a link leads them out of the runtime's home")
+		}
+		return found, nil
 	}
 	var result struct {
 		Session struct {

@@ -23,6 +23,7 @@ var runtimeStates = map[runtime.State]v1.RuntimeState{
 	runtime.StateReady:      v1.RuntimeState_RUNTIME_STATE_READY,
 	runtime.StateRestarting: v1.RuntimeState_RUNTIME_STATE_RESTARTING,
 	runtime.StateCrashLoop:  v1.RuntimeState_RUNTIME_STATE_CRASH_LOOP,
+	runtime.StateIdle:       v1.RuntimeState_RUNTIME_STATE_IDLE,
 	runtime.StateStopped:    v1.RuntimeState_RUNTIME_STATE_STOPPED,
 }
 

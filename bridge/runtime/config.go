@@ -92,6 +92,10 @@ type PoolConfig struct {
 	// is 20 seconds.
 	PingTimeout time.Duration
 
+	// IdleTimeout is how long the last child process stays when it has no session
+	// and no call. The default is a minute.
+	IdleTimeout time.Duration
+
 	// Client is who the daemon says it is.
 	Client ClientInfo
 
@@ -141,6 +145,7 @@ func (c PoolConfig) complete() (PoolConfig, error) {
 	c.MaxIsolated = cmp.Or(c.MaxIsolated, 8)
 	c.MaxMemory = cmp.Or(c.MaxMemory, 2<<30)
 	c.PingTimeout = cmp.Or(c.PingTimeout, 20*time.Second)
+	c.IdleTimeout = cmp.Or(c.IdleTimeout, time.Minute)
 	c.Client.Integration = cmp.Or(c.Client.Integration, "copilotd")
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	if c.existing() {

@@ -3,6 +3,7 @@ package runtime
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 )
 
 // The text of an error that wraps one of these has no host path and no secret.
@@ -52,11 +53,15 @@ func (e *ending) particulars() string {
 
 // startError is the one line that the operator sees when the first process of a
 // pool does not come up.
-func startError(path string, end *ending, stderr string) error {
+func startError(config PoolConfig, end *ending, stderr string) error {
 	said := end.particulars()
 	if text := gist(stderr); text != "" {
 		said += " (stderr: " + text + ")"
 	}
+	if config.user != nil && errors.Is(end, fs.ErrPermission) {
+		return fmt.Errorf("cannot start %s with --run-as %s: %w%s; the system must let the daemon switch to that user, "+
+			"and the user run that file and enter %s", config.Path, config.User, end, said, config.WorkDir)
+	}
 	return fmt.Errorf("cannot start %s: %w%s; %s %s, or leave out that flag and COPILOT_CLI_PATH to use the one "+
-		"that `copilotd runtime install` provides", path, end, said, adviceOwnRuntime, Version)
+		"that `copilotd runtime install` provides", config.Path, end, said, adviceOwnRuntime, Version)
 }

@@ -18,6 +18,9 @@ var (
 	unauthenticated   = regexp.MustCompile(`^AUTHENTICATION_(REQUIRED|FAILED)$`)
 	connectionFailure = regexp.MustCompile(
 		`^(Could not connect to |Failed to get response from the AI model\b|Failed native model HTTP request\b)`)
+	noLogin       = regexp.MustCompile(`^Not authenticated\b`)
+	gitHubRefusal = regexp.MustCompile(`(?:\bFailed to fetch Copilot user info: |^GenericFailure, \{"kind":"http","status":)(40[13])\b`)
+	gitHubFailure = regexp.MustCompile(`\bFailed to fetch Copilot user info\b|^GenericFailure, \{"kind":`)
 	refusalPrefix = regexp.MustCompile(`^Request \S+ failed with message: `)
 )
 
@@ -36,6 +39,22 @@ func isUnauthenticated(err error) bool { return says(err, unauthenticated) }
 // IsConnectionFailure reports whether the message of a session.error with no HTTP status says that the model could not
 // be reached, or cut its reply short.
 func IsConnectionFailure(message string) bool { return connectionFailure.MatchString(message) }
+
+// LacksLogin reports whether the runtime refused a call for want of a GitHub
+// identity. This and the next two are for calls that carry no client's input.
+func LacksLogin(err error) bool { return noLogin.MatchString(Explain(err)) }
+
+// GitHubRefusal returns the HTTP status with which GitHub turned the runtime's
+// credentials down, or "" if err says no such thing.
+func GitHubRefusal(err error) string {
+	if match := gitHubRefusal.FindStringSubmatch(Explain(err)); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// IsGitHubFailure reports whether a call failed over a request to GitHub.
+func IsGitHubFailure(err error) bool { return gitHubFailure.MatchString(Explain(err)) }
 
 func says(err error, pattern *regexp.Regexp) bool {
 	refusal, ok := errors.AsType[*jsonrpc.Error](err)

@@ -29,6 +29,15 @@ type fakeTransport struct {
 
 // inBubble runs a test with a pool of fake runtimes and a virtual clock.
 func inBubble(t *testing.T, config PoolConfig, test func(*testing.T, *Pool, *fakeTransport)) {
+	config.IdleTimeout = 1000 * time.Hour
+	inColdBubble(t, config, func(t *testing.T, p *Pool, ft *fakeTransport) {
+		must(t, p.Call(t.Context(), "ping", nil, nil))
+		test(t, p, ft)
+	})
+}
+
+// inColdBubble begins with no process. The one on trial is not counted as started.
+func inColdBubble(t *testing.T, config PoolConfig, test func(*testing.T, *Pool, *fakeTransport)) {
 	synctest.Test(t, func(t *testing.T) {
 		config.Path, config.Home = "/fake", "/fake"
 		config, err := config.complete()
@@ -37,6 +46,10 @@ func inBubble(t *testing.T, config PoolConfig, test func(*testing.T, *Pool, *fak
 		p, err := openPool(t.Context(), config, transport)
 		must(t, err)
 		defer func() { must(t, p.Close(context.Background())) }()
+		synctest.Wait()
+		if !config.single() {
+			transport.starts = nil
+		}
 		test(t, p, transport)
 	})
 }

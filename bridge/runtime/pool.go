@@ -24,6 +24,7 @@ type Pool struct {
 	processes []*process          // oldest first, until buried
 	claims    map[string]*process // the process that may be writing each session's files
 	waiting   int                 // callers of Acquire that need a shared seat
+	callers   int                 // callers of Call that wait for a process
 	opened    bool                // the first process has come up
 	closed    bool
 	hello     greeting // of the latest process
@@ -35,9 +36,10 @@ type Pool struct {
 	lastFailure string
 }
 
-// NewPool starts the first process and returns when it has passed the handshake.
-// ctx governs only that start. An error is one line that says what to do. The
-// program must have called [RunReaper], and the caller must call [Pool.Close].
+// NewPool starts a process on trial and returns when it has passed the handshake.
+// A child process then stops again, and others start when they are needed. ctx
+// governs only the trial. An error is one line that says what to do. The program
+// must have called [RunReaper], and the caller must call [Pool.Close].
 func NewPool(ctx context.Context, config PoolConfig) (*Pool, error) {
 	config, err := config.complete()
 	if err != nil {
@@ -59,6 +61,7 @@ func openPool(ctx context.Context, config PoolConfig, t transport) (*Pool, error
 	p.open, p.shut = context.WithCancel(context.Background())
 	p.mu.Lock()
 	first := p.spawn(false)
+	first.trial = true
 	err := p.waitFor(ctx, func() bool { return first.phase != starting })
 	opened := p.opened
 	p.mu.Unlock()
@@ -72,7 +75,7 @@ func openPool(ctx context.Context, config PoolConfig, t transport) (*Pool, error
 	if config.existing() {
 		return nil, connectError(config.URL, first.end)
 	}
-	return nil, startError(config.Path, first.end, first.stderr)
+	return nil, startError(config, first.end, first.stderr)
 }
 
 // Close stops every process in order and joins every goroutine of the pool. If

@@ -60,6 +60,10 @@ type process struct {
 	used     bool // has held a session
 	proven   bool // has finished a turn or lived long enough
 	retiring bool
+	trial    bool // only shows that a runtime can start
+
+	idleUntil time.Time   // when it stops unless it gets work; zero while it has some
+	idle      *time.Timer // fires then
 }
 
 // run is the life of a process.

@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"slices"
+	"time"
 )
 
 // The caller holds p.mu throughout this file.
@@ -13,7 +14,7 @@ import (
 func (p *Pool) reconcile() {
 	// Newest first: of two empty processes, the one that has settled in stays.
 	for _, pr := range slices.Backward(p.processes) {
-		if pr.serving() && p.spare(pr) {
+		if p.timeIdleness(pr); pr.serving() && p.spare(pr) {
 			pr.phase = stopping
 			close(pr.stop)
 		}
@@ -30,13 +31,32 @@ func (p *Pool) spare(pr *process) bool {
 	switch {
 	case p.closed:
 		return true
-	case pr.seats.count() > 0 || pr.calls > 0:
+	case pr.busy():
 		return false
 	case pr.isolated || pr.retiring:
 		return pr.used // an unused isolated one is about to get its session
+	case p.wanted():
+		return false
 	default:
 		others := p.count(func(other *process) bool { return other != pr && other.phase == live && other.takesSessions() })
-		return others > 0 && p.waiting == 0
+		// After a failure it stays until expire has cleared the record.
+		return others > 0 || pr.trial || pr.expired() && p.streak == 0 && !p.recovering
+	}
+}
+
+// wanted reports whether the pool should have a shared process though none is
+// busy. A runtime that is no child costs nothing to keep.
+func (p *Pool) wanted() bool { return p.waiting > 0 || p.callers > 0 || p.config.single() }
+
+// timeIdleness keeps the clock of a shared process running while it has no work.
+func (p *Pool) timeIdleness(pr *process) {
+	switch idle := pr.serving() && pr.takesSessions() && !pr.busy() && !p.wanted(); {
+	case !idle:
+		pr.idleUntil = time.Time{}
+		pr.idle.Stop()
+	case pr.idleUntil.IsZero():
+		pr.idleUntil = time.Now().Add(p.config.IdleTimeout)
+		pr.idle.Reset(p.config.IdleTimeout)
 	}
 }
 
@@ -49,7 +69,8 @@ func (p *Pool) needsProcess() bool {
 	if !p.opened || p.closed || p.retry != nil || unsettled > 0 {
 		return false
 	}
-	return p.count((*process).takesSessions) == 0 || p.waiting > 0 && p.withRoom() == nil
+	// A failure is followed by a start even with no demand, so that the status heals by itself.
+	return (p.wanted() || p.recovering) && p.count((*process).takesSessions) == 0 || p.waiting > 0 && p.withRoom() == nil
 }
 
 func (p *Pool) spawn(isolated bool) *process {
@@ -59,6 +80,7 @@ func (p *Pool) spawn(isolated bool) *process {
 		connected: make(chan struct{}),
 		stop:      make(chan struct{}),
 		gone:      make(chan struct{}),
+		idle:      time.NewTimer(p.config.IdleTimeout), // until reconcile sets it
 		logger:    p.config.Logger.With("isolated", isolated),
 	}
 	pr.seats.tenant, pr.seats.peer = p.config.Tenant, pr
@@ -78,6 +100,10 @@ func (p *Pool) count(match func(*process) bool) (n int) {
 }
 
 func (pr *process) takesSessions() bool { return !pr.isolated && !pr.retiring && !pr.leaving() }
+
+func (pr *process) busy() bool { return pr.seats.count() > 0 || pr.calls > 0 }
+
+func (pr *process) expired() bool { return !pr.idleUntil.IsZero() && !time.Now().Before(pr.idleUntil) }
 
 func (pr *process) serving() bool { return pr.phase == live && !pr.leaving() }
 

@@ -7,10 +7,11 @@ type State int
 
 // The states of a pool.
 const (
-	StateReady      State = iota + 1 // a shared process is live, or is being replaced by plan
+	StateReady      State = iota + 1 // a shared process is live, or is starting by plan
 	StateRestarting                  // the last one has failed, and another is on its way
 	StateCrashLoop                   // they keep failing, and Acquire does not wait
 	StateStopped                     // Close has been called
+	StateIdle                        // nothing needs a process, and one starts when something does
 )
 
 func (s State) String() string {
@@ -23,6 +24,8 @@ func (s State) String() string {
 		return "crash loop"
 	case StateStopped:
 		return "stopped"
+	case StateIdle:
+		return "idle"
 	default:
 		return fmt.Sprintf("State(%d)", int(s))
 	}
@@ -93,6 +96,8 @@ func (p *Pool) state() State {
 		return StateCrashLoop
 	case p.recovering || p.count((*process).failing) > 0:
 		return StateRestarting
+	case !p.wanted() && p.count(func(pr *process) bool { return !pr.leaving() }) == 0:
+		return StateIdle
 	default:
 		return StateReady
 	}

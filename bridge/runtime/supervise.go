@@ -30,6 +30,17 @@ func (p *Pool) prove(pr *process) {
 	})
 }
 
+// expire ends the wait of a process that has had no work for the idle timeout.
+// That it lasted shows that runtimes work, as no later process may be there to.
+func (p *Pool) expire(pr *process) {
+	p.update(func() {
+		if pr.serving() && pr.expired() {
+			p.streak, p.recovering = 0, false
+			p.endBackoff()
+		}
+	})
+}
+
 // retire closes a process to new sessions, and reports whether that is news. One
 // that has never held a session is as small as its replacement would be.
 func (p *Pool) retire(pr *process) (news bool) {

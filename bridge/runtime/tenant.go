@@ -49,10 +49,14 @@ func (p *Pool) Call(ctx context.Context, method string, params, result any) erro
 	return pr.Call(ctx, method, params, result)
 }
 
-// borrow keeps a shared process from being stopped as spare.
+// borrow starts a shared process if need be, and keeps it from stopping as spare.
 func (p *Pool) borrow(ctx context.Context) (*process, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	defer p.reconcile()
+	p.callers++
+	defer func() { p.callers-- }()
+	p.reconcile()
 	oldest := func() int {
 		return slices.IndexFunc(p.processes, func(pr *process) bool { return pr.phase == live && pr.takesSessions() })
 	}

@@ -92,15 +92,15 @@ func TestTenantHearsModelTrafficInWireOrder(t *testing.T) {
 func TestSetupRunsOnEveryProcessAndCanFailItsStart(t *testing.T) {
 	var runs atomic.Int32
 	setup := func(ctx context.Context, call callFunc) error {
-		if runs.Add(1) == 2 {
+		if runs.Add(1) == 3 { // after the trial and the first
 			return errors.New("not in /this/place")
 		}
 		return call(ctx, "ping", nil, nil)
 	}
 	inBubble(t, PoolConfig{Setup: setup}, func(t *testing.T, p *Pool, _ *fakeTransport) {
 		seat(t, p, "s").fake().crash()
-		if pid := seat(t, p, "s").pid(); pid != 3 || runs.Load() != 3 {
-			t.Errorf("seated in process %d after %d setups, want 3 and 3", pid, runs.Load())
+		if pid := seat(t, p, "s").pid(); pid != 3 || runs.Load() != 4 {
+			t.Errorf("seated in process %d after %d setups, want 3 and 4", pid, runs.Load())
 		}
 		if failure := p.Status().LastFailure; failure != "the runtime could not be set up" {
 			t.Errorf("the last failure is %q", failure)

@@ -27,7 +27,7 @@ var logLevels = []string{"none", "error", "warning", "info", "debug", "all"}
 // calls it too, but Validate needs neither Path nor Home, so it can come before
 // an installation.
 func (c PoolConfig) Validate() error {
-	if c.SessionsPerProcess < 0 || c.MaxIsolated < 0 || c.MaxMemory < 0 || c.PingTimeout < 0 {
+	if c.SessionsPerProcess < 0 || c.MaxIsolated < 0 || c.MaxMemory < 0 || c.PingTimeout < 0 || c.IdleTimeout < 0 {
 		return errors.New("a limit of the runtime pool is negative: give a positive one, or 0 for the default")
 	}
 	if c.LogLevel != "" && !slices.Contains(logLevels, c.LogLevel) {

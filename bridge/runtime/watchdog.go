@@ -7,7 +7,7 @@ import (
 
 const checksPerTimeout = 4
 
-// watch checks a live process for silence and for memory until ctx ends.
+// watch checks a live process for silence, memory and idleness until ctx ends.
 //
 // It counts checks that found silence and never looks at the clock. A daemon that
 // was paused, by a signal or with its machine, wakes to one late check, and the
@@ -24,6 +24,9 @@ func (pr *process) watch(ctx context.Context, pingDue chan<- struct{}) {
 			return
 		case <-proof:
 			pr.pool.prove(pr)
+			continue
+		case <-pr.idle.C:
+			pr.pool.expire(pr)
 			continue
 		case <-check.C:
 		}

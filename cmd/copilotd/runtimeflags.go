@@ -20,6 +20,7 @@ type runtimeFlags struct {
 	SessionsPerRuntime int           `default:"64" help:"Loaded sessions in one runtime process."`
 	RuntimeMaxMemory   byteSize      `default:"2GiB" help:"Resident memory above which a runtime process is replaced between turns."`
 	RuntimePingTimeout time.Duration `default:"20s" help:"How long a runtime process may fail to answer before it is killed."`
+	RuntimeIdleTimeout time.Duration `default:"1m" help:"How long the last runtime process stays when it has no loaded session and no call."`
 	MaxLoadedSessions  int           `default:"256" help:"Sessions kept loaded. Beyond it, those idle longest are unloaded."`
 	IdleTimeout        time.Duration `default:"10m" help:"How long an idle session stays loaded."`
 	BuiltinPluginDir   lines         `sep:"none" placeholder:"DIR" help:"Absolute path of a plugin that the runtime trusts as its own. Repeatable."`
@@ -69,6 +70,7 @@ func (f runtimeFlags) poolConfig() (runtime.PoolConfig, error) {
 		SessionsPerProcess: f.SessionsPerRuntime,
 		MaxMemory:          int64(f.RuntimeMaxMemory),
 		PingTimeout:        f.RuntimePingTimeout,
+		IdleTimeout:        f.RuntimeIdleTimeout,
 		PluginDirs:         f.BuiltinPluginDir,
 		Client:             f.client(),
 	}

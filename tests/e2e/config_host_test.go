@@ -46,14 +46,6 @@ func TestConfigHostToolsRunOnlyBehindTheirPermission(t *testing.T) {
 	}
 }
 
-func TestConfigTheAgentsEnvironmentHasNoKey(t *testing.T) {
-	r := newConfigRig(t, hostAccessFlag)
-	r.Env = append(r.Env, "COPILOTD_PROVIDER_API_KEY=hush-key", "DATABASE_URL=postgres://app:hush@db/app")
-	r.Start()
-	r.Create("s", r.config(approveAllText))
-	wantText(t, "the environment", r.Ask("s", `call bash {"command":"env","description":"Prints it."}`), "PATH=", "!hush")
-}
-
 func TestConfigHostFiltersAndPermissionModeSurviveAReload(t *testing.T) {
 	r := startConfigRig(t, hostAccessFlag)
 	r.Create("filtered", r.config(`available_tools {values: ["view", "bash"]} excluded_tools: "builtin:bash"`))

@@ -76,8 +76,9 @@ func TestShellSeesTheChosenPlacesAndNoSecret(t *testing.T) {
 
 func TestExtraArgumentsAndLogLevelReachTheRuntime(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, nil, "--runtime-env", "NAME=a,b", "--runtime-arg=--auth-token-env", "--runtime-arg", "NAME",
-		"--runtime-log-level", "all")
+	d := harness.Start(t, harness.StartModel(t, mockmodel.Default()), "--runtime-env", "NAME=a,b",
+		"--runtime-arg=--auth-token-env", "--runtime-arg", "NAME", "--runtime-log-level", "all")
+	d.Create("s", nil)
 	if got := runtimeArguments(t, d); !strings.HasPrefix(got, "--auth-token-env NAME --") || !strings.Contains(got, "--log-level all") {
 		t.Errorf("the runtime's arguments are %q", got)
 	}
@@ -92,7 +93,7 @@ func TestBuiltInPluginGivesTheModelItsSkill(t *testing.T) {
 	d := harness.New(t, model, "--builtin-plugin-dir", plugin, "--host-access")
 	d.Env = []string{"HOME=" + t.TempDir()}
 	d.Start()
-	d.KillRuntimes() // Its successor must be told too.
+	// The process that gets the session is not the first, which was on trial.
 	d.Create("s", &v1.SessionConfig{PermissionPolicy: v1.PermissionPolicy_PERMISSION_POLICY_DENY_ALL})
 	d.Ask("s", "hello")
 	if !strings.Contains(string(model.Requests()[0].Body), "Stamps purple forms.") {

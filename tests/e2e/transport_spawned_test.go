@@ -64,10 +64,10 @@ func TestSpawnedTransportsCarryATurnOverACrash(t *testing.T) {
 		t.Run(transport, func(t *testing.T) {
 			t.Parallel()
 			d := harness.Start(t, harness.StartModel(t, mockmodel.Default()), "--runtime-transport", transport)
+			startToolTurn(d, "undisturbed").finish(t)
 			if got := runtimeArguments(t, d); got != args {
 				t.Errorf("the runtime's arguments are %q, want %q", got, args)
 			}
-			startToolTurn(d, "undisturbed").finish(t)
 			pending := startToolTurn(d, "crashed")
 			d.KillRuntimes()
 			pending.finish(t)
@@ -80,9 +80,10 @@ func TestSpawnedTransportsCarryATurnOverACrash(t *testing.T) {
 
 func TestTCPRuntimeIsPrivateAndDiesWithTheDaemon(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, nil, "--runtime-transport", "tcp", "--log-level", "debug")
+	d := harness.Start(t, harness.StartModel(t, mockmodel.Default()), "--runtime-transport", "tcp", "--log-level", "debug")
+	d.Create("s", nil)
 	pid := int(onlyRuntime(t, d).GetPid())
-	announced := regexp.MustCompile(`msg="runtime listens".* address=(127\.0\.0\.1:\d+)`).FindStringSubmatch(d.Log())
+	announced := regexp.MustCompile(`msg="runtime listens".* pid=` + strconv.Itoa(pid) + ` address=(127\.0\.0\.1:\d+)`).FindStringSubmatch(d.Log())
 	if announced == nil {
 		t.Fatal("the log does not have the runtime's port")
 	}

@@ -3,20 +3,19 @@ package harness
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/copilotd/copilotd/bridge/runtime/runtimetest"
 )
 
 const (
@@ -28,35 +27,30 @@ const (
 	toDaemon  = tapID + "daemon-"
 )
 
-// Tap is a shim that lets a test speak on the connection between a daemon and its one real runtime, for what only calls
+// Tap is a shim that lets a test speak on the connection between a daemon and its latest real runtime, for what only calls
 // that the daemon does not serve can bring about.
 type Tap struct {
 	// Flags make a daemon use it.
 	Flags []string
 
-	conn    func() (net.Conn, error)
+	latest  atomic.Pointer[net.Conn]
 	waiting sync.Map
 }
 
 // NewTap listens for the shim until the test ends.
 func NewTap(tb testing.TB) *Tap {
 	tb.Helper()
-	dir, socket := tb.TempDir(), socketPath(tb)
+	socket := socketPath(tb)
 	listener := Try(net.Listen("unix", socket)).Must(tb)
 	tb.Cleanup(func() { _ = listener.Close() })
-	for name, target := range map[string]string{tapName: Try(os.Executable()).Must(tb), shimTarget: runtimetest.Path(tb), tapSocket: socket} {
-		if err := os.Symlink(target, filepath.Join(dir, name)); err != nil {
-			tb.Fatal(err)
-		}
-	}
-	t := &Tap{Flags: []string{"--runtime-path", filepath.Join(dir, tapName)}}
-	t.conn = sync.OnceValues(func() (net.Conn, error) {
-		conn, err := listener.Accept()
-		if err == nil {
+	t := &Tap{Flags: interpose(tb, tapName, map[string]string{tapSocket: socket})}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			t.latest.Store(&conn)
+			_, _ = conn.Write([]byte{0}) // The shim fails without it.
 			go t.read(conn)
 		}
-		return conn, err
-	})
+	}()
 	return t
 }
 
@@ -88,13 +82,15 @@ func (t *Tap) Inject(method, params string) (string, error) {
 }
 
 func (t *Tap) request(to, method, params string) (string, error) {
-	conn, err := t.conn()
-	if err != nil {
-		return "", err
+	conn := t.latest.Load()
+	if conn == nil {
+		return "", errors.New("no runtime has started")
 	}
 	id, done := to+rand.Text(), make(chan string, 1)
 	t.waiting.Store(id, done)
-	writeFrame(conn, fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%q,"method":%q,"params":%s}`, id, method, params))
+	if err := writeFrame(*conn, fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%q,"method":%q,"params":%s}`, id, method, params)); err != nil {
+		return "", err
+	}
 	select {
 	case response := <-done:
 		return response, nil
@@ -103,71 +99,29 @@ func (t *Tap) request(to, method, params string) (string, error) {
 	}
 }
 
-// writeFrame makes one write, which no other on the same file can split. A failure shows as a missing response.
-func writeFrame(to io.Writer, frame []byte) {
-	_, _ = fmt.Fprintf(to, "Content-Length: %d\r\n\r\n%s", len(frame), frame)
-}
-
 func init() {
-	if filepath.Base(os.Args[0]) != tapName {
-		return
-	}
-	if err := runTap(filepath.Dir(os.Args[0])); err != nil {
-		fmt.Fprintln(os.Stderr, "tap:", err)
-		os.Exit(1)
-	}
-	os.Exit(0)
-}
-
-func runTap(dir string) error {
-	socket, _ := os.Readlink(filepath.Join(dir, tapSocket)) // Dial and Start report a missing link.
-	path, _ := os.Readlink(filepath.Join(dir, shimTarget))
-	test, err := net.Dial("unix", socket)
-	if err != nil {
-		return err
-	}
-	runtime := exec.Command(path, os.Args[1:]...)
-	runtime.Stderr = os.Stderr
-	in, err := runtime.StdinPipe()
-	if err != nil {
-		return err
-	}
-	out, err := runtime.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := runtime.Start(); err != nil {
-		return err
-	}
-	go relay(os.Stdout, test, divert(toRuntime, in))
-	go func() {
-		relay(in, os.Stdin, func(frame []byte) [][]byte { return divert(tapID, test)(offerClientTasks(frame)) })
-		_ = in.Close()
-	}()
-	relay(os.Stdout, out, divert(tapID, test))
-	return runtime.Wait()
+	actAs(tapName, func(dir string, runtime io.Writer) (inward, outward edit, err error) {
+		socket, _ := os.Readlink(filepath.Join(dir, tapSocket)) // Dial reports a missing link.
+		test, err := net.Dial("unix", socket)
+		if err != nil {
+			return nil, nil, err
+		}
+		// The runtime starts only once the test has this connection as its latest.
+		if _, err := test.Read(make([]byte, 1)); err != nil {
+			return nil, nil, err
+		}
+		go relay(os.Stdout, test, divert(toRuntime, runtime))
+		return divert(tapID, test), divert(tapID, test), nil
+	})
 }
 
 // divert sends the frames whose id has a prefix elsewhere.
-func divert(prefix string, to io.Writer) func([]byte) [][]byte {
+func divert(prefix string, to io.Writer) edit {
 	return func(frame []byte) [][]byte {
 		if !bytes.Contains(frame, []byte(`"id":"`+prefix)) {
 			return [][]byte{frame}
 		}
-		writeFrame(to, frame)
+		_ = writeFrame(to, frame) // A failure shows as a missing response.
 		return nil
 	}
-}
-
-// offerClientTasks adds to the handshake what the runtime needs before it lets a client register a task.
-func offerClientTasks(frame []byte) []byte {
-	var request map[string]any
-	if !bytes.Contains(frame, []byte(`"method":"connect"`)) || json.Unmarshal(frame, &request) != nil {
-		return frame
-	}
-	if params, ok := request["params"].(map[string]any); ok {
-		params["supportedTaskKinds"] = []string{"agent", "client", "shell"}
-	}
-	frame, _ = json.Marshal(request) // It was JSON a moment ago.
-	return frame
 }

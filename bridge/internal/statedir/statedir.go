@@ -5,56 +5,10 @@ package statedir
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/copilotd/copilotd/bridge/internal/event"
 )
-
-// Dir is one session's directory.
-type Dir string
-
-// Of returns the directory of a session in a runtime's home.
-func Of(home, sessionID string) Dir { return Dir(filepath.Join(home, "session-state", sessionID)) }
-
-// LogName is the file that holds a session's history.
-const LogName = "events.jsonl"
-
-func (d Dir) log() string { return filepath.Join(string(d), LogName) }
-
-// HasLog reports whether the runtime holds a history under this id. Creating the session would append to it.
-func (d Dir) HasLog() bool {
-	_, err := os.Stat(d.log())
-	return err == nil
-}
-
-// Remove erases the directory, and the lock file that the runtime keeps for it elsewhere.
-func (d Dir) Remove() error {
-	parent, id := filepath.Split(string(d))
-	return errors.Join(os.RemoveAll(string(d)), os.RemoveAll(filepath.Join(parent, ".session-operation-locks", id+".lock")))
-}
-
-// Mend drops from the log each answer that the runtime recorded but did not get to act on, which makes its request
-// pending again so that the stored answer can be given once more.
-//
-// Left in place, a tool's answer with no result hangs the session for good, and an approval with no tool request makes
-// the runtime tell the model that a tool which never started may have run.
-func (d Dir) Mend() error {
-	log, err := os.ReadFile(d.log())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	if mended, changed := Mended(log); changed {
-		return replace(d.log(), mended)
-	}
-	return nil
-}
 
 // Mended is Mend for the content of a log that is kept elsewhere.
 func Mended(log []byte) (mended []byte, changed bool) {
@@ -124,17 +78,4 @@ func irrelevant(eventType string) bool {
 		return false
 	}
 	return true
-}
-
-// replace swaps a file's content in one step.
-func replace(path string, content []byte) error {
-	temp, err := os.OpenFile(path+".mended", os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = temp.Write(content)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return errors.Join(err, os.Remove(temp.Name()))
-	}
-	return os.Rename(temp.Name(), path)
 }

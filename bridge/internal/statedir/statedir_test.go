@@ -42,14 +42,11 @@ func TestMend(t *testing.T) {
 				want.WriteString(line)
 			}
 		}
-		dir := Dir(t.TempDir())
-		if err := os.WriteFile(dir.log(), []byte(before.String()), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		dir, path := withLog(t, before.String())
 		if err := dir.Mend(); err != nil {
 			t.Fatal(err)
 		}
-		if got, _ := os.ReadFile(dir.log()); string(got) != want.String() {
+		if got, _ := os.ReadFile(path); string(got) != want.String() {
 			t.Errorf("%s: the log is now\n%s", name, got)
 		}
 	}

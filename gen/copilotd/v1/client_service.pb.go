@@ -38,6 +38,8 @@ const (
 	RuntimeState_RUNTIME_STATE_CRASH_LOOP RuntimeState = 3
 	// The daemon is stopping.
 	RuntimeState_RUNTIME_STATE_STOPPED RuntimeState = 4
+	// No process runs, because no session is loaded. One starts when a call needs it.
+	RuntimeState_RUNTIME_STATE_IDLE RuntimeState = 5
 )
 
 // Enum value maps for RuntimeState.
@@ -48,6 +50,7 @@ var (
 		2: "RUNTIME_STATE_RESTARTING",
 		3: "RUNTIME_STATE_CRASH_LOOP",
 		4: "RUNTIME_STATE_STOPPED",
+		5: "RUNTIME_STATE_IDLE",
 	}
 	RuntimeState_value = map[string]int32{
 		"RUNTIME_STATE_UNSPECIFIED": 0,
@@ -55,6 +58,7 @@ var (
 		"RUNTIME_STATE_RESTARTING":  2,
 		"RUNTIME_STATE_CRASH_LOOP":  3,
 		"RUNTIME_STATE_STOPPED":     4,
+		"RUNTIME_STATE_IDLE":        5,
 	}
 )
 
@@ -1053,13 +1057,14 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x14DeleteSessionRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\"\x17\n" +
-	"\x15DeleteSessionResponse*\x9d\x01\n" +
+	"\x15DeleteSessionResponse*\xb5\x01\n" +
 	"\fRuntimeState\x12\x1d\n" +
 	"\x19RUNTIME_STATE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13RUNTIME_STATE_READY\x10\x01\x12\x1c\n" +
 	"\x18RUNTIME_STATE_RESTARTING\x10\x02\x12\x1c\n" +
 	"\x18RUNTIME_STATE_CRASH_LOOP\x10\x03\x12\x19\n" +
-	"\x15RUNTIME_STATE_STOPPED\x10\x042\xa1\v\n" +
+	"\x15RUNTIME_STATE_STOPPED\x10\x04\x12\x16\n" +
+	"\x12RUNTIME_STATE_IDLE\x10\x052\xa1\v\n" +
 	"\rClientService\x12D\n" +
 	"\x04Ping\x12\x18.copilotd.v1.PingRequest\x1a\x19.copilotd.v1.PingResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12S\n" +
 	"\tGetStatus\x12\x1d.copilotd.v1.GetStatusRequest\x1a\x1e.copilotd.v1.GetStatusResponse\"\a\xe0\xba\x19\x01\x90\x02\x01\x12_\n" +

@@ -1,0 +1,125 @@
+package statedir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+const (
+	// LogName is the file that holds a session's history.
+	LogName = "events.jsonl"
+
+	sessionsName = "session-state"
+	// maxLog is beyond any history that fits a frame of the runtime's. It keeps a sparse file out of the daemon's memory.
+	maxLog = 1 << 30
+)
+
+// Dir is one session's directory. The runtime's user, who may have fewer rights than the daemon, can put anything in
+// it, so no method follows a link out of the home.
+type Dir struct{ home, id string }
+
+// Of returns the directory of a session in a runtime's home.
+func Of(home, sessionID string) Dir { return Dir{home, sessionID} }
+
+func (d Dir) log() string { return filepath.Join(sessionsName, d.id, LogName) }
+
+// within treats what is missing as dealt with.
+func (d Dir) within(work func(home *os.Root) error) error {
+	home, err := os.OpenRoot(d.home)
+	if err == nil {
+		defer home.Close()
+		err = work(home)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// HasLog reports whether the runtime holds a history under this id. Creating the session would append to it.
+func (d Dir) HasLog() (found bool, err error) {
+	err = d.within(func(home *os.Root) error {
+		_, err := home.Stat(d.log())
+		found = err == nil
+		return err
+	})
+	return found, err
+}
+
+// Remove erases the directory, and the lock file that the runtime keeps for it elsewhere.
+func (d Dir) Remove() error {
+	return d.within(func(home *os.Root) error {
+		return errors.Join(
+			home.RemoveAll(filepath.Join(sessionsName, d.id)),
+			home.RemoveAll(filepath.Join(sessionsName, ".session-operation-locks", d.id+".lock")))
+	})
+}
+
+// Mend drops from the log each answer that the runtime recorded but did not get to act on, which makes its request
+// pending again so that the stored answer can be given once more.
+//
+// Left in place, a tool's answer with no result hangs the session for good, and an approval with no tool request makes
+// the runtime tell the model that a tool which never started may have run.
+func (d Dir) Mend() error {
+	return d.within(func(home *os.Root) error {
+		log, info, err := read(home, d.log())
+		if err != nil {
+			return err
+		}
+		if mended, changed := Mended(log); changed {
+			return replace(home, d.log(), mended, info)
+		}
+		return nil
+	})
+}
+
+func read(home *os.Root, path string) ([]byte, fs.FileInfo, error) {
+	// Opening a pipe would otherwise wait for a writer.
+	file, err := home.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxLog {
+		return nil, nil, fmt.Errorf("%s is not a plain file of at most %d bytes", path, maxLog)
+	}
+	content := make([]byte, info.Size())
+	_, err = io.ReadFull(file, content)
+	return content, info, err
+}
+
+// replace swaps a file's content in one step, and keeps its owner and mode.
+func replace(home *os.Root, path string, content []byte, old fs.FileInfo) error {
+	name := path + ".mended"
+	// What has that name already may be another file's second name.
+	if err := home.RemoveAll(name); err != nil {
+		return err
+	}
+	temp, err := home.OpenFile(name, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(content)
+	if err = errors.Join(err, resemble(temp, old), temp.Sync(), temp.Close()); err != nil {
+		return errors.Join(err, home.Remove(name))
+	}
+	return home.Rename(name, path)
+}
+
+func resemble(file *os.File, old fs.FileInfo) error {
+	if owner := old.Sys().(*syscall.Stat_t); int(owner.Uid) != os.Geteuid() {
+		if err := file.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
+			return err
+		}
+	}
+	return file.Chmod(old.Mode().Perm())
+}

@@ -1,0 +1,165 @@
+package e2e_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+// These ids have no account.
+const (
+	agentUID      = 61001
+	agentUser     = "61001:61002"
+	neighbourUser = "61003"
+)
+
+func needRoot(t *testing.T) {
+	t.Helper()
+	switch {
+	case os.Geteuid() == 0:
+	case os.Getenv("CI") == "true":
+		t.Fatal("only root can switch user, and CI must test that")
+	default:
+		t.Skip("only root can switch user")
+	}
+}
+
+// passable lets other users through to a directory that t.TempDir has made.
+func passable(t *testing.T, dir string) string {
+	t.Helper()
+	harness.Try(0, os.Chmod(filepath.Dir(dir), 0o711)).Must(t)
+	return dir
+}
+
+// shell has the agent run a command, in a session that approves all.
+func shell(d *harness.Daemon, id, format string, args ...any) string {
+	return d.Ask(id, fmt.Sprintf(`call bash {"command":%q,"description":"Runs."}`, fmt.Sprintf(format, args...)))
+}
+
+func TestRunAsKeepsTheAgentInItsOwnHome(t *testing.T) {
+	needRoot(t)
+	r := newConfigRig(t, hostAccessFlag, "--run-as", agentUser)
+	neighbour := harness.New(t, r.model, hostAccessFlag, "--run-as", neighbourUser, "--runtime-env", "THEIRS=hush")
+	for _, d := range []*harness.Daemon{r.Daemon, neighbour} {
+		harness.Try(0, os.Chmod(passable(t, d.DataDir), 0o700)).Must(t)
+		d.Env = append(d.Env, "COPILOTD_PROVIDER_API_KEY=hush")
+		d.Start()
+	}
+	neighbour.Create("s", nil)
+	r.Create("s", r.config(approveAllText+` mcp {servers {key: "who" value {stdio {command: "sh" args {values: ["-c", "id -u > ../tmp/mcp"]}}}}}`))
+	home := filepath.Join(r.DataDir, "tenants", "default")
+
+	wantText(t, "who the agent is",
+		shell(r.Daemon, "s", `echo "<$(id -u) $(id -G)>" $USER $HOME $TMPDIR; stat -c '%%a %%u' $COPILOT_HOME $HOME $TMPDIR . | uniq -c; grep CapEff /proc/self/status`),
+		"<61001 61002> 61001 "+home+"/home "+home+"/tmp", "4 700 61001", "CapEff:\t0000000000000000")
+	harness.Eventually(t, "the MCP server to say who it is", func() bool { return contentOf(home, "tmp/mcp") == "61001" })
+	wantText(t, "a search, which needs a program of the runtime's",
+		shell(r.Daemon, "s", "echo needle > haystack")+r.Ask("s", `call grep {"pattern":"needle"}`), "haystack")
+
+	closed := harness.Try(filepath.Glob(r.DataDir + "/*")).Must(t) // The store and the key among them.
+	closed = slices.DeleteFunc(closed, func(path string) bool { return filepath.Base(path) == "lock" })
+	closed = append(closed, r.DataDir, filepath.Join(neighbour.DataDir, "tenants", "default"), strings.TrimPrefix(r.Address, "unix:"),
+		fmt.Sprintf("/proc/%d/environ", r.PID()), fmt.Sprintf("/proc/%d/environ", onlyRuntime(t, neighbour).GetPid()))
+	for _, path := range closed {
+		harness.Try(os.Stat(path)).Must(t)
+	}
+	wantText(t, "what is open to the agent",
+		shell(r.Daemon, "s", `for f in . %s; do test -r $f -o -w $f && echo "open:$f"; done`, strings.Join(closed, " ")), "open:.", "!open:/")
+	wantText(t, "what the agent can change of the runtime",
+		shell(r.Daemon, "s", `cd $(dirname $(readlink /proc/%d/exe))/../.. && echo "<$(find . -writable | wc -l)>"`, onlyRuntime(t, r.Daemon).GetPid()), "<0>")
+
+	shell(r.Daemon, "s", "setsid sleep 600 >/dev/null 2>&1 &")
+	started := r.Descendants()
+	if len(started) < 3 {
+		t.Fatalf("the daemon has the descendants %v, want a reaper, a runtime and what that has started", started)
+	}
+	r.Kill()
+	harness.Eventually(t, "the whole tree to end", func() bool { return !slices.ContainsFunc(started, harness.Alive) })
+}
+
+func TestRunAsTakesOverSessionsAndRecoversThem(t *testing.T) {
+	needRoot(t)
+	r := startConfigRig(t)
+	passable(t, r.DataDir)
+	r.Create("s", withTool())
+	r.Ask("s", "as root")
+	r.Stop()
+
+	r.Flags = append(r.Flags, "--run-as", agentUser)
+	r.Start()
+	s := r.Attach(harness.Open("s", handleAll))
+	turn := s.Prompt(`call lookup {"id":7}`)
+	s.Respond(harness.Approve(s.Callback(permissionKind)))
+	call := s.Callback(toolKind)
+	r.KillRuntimes()
+	s.Respond(harness.ToolText(call, "record 7"))
+	wantText(t, "the answer", harness.Completed(t, s.Await(turn)).GetText(), "record 7")
+	wantText(t, "the conversation", string(lastRequestTo(t, r.model).Body), "as root")
+
+	// The agent's user puts a link to another directory in place of its session's.
+	r.Stop()
+	dir, outside := filepath.Join(r.DataDir, "tenants", "default", "session-state", "s"), treeOf(t, map[string]string{"events.jsonl": "kept"})
+	wantSame(t, "the owner of the log", harness.Try(os.Stat(dir+"/events.jsonl")).Must(t).Sys().(*syscall.Stat_t).Uid, agentUID)
+	harness.Try(0, errors.Join(os.RemoveAll(dir), os.Symlink(outside, dir), os.Lchown(dir, agentUID, agentUID))).Must(t)
+	r.Start()
+	wantText(t, "the failure", r.Await(r.Send("s", "hello")).GetError().GetMessage(), "a link leads them out")
+	harness.Try(r.Client.DeleteSession(harness.Context(t), &v1.DeleteSessionRequest{SessionId: "s"})).Must(t)
+	wantSame(t, "the file outside", contentOf(outside, "events.jsonl"), "kept")
+}
+
+func TestRunAsIsRefusedWhereItCannotHold(t *testing.T) {
+	needRoot(t)
+	t.Parallel()
+	open := func(mode os.FileMode) string {
+		dir := passable(t, t.TempDir())
+		harness.Try(0, os.Chmod(dir, mode)).Must(t)
+		return dir
+	}
+	key := tempFileWith(t, "key", strings.Repeat("ab", 32))
+	harness.Try(0, os.Chmod(key, 0o644)).Must(t)
+	for want, flags := range map[string][]string{
+		"that user cannot enter":        {"--data-dir", open(0o700) + "/data"},
+		"other than root can change":    {"--runtime-home", open(0o777) + "/home"},
+		"another user's, and not empty": {"--runtime-home", treeOf(t, map[string]string{"notes": ""})},
+		"that user cannot run":          {"--runtime-path", tempFileWith(t, "runtime", "#!/bin/sh")},
+		"run that file and enter":       {"--runtime-work-dir", open(0o700)},
+		"that user can read " + key:     {"--secret-key-file", key},
+	} {
+		wantRefusedStart(t, nil, slices.Concat([]string{"--run-as", agentUser, "--data-dir", open(0o700)}, flags), want)
+	}
+}
+
+func TestRunAsNeedsRoot(t *testing.T) {
+	t.Parallel()
+	command := copilotdCommand(t, nil, "serve", "--run-as", neighbourUser)
+	if os.Geteuid() == 0 {
+		command.Path = filepath.Join(passable(t, t.TempDir()), "copilotd")
+		harness.Try(exec.Command("cp", harness.Binary(), command.Path).Output()).Must(t)
+		command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: agentUID, Gid: agentUID}}
+	}
+	var stderr bytes.Buffer
+	command.Stderr = &stderr
+	_ = command.Run() // The output has its status.
+	commandOutput{stderr: stderr.String(), code: command.ProcessState.ExitCode()}.wantOneErrorLine(t, "needs a daemon that runs as root", "SETUID")
+}
+
+func TestAgentFindsNoSecretInAnyEnvironment(t *testing.T) {
+	r := newConfigRig(t, hostAccessFlag)
+	r.Env = append(r.Env, "COPILOTD_PROVIDER_API_KEY=hush-key", "COPILOT_GITHUB_TOKEN=hush-token", "PGPASSWORD=hush-store")
+	r.Start()
+	r.Create("s", r.config(approveAllText+` model: "mock" provider {base_url: %q api_key: "hush-own"}`, r.model.URL))
+	// From the shell up to the daemon.
+	const ancestors = `p=$$; while :; do echo "of $p:"; cat /proc/$p/environ /proc/$p/cmdline | tr -s '\0' '\n'; ` +
+		`[ $p = %d ] && break; p=$(awk '/^PPid/ {print $2}' /proc/$p/status); done`
+	wantText(t, "the environments", shell(r.Daemon, "s", "env; "+ancestors, r.PID()), "PATH=", fmt.Sprintf("of %d:", r.PID()), "--data-dir", "!hush")
+}

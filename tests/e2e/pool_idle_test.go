@@ -1,0 +1,28 @@
+package e2e_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/copilotd/copilotd/bridge/runtime"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+func TestRuntimeRunsOnlyWhileItIsNeeded(t *testing.T) {
+	r := startConfigRig(t, "--idle-timeout", "200ms", "--runtime-idle-timeout", "200ms")
+	idle := func() bool {
+		status := r.Status()
+		return status.GetRuntimeState() == v1.RuntimeState_RUNTIME_STATE_IDLE && len(status.GetRuntimeProcesses()) == 0
+	}
+	if !idle() || r.Status().GetRuntimeVersion() != runtime.Version {
+		t.Fatalf("at start the status is %v", r.Status())
+	}
+	r.Create("s", withTool())
+	r.Ask("s", "first")
+	harness.Eventually(t, "every process to have stopped", func() bool {
+		return idle() && strings.Count(r.Log(), "runtime started") == strings.Count(r.Log(), "the runtime exited with status 0")
+	})
+	wantSame(t, "the conversation", promptsIn(r.seen("s")), []string{"first", "hello"})
+	wantSame(t, "the restarts", r.Status().GetRuntimeRestarts(), 0)
+}
