@@ -3,6 +3,7 @@ package transcode_test
 import (
 	_ "embed"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 	_ "google.golang.org/protobuf/types/known/durationpb"
 
+	_ "github.com/copilotd/copilotd/gen/copilotd/rpc/v1"
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 )
 
@@ -117,9 +119,17 @@ func newField(typ, name string, number int) *descriptorpb.FieldDescriptorProto {
 // allMessages returns every derived message and every fixture.
 func allMessages() []protoreflect.MessageDescriptor {
 	var all []protoreflect.MessageDescriptor
-	for _, file := range []protoreflect.FileDescriptor{
+	files := []protoreflect.FileDescriptor{
 		shapes(), runtimev1.File_copilotd_runtime_v1_events_proto, runtimev1.File_copilotd_runtime_v1_types_proto,
-	} {
+	}
+	var services []protoreflect.FileDescriptor
+	protoregistry.GlobalFiles.RangeFilesByPackage("copilotd.rpc.v1", func(file protoreflect.FileDescriptor) bool {
+		services = append(services, file)
+		return true
+	})
+	// The registry's order varies, and the fuzz targets pick a message by its position.
+	slices.SortFunc(services, func(a, b protoreflect.FileDescriptor) int { return strings.Compare(a.Path(), b.Path()) })
+	for _, file := range append(files, services...) {
 		for i := range file.Messages().Len() {
 			all = append(all, file.Messages().Get(i))
 		}

@@ -85,8 +85,9 @@ func (g *generator) companion(m protoreflect.Message, fd protoreflect.FieldDescr
 		m.Mutable(fd).List().Append(value)
 		return
 	}
+	isWrapper := option[optionsv1.Shape](m.Descriptor(), optionsv1.E_Shape) == optionsv1.Shape_SHAPE_WRAPPER
 	for _, other := range fieldsOf(m.Descriptor().Fields()) {
-		if wireName(other) == wireName(fd) {
+		if isWrapper || wireName(other) == wireName(fd) {
 			m.Clear(other)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -14,7 +15,8 @@ import (
 const GitHubModel = "claude-sonnet-4.5"
 
 // GitHub stands in for GitHub's API and Copilot's on loopback. It takes any token that lacks the word "revoked", and
-// passes model calls to a Model, which records the token in their Authorization header.
+// passes model calls to a Model, which records the token in their Authorization header. A token with the word
+// "metered" belongs to an account that is billed by use.
 type GitHub struct {
 	URL string
 
@@ -72,15 +74,16 @@ func (g *GitHub) Requests() []string {
 }
 
 func (g *GitHub) serveJSON(body string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
+	return func(w http.ResponseWriter, r *http.Request) {
+		metered := strconv.FormatBool(strings.Contains(r.Header.Get("Authorization"), "metered"))
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, strings.ReplaceAll(body, "{{url}}", g.URL))
+		fmt.Fprint(w, strings.NewReplacer("{{url}}", g.URL, "{{metered}}", metered).Replace(body))
 	}
 }
 
 const (
 	gitHubUser = `{"login":"octocat","id":1,"copilot_plan":"individual","chat_enabled":true,"is_mcp_enabled":true,
-		"endpoints":{"api":"{{url}}","telemetry":"{{url}}"}}`
+		"token_based_billing":{{metered}},"endpoints":{"api":"{{url}}","telemetry":"{{url}}"}}`
 	gitHubModels = `{"data":[{"id":"` + GitHubModel + `","name":"Mock","vendor":"OpenAI","model_picker_enabled":true,
 		"policy":{"state":"enabled"},"supported_endpoints":["/chat/completions"],
 		"capabilities":{"type":"chat","family":"` + GitHubModel + `","supports":{"streaming":true,"tool_calls":true,"vision":true},

@@ -24,6 +24,13 @@ func (d *deriver) fillObject(m *decl, n node) {
 			m.add(d.fields(m, n, p)...)
 		}
 	}
+	for _, p := range d.rules.undeclared[n.name] {
+		if n.property(p.name) == nil {
+			fields := d.fields(m, n, p)
+			fields[0].notes = []string{"The runtime sends it, but its schemas do not promise it."}
+			m.add(fields...)
+		}
+	}
 	if n.open() {
 		m.add(&member{Name: "extra_json", Purpose: purposeExtra, form: form{Type: jsonType}})
 	}

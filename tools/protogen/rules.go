@@ -13,6 +13,9 @@ type rules struct {
 	// merged lists unions of objects with no discriminator that become one
 	// message with the members of all branches. Any other such union is JSON text.
 	merged []string
+	// undeclared adds, by type, members that the runtime sends and its schemas lack. The test in tests/derived finds
+	// them. A row does nothing once the schemas have its member.
+	undeclared map[string]properties
 	// renames settles collisions. A key is the name made up for an unnamed type,
 	// a type's name and the wire name of one of its members, joined by a dot, or a method.
 	renames map[string]string
@@ -90,6 +93,13 @@ var runtimeRules = rules{
 		"McpSerializableServerConfig": "stdio",
 		"McpServerConfig":             "stdio",
 		"ProtocolSystemMessageConfig": "append",
+	},
+	undeclared: map[string]properties{
+		"CurrentToolMetadata":                   {{"title", ofType("string")}},
+		"MarketplacePluginInfo":                 {{"version", ofType("string")}},
+		"McpTools":                              {{"inputSchema", &schema{Opaque: true}}},
+		"SkillsInvokedSkill":                    {{"source", ofType("string")}},
+		"WorkspacesGetWorkspaceResultWorkspace": {{"fork_count", ofType("integer")}},
 	},
 	merged: []string{
 		"ExternalToolTextResultForLlmContentResourceDetails",

@@ -53,6 +53,8 @@ func (s *schema) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal(text, (*plain)(s))
 }
 
+func ofType(name string) *schema { return &schema{Type: typeSet{name}} }
+
 func (s *schema) refName() string { return path.Base(s.Ref) }
 
 // impossible reports whether no value satisfies s.

@@ -115,3 +115,13 @@ func TestAPublishedRPCStays(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUndeclaredMemberKeepsItsFieldOnceDeclared(t *testing.T) {
+	first := returning(t, "@Thing")
+	first.rules.undeclared = map[string]properties{"Thing": {{"size", ofType("integer")}}}
+	later := first
+	later.definitions = `'Thing':` + object(`'size':`+integer+`,'id':`+text)
+	for _, l := range []lock{mustGenerate(t, first), mustGenerate(t, first, later)} {
+		assertContains(t, condensed(l, "rpc/a_service"), "GetResponse { optional string id = 1; optional int64 size = 2; }")
+	}
+}

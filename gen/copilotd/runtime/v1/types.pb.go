@@ -34129,7 +34129,9 @@ type CurrentToolMetadata struct {
 	// `input_schema`, as the text of a JSON object.
 	InputSchemaJson string `protobuf:"bytes,6,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
 	// `deferLoading`.
-	DeferLoading  *bool `protobuf:"varint,7,opt,name=defer_loading,json=deferLoading,proto3,oneof" json:"defer_loading,omitempty"`
+	DeferLoading *bool `protobuf:"varint,7,opt,name=defer_loading,json=deferLoading,proto3,oneof" json:"defer_loading,omitempty"`
+	// `title`. The runtime sends it, but its schemas do not promise it.
+	Title         *string `protobuf:"bytes,8,opt,name=title,proto3,oneof" json:"title,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -34211,6 +34213,13 @@ func (x *CurrentToolMetadata) GetDeferLoading() bool {
 		return *x.DeferLoading
 	}
 	return false
+}
+
+func (x *CurrentToolMetadata) GetTitle() string {
+	if x != nil && x.Title != nil {
+		return *x.Title
+	}
+	return ""
 }
 
 // Stands for the bare JSON value of its field.
@@ -42845,7 +42854,9 @@ type MarketplacePluginInfo struct {
 	// `name`. Required.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// `description`.
-	Description   *string `protobuf:"bytes,2,opt,name=description,proto3,oneof" json:"description,omitempty"`
+	Description *string `protobuf:"bytes,2,opt,name=description,proto3,oneof" json:"description,omitempty"`
+	// `version`. The runtime sends it, but its schemas do not promise it.
+	Version       *string `protobuf:"bytes,3,opt,name=version,proto3,oneof" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -42890,6 +42901,13 @@ func (x *MarketplacePluginInfo) GetName() string {
 func (x *MarketplacePluginInfo) GetDescription() string {
 	if x != nil && x.Description != nil {
 		return *x.Description
+	}
+	return ""
+}
+
+func (x *MarketplacePluginInfo) GetVersion() string {
+	if x != nil && x.Version != nil {
+		return *x.Version
 	}
 	return ""
 }
@@ -52325,9 +52343,11 @@ type McpTools struct {
 	// `description`.
 	Description *string `protobuf:"bytes,2,opt,name=description,proto3,oneof" json:"description,omitempty"`
 	// `ui`.
-	Ui            *McpToolUi `protobuf:"bytes,3,opt,name=ui,proto3" json:"ui,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Ui *McpToolUi `protobuf:"bytes,3,opt,name=ui,proto3" json:"ui,omitempty"`
+	// `inputSchema`, as JSON text. The runtime sends it, but its schemas do not promise it.
+	InputSchemaJson string `protobuf:"bytes,4,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *McpTools) Reset() {
@@ -52379,6 +52399,13 @@ func (x *McpTools) GetUi() *McpToolUi {
 		return x.Ui
 	}
 	return nil
+}
+
+func (x *McpTools) GetInputSchemaJson() string {
+	if x != nil {
+		return x.InputSchemaJson
+	}
+	return ""
 }
 
 type McpUninstallPlan struct {
@@ -77037,6 +77064,8 @@ type SkillsInvokedSkill struct {
 	DisableModelInvocation *bool `protobuf:"varint,5,opt,name=disable_model_invocation,json=disableModelInvocation,proto3,oneof" json:"disable_model_invocation,omitempty"`
 	// `invokedAtTurn`. Required. Range: at least 0.
 	InvokedAtTurn int64 `protobuf:"varint,6,opt,name=invoked_at_turn,json=invokedAtTurn,proto3" json:"invoked_at_turn,omitempty"`
+	// `source`. The runtime sends it, but its schemas do not promise it.
+	Source        *string `protobuf:"bytes,7,opt,name=source,proto3,oneof" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -77111,6 +77140,13 @@ func (x *SkillsInvokedSkill) GetInvokedAtTurn() int64 {
 		return x.InvokedAtTurn
 	}
 	return 0
+}
+
+func (x *SkillsInvokedSkill) GetSource() string {
+	if x != nil && x.Source != nil {
+		return *x.Source
+	}
+	return ""
 }
 
 type SkillsLoadedSkill struct {
@@ -88919,8 +88955,10 @@ type WorkspacesGetWorkspaceResultWorkspace struct {
 	McLastEventId *string `protobuf:"bytes,17,opt,name=mc_last_event_id,json=mcLastEventId,proto3,oneof" json:"mc_last_event_id,omitempty"`
 	// `chronicle_sync_dismissed`.
 	ChronicleSyncDismissed *bool `protobuf:"varint,18,opt,name=chronicle_sync_dismissed,json=chronicleSyncDismissed,proto3,oneof" json:"chronicle_sync_dismissed,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// `fork_count`. The runtime sends it, but its schemas do not promise it.
+	ForkCount     *int64 `protobuf:"varint,19,opt,name=fork_count,json=forkCount,proto3,oneof" json:"fork_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkspacesGetWorkspaceResultWorkspace) Reset() {
@@ -89077,6 +89115,13 @@ func (x *WorkspacesGetWorkspaceResultWorkspace) GetChronicleSyncDismissed() bool
 		return *x.ChronicleSyncDismissed
 	}
 	return false
+}
+
+func (x *WorkspacesGetWorkspaceResultWorkspace) GetForkCount() int64 {
+	if x != nil && x.ForkCount != nil {
+		return *x.ForkCount
+	}
+	return 0
 }
 
 type WorkspacesSaveLargePasteResultSaved struct {
@@ -90586,7 +90631,7 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"_auto_tierB\x14\n" +
 	"\x12_pending_auto_tierB\x17\n" +
-	"\x15_activating_auto_tier\"\x93\x03\n" +
+	"\x15_activating_auto_tier\"\xb8\x03\n" +
 	"\x13CurrentToolMetadata\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12,\n" +
 	"\x0fnamespaced_name\x18\x02 \x01(\tH\x00R\x0enamespacedName\x88\x01\x01\x12+\n" +
@@ -90594,11 +90639,13 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\rmcp_tool_name\x18\x04 \x01(\tH\x02R\vmcpToolName\x88\x01\x01\x12&\n" +
 	"\vdescription\x18\x05 \x01(\tB\x04\xf8\xb8\x19\x01R\vdescription\x12@\n" +
 	"\x11input_schema_json\x18\x06 \x01(\tB\x14\xf2\xb8\x19\finput_schema\x88\xb9\x19\x01R\x0finputSchemaJson\x12(\n" +
-	"\rdefer_loading\x18\a \x01(\bH\x03R\fdeferLoading\x88\x01\x01B\x12\n" +
+	"\rdefer_loading\x18\a \x01(\bH\x03R\fdeferLoading\x88\x01\x01\x12\x19\n" +
+	"\x05title\x18\b \x01(\tH\x04R\x05title\x88\x01\x01B\x12\n" +
 	"\x10_namespaced_nameB\x12\n" +
 	"\x10_mcp_server_nameB\x10\n" +
 	"\x0e_mcp_tool_nameB\x10\n" +
-	"\x0e_defer_loading\"a\n" +
+	"\x0e_defer_loadingB\b\n" +
+	"\x06_title\"a\n" +
 	"\x17CurrentToolMetadataList\x12@\n" +
 	"\x06values\x18\x01 \x03(\v2(.copilotd.runtime.v1.CurrentToolMetadataR\x06values:\x04\xa0\xb8\x19\x02\"\xc9\x04\n" +
 	"\x18CustomAgentsUpdatedAgent\x12\x14\n" +
@@ -91474,11 +91521,14 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"\b_managedB\f\n" +
 	"\n" +
-	"_available\"h\n" +
+	"_available\"\x93\x01\n" +
 	"\x15MarketplacePluginInfo\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12%\n" +
-	"\vdescription\x18\x02 \x01(\tH\x00R\vdescription\x88\x01\x01B\x0e\n" +
-	"\f_description\"x\n" +
+	"\vdescription\x18\x02 \x01(\tH\x00R\vdescription\x88\x01\x01\x12\x1d\n" +
+	"\aversion\x18\x03 \x01(\tH\x01R\aversion\x88\x01\x01B\x0e\n" +
+	"\f_descriptionB\n" +
+	"\n" +
+	"\b_version\"x\n" +
 	"\x17MarketplaceRefreshEntry\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x1e\n" +
 	"\asuccess\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\x12\x19\n" +
@@ -92309,11 +92359,12 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"visibility\x129\n" +
 	"\x0evisibility_raw\x18\x03 \x03(\tB\x12\xf2\xb8\x19\n" +
 	"visibility\x90\xb9\x19\x03R\rvisibilityRawB\x0f\n" +
-	"\r_resource_uri\"\x8b\x01\n" +
+	"\r_resource_uri\"\xb7\x01\n" +
 	"\bMcpTools\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12%\n" +
 	"\vdescription\x18\x02 \x01(\tH\x00R\vdescription\x88\x01\x01\x12.\n" +
-	"\x02ui\x18\x03 \x01(\v2\x1e.copilotd.runtime.v1.McpToolUiR\x02uiB\x0e\n" +
+	"\x02ui\x18\x03 \x01(\v2\x1e.copilotd.runtime.v1.McpToolUiR\x02ui\x12*\n" +
+	"\x11input_schema_json\x18\x04 \x01(\tR\x0finputSchemaJsonB\x0e\n" +
 	"\f_description\"\xbe\x03\n" +
 	"\x10McpUninstallPlan\x12%\n" +
 	"\vplan_handle\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
@@ -94629,15 +94680,17 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\texpiresAt\x12W\n" +
 	"\finstallation\x18\x04 \x01(\v2-.copilotd.runtime.v1.SkillInstallationSummaryB\x04\xf8\xb8\x19\x01R\finstallation\x12J\n" +
-	"\x06review\x18\x05 \x01(\v2,.copilotd.runtime.v1.SkillInstallationReviewB\x04\xf8\xb8\x19\x01R\x06review\"\x97\x02\n" +
+	"\x06review\x18\x05 \x01(\v2,.copilotd.runtime.v1.SkillInstallationReviewB\x04\xf8\xb8\x19\x01R\x06review\"\xbf\x02\n" +
 	"\x12SkillsInvokedSkill\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x18\n" +
 	"\x04path\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12\x1e\n" +
 	"\acontent\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\acontent\x12#\n" +
 	"\rallowed_tools\x18\x04 \x03(\tR\fallowedTools\x12=\n" +
 	"\x18disable_model_invocation\x18\x05 \x01(\bH\x00R\x16disableModelInvocation\x88\x01\x01\x12,\n" +
-	"\x0finvoked_at_turn\x18\x06 \x01(\x03B\x04\xf8\xb8\x19\x01R\rinvokedAtTurnB\x1b\n" +
-	"\x19_disable_model_invocation\"\xa8\x03\n" +
+	"\x0finvoked_at_turn\x18\x06 \x01(\x03B\x04\xf8\xb8\x19\x01R\rinvokedAtTurn\x12\x1b\n" +
+	"\x06source\x18\a \x01(\tH\x01R\x06source\x88\x01\x01B\x1b\n" +
+	"\x19_disable_model_invocationB\t\n" +
+	"\a_source\"\xa8\x03\n" +
 	"\x11SkillsLoadedSkill\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12&\n" +
 	"\fcommand_name\x18\x02 \x01(\tH\x00R\vcommandName\x88\x01\x01\x12&\n" +
@@ -95787,7 +95840,8 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\x15WorkspacesCheckpoints\x12\x1c\n" +
 	"\x06number\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\x06number\x12\x1a\n" +
 	"\x05title\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05title\x12 \n" +
-	"\bfilename\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\bfilename\"\xde\t\n" +
+	"\bfilename\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\bfilename\"\xa1\n" +
+	"\n" +
 	"%WorkspacesGetWorkspaceResultWorkspace\x12\x14\n" +
 	"\x02id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12\x15\n" +
 	"\x03cwd\x18\x02 \x01(\tH\x00R\x03cwd\x88\x01\x01\x12,\n" +
@@ -95819,7 +95873,10 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\rmc_session_id\x18\x10 \x01(\tB\x11\xf2\xb8\x19\rmc_session_idH\n" +
 	"R\vmcSessionId\x88\x01\x01\x12B\n" +
 	"\x10mc_last_event_id\x18\x11 \x01(\tB\x14\xf2\xb8\x19\x10mc_last_event_idH\vR\rmcLastEventId\x88\x01\x01\x12[\n" +
-	"\x18chronicle_sync_dismissed\x18\x12 \x01(\bB\x1c\xf2\xb8\x19\x18chronicle_sync_dismissedH\fR\x16chronicleSyncDismissed\x88\x01\x01B\x06\n" +
+	"\x18chronicle_sync_dismissed\x18\x12 \x01(\bB\x1c\xf2\xb8\x19\x18chronicle_sync_dismissedH\fR\x16chronicleSyncDismissed\x88\x01\x01\x122\n" +
+	"\n" +
+	"fork_count\x18\x13 \x01(\x03B\x0e\xf2\xb8\x19\n" +
+	"fork_countH\rR\tforkCount\x88\x01\x01B\x06\n" +
 	"\x04_cwdB\v\n" +
 	"\t_git_rootB\r\n" +
 	"\v_repositoryB\t\n" +
@@ -95832,7 +95889,8 @@ const file_copilotd_runtime_v1_types_proto_rawDesc = "" +
 	"\v_mc_task_idB\x10\n" +
 	"\x0e_mc_session_idB\x13\n" +
 	"\x11_mc_last_event_idB\x1b\n" +
-	"\x19_chronicle_sync_dismissed\"\x8f\x01\n" +
+	"\x19_chronicle_sync_dismissedB\r\n" +
+	"\v_fork_count\"\x8f\x01\n" +
 	"#WorkspacesSaveLargePasteResultSaved\x12!\n" +
 	"\tfile_path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\bfilePath\x12 \n" +
 	"\bfilename\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\bfilename\x12#\n" +
