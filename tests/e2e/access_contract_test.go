@@ -90,14 +90,26 @@ func (g gate) String() string {
 	return fmt.Sprintf("%s (%v)", strings.Join(names, "."), g.class)
 }
 
-// gatesIn finds every path to a gated field or enum value.
-func gatesIn(md protoreflect.MessageDescriptor, above []protoreflect.FieldDescriptor) (gates []gate) {
+// pathsIn lists the ways from a message down to each of its fields, at any depth.
+func pathsIn(md protoreflect.MessageDescriptor, above ...protoreflect.FieldDescriptor) (paths [][]protoreflect.FieldDescriptor) {
 	for i := range md.Fields().Len() {
 		field := md.Fields().Get(i)
 		if slices.Contains(above, field) || annotation[optionsv1.Purpose](field, optionsv1.E_Purpose) == optionsv1.Purpose_PURPOSE_RETIRED {
 			continue
 		}
-		path, held := append(slices.Clone(above), field), elementOf(field)
+		path := append(slices.Clone(above), field)
+		if paths = append(paths, path); elementOf(field).Message() != nil {
+			paths = append(paths, pathsIn(elementOf(field).Message(), path...)...)
+		}
+	}
+	return paths
+}
+
+// gatesIn finds every gated field and enum value.
+func gatesIn(md protoreflect.MessageDescriptor) (gates []gate) {
+	for _, path := range pathsIn(md) {
+		field := path[len(path)-1]
+		held := elementOf(field)
 		for _, class := range accessOf(field, optionsv1.E_Access) {
 			gates = append(gates, gate{path, 1, class})
 		}
@@ -106,9 +118,6 @@ func gatesIn(md protoreflect.MessageDescriptor, above []protoreflect.FieldDescri
 			for _, class := range accessOf(value, optionsv1.E_ValueAccess) {
 				gates = append(gates, gate{path, value.Number(), class})
 			}
-		}
-		if held.Message() != nil {
-			gates = append(gates, gatesIn(held.Message(), path)...)
 		}
 	}
 	return gates

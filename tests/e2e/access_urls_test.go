@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -85,5 +87,21 @@ func TestAConfiguredKeyIsNeverSentToACallersURL(t *testing.T) {
 			wantText(t, "what the caller's servers got", fmt.Sprint(model.Requests(), server.Headers()), "!"+secretMarker)
 			wantText(t, "what the tenant's model got", fmt.Sprint(headersOf(r.model.Requests())), secretMarker)
 		})
+	}
+}
+
+// The security page relies on this.
+func TestTheRuntimeFollowsTheRedirectsOfMCPServersOnly(t *testing.T) {
+	model, server := harness.StartModel(t, obey), harness.StartMCP(t)
+	mux := http.NewServeMux()
+	mux.Handle("/mcp", http.RedirectHandler(server.URL, http.StatusTemporaryRedirect))
+	mux.Handle("/", http.RedirectHandler(model.URL+"/chat/completions", http.StatusTemporaryRedirect))
+	allowed := httptest.NewServer(mux)
+	t.Cleanup(allowed.Close)
+	r := startConfigRig(t, "--allow-url", allowed.URL)
+	r.Create("s", r.config(`model: "m" provider {base_url: %q} mcp {servers {key: "docs" value {http {url: "%[1]s/mcp"}}}}`, allowed.URL))
+	wantText(t, "the turn's error", r.Await(r.Send("s", "hello")).GetError().GetMessage(), "307")
+	if len(model.Requests()) > 0 || len(server.Headers()) == 0 {
+		t.Errorf("the model got %d requests, and the server %d", len(model.Requests()), len(server.Headers()))
 	}
 }

@@ -150,7 +150,7 @@ func TestEveryGatedMethodAndFieldIsRefusedWithoutItsGrant(t *testing.T) {
 				t.Errorf("%s without the grant for %v gave %v", method.FullName(), class, err)
 			}
 		}
-		for _, g := range gatesIn(method.Input(), nil) {
+		for _, g := range gatesIn(method.Input()) {
 			tried[g.class]++
 			if err := callAny(t, callers[g.class], method, framed(t, method, g)...); status.Code(err) != codes.PermissionDenied || !g.names(method, err) {
 				t.Errorf("%s with %v gave %v", method.FullName(), g, err)

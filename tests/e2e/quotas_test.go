@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,11 +39,10 @@ func TestQuotaOfSessions(t *testing.T) {
 	create := func(id string) error {
 		return errorOf(bound.Client.CreateSession(harness.Context(t), &v1.CreateSessionRequest{SessionId: id, RequestId: id}))
 	}
-	// One that the runtime refuses gives its place back.
-	refused := fromText(t, &v1.CreateSessionRequest{}, `config {tools {name: "bash"} callbacks: CALLBACK_KIND_SKILL agents {selected: "x"}}`)
-	if _, err := bound.Client.CreateSession(harness.Context(t), refused); err == nil {
-		t.Fatal("the configuration was meant to be refused")
-	}
+	// One that fails as it is loaded gives its place back.
+	stray := treeOf(t, map[string]string{"session-state/stray/events.jsonl": "{}\n"})
+	harness.Try(0, os.CopyFS(filepath.Join(d.DataDir, "tenants", "bound"), os.DirFS(stray))).Must(t)
+	harness.Try(0, create("stray")).Refused(t, codes.AlreadyExists, v1.ErrorReason_ERROR_REASON_SESSION_EXISTS)
 	bound.Create("first", nil)
 	var made atomic.Int32
 	var racers sync.WaitGroup
