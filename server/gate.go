@@ -27,7 +27,7 @@ func (e *edge) identify(ctx context.Context) (context.Context, context.CancelCau
 		return ctx, end, fault.Unauthenticated.New("the caller's tenant is not served here")
 	}
 	logging.AddFields(ctx, logging.Fields{"tenant", principal.Tenant, "principal", principal.Name})
-	c := &caller{access.Caller{Principal: principal, Grants: t.Grants()}, t}
+	c := &caller{access.Caller{Principal: principal, Grants: t.Grants(), Ruled: t.HasRules()}, t}
 	return context.WithValue(ctx, callerKey{}, c), end, nil
 }
 

@@ -56,8 +56,12 @@ func (p planter) fill(m protoreflect.Message) {
 	}
 }
 
-// keptByTheRuntime are the methods whose purpose is to write their request into a file in the runtime's home.
-var keptByTheRuntime = []string{"mcp.config.add", "mcp.config.update"}
+// unswept are two methods whose purpose is to write their request into the runtime's home, and three that would change
+// the host's trusted certificates.
+var unswept = []string{"mcp.config.add", "mcp.config.update", "sandbox.proxyCa.create", "sandbox.proxyCa.rotate", "sandbox.proxyCa.trust"}
+
+// isSandboxPolicy reports whether a file is the one in which the runtime gives a sandbox its proxy's password.
+func isSandboxPolicy(path string) bool { return filepath.Base(filepath.Dir(path)) == "policies" }
 
 // Other tests give the secrets of configurations and answers their proper use. This one reaches each secret field there is,
 // mostly by the way of an error.
@@ -72,7 +76,7 @@ func TestASecretInAnyFieldIsInNoLogErrorReplyFileOrEnvironment(t *testing.T) {
 	caller.Create("s", nil)
 	for _, method := range contractMethods() {
 		// The commands of streams are the requests of their twins.
-		if method.IsStreamingClient() || slices.Contains(keptByTheRuntime, annotation[string](method, optionsv1.E_WireMethod)) {
+		if method.IsStreamingClient() || slices.Contains(unswept, annotation[string](method, optionsv1.E_WireMethod)) {
 			continue
 		}
 		for _, path := range secretsIn(method.Input()) {
@@ -107,7 +111,7 @@ func TestASecretInAnyFieldIsInNoLogErrorReplyFileOrEnvironment(t *testing.T) {
 	}
 	files := filesHolding(t, d.DataDir, secretMarker)
 	d.Stop()
-	if files = append(files, filesHolding(t, d.DataDir, secretMarker)...); len(files) > 0 || len(processes) == 0 {
+	if files = slices.DeleteFunc(append(files, filesHolding(t, d.DataDir, secretMarker)...), isSandboxPolicy); len(files) > 0 || len(processes) == 0 {
 		t.Errorf("with %d runtimes, a secret is in %v", len(processes), files)
 	}
 	wantText(t, "the logs", d.Log()+string(harness.Try(os.ReadFile(audit)).Must(t)), "!"+secretMarker)
