@@ -87,6 +87,31 @@ func (t *Tenant) storedCallback(ctx context.Context, key store.Key, id string) (
 	return record, nil
 }
 
+// Callback says where a callback stands, once that is committed.
+func (t *Tenant) Callback(ctx context.Context, by access.Principal, request *v1.GetCallbackRequest) (*v1.GetCallbackResponse, error) {
+	id := request.GetCallbackId()
+	record, err := withCallbacksOf(t, request.GetSessionId(), func(s *session) (*store.Callback, error) {
+		return applyAnswer(ctx, s, func(m *machine.Machine) (*store.Callback, error) {
+			return &store.Callback{Callback: m.Pending(id), Closed: m.JustClosed(id)}, nil
+		})
+	})
+	switch {
+	case err != nil || record.Callback != nil || record.Closed != nil:
+	case request.GetSessionId() == "":
+		err = fault.CallbackNotFound.New("no callback %q is pending outside a session", id)
+	default:
+		record, err = t.storedCallback(ctx, t.key(request.GetSessionId()), id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if record.Closed != nil {
+		return &v1.GetCallbackResponse{State: &v1.GetCallbackResponse_Closed{Closed: record.Closed}}, nil
+	}
+	pending := overflow.Callback(callback.ShownTo(by, record.Callback))
+	return &v1.GetCallbackResponse{State: &v1.GetCallbackResponse_Pending{Pending: pending}}, nil
+}
+
 // ListCallbacks returns a page of pending callbacks, oldest first.
 func (t *Tenant) ListCallbacks(ctx context.Context, by access.Principal, request *v1.ListCallbacksRequest) (*v1.ListCallbacksResponse, error) {
 	p := page[*v1.Callback]{list: "callbacks/" + request.GetSessionId(), size: pageSize(request.GetPageSize())}

@@ -25,6 +25,7 @@ type method struct {
 // unmetered are the methods that finish work which was accepted, and so must not fail for a quota.
 var unmetered = []string{
 	v1.SessionService_Respond_FullMethodName,
+	v1.SessionService_GetCallback_FullMethodName,
 	v1.SessionService_Extend_FullMethodName,
 	v1.SessionService_Abort_FullMethodName,
 	v1.SessionService_ReadOverflow_FullMethodName,

@@ -62,6 +62,10 @@ func (s *sessionService) ListCallbacks(ctx context.Context, request *v1.ListCall
 	return tenantOf(ctx).ListCallbacks(ctx, principalOf(ctx), request)
 }
 
+func (s *sessionService) GetCallback(ctx context.Context, request *v1.GetCallbackRequest) (*v1.GetCallbackResponse, error) {
+	return tenantOf(ctx).Callback(ctx, principalOf(ctx), request)
+}
+
 func (s *sessionService) Respond(ctx context.Context, request *v1.RespondRequest) (*v1.RespondResponse, error) {
 	return tenantOf(ctx).Respond(ctx, bridge.Answerer{Principal: principalOf(ctx)}, request)
 }

@@ -168,6 +168,7 @@ var validRequests = map[protoreflect.Name]string{
 	"Send":          `message {prompt: "hello"}`,
 	"SendAndWait":   `message {prompt: "hello"}`,
 	"GetTurn":       `turn_id: "t"`,
+	"GetCallback":   `callback_id: "c"`,
 	"Respond":       `callback_id: "c" error: "no"`,
 	"Extend":        `callback_id: "c" duration {seconds: 1}`,
 	"ReadOverflow":  `overflow_id: "entry/1"`,

@@ -105,17 +105,23 @@ func (m *Machine) Pending(id string) *v1.Callback {
 	return nil
 }
 
+// JustClosed returns how a callback closed, if it is not stored and is among the last to have closed.
+func (m *Machine) JustClosed(id string) *v1.CallbackClosed {
+	for _, closed := range m.recent {
+		if closed.Closed.GetCallbackId() == id {
+			return closed.Closed
+		}
+	}
+	return nil
+}
+
 // KindOf returns the kind of a callback that is open or has just closed.
 func (m *Machine) KindOf(id string) (kind v1.CallbackKind, known bool) {
 	if r := m.requests[id]; r != nil {
 		return r.kind.Kind, true
 	}
-	for _, closed := range m.recent {
-		if closed.Closed.GetCallbackId() == id {
-			return closed.Closed.GetKind(), true
-		}
-	}
-	return kind, false
+	closed := m.JustClosed(id)
+	return closed.GetKind(), closed != nil
 }
 
 func checkLease(record *store.Callback, token string, via *callback.Handler) error {

@@ -1561,6 +1561,148 @@ func (x *CallbackClosed) GetRule() string {
 	return ""
 }
 
+// Names a callback.
+type GetCallbackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the callback.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// From the callback.
+	CallbackId    string `protobuf:"bytes,2,opt,name=callback_id,json=callbackId,proto3" json:"callback_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallbackRequest) Reset() {
+	*x = GetCallbackRequest{}
+	mi := &file_copilotd_v1_callback_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallbackRequest) ProtoMessage() {}
+
+func (x *GetCallbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_callback_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallbackRequest.ProtoReflect.Descriptor instead.
+func (*GetCallbackRequest) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetCallbackRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetCallbackRequest) GetCallbackId() string {
+	if x != nil {
+		return x.CallbackId
+	}
+	return ""
+}
+
+// Where a callback stands.
+type GetCallbackResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One is set.
+	//
+	// Types that are valid to be assigned to State:
+	//
+	//	*GetCallbackResponse_Pending
+	//	*GetCallbackResponse_Closed
+	State         isGetCallbackResponse_State `protobuf_oneof:"state"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallbackResponse) Reset() {
+	*x = GetCallbackResponse{}
+	mi := &file_copilotd_v1_callback_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallbackResponse) ProtoMessage() {}
+
+func (x *GetCallbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_copilotd_v1_callback_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallbackResponse.ProtoReflect.Descriptor instead.
+func (*GetCallbackResponse) Descriptor() ([]byte, []int) {
+	return file_copilotd_v1_callback_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetCallbackResponse) GetState() isGetCallbackResponse_State {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
+func (x *GetCallbackResponse) GetPending() *Callback {
+	if x != nil {
+		if x, ok := x.State.(*GetCallbackResponse_Pending); ok {
+			return x.Pending
+		}
+	}
+	return nil
+}
+
+func (x *GetCallbackResponse) GetClosed() *CallbackClosed {
+	if x != nil {
+		if x, ok := x.State.(*GetCallbackResponse_Closed); ok {
+			return x.Closed
+		}
+	}
+	return nil
+}
+
+type isGetCallbackResponse_State interface {
+	isGetCallbackResponse_State()
+}
+
+type GetCallbackResponse_Pending struct {
+	// It waits for an answer. It has no lease token.
+	Pending *Callback `protobuf:"bytes,1,opt,name=pending,proto3,oneof"`
+}
+
+type GetCallbackResponse_Closed struct {
+	// It needs none any more.
+	Closed *CallbackClosed `protobuf:"bytes,2,opt,name=closed,proto3,oneof"`
+}
+
+func (*GetCallbackResponse_Pending) isGetCallbackResponse_State() {}
+
+func (*GetCallbackResponse_Closed) isGetCallbackResponse_State() {}
+
 var File_copilotd_v1_callback_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_callback_proto_rawDesc = "" +
@@ -1685,7 +1827,17 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\x0e2\x19.copilotd.v1.CallbackKindR\x04kind\x126\n" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x1c.copilotd.v1.CallbackOutcomeR\aoutcome\x12\x1b\n" +
 	"\tclient_id\x18\x05 \x01(\tR\bclientId\x12\x12\n" +
-	"\x04rule\x18\x06 \x01(\tR\x04rule*\x8e\x02\n" +
+	"\x04rule\x18\x06 \x01(\tR\x04rule\"\x7f\n" +
+	"\x12GetCallbackRequest\x12<\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{0,128}$R\tsessionId\x12+\n" +
+	"\vcallback_id\x18\x02 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01\x18\x80\x01R\n" +
+	"callbackId\"\x88\x01\n" +
+	"\x13GetCallbackResponse\x121\n" +
+	"\apending\x18\x01 \x01(\v2\x15.copilotd.v1.CallbackH\x00R\apending\x125\n" +
+	"\x06closed\x18\x02 \x01(\v2\x1b.copilotd.v1.CallbackClosedH\x00R\x06closedB\a\n" +
+	"\x05state*\x8e\x02\n" +
 	"\x0fCallbackOutcome\x12 \n" +
 	"\x1cCALLBACK_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19CALLBACK_OUTCOME_ANSWERED\x10\x01\x12#\n" +
@@ -1710,7 +1862,7 @@ func file_copilotd_v1_callback_proto_rawDescGZIP() []byte {
 }
 
 var file_copilotd_v1_callback_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_copilotd_v1_callback_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_copilotd_v1_callback_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_copilotd_v1_callback_proto_goTypes = []any{
 	(CallbackOutcome)(0),                                    // 0: copilotd.v1.CallbackOutcome
 	(*Callback)(nil),                                        // 1: copilotd.v1.Callback
@@ -1720,124 +1872,128 @@ var file_copilotd_v1_callback_proto_goTypes = []any{
 	(*ExtendRequest)(nil),                                   // 5: copilotd.v1.ExtendRequest
 	(*ExtendResponse)(nil),                                  // 6: copilotd.v1.ExtendResponse
 	(*CallbackClosed)(nil),                                  // 7: copilotd.v1.CallbackClosed
-	(*timestamppb.Timestamp)(nil),                           // 8: google.protobuf.Timestamp
-	(*ToolCall)(nil),                                        // 9: copilotd.v1.ToolCall
-	(*PermissionPrompt)(nil),                                // 10: copilotd.v1.PermissionPrompt
-	(*HookCall)(nil),                                        // 11: copilotd.v1.HookCall
-	(*UserInputPrompt)(nil),                                 // 12: copilotd.v1.UserInputPrompt
-	(*v1.ExitPlanModeRequestedData)(nil),                    // 13: copilotd.runtime.v1.ExitPlanModeRequestedData
-	(*v1.AutoModeSwitchRequestedData)(nil),                  // 14: copilotd.runtime.v1.AutoModeSwitchRequestedData
-	(*v1.ElicitationRequestedData)(nil),                     // 15: copilotd.runtime.v1.ElicitationRequestedData
-	(*v1.SessionLimitsExhaustedRequestedData)(nil),          // 16: copilotd.runtime.v1.SessionLimitsExhaustedRequestedData
-	(*v1.InstallationConfirmationRequest)(nil),              // 17: copilotd.runtime.v1.InstallationConfirmationRequest
-	(*v1.CommandExecuteData)(nil),                           // 18: copilotd.runtime.v1.CommandExecuteData
-	(*v1.CommandQueuedData)(nil),                            // 19: copilotd.runtime.v1.CommandQueuedData
-	(*v1.McpOauthRequiredData)(nil),                         // 20: copilotd.runtime.v1.McpOauthRequiredData
-	(*v1.McpHeadersRefreshRequiredData)(nil),                // 21: copilotd.runtime.v1.McpHeadersRefreshRequiredData
-	(*SamplingCall)(nil),                                    // 22: copilotd.v1.SamplingCall
-	(*PromptSections)(nil),                                  // 23: copilotd.v1.PromptSections
-	(*v1.ProviderTokenGetTokenParams)(nil),                  // 24: copilotd.runtime.v1.ProviderTokenGetTokenParams
-	(*v1.GitHubTokenAcquireRequest)(nil),                    // 25: copilotd.runtime.v1.GitHubTokenAcquireRequest
-	(*SkillCall)(nil),                                       // 26: copilotd.v1.SkillCall
-	(*CanvasCall)(nil),                                      // 27: copilotd.v1.CanvasCall
-	(*v1.TasksCancelParams)(nil),                            // 28: copilotd.runtime.v1.TasksCancelParams
-	(*WorkflowCall)(nil),                                    // 29: copilotd.v1.WorkflowCall
-	(*FileRequest)(nil),                                     // 30: copilotd.v1.FileRequest
-	(*ModelRequest)(nil),                                    // 31: copilotd.v1.ModelRequest
-	(*v1.GitHubTelemetryNotification)(nil),                  // 32: copilotd.runtime.v1.GitHubTelemetryNotification
-	(*v1.ExtensionLaunchProviderResolveRequest)(nil),        // 33: copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
-	(*Overflow)(nil),                                        // 34: copilotd.v1.Overflow
-	(CallbackKind)(0),                                       // 35: copilotd.v1.CallbackKind
-	(*ToolResult)(nil),                                      // 36: copilotd.v1.ToolResult
-	(*PermissionAnswer)(nil),                                // 37: copilotd.v1.PermissionAnswer
-	(*UserInputAnswer)(nil),                                 // 38: copilotd.v1.UserInputAnswer
-	(*HookAnswer)(nil),                                      // 39: copilotd.v1.HookAnswer
-	(*PlanExitAnswer)(nil),                                  // 40: copilotd.v1.PlanExitAnswer
-	(*AutoModeSwitchAnswer)(nil),                            // 41: copilotd.v1.AutoModeSwitchAnswer
-	(*ElicitationAnswer)(nil),                               // 42: copilotd.v1.ElicitationAnswer
-	(*v1.UISessionLimitsExhaustedResponse)(nil),             // 43: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
-	(*InstallationReviewAnswer)(nil),                        // 44: copilotd.v1.InstallationReviewAnswer
-	(*CommandAnswer)(nil),                                   // 45: copilotd.v1.CommandAnswer
-	(*v1.QueuedCommandResult)(nil),                          // 46: copilotd.runtime.v1.QueuedCommandResult
-	(*v1.McpOauthPendingRequestResponse)(nil),               // 47: copilotd.runtime.v1.McpOauthPendingRequestResponse
-	(*v1.McpHeadersHandlePendingHeadersRefreshRequest)(nil), // 48: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
-	(*SamplingAnswer)(nil),                                  // 49: copilotd.v1.SamplingAnswer
-	(*v1.ProviderTokenAcquireResult)(nil),                   // 50: copilotd.runtime.v1.ProviderTokenAcquireResult
-	(*v1.GitHubTokenAcquireResult)(nil),                     // 51: copilotd.runtime.v1.GitHubTokenAcquireResult
-	(*SkillAnswer)(nil),                                     // 52: copilotd.v1.SkillAnswer
-	(*CanvasAnswer)(nil),                                    // 53: copilotd.v1.CanvasAnswer
-	(*v1.ClientTaskCancelResult)(nil),                       // 54: copilotd.runtime.v1.ClientTaskCancelResult
-	(*WorkflowAnswer)(nil),                                  // 55: copilotd.v1.WorkflowAnswer
-	(*FileAnswer)(nil),                                      // 56: copilotd.v1.FileAnswer
-	(*ModelResponse)(nil),                                   // 57: copilotd.v1.ModelResponse
-	(*TelemetryReceipt)(nil),                                // 58: copilotd.v1.TelemetryReceipt
-	(*v1.ExtensionLaunchProviderResolveResult)(nil),         // 59: copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
-	(*durationpb.Duration)(nil),                             // 60: google.protobuf.Duration
+	(*GetCallbackRequest)(nil),                              // 8: copilotd.v1.GetCallbackRequest
+	(*GetCallbackResponse)(nil),                             // 9: copilotd.v1.GetCallbackResponse
+	(*timestamppb.Timestamp)(nil),                           // 10: google.protobuf.Timestamp
+	(*ToolCall)(nil),                                        // 11: copilotd.v1.ToolCall
+	(*PermissionPrompt)(nil),                                // 12: copilotd.v1.PermissionPrompt
+	(*HookCall)(nil),                                        // 13: copilotd.v1.HookCall
+	(*UserInputPrompt)(nil),                                 // 14: copilotd.v1.UserInputPrompt
+	(*v1.ExitPlanModeRequestedData)(nil),                    // 15: copilotd.runtime.v1.ExitPlanModeRequestedData
+	(*v1.AutoModeSwitchRequestedData)(nil),                  // 16: copilotd.runtime.v1.AutoModeSwitchRequestedData
+	(*v1.ElicitationRequestedData)(nil),                     // 17: copilotd.runtime.v1.ElicitationRequestedData
+	(*v1.SessionLimitsExhaustedRequestedData)(nil),          // 18: copilotd.runtime.v1.SessionLimitsExhaustedRequestedData
+	(*v1.InstallationConfirmationRequest)(nil),              // 19: copilotd.runtime.v1.InstallationConfirmationRequest
+	(*v1.CommandExecuteData)(nil),                           // 20: copilotd.runtime.v1.CommandExecuteData
+	(*v1.CommandQueuedData)(nil),                            // 21: copilotd.runtime.v1.CommandQueuedData
+	(*v1.McpOauthRequiredData)(nil),                         // 22: copilotd.runtime.v1.McpOauthRequiredData
+	(*v1.McpHeadersRefreshRequiredData)(nil),                // 23: copilotd.runtime.v1.McpHeadersRefreshRequiredData
+	(*SamplingCall)(nil),                                    // 24: copilotd.v1.SamplingCall
+	(*PromptSections)(nil),                                  // 25: copilotd.v1.PromptSections
+	(*v1.ProviderTokenGetTokenParams)(nil),                  // 26: copilotd.runtime.v1.ProviderTokenGetTokenParams
+	(*v1.GitHubTokenAcquireRequest)(nil),                    // 27: copilotd.runtime.v1.GitHubTokenAcquireRequest
+	(*SkillCall)(nil),                                       // 28: copilotd.v1.SkillCall
+	(*CanvasCall)(nil),                                      // 29: copilotd.v1.CanvasCall
+	(*v1.TasksCancelParams)(nil),                            // 30: copilotd.runtime.v1.TasksCancelParams
+	(*WorkflowCall)(nil),                                    // 31: copilotd.v1.WorkflowCall
+	(*FileRequest)(nil),                                     // 32: copilotd.v1.FileRequest
+	(*ModelRequest)(nil),                                    // 33: copilotd.v1.ModelRequest
+	(*v1.GitHubTelemetryNotification)(nil),                  // 34: copilotd.runtime.v1.GitHubTelemetryNotification
+	(*v1.ExtensionLaunchProviderResolveRequest)(nil),        // 35: copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
+	(*Overflow)(nil),                                        // 36: copilotd.v1.Overflow
+	(CallbackKind)(0),                                       // 37: copilotd.v1.CallbackKind
+	(*ToolResult)(nil),                                      // 38: copilotd.v1.ToolResult
+	(*PermissionAnswer)(nil),                                // 39: copilotd.v1.PermissionAnswer
+	(*UserInputAnswer)(nil),                                 // 40: copilotd.v1.UserInputAnswer
+	(*HookAnswer)(nil),                                      // 41: copilotd.v1.HookAnswer
+	(*PlanExitAnswer)(nil),                                  // 42: copilotd.v1.PlanExitAnswer
+	(*AutoModeSwitchAnswer)(nil),                            // 43: copilotd.v1.AutoModeSwitchAnswer
+	(*ElicitationAnswer)(nil),                               // 44: copilotd.v1.ElicitationAnswer
+	(*v1.UISessionLimitsExhaustedResponse)(nil),             // 45: copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	(*InstallationReviewAnswer)(nil),                        // 46: copilotd.v1.InstallationReviewAnswer
+	(*CommandAnswer)(nil),                                   // 47: copilotd.v1.CommandAnswer
+	(*v1.QueuedCommandResult)(nil),                          // 48: copilotd.runtime.v1.QueuedCommandResult
+	(*v1.McpOauthPendingRequestResponse)(nil),               // 49: copilotd.runtime.v1.McpOauthPendingRequestResponse
+	(*v1.McpHeadersHandlePendingHeadersRefreshRequest)(nil), // 50: copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	(*SamplingAnswer)(nil),                                  // 51: copilotd.v1.SamplingAnswer
+	(*v1.ProviderTokenAcquireResult)(nil),                   // 52: copilotd.runtime.v1.ProviderTokenAcquireResult
+	(*v1.GitHubTokenAcquireResult)(nil),                     // 53: copilotd.runtime.v1.GitHubTokenAcquireResult
+	(*SkillAnswer)(nil),                                     // 54: copilotd.v1.SkillAnswer
+	(*CanvasAnswer)(nil),                                    // 55: copilotd.v1.CanvasAnswer
+	(*v1.ClientTaskCancelResult)(nil),                       // 56: copilotd.runtime.v1.ClientTaskCancelResult
+	(*WorkflowAnswer)(nil),                                  // 57: copilotd.v1.WorkflowAnswer
+	(*FileAnswer)(nil),                                      // 58: copilotd.v1.FileAnswer
+	(*ModelResponse)(nil),                                   // 59: copilotd.v1.ModelResponse
+	(*TelemetryReceipt)(nil),                                // 60: copilotd.v1.TelemetryReceipt
+	(*v1.ExtensionLaunchProviderResolveResult)(nil),         // 61: copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
+	(*durationpb.Duration)(nil),                             // 62: google.protobuf.Duration
 }
 var file_copilotd_v1_callback_proto_depIdxs = []int32{
-	8,  // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
-	9,  // 1: copilotd.v1.Callback.tool:type_name -> copilotd.v1.ToolCall
-	10, // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
-	11, // 3: copilotd.v1.Callback.hook:type_name -> copilotd.v1.HookCall
-	12, // 4: copilotd.v1.Callback.user_input:type_name -> copilotd.v1.UserInputPrompt
-	13, // 5: copilotd.v1.Callback.plan_exit:type_name -> copilotd.runtime.v1.ExitPlanModeRequestedData
-	14, // 6: copilotd.v1.Callback.auto_mode_switch:type_name -> copilotd.runtime.v1.AutoModeSwitchRequestedData
-	15, // 7: copilotd.v1.Callback.elicitation:type_name -> copilotd.runtime.v1.ElicitationRequestedData
-	16, // 8: copilotd.v1.Callback.session_limits:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedRequestedData
-	17, // 9: copilotd.v1.Callback.installation_review:type_name -> copilotd.runtime.v1.InstallationConfirmationRequest
-	18, // 10: copilotd.v1.Callback.command:type_name -> copilotd.runtime.v1.CommandExecuteData
-	19, // 11: copilotd.v1.Callback.queued_command:type_name -> copilotd.runtime.v1.CommandQueuedData
-	20, // 12: copilotd.v1.Callback.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthRequiredData
-	21, // 13: copilotd.v1.Callback.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersRefreshRequiredData
-	22, // 14: copilotd.v1.Callback.sampling:type_name -> copilotd.v1.SamplingCall
-	23, // 15: copilotd.v1.Callback.prompt_transform:type_name -> copilotd.v1.PromptSections
-	24, // 16: copilotd.v1.Callback.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenGetTokenParams
-	25, // 17: copilotd.v1.Callback.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireRequest
-	26, // 18: copilotd.v1.Callback.skill:type_name -> copilotd.v1.SkillCall
-	27, // 19: copilotd.v1.Callback.canvas:type_name -> copilotd.v1.CanvasCall
-	28, // 20: copilotd.v1.Callback.task_cancel:type_name -> copilotd.runtime.v1.TasksCancelParams
-	29, // 21: copilotd.v1.Callback.workflow:type_name -> copilotd.v1.WorkflowCall
-	30, // 22: copilotd.v1.Callback.file:type_name -> copilotd.v1.FileRequest
-	31, // 23: copilotd.v1.Callback.model_traffic:type_name -> copilotd.v1.ModelRequest
-	32, // 24: copilotd.v1.Callback.telemetry:type_name -> copilotd.runtime.v1.GitHubTelemetryNotification
-	33, // 25: copilotd.v1.Callback.extension_launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
-	34, // 26: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
-	35, // 27: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
-	35, // 28: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
-	36, // 29: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
-	37, // 30: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
-	38, // 31: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
-	39, // 32: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
-	40, // 33: copilotd.v1.RespondRequest.plan_exit:type_name -> copilotd.v1.PlanExitAnswer
-	41, // 34: copilotd.v1.RespondRequest.auto_mode_switch:type_name -> copilotd.v1.AutoModeSwitchAnswer
-	42, // 35: copilotd.v1.RespondRequest.elicitation:type_name -> copilotd.v1.ElicitationAnswer
-	43, // 36: copilotd.v1.RespondRequest.session_limits:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponse
-	44, // 37: copilotd.v1.RespondRequest.installation_review:type_name -> copilotd.v1.InstallationReviewAnswer
-	45, // 38: copilotd.v1.RespondRequest.command:type_name -> copilotd.v1.CommandAnswer
-	46, // 39: copilotd.v1.RespondRequest.queued_command:type_name -> copilotd.runtime.v1.QueuedCommandResult
-	47, // 40: copilotd.v1.RespondRequest.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponse
-	48, // 41: copilotd.v1.RespondRequest.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
-	49, // 42: copilotd.v1.RespondRequest.sampling:type_name -> copilotd.v1.SamplingAnswer
-	23, // 43: copilotd.v1.RespondRequest.prompt_transform:type_name -> copilotd.v1.PromptSections
-	50, // 44: copilotd.v1.RespondRequest.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenAcquireResult
-	51, // 45: copilotd.v1.RespondRequest.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResult
-	52, // 46: copilotd.v1.RespondRequest.skill:type_name -> copilotd.v1.SkillAnswer
-	53, // 47: copilotd.v1.RespondRequest.canvas:type_name -> copilotd.v1.CanvasAnswer
-	54, // 48: copilotd.v1.RespondRequest.task_cancel:type_name -> copilotd.runtime.v1.ClientTaskCancelResult
-	55, // 49: copilotd.v1.RespondRequest.workflow:type_name -> copilotd.v1.WorkflowAnswer
-	56, // 50: copilotd.v1.RespondRequest.file:type_name -> copilotd.v1.FileAnswer
-	57, // 51: copilotd.v1.RespondRequest.model_traffic:type_name -> copilotd.v1.ModelResponse
-	58, // 52: copilotd.v1.RespondRequest.telemetry:type_name -> copilotd.v1.TelemetryReceipt
-	59, // 53: copilotd.v1.RespondRequest.extension_launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
-	60, // 54: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
-	8,  // 55: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
-	35, // 56: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
+	10, // 0: copilotd.v1.Callback.deadline:type_name -> google.protobuf.Timestamp
+	11, // 1: copilotd.v1.Callback.tool:type_name -> copilotd.v1.ToolCall
+	12, // 2: copilotd.v1.Callback.permission:type_name -> copilotd.v1.PermissionPrompt
+	13, // 3: copilotd.v1.Callback.hook:type_name -> copilotd.v1.HookCall
+	14, // 4: copilotd.v1.Callback.user_input:type_name -> copilotd.v1.UserInputPrompt
+	15, // 5: copilotd.v1.Callback.plan_exit:type_name -> copilotd.runtime.v1.ExitPlanModeRequestedData
+	16, // 6: copilotd.v1.Callback.auto_mode_switch:type_name -> copilotd.runtime.v1.AutoModeSwitchRequestedData
+	17, // 7: copilotd.v1.Callback.elicitation:type_name -> copilotd.runtime.v1.ElicitationRequestedData
+	18, // 8: copilotd.v1.Callback.session_limits:type_name -> copilotd.runtime.v1.SessionLimitsExhaustedRequestedData
+	19, // 9: copilotd.v1.Callback.installation_review:type_name -> copilotd.runtime.v1.InstallationConfirmationRequest
+	20, // 10: copilotd.v1.Callback.command:type_name -> copilotd.runtime.v1.CommandExecuteData
+	21, // 11: copilotd.v1.Callback.queued_command:type_name -> copilotd.runtime.v1.CommandQueuedData
+	22, // 12: copilotd.v1.Callback.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthRequiredData
+	23, // 13: copilotd.v1.Callback.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersRefreshRequiredData
+	24, // 14: copilotd.v1.Callback.sampling:type_name -> copilotd.v1.SamplingCall
+	25, // 15: copilotd.v1.Callback.prompt_transform:type_name -> copilotd.v1.PromptSections
+	26, // 16: copilotd.v1.Callback.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenGetTokenParams
+	27, // 17: copilotd.v1.Callback.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireRequest
+	28, // 18: copilotd.v1.Callback.skill:type_name -> copilotd.v1.SkillCall
+	29, // 19: copilotd.v1.Callback.canvas:type_name -> copilotd.v1.CanvasCall
+	30, // 20: copilotd.v1.Callback.task_cancel:type_name -> copilotd.runtime.v1.TasksCancelParams
+	31, // 21: copilotd.v1.Callback.workflow:type_name -> copilotd.v1.WorkflowCall
+	32, // 22: copilotd.v1.Callback.file:type_name -> copilotd.v1.FileRequest
+	33, // 23: copilotd.v1.Callback.model_traffic:type_name -> copilotd.v1.ModelRequest
+	34, // 24: copilotd.v1.Callback.telemetry:type_name -> copilotd.runtime.v1.GitHubTelemetryNotification
+	35, // 25: copilotd.v1.Callback.extension_launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProviderResolveRequest
+	36, // 26: copilotd.v1.Callback.overflow:type_name -> copilotd.v1.Overflow
+	37, // 27: copilotd.v1.Callback.kind:type_name -> copilotd.v1.CallbackKind
+	37, // 28: copilotd.v1.Handlers.kinds:type_name -> copilotd.v1.CallbackKind
+	38, // 29: copilotd.v1.RespondRequest.tool:type_name -> copilotd.v1.ToolResult
+	39, // 30: copilotd.v1.RespondRequest.permission:type_name -> copilotd.v1.PermissionAnswer
+	40, // 31: copilotd.v1.RespondRequest.user_input:type_name -> copilotd.v1.UserInputAnswer
+	41, // 32: copilotd.v1.RespondRequest.hook:type_name -> copilotd.v1.HookAnswer
+	42, // 33: copilotd.v1.RespondRequest.plan_exit:type_name -> copilotd.v1.PlanExitAnswer
+	43, // 34: copilotd.v1.RespondRequest.auto_mode_switch:type_name -> copilotd.v1.AutoModeSwitchAnswer
+	44, // 35: copilotd.v1.RespondRequest.elicitation:type_name -> copilotd.v1.ElicitationAnswer
+	45, // 36: copilotd.v1.RespondRequest.session_limits:type_name -> copilotd.runtime.v1.UISessionLimitsExhaustedResponse
+	46, // 37: copilotd.v1.RespondRequest.installation_review:type_name -> copilotd.v1.InstallationReviewAnswer
+	47, // 38: copilotd.v1.RespondRequest.command:type_name -> copilotd.v1.CommandAnswer
+	48, // 39: copilotd.v1.RespondRequest.queued_command:type_name -> copilotd.runtime.v1.QueuedCommandResult
+	49, // 40: copilotd.v1.RespondRequest.mcp_oauth:type_name -> copilotd.runtime.v1.McpOauthPendingRequestResponse
+	50, // 41: copilotd.v1.RespondRequest.mcp_headers:type_name -> copilotd.runtime.v1.McpHeadersHandlePendingHeadersRefreshRequest
+	51, // 42: copilotd.v1.RespondRequest.sampling:type_name -> copilotd.v1.SamplingAnswer
+	25, // 43: copilotd.v1.RespondRequest.prompt_transform:type_name -> copilotd.v1.PromptSections
+	52, // 44: copilotd.v1.RespondRequest.provider_token:type_name -> copilotd.runtime.v1.ProviderTokenAcquireResult
+	53, // 45: copilotd.v1.RespondRequest.github_token:type_name -> copilotd.runtime.v1.GitHubTokenAcquireResult
+	54, // 46: copilotd.v1.RespondRequest.skill:type_name -> copilotd.v1.SkillAnswer
+	55, // 47: copilotd.v1.RespondRequest.canvas:type_name -> copilotd.v1.CanvasAnswer
+	56, // 48: copilotd.v1.RespondRequest.task_cancel:type_name -> copilotd.runtime.v1.ClientTaskCancelResult
+	57, // 49: copilotd.v1.RespondRequest.workflow:type_name -> copilotd.v1.WorkflowAnswer
+	58, // 50: copilotd.v1.RespondRequest.file:type_name -> copilotd.v1.FileAnswer
+	59, // 51: copilotd.v1.RespondRequest.model_traffic:type_name -> copilotd.v1.ModelResponse
+	60, // 52: copilotd.v1.RespondRequest.telemetry:type_name -> copilotd.v1.TelemetryReceipt
+	61, // 53: copilotd.v1.RespondRequest.extension_launch:type_name -> copilotd.runtime.v1.ExtensionLaunchProviderResolveResult
+	62, // 54: copilotd.v1.ExtendRequest.duration:type_name -> google.protobuf.Duration
+	10, // 55: copilotd.v1.ExtendResponse.deadline:type_name -> google.protobuf.Timestamp
+	37, // 56: copilotd.v1.CallbackClosed.kind:type_name -> copilotd.v1.CallbackKind
 	0,  // 57: copilotd.v1.CallbackClosed.outcome:type_name -> copilotd.v1.CallbackOutcome
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	1,  // 58: copilotd.v1.GetCallbackResponse.pending:type_name -> copilotd.v1.Callback
+	7,  // 59: copilotd.v1.GetCallbackResponse.closed:type_name -> copilotd.v1.CallbackClosed
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_v1_callback_proto_init() }
@@ -1911,13 +2067,17 @@ func file_copilotd_v1_callback_proto_init() {
 		(*RespondRequest_Telemetry)(nil),
 		(*RespondRequest_ExtensionLaunch)(nil),
 	}
+	file_copilotd_v1_callback_proto_msgTypes[8].OneofWrappers = []any{
+		(*GetCallbackResponse_Pending)(nil),
+		(*GetCallbackResponse_Closed)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_v1_callback_proto_rawDesc), len(file_copilotd_v1_callback_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

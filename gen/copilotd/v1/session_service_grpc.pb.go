@@ -28,6 +28,7 @@ const (
 	SessionService_Abort_FullMethodName         = "/copilotd.v1.SessionService/Abort"
 	SessionService_ListEntries_FullMethodName   = "/copilotd.v1.SessionService/ListEntries"
 	SessionService_ListCallbacks_FullMethodName = "/copilotd.v1.SessionService/ListCallbacks"
+	SessionService_GetCallback_FullMethodName   = "/copilotd.v1.SessionService/GetCallback"
 	SessionService_Respond_FullMethodName       = "/copilotd.v1.SessionService/Respond"
 	SessionService_Extend_FullMethodName        = "/copilotd.v1.SessionService/Extend"
 	SessionService_SetModel_FullMethodName      = "/copilotd.v1.SessionService/SetModel"
@@ -79,6 +80,9 @@ type SessionServiceClient interface {
 	ListEntries(ctx context.Context, in *ListEntriesRequest, opts ...grpc.CallOption) (*ListEntriesResponse, error)
 	// Lists pending callbacks, oldest first. Listing takes no lease.
 	ListCallbacks(ctx context.Context, in *ListCallbacksRequest, opts ...grpc.CallOption) (*ListCallbacksResponse, error)
+	// Says whether a callback is still pending. After a reconnect, ask about each one that is still being worked on: the
+	// new stream does not tell of one that closed meanwhile. NOT_FOUND means closed too, for one that is not stored.
+	GetCallback(ctx context.Context, in *GetCallbackRequest, opts ...grpc.CallOption) (*GetCallbackResponse, error)
 	// Answers a callback.
 	Respond(ctx context.Context, in *RespondRequest, opts ...grpc.CallOption) (*RespondResponse, error)
 	// Moves the deadline of work that the caller holds.
@@ -212,6 +216,16 @@ func (c *sessionServiceClient) ListCallbacks(ctx context.Context, in *ListCallba
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListCallbacksResponse)
 	err := c.cc.Invoke(ctx, SessionService_ListCallbacks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) GetCallback(ctx context.Context, in *GetCallbackRequest, opts ...grpc.CallOption) (*GetCallbackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCallbackResponse)
+	err := c.cc.Invoke(ctx, SessionService_GetCallback_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -384,6 +398,9 @@ type SessionServiceServer interface {
 	ListEntries(context.Context, *ListEntriesRequest) (*ListEntriesResponse, error)
 	// Lists pending callbacks, oldest first. Listing takes no lease.
 	ListCallbacks(context.Context, *ListCallbacksRequest) (*ListCallbacksResponse, error)
+	// Says whether a callback is still pending. After a reconnect, ask about each one that is still being worked on: the
+	// new stream does not tell of one that closed meanwhile. NOT_FOUND means closed too, for one that is not stored.
+	GetCallback(context.Context, *GetCallbackRequest) (*GetCallbackResponse, error)
 	// Answers a callback.
 	Respond(context.Context, *RespondRequest) (*RespondResponse, error)
 	// Moves the deadline of work that the caller holds.
@@ -447,6 +464,9 @@ func (UnimplementedSessionServiceServer) ListEntries(context.Context, *ListEntri
 }
 func (UnimplementedSessionServiceServer) ListCallbacks(context.Context, *ListCallbacksRequest) (*ListCallbacksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCallbacks not implemented")
+}
+func (UnimplementedSessionServiceServer) GetCallback(context.Context, *GetCallbackRequest) (*GetCallbackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCallback not implemented")
 }
 func (UnimplementedSessionServiceServer) Respond(context.Context, *RespondRequest) (*RespondResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Respond not implemented")
@@ -645,6 +665,24 @@ func _SessionService_ListCallbacks_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SessionServiceServer).ListCallbacks(ctx, req.(*ListCallbacksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_GetCallback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCallbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).GetCallback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_GetCallback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).GetCallback(ctx, req.(*GetCallbackRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -892,6 +930,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListCallbacks",
 			Handler:    _SessionService_ListCallbacks_Handler,
+		},
+		{
+			MethodName: "GetCallback",
+			Handler:    _SessionService_GetCallback_Handler,
 		},
 		{
 			MethodName: "Respond",
