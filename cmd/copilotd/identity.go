@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -29,14 +28,19 @@ type identity struct {
 	exposed bool
 }
 
-func newIdentity(flags authFlags, file *configFile, tenants []*tenant, log *slog.Logger) (_ *identity, err error) {
+func newIdentity(flags authFlags, address string, file *configFile, tenants []*tenant, log *slog.Logger) (_ *identity, err error) {
 	if err := flags.check(!file.authenticates()); err != nil {
 		return nil, err
 	}
 	i := &identity{started: file, log: log, verifiesNames: flags.TLSClientCAFile != "" || flags.IdentityHeader != ""}
-	if i.tls, err = flags.tls(); err != nil || !file.authenticates() {
-		return i, err
+	if i.tls, err = flags.tls(); err != nil {
+		return nil, err
 	}
+	notLocal := checkLocal("--listen", address)
+	if !file.authenticates() {
+		return i, notLocal
+	}
+	i.exposed = i.tls == nil && notLocal != nil
 	config := auth.Config{TLS: i.tls}
 	if config.Proxy, err = flags.proxy(tenants); err != nil {
 		return nil, err
@@ -56,16 +60,6 @@ func (i *identity) secure(config *server.Config) {
 	if i.tls != nil {
 		config.Credentials = i.tls.Credentials()
 	}
-}
-
-func (i *identity) listen(address string) (net.Listener, error) {
-	if i.authenticator == nil {
-		return listen("--listen", address)
-	}
-	host, _, _ := net.SplitHostPort(address)
-	_, private := socketPath(address)
-	i.exposed = i.tls == nil && !private && !isLoopback(host)
-	return listenAnywhere("--listen", address)
 }
 
 // warn points out principals that will not work as their author hopes.

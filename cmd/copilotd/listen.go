@@ -13,13 +13,20 @@ import (
 // listen opens a loopback address, or a Unix socket given as unix:PATH. Nothing else is safe where nothing
 // authenticates callers.
 func listen(flag, address string) (net.Listener, error) {
-	if _, ok := socketPath(address); !ok {
-		if host, port, err := net.SplitHostPort(address); err == nil && !isLoopback(host) {
-			return nil, fmt.Errorf("%s %s is not a loopback address, and callers are not authenticated: "+
-				"use 127.0.0.1:%s or unix:PATH", flag, address, port)
-		}
+	if err := checkLocal(flag, address); err != nil {
+		return nil, err
 	}
 	return listenAnywhere(flag, address)
+}
+
+// checkLocal refuses an address that other hosts could reach. It leaves a malformed one to listenAnywhere.
+func checkLocal(flag, address string) error {
+	_, isSocket := socketPath(address)
+	if host, port, err := net.SplitHostPort(address); err == nil && !isSocket && !isLoopback(host) {
+		return fmt.Errorf("%s %s is not a loopback address, and callers are not authenticated: "+
+			"use 127.0.0.1:%s or unix:PATH", flag, address, port)
+	}
+	return nil
 }
 
 func isLoopback(host string) bool {

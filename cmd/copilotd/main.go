@@ -33,13 +33,15 @@ type process struct {
 	stdout, stderr   io.Writer
 }
 
+var parserOptions = []kong.Option{
+	kong.Name("copilotd"),
+	kong.Description("Serves the GitHub Copilot agent runtime over gRPC."),
+	kong.DefaultEnvars("COPILOTD"),
+}
+
 func main() {
 	runtime.RunReaper()
-	command := kong.Parse(&commandLine{},
-		kong.Name("copilotd"),
-		kong.Description("Serves the GitHub Copilot agent runtime over gRPC."),
-		kong.DefaultEnvars("COPILOTD"),
-	)
+	command := kong.Parse(&commandLine{}, parserOptions...)
 	p := &process{stdout: os.Stdout, stderr: os.Stderr}
 	p.stopping, p.forced = watchSignals()
 	if err := command.Run(p); err != nil {

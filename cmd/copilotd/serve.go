@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -34,24 +35,38 @@ type serveCommand struct {
 
 func (c *serveCommand) Run(p *process, parsed *kong.Context) error {
 	hangups := catchHangups(c.Config)
+	s, err := c.prepare(parsed, p.stderr)
+	if err != nil {
+		return err
+	}
+	return s.fromFile.locate(c.serve(p, s, hangups))
+}
+
+// setup is what flags, variables and the file come to.
+type setup struct {
+	tenants  []*tenant
+	callers  *identity
+	log      *slog.Logger
+	fromFile settings
+}
+
+// prepare refuses all that it can before anything is opened or made.
+func (c *serveCommand) prepare(parsed *kong.Context, stderr io.Writer) (s setup, err error) {
 	file, err := readConfigFile(c.Config)
 	if err != nil {
-		return err
+		return s, err
 	}
-	fromFile := file.settings.unlessGiven(parsed)
-	fromFile.apply(parsed.Flags())
+	s.fromFile = file.settings.unlessGiven(parsed)
+	s.fromFile.apply(parsed.Flags())
+	s.log = c.Log.logger(stderr)
 	if err := cmp.Or(checkPositive(parsed.Flags()), c.Tenant.Model.checkKey()); err != nil {
-		return fromFile.locate(err)
+		return s, s.fromFile.locate(err)
 	}
-	tenants, err := c.tenants(file, fromFile)
-	if err != nil {
-		return err
+	if s.tenants, err = c.tenants(file, s.fromFile); err != nil {
+		return s, err
 	}
-	callers, err := newIdentity(c.Auth, file, tenants, c.Log.logger(p.stderr))
-	if err != nil {
-		return fromFile.locate(err)
-	}
-	return fromFile.locate(c.serve(p, tenants, callers, hangups))
+	s.callers, err = newIdentity(c.Auth, c.Listen, file, s.tenants, s.log)
+	return s, s.fromFile.locate(err)
 }
 
 func (c *serveCommand) tenants(file *configFile, fromFile settings) (tenants []*tenant, err error) {
@@ -77,8 +92,8 @@ func (c *serveCommand) tenants(file *configFile, fromFile settings) (tenants []*
 	return tenants, checkSeparation(tenants, dataDir)
 }
 
-func (c *serveCommand) serve(p *process, tenants []*tenant, callers *identity, hangups <-chan os.Signal) error {
-	log := callers.log
+func (c *serveCommand) serve(p *process, s setup, hangups <-chan os.Signal) error {
+	tenants, callers, log := s.tenants, s.callers, s.log
 	d := daemon{
 		dataDir:       c.DataDir,
 		secretKeyFile: c.SecretKeyFile,
@@ -93,7 +108,7 @@ func (c *serveCommand) serve(p *process, tenants []*tenant, callers *identity, h
 	}
 	defer closeAudit() //nolint:errcheck // Each line was written by itself.
 	d.server.Audit = audit
-	listener, err := callers.listen(c.address(tenants))
+	listener, err := listenAnywhere("--listen", c.address(tenants))
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/alecthomas/kong"
+)
+
+// These tests stop where the daemon would begin to listen. Those in tests/e2e go on from there.
+
+type prepared struct {
+	setup
+	command *serveCommand
+	logged  bytes.Buffer
+}
+
+// prepareFile takes a file's content, in which each SOMEONE is a list of principals.
+func prepareFile(t *testing.T, content string, flags ...string) (*prepared, error) {
+	t.Helper()
+	for i := 0; strings.Contains(content, "SOMEONE"); i++ {
+		someone := fmt.Sprintf("[{name: p, token_sha256: '%x', roles: [admin]}]", sha256.Sum256([]byte{byte(i)}))
+		content = strings.Replace(content, "SOMEONE", someone, 1)
+	}
+	dir := t.TempDir()
+	t.Setenv("XDG_STATE_HOME", dir)
+	var line commandLine
+	args := append([]string{"serve", "--config", writeFile(t, dir, "c.yaml", content)}, flags...)
+	parsed, err := kong.Must(&line, parserOptions...).Parse(args)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := &prepared{command: &line.Serve}
+	p.setup, err = line.Serve.prepare(parsed, &p.logged)
+	return p, err
+}
+
+func mustPrepare(t *testing.T, content string, flags ...string) *prepared {
+	t.Helper()
+	p, err := prepareFile(t, content, flags...)
+	if err != nil {
+		t.Fatalf("%v, for:\n%s", err, content)
+	}
+	return p
+}
+
+func writeFile(t *testing.T, dir, name, content string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestMain(m *testing.M) {
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "COPILOT") {
+			os.Unsetenv(name)
+		}
+	}
+	m.Run()
+}
+
+func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
+	t.Setenv("COPILOTD_TOOL_TIMEOUT", "2s")
+	t.Setenv("COPILOTD_HOOK_TIMEOUT", "2s")
+	t.Setenv("COPILOTD_CLIENT_FILES", "false")
+	p := mustPrepare(t, `
+lease_grace: 1s
+tool_timeout: 1s
+hook_timeout: 1s
+client_files: true
+runtime_arg: [--from-file]
+tenants:
+  a: {principals: SOMEONE}
+  b: {hook_timeout: 4s}
+`, "--hook-timeout", "3s", "--runtime-arg=--from-flag")
+	a, b := p.tenants[0].config, p.tenants[1].config
+	limits := a.Settings.Limits
+	got := []any{limits.TurnSilence, limits.LeaseGrace, limits.ToolTimeout, limits.HookTimeout, b.Settings.Limits.HookTimeout, a.Switches.ClientFiles, a.Runtime.Args}
+	want := []any{5 * time.Minute, time.Second, 2 * time.Second, 3 * time.Second, 4 * time.Second, false, []string{"--from-flag"}}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestEveryFlagIsAKey(t *testing.T) {
+	dir := t.TempDir()
+	special := map[string]string{"log-level": "debug", "models-file": writeFile(t, dir, "models", `[{"id":"m"}]`)}
+	for _, flag := range flagsOf(&serveCommand{}) {
+		text := "7"
+		switch {
+		case flag.Name == "config":
+			continue
+		case special[flag.Name] != "":
+			text = special[flag.Name]
+		case flag.Enum != "":
+			text = flag.EnumSlice()[1]
+		case flag.IsBool():
+			text = "true"
+		case flag.Target.Type() == reflect.TypeFor[time.Duration]():
+			text = "7s"
+		}
+		file, err := readConfigFile(writeFile(t, dir, "c.yaml", keyOf(flag.Name)+": "+text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var byFlag, byKey serveCommand
+		_, badFlag := kong.Must(&byFlag).Parse([]string{"--" + flag.Name + "=" + text})
+		parsed, badNothing := kong.Must(&byKey).Parse(nil)
+		if badFlag != nil || badNothing != nil {
+			t.Fatal(badFlag, badNothing)
+		}
+		file.settings.apply(parsed.Flags())
+		if flag.Name == "models-file" {
+			byFlag.Tenant.Models.ModelsFile.models[0] = byKey.Tenant.Models.ModelsFile.models[0]
+		}
+		if !reflect.DeepEqual(byFlag, byKey) {
+			t.Errorf("%s as a key gives\n%+v\nand as a flag\n%+v", flag.Name, byKey, byFlag)
+		}
+	}
+}
+
+func TestAFileLoadsHoweverItWasSaved(t *testing.T) {
+	const plain = "client_version: 1.10\ntenants:\n  a:\n    model: m\n    principals: SOMEONE\n"
+	for name, content := range map[string]string{
+		"plain":            plain,
+		"BOM":              "\ufeff" + plain,
+		"CRLF":             strings.ReplaceAll(plain, "\n", "\r\n"),
+		"comment":          "# Managed by the platform team.\n\n" + plain,
+		"all three":        "\ufeff# A comment.\r\n" + strings.ReplaceAll(plain, "\n", "\r\n"),
+		"document markers": "---\n" + plain + "---\n",
+		"merge key":        "client_version: 1.10\ntenants:\n  b: &b {model: m, principals: []}\n  a: {<<: *b, principals: SOMEONE}\n",
+	} {
+		tenants := mustPrepare(t, content).tenants
+		a := tenants[len(tenants)-1]
+		if a.config.Settings.Model != "m" || a.config.Runtime.Client.ApplicationVersion != "1.10" || len(a.section.principals) != 1 {
+			t.Errorf("%s: got %+v", name, a.config)
+		}
+	}
+	if tenants := mustPrepare(t, "# Nothing yet.\n").tenants; len(tenants) != 1 || tenants[0].config.Name != defaultTenant {
+		t.Errorf("an empty file gives %v", tenants)
+	}
+}
+
+func TestASecretGoesOnlyWhereItWasMeantFor(t *testing.T) {
+	for variable, value := range map[string]string{
+		apiKeyVariable: "top-key", gitHubTokenVariable: "top-token", "COPILOT_CONNECTION_TOKEN": "top-connection", "TOP": "top-key", "OWN": "own",
+	} {
+		t.Setenv(variable, value)
+	}
+	own := writeFile(t, t.TempDir(), "key", "own\n")
+	for _, top := range []string{"", ", api_key_env: TOP"} {
+		for section, want := range map[string]string{
+			"":                                   "http://top top-key",
+			"provider: {api_key_env: OWN}":       "http://top own",
+			"provider_api_key_file: " + own:      "http://top own",
+			"provider: {base_url: 'http://own'}": "http://own",
+			"provider_url: 'http://own', provider_api_key_env: OWN": "http://own own",
+			"provider_url: ''":          "",
+			"github_token_env: OWN":     "own",
+			"github_token_file: " + own: "own",
+			"logged_in_user: true":      "",
+			"logged_in_user: false":     "http://top top-key",
+			"runtime_url: 4000":         "http://top top-key",
+		} {
+			content := fmt.Sprintf("provider: {base_url: 'http://top'%s}\ntenants: {a: {principals: SOMEONE, %s}}", top, section)
+			config := mustPrepare(t, content).tenants[0].config
+			provider := config.Settings.Provider
+			got := strings.Fields(fmt.Sprintln(provider.GetBaseUrl(), provider.GetApiKey(), config.Settings.GitHubToken, config.Runtime.Token))
+			if strings.Join(got, " ") != want {
+				t.Errorf("got %q, want %q, for:\n%s", got, want, content)
+			}
+		}
+	}
+}
+
+func TestAuthenticationOpensAnyAddressAndPlainTextIsWarnedOf(t *testing.T) {
+	for address, warned := range map[string]bool{"0.0.0.0:50051": true, ":50051": true, "127.0.0.1:50051": false, "unix:s": false} {
+		p := mustPrepare(t, "tenants: {a: {host_access: true, principals: SOMEONE}}", "--listen", address)
+		p.callers.warn(p.callers.started)
+		if got := strings.Contains(p.logged.String(), "plain text"); got != warned {
+			t.Errorf("on %s the log has %q", address, &p.logged)
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package e2e_test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+// twoTenants is a file in which the tenants a and b each have a principal with the token "a" or "b", and then others.
+func twoTenants(othersOfA, othersOfB string) string {
+	return fmt.Sprintf(`
+tenants:
+  a:
+    principals: [{name: owner, token_sha256: HASH(a), roles: [operator, handler, approver, admin]}, %s]
+  b:
+    principals: [{name: owner, token_sha256: HASH(b), roles: [operator, handler, approver, admin]}, %s]
+`, othersOfA, othersOfB)
+}
+
+// markTenants gives each of twoTenants a session of its own name, by which tenantSeenBy knows it.
+func markTenants(d *harness.Daemon) {
+	d.As("a").Create("a", nil)
+	d.As("b").Create("b", nil)
+}
+
+func tenantSeenBy(t *testing.T, caller *harness.Daemon) string {
+	t.Helper()
+	return strings.Join(sessionIDsSeenBy(t, caller), " ")
+}
+
+func sessionIDsSeenBy(t *testing.T, caller *harness.Daemon) (ids []string) {
+	t.Helper()
+	for _, session := range harness.Try(caller.Client.ListSessions(harness.Context(t), &v1.ListSessionsRequest{})).Must(t).GetSessions() {
+		ids = append(ids, session.GetSessionId())
+	}
+	return ids
+}
+
+// pingAs does not wait for a connection that has failed.
+func pingAs(t *testing.T, caller *harness.Daemon) error {
+	return errorOf(caller.Client.Ping(harness.Context(t), &v1.PingRequest{}, grpc.WaitForReady(false)))
+}
+
+const (
+	notAccepted  = "the credential is not accepted"
+	hasExpired   = "the credential has expired"
+	wasRevoked   = "the credential has been revoked"
+	noCredential = "the call has no credential"
+)
+
+func wantNoIdentity(t *testing.T, err error, start string) {
+	t.Helper()
+	message := harness.Try(0, err).Refused(t, codes.Unauthenticated, v1.ErrorReason_ERROR_REASON_UNAUTHENTICATED)
+	// A wrong credential gets these words and no more, so that it learns nothing of the tenants.
+	if !strings.HasPrefix(message, start) || start == notAccepted && message != start {
+		t.Errorf("the message is %q, want %q", message, start)
+	}
+}
+
+// endOfWatch reads a stream of any kind to its end.
+func endOfWatch[T any](stream interface{ Recv() (T, error) }) error {
+	for {
+		if _, err := stream.Recv(); err != nil {
+			return err
+		}
+	}
+}
+
+// awaitLog does something, and waits for the daemon to log a text after it.
+func awaitLog(t *testing.T, d *harness.Daemon, text string, do func()) (since string) {
+	t.Helper()
+	before := len(d.Log())
+	do()
+	harness.Eventually(t, "the log to say "+text, func() bool {
+		since = d.Log()[before:]
+		return strings.Contains(since, text)
+	})
+	return since
+}
+
+const (
+	reloadDone   = "reloaded the principals"
+	reloadFailed = "cannot reload the principals"
+)
+
+func reloadWith(t *testing.T, d *harness.Daemon, yaml, outcome string) (logged string) {
+	t.Helper()
+	d.Configure(yaml)
+	return awaitLog(t, d, outcome, func() { d.Signal(syscall.SIGHUP) })
+}
