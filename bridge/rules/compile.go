@@ -17,6 +17,8 @@ const (
 	costLimit = 1_000_000
 	// modestSize is a length of string or list at which any rule must stay within the limit.
 	modestSize = 100
+	// noEstimate is the least that comes of a size which CEL cannot tell. Such a rule is left to the limit.
+	noEstimate = 1 << 56
 )
 
 // Error says what is wrong with one rule.
@@ -88,7 +90,7 @@ func compile(env *cel.Env, expression string) (cel.Program, error) {
 	if !ast.OutputType().IsExactType(cel.BoolType) {
 		return nil, fmt.Errorf("must be of type bool, not %s", ast.OutputType())
 	}
-	if estimate, err := env.EstimateCost(ast, modestInput{}); err == nil && estimate.Max > costLimit {
+	if estimate, err := env.EstimateCost(ast, modestInput{}); err == nil && estimate.Max > costLimit && estimate.Max < noEstimate {
 		return nil, fmt.Errorf("could cost %d on strings and lists of length %d, and the limit is %d", estimate.Max, modestSize, costLimit)
 	}
 	return env.Program(ast, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptPartialEval))

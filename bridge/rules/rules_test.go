@@ -71,6 +71,7 @@ func TestWhatAnExpressionSees(t *testing.T) {
 		{`tool == "t" && args.n > 100`, call(`{"n":1,"n":101}`), fails},
 		{`args.n > 100 && tool == "other"`, call(`{}`), misses},
 		{`args.?n.orValue(0) > 100`, call(`null`), misses},
+		{`[command, args.?n.orValue("")].exists(s, s.matches("a|b"))`, call(`{"n":"b"}`), matches},
 		{`has(args.n) && args.n == null`, call(`{"n":null}`), matches},
 		{`path == "/etc/passwd"`, rules.Action{Path: "/work/../etc//./passwd"}, matches},
 		{`path == "/etc"`, rules.Action{Path: "../etc", Cwd: "/work"}, matches},

@@ -93,10 +93,12 @@ func testLoad(t *testing.T, s store.Store) {
 	answered.Closed, answered.Answer = &v1.CallbackClosed{CallbackId: "answered"}, &v1.RespondRequest{Answer: &v1.RespondRequest_Error{}}
 	batch.Turns = []*store.Turn{queued, turn("0", 2, v1.TurnState_TURN_STATE_COMPLETED), running}
 	batch.Callbacks = []*store.Callback{callback("settled", 5), callback("pending", 8), answered}
-	commit(t, s, batch)
+	batch.Grants = &v1.StringList{Values: []string{"replaced"}}
+	grants := &v1.StringList{Values: []string{"read", "custom-tool it's"}}
+	commit(t, s, batch, &store.Batch{Key: key, Grants: grants})
 
 	expect(t, &store.State{
-		Origin: *batch.Origin, Config: batch.Config, Header: *batch.Header, Info: &v1.Session{},
+		Origin: *batch.Origin, Config: batch.Config, Header: *batch.Header, Info: &v1.Session{}, Grants: grants,
 		Turns:     []*store.Turn{running, queued},
 		Callbacks: []*store.Callback{answered, callback("pending", 8)},
 	})(s.Load(t.Context(), key))

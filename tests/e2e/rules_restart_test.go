@@ -1,0 +1,93 @@
+package e2e_test
+
+import (
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+func TestGrantsBesideRulesLastUntilTheConfigurationIsReplaced(t *testing.T) {
+	r := newRuleRig(t, wordRules)
+	r.Start()
+	s := r.ruled(t, noteTool+`tools {name: "other"}`)
+	s.permission = grantFor(`custom_tool {tool_name: "note"}`)
+	s.want(callNote("first"), "client", "ran ")
+	s.permission = ""
+	r.Kill()
+	r.Start()
+	s.want(callNote("free"), "nobody", "ran ")
+	s.want("call other {}", "client", "ran ")
+
+	harness.Try(r.Client.ResumeSession(t.Context(), &v1.ResumeSessionRequest{SessionId: s.id, Config: r.config(noteTool)})).Must(t)
+	r.twice(func() { s.want(callNote("free"), "client", "ran ") })
+}
+
+func TestNewRulesJudgeWhatARestartInterrupted(t *testing.T) {
+	const (
+		permission = v1.CallbackKind_CALLBACK_KIND_PERMISSION
+		// A load waits for this callback, so an answer can be stored before the runtime is there to take it.
+		holdsLoad = asksGitHubToken + ` model: "` + harness.GitHubModel + `"`
+	)
+	r, dir := newRuleRig(t, " []"), t.TempDir()
+	r.Env = harness.StartGitHub(t, r.model).Env()
+	r.Start()
+	cases := map[string]*struct {
+		config, call string
+		// answered is approved before the restart or just after it, and rule decides after it.
+		answered, rule, read string
+
+		turn  *v1.Turn
+		asked *v1.Callback
+	}{
+		"denied":   {call: callShell("touch denied"), rule: "deny-word", read: ruleMessage},
+		"allowed":  {call: callShell("touch allowed"), rule: "allow-word", read: "exit code 0"},
+		"asked":    {config: holdsLoad, call: callShell("touch asked"), answered: "after", read: "exit code 0"},
+		"approved": {config: holdsLoad, call: callShell("touch denied"), answered: "after", rule: "deny-word", read: ruleMessage},
+		"tool":     {config: noteTool, call: callNote("denied"), answered: "before", rule: "deny-word", read: ruleMessage},
+	}
+	token := func(c *v1.Callback) *v1.RespondRequest { return answerText(t, c, grantGitHubToken) }
+	tokens := r.Serve(&v1.Handlers{Kinds: []v1.CallbackKind{v1.CallbackKind_CALLBACK_KIND_GITHUB_TOKEN}})
+	(&kindRig{configRig: r, worker: tokens}).answerTheRest(token)
+	for id, c := range cases {
+		r.Create(id, r.config("%s working_directory: %q", c.config, dir))
+		stream := r.Attach(harness.Open(id, &v1.Handlers{Kinds: []v1.CallbackKind{permission}}))
+		c.turn, c.asked = stream.Prompt(c.call), stream.Callback(permission)
+		if c.answered == "before" {
+			stream.Respond(harness.Approve(c.asked))
+			harness.Eventually(t, "the tool call is pending", func() bool {
+				pending := harness.Try(r.Session.ListCallbacks(t.Context(), &v1.ListCallbacksRequest{SessionId: id})).Must(t).GetCallbacks()
+				return len(pending) == 1 && pending[0].GetTool() != nil
+			})
+		}
+	}
+	r.Kill()
+	r.Configure(withRules(wordRules))
+	r.Start()
+
+	for id, c := range cases {
+		if c.answered == "after" {
+			harness.Try(r.Session.Respond(t.Context(), harness.Approve(c.asked))).Must(t)
+		}
+		if c.answered == "" {
+			r.Await(c.turn) // It is on offer until the session is loaded.
+		}
+		ended, _ := drive(r.Attach(harness.Open(id, handleAll)), c.turn, func(callback *v1.Callback) *v1.RespondRequest {
+			if callback.GetGithubToken() == nil {
+				t.Errorf("%s: the client got %v", id, callback)
+			}
+			return token(callback)
+		})
+		wantText(t, id+": the answer", harness.Completed(t, ended).GetText(), c.read)
+		if got := strings.Join(decidingRules(r.Daemon, ended), " "); got != c.rule {
+			t.Errorf("%s: the rules that decided are %q, want %q", id, got, c.rule)
+		}
+	}
+	if made, _ := fs.Glob(os.DirFS(dir), "*"); !slices.Equal(made, []string{"allowed", "asked"}) {
+		t.Errorf("the commands made %v", made)
+	}
+}
