@@ -49,12 +49,16 @@ func (cs *Calls) index(agentID, id string) int {
 	return slices.IndexFunc(cs.running, func(r *running) bool { return r.AgentID == agentID && r.ID == id })
 }
 
-// Find returns a call, or a stand-in for one that is not known.
+// Find returns a copy of what is known of a call. One that a client makes itself has no event for its start.
 func (cs *Calls) Find(agentID, id string) *Call {
+	call, hooked := Call{ID: id, AgentID: agentID}, false
 	if i := cs.index(agentID, id); i >= 0 {
-		return &cs.running[i].Call
+		call, hooked = cs.running[i].Call, cs.running[i].hooked
 	}
-	return &Call{ID: id, AgentID: agentID, Common: rules.Action{Agent: agentID}, Doubtful: true}
+	if !hooked {
+		call.Common.Agent, call.Doubtful = agentID, true
+	}
+	return &call
 }
 
 // Claim finds the call that a hook is for, by its tool and arguments, and adds what the hook knows.

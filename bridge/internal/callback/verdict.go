@@ -19,17 +19,31 @@ func (d *Decoded) Judge(p *plan.Plan, call *Call, grants Grants) rules.Verdict {
 	}
 	actions := call.requested(p, prompt)
 	verdict := p.Rules().Judge(actions...)
-	tool := p.Tool(prompt.GetRequest().GetCustomTool().GetToolName())
-	asked := verdict.Effect == rules.Ask && call.Asked == verdict.Rule
-	if (tool.GetSkipPermission() || asked && !call.Doubtful) && !prompt.GetNeedsPerson() {
-		d.Answer = approval()
-	} else {
-		d.Answer = byPolicy(p, prompt, call.Allowed && !call.Doubtful || grants.cover(prompt, actions))
+	granted := grants.cover(prompt, actions)
+	switch {
+	case !call.Doubtful:
+		granted = granted || call.Allowed
+	case !selfContained(prompt):
+		// The tool, its arguments or where its path leads may be other than they seem, so they approve nothing.
+		if granted = false; verdict.Effect == rules.Allow {
+			verdict = rules.Verdict{}
+		}
 	}
-	if !asked || call.Doubtful {
+	answered := verdict.Effect == rules.Ask && call.Asked == verdict.Rule && !call.Doubtful
+	skipped := p.Tool(prompt.GetRequest().GetCustomTool().GetToolName()).GetSkipPermission()
+	if d.Answer = byPolicy(p, prompt, granted); (answered || skipped) && !prompt.GetNeedsPerson() {
+		d.Answer = approval()
+	}
+	if !answered {
 		d.obey(verdict)
 	}
 	return verdict
+}
+
+// selfContained reports whether a request says all that a rule sees of its call.
+func selfContained(prompt *v1.PermissionPrompt) bool {
+	r := prompt.GetRequest()
+	return r.GetShell() == nil && r.GetRead() == nil && r.GetWrite() == nil && r.GetUrl() == nil && r.GetHook() == nil
 }
 
 // obey replaces what the session's policy says by a verdict, if there is one.
