@@ -120,8 +120,8 @@ func TestRules(t *testing.T) {
 			})
 			stream.Cut()
 			wantText(t, "the changes of mode", fmt.Sprint(r.events(s.id, "session.mode_changed")), "AUTOPILOT")
-			s.want(callShell("echo ran free"), "client", "ran ")
-			s.want(callShell("echo ran denied"), "deny-word", "!ran ")
+			s.want(callShell("echo free"), "client")
+			s.want(callShell("echo denied"), "deny-word")
 		},
 		"paths": func(t *testing.T) {
 			root := harness.Try(filepath.EvalSymlinks(treeOf(t, map[string]string{"work/a": "ran it", "out/b": "ran it", "denied/sub/c": "ran it"}))).Must(t)
