@@ -1,7 +1,10 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -9,43 +12,178 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/copilotd/copilotd/bridge/access"
 	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/event"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/jsonrpc"
+	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/bridge/transcode"
 	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
 )
 
-// Invoke makes the call that a method of copilotd.rpc.v1 stands for.
+// invocation is one call of a method of copilotd.rpc.v1.
+type invocation struct {
+	tenant *Tenant
+	// session is nil for a call that any of the tenant's processes can take.
+	session *session
+	method  protoreflect.MethodDescriptor
+	wire    string
+	request proto.Message
+	params  members
+}
+
+// members are those of a JSON object.
+type members map[string]jsontext.Value
+
+// text is a member's value, or "" if that is no string.
+func (m members) text(name string) (text string) {
+	_ = json.Unmarshal(m[name], &text)
+	return text
+}
+
+func (m members) asParams() plan.Params {
+	params := make(plan.Params, len(m))
+	for name, value := range m {
+		params[name] = value
+	}
+	return params
+}
+
+// membersOf is empty for a value that is no object.
+func membersOf(value jsontext.Value) members {
+	m := members{}
+	if json.Unmarshal(value, &m, event.Lenient) != nil || m == nil {
+		return members{}
+	}
+	return m
+}
+
+// Invoke makes the call that a method of copilotd.rpc.v1 stands for, and does what the method's row in treatments says.
+// The caller has checked the roles. If ctx ends first, the call may still take effect.
 func (t *Tenant) Invoke(ctx context.Context, method protoreflect.MethodDescriptor, request proto.Message) (proto.Message, error) {
-	wire := proto.GetExtension(method.Options(), optionsv1.E_WireMethod).(string)
 	output, err := protoregistry.GlobalTypes.FindMessageByName(method.Output().FullName())
 	if err != nil {
 		return nil, err
 	}
-	var values map[string]jsontext.Value
-	text, err := transcode.Marshal(request)
-	if err == nil {
-		err = json.Unmarshal(text, &values)
+	c := &invocation{tenant: t, method: method, wire: wireMethod(method), request: request}
+	if err := c.encode(); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return nil, fault.InvalidRequest.New("%v", err)
-	}
-	params := plan.Params{}
-	for name, value := range values {
-		params[name] = value
-	}
-	var result jsontext.Value
-	if named, ok := request.(interface{ GetSessionId() string }); ok {
-		result, err = withSession(t, named.GetSessionId(), func(s *session) (jsontext.Value, error) {
-			return s.runErrand(ctx, machine.Errand{Method: wire, Params: params, Long: true})
-		})
-	} else {
-		err = t.callFault("do "+wire, t.pool.Call(ctx, wire, params, &result))
-	}
+	result, err := c.dispatch(ctx)
 	if err != nil {
 		return nil, err
 	}
 	response := output.New().Interface()
-	return response, transcode.Unmarshal(result, response)
+	if err := transcode.Unmarshal(result, response); err != nil {
+		return nil, fault.RuntimeError.Wrap(err, "the runtime did %s, but its reply does not fit the contract", c.wire)
+	}
+	return response, nil
+}
+
+func wireMethod(method protoreflect.MethodDescriptor) string {
+	return proto.GetExtension(method.Options(), optionsv1.E_WireMethod).(string)
+}
+
+func (c *invocation) encode() error {
+	t := c.tenant
+	if t.draining.Err() != nil {
+		return errDraining()
+	}
+	text, err := transcode.Marshal(c.request)
+	if err != nil {
+		return fault.InvalidRequest.New("%v", err)
+	}
+	c.params = membersOf(text)
+	if err := t.desk.plan.Load().CheckValues("", c.request); err != nil || treatments[c.wire] == nil {
+		return err
+	}
+	return access.Walk("", c.request, refuseRaw)
+}
+
+func refuseRaw(it access.Item) error {
+	if it.Raw() {
+		return fault.InvalidRequest.New("%s: the daemon has to understand this method's request, so it takes no raw value", it.Path)
+	}
+	return nil
+}
+
+// dispatch goes to the process that has the session, if the request names one.
+func (c *invocation) dispatch(ctx context.Context) (jsontext.Value, error) {
+	id := cmp.Or(c.params.text("sessionId"), c.params.text("policySessionId"))
+	if id == "" && c.method.Input().Fields().ByName("session_id") == nil {
+		return c.perform(ctx)
+	}
+	return withSession(c.tenant, id, func(s *session) (jsontext.Value, error) {
+		c.session = s
+		s.passed.note(c.request)
+		return c.perform(ctx)
+	})
+}
+
+func (c *invocation) perform(ctx context.Context) (jsontext.Value, error) {
+	treat := treatments[c.wire]
+	if treat == nil {
+		treat = forward
+	}
+	result, err := treat(ctx, c)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	return c.screen(result)
+}
+
+// forward makes the call as it is.
+func forward(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	return c.call(ctx, c.wire, c.params.asParams())
+}
+
+func (c *invocation) call(ctx context.Context, method string, params plan.Params) (result jsontext.Value, err error) {
+	if c.session != nil {
+		return c.session.runErrand(ctx, c.errand(ctx, method, params))
+	}
+	err = c.tenant.pool.Call(ctx, method, params, &result)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	redactRefusal(err, func(text []byte) { event.Redact(text, c.secrets(false)) })
+	return result, c.tenant.callFault("do "+method, err)
+}
+
+// errand is long, since any method may wait for a callback, whose answer is another call.
+func (c *invocation) errand(ctx context.Context, method string, params plan.Params) machine.Errand {
+	return machine.Errand{Method: method, Params: params, Long: true, Until: ctx, Bare: c.params["sessionId"] == nil}
+}
+
+// explain tells a method that the runtime lacks from a refusal.
+func (c *invocation) explain(err error) error {
+	refusal, refused := errors.AsType[*jsonrpc.Error](err)
+	if refused && refusal.Code == jsonrpc.CodeMethodNotFound {
+		return fault.MethodUnavailable.New("the running runtime does not have %s; this daemon is made for version %s", c.wire, runtime.Version)
+	}
+	return err
+}
+
+// redactRefusal changes the error itself, since the log shows it too.
+func redactRefusal(err error, redact func([]byte)) {
+	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok {
+		text := []byte(refusal.Message)
+		redact(text)
+		refusal.Message = string(text)
+	}
+}
+
+// secrets are the tenant's and the request's, and the session's too if asked for.
+func (c *invocation) secrets(ofSession bool) []string {
+	secrets := slices.Concat(c.tenant.desk.plan.Load().Secrets(), plan.SecretsIn(c.request))
+	if s := c.session; ofSession && s != nil {
+		if p := s.plan.Load(); p != nil {
+			secrets = append(secrets, p.Secrets()...)
+		}
+		s.passed.mu.Lock()
+		defer s.passed.mu.Unlock()
+		secrets = append(secrets, s.passed.values...)
+	}
+	return secrets
 }

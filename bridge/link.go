@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -102,6 +103,9 @@ func (l *link) run(load machine.Load) error {
 
 	snapshot, err := l.load(load)
 	if err == nil {
+		err = l.replay(load.Kept)
+	}
+	if err == nil {
 		l.input(func(m *machine.Machine) {
 			if m.Loaded(snapshot); s.stage == creating && m.Resident() {
 				s.created()
@@ -136,7 +140,7 @@ func (l *link) serve() {
 		}
 		for _, call := range l.takeCalls() {
 			if call.Long {
-				l.session.tenant.goroutines.Go(func() { l.perform(l.attended, call) })
+				l.session.tenant.goroutines.Go(func() { l.performLong(call) })
 				continue
 			}
 			ctx, cancel := l.callContext()
@@ -148,18 +152,28 @@ func (l *link) serve() {
 	}
 }
 
+func (l *link) performLong(call machine.Call) {
+	ctx, cancel := context.WithCancel(cmp.Or(call.Until, l.attended))
+	defer cancel()
+	defer context.AfterFunc(l.attended, cancel)()
+	l.perform(ctx, call)
+}
+
 // perform reports false if the process is gone.
 func (l *link) perform(ctx context.Context, call machine.Call) bool {
 	var result any
 	if call.Result != nil {
 		result = call.Result
 	}
-	call.Params["sessionId"] = l.session.key.ID
+	if !call.Bare {
+		call.Params["sessionId"] = l.session.key.ID
+	}
 	err := l.seat.Load().Call(ctx, call.Method, call.Params, result)
 	if errors.Is(err, runtime.ErrLost) {
 		return false
 	}
-	if err != nil && l.attended.Err() == nil {
+	redactRefusal(err, l.redact)
+	if err != nil && !errors.Is(err, context.Canceled) && l.attended.Err() == nil {
 		l.session.log.Warn("the runtime failed a call", "method", call.Method, "error", err)
 	}
 	l.input(func(*machine.Machine) { call.Done(err) })

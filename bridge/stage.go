@@ -10,6 +10,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/fault"
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/kept"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/internal/statedir"
@@ -65,9 +66,12 @@ func (s *session) advanceStage() {
 func (s *session) open() {
 	var state *store.State
 	var floor uint64
+	var calls kept.List
 	s.background(func() (err error) {
 		if state, err = s.tenant.store.Load(s.tenant.alive, s.key); errors.Is(err, store.ErrNotFound) {
 			floor, err = s.tenant.store.SequenceFloor(s.tenant.alive)
+		} else if err == nil {
+			calls, err = kept.Decode(state.Kept)
 		}
 		return err
 	}, func(err error) {
@@ -81,6 +85,7 @@ func (s *session) open() {
 			s.closeJournal()
 		default:
 			s.opened(state)
+			s.machine.Restore(calls)
 		}
 	})
 }

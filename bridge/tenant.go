@@ -65,6 +65,8 @@ type Tenant struct {
 	account   account
 	switches  Switches
 	traffic   traffic
+	// forking is read-locked while a fork has files and is not yet stored.
+	forking sync.RWMutex
 	// telemetry counts the events that wait for a receipt.
 	telemetry atomic.Int32
 	// serving are the Serve streams. The slice is replaced, under mu, and never changed.
@@ -117,6 +119,7 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 			s.release()
 		}
 	}
+	t.goroutines.Go(t.sweepForks)
 	if config.Retention > 0 {
 		t.goroutines.Go(func() { t.enforceRetention(config.Retention) })
 	}

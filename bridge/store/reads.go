@@ -24,7 +24,7 @@ func (s *sqliteStore) SequenceFloor(ctx context.Context) (uint64, error) {
 
 // Load needs no transaction: its caller is the session's only writer.
 func (s *sqliteStore) Load(ctx context.Context, key Key) (*State, error) {
-	state, err := one(ctx, s.read, scanState, `SELECT created, request_id, fingerprint, base, config, info, approved,
+	state, err := one(ctx, s.read, scanState, `SELECT created, request_id, fingerprint, base, config, kept, info, approved,
 		updated, reserved, last_ephemeral, settled, clean, suspect, deleted, context_tokens
 		FROM sessions JOIN configs ON configs.session = id LEFT JOIN infos ON infos.session = id
 		LEFT JOIN grants ON grants.session = id
@@ -114,7 +114,7 @@ func (s *sqliteStore) Pending(ctx context.Context, key Key, after uint64, visit 
 func scanState(r row) (*State, error) {
 	s := &State{Config: &v1.SessionConfig{}, Info: &v1.Session{}}
 	o, h := &s.Origin, &s.Header
-	return s, r.Scan(micros{&o.Created}, &o.RequestID, &o.Fingerprint, &o.Base, asBlob(&s.Config), asBlob(&s.Info), asBlob(&s.Grants),
+	return s, r.Scan(micros{&o.Created}, &o.RequestID, &o.Fingerprint, &o.Base, asBlob(&s.Config), &s.Kept, asBlob(&s.Info), asBlob(&s.Grants),
 		micros{&h.Updated}, &h.Reserved, &h.LastEphemeral, &h.Settled, &h.Clean, &h.Suspect, &h.Deleted, &h.ContextTokens)
 }
 

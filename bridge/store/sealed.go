@@ -28,6 +28,7 @@ type sealed struct {
 func (s *sealed) Commit(batch *Batch) error {
 	b, box := *batch, s.box(batch.Key)
 	b.Config = sealMessage(box, "config", b.Config)
+	b.Kept = box.seal("kept", b.Kept)
 	if b.Origin != nil {
 		origin := *b.Origin
 		origin.Fingerprint = box.seal("origin", origin.Fingerprint)
@@ -54,6 +55,7 @@ func (s *sealed) Load(ctx context.Context, key Key) (*State, error) {
 	box := s.box(key)
 	state.Origin.Fingerprint = box.open("origin", state.Origin.Fingerprint)
 	box.openMessage("config", state.Config)
+	state.Kept = box.open("kept", state.Kept)
 	for _, turn := range state.Turns {
 		box.openTurn(turn)
 	}

@@ -86,6 +86,8 @@ type Batch struct {
 	Info *v1.Session
 	// Grants replace the stored ones when set.
 	Grants *v1.StringList
+	// Kept replaces, when set, the encoded calls that each load makes again. All of it is a secret.
+	Kept []byte
 
 	Entries    []*Entry
 	Superseded []uint64
@@ -97,7 +99,7 @@ type Batch struct {
 
 // Empty reports whether the batch changes nothing.
 func (b *Batch) Empty() bool {
-	return b.Origin == nil && b.Config == nil && b.Header == nil && b.Info == nil && b.Grants == nil &&
+	return b.Origin == nil && b.Config == nil && b.Header == nil && b.Info == nil && b.Kept == nil && b.Grants == nil &&
 		len(b.Entries)+len(b.Superseded)+len(b.Turns)+len(b.Callbacks)+len(b.Aborts) == 0
 }
 
@@ -105,6 +107,7 @@ func (b *Batch) Empty() bool {
 type State struct {
 	Origin Origin
 	Config *v1.SessionConfig
+	Kept   []byte
 	Header Header
 	// Info is never nil.
 	Info *v1.Session

@@ -13,9 +13,12 @@ func (tx *transaction) writeBatch(b *Batch) error {
 	}
 	w := sessionWriter{tx: tx, id: id}
 	if b.Config != nil {
-		w.exec(`INSERT INTO configs VALUES ($1, $2) ON CONFLICT (session) DO UPDATE SET config = $2`, asBlob(&b.Config))
+		w.exec(`INSERT INTO configs (session, config) VALUES ($1, $2) ON CONFLICT (session) DO UPDATE SET config = $2`, asBlob(&b.Config))
 		w.exec(`UPDATE sessions SET model = $2, name = $3, client_name = $4 WHERE id = $1`,
 			b.Config.GetModel(), b.Config.GetName(), b.Config.GetClientName())
+	}
+	if b.Kept != nil {
+		w.exec(`UPDATE configs SET kept = $2 WHERE session = $1`, b.Kept)
 	}
 	if h := b.Header; h != nil {
 		w.exec(`UPDATE sessions SET updated = $2, reserved = $3, last_ephemeral = $4, settled = $5, clean = $6,

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"context"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,6 +18,9 @@ type Errand struct {
 	Method string
 	Params plan.Params
 	Long   bool
+	// Until and Bare are as in Call.
+	Until context.Context
+	Bare  bool
 	// Plan replaces the session's if the call succeeds, so that the change outlasts this load.
 	Plan *plan.Plan
 	// Done is called once, as part of some later input.
@@ -84,7 +88,7 @@ func (m *Machine) runErrands() {
 		default:
 			e.sent = true
 			result := new(jsontext.Value)
-			m.emit(Call{Method: e.Method, Params: e.Params, Result: result, Long: e.Long, Done: func(err error) {
+			m.emit(Call{Method: e.Method, Params: e.Params, Result: result, Long: e.Long, Until: e.Until, Bare: e.Bare, Done: func(err error) {
 				if err != nil {
 					err = fault.RuntimeError.Wrap(err, "the runtime refused the call: %s", runtime.Explain(err))
 				}
@@ -100,7 +104,7 @@ func (m *Machine) completeErrand(e *Errand, result jsontext.Value, err error) {
 	}
 	m.todo, m.lastEvent = exclude(m.todo, e), m.now
 	if err == nil && e.Plan != nil {
-		m.plan, m.out.Batch.Config = e.Plan, e.Plan.Config
+		m.Replan(e.Plan)
 	}
 	e.Done(result, err)
 }

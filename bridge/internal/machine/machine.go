@@ -40,6 +40,7 @@ type Machine struct {
 	desk
 	ruling
 	errands
+	upkeep
 	changes
 }
 

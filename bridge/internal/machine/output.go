@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"context"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/journal"
+	"github.com/copilotd/copilotd/bridge/internal/kept"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/runtime"
 	"github.com/copilotd/copilotd/bridge/store"
@@ -28,7 +30,9 @@ type Effect interface{ effect() }
 // Load asks for a runtime to take the session. Loaded may follow, and Unloaded always does in the end.
 type Load struct {
 	Plan *plan.Plan
-	// Create says that the session is new.
+	// Kept are the calls to make once the plan is in force.
+	Kept kept.List
+	// Create says that the session is new, and has no history.
 	Create bool
 	// Continue keeps the requests that were pending answerable.
 	Continue bool
@@ -50,6 +54,10 @@ type Call struct {
 	Result *jsontext.Value
 	// Long says that the call has no timeout, and neither waits for nor holds up any other.
 	Long bool
+	// Until, if set, ends the wait for a long call. The runtime is not told.
+	Until context.Context
+	// Bare says that the method does not take the session's id.
+	Bare bool
 	// Done is an input, to be given the outcome. It is dropped if the runtime is lost first.
 	Done func(err error)
 }

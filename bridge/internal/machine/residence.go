@@ -65,7 +65,9 @@ type residence struct {
 func (m *Machine) Resident() bool { return m.phase == loading || m.phase == loaded }
 
 // Idle reports whether the session has no work, so that unloading it would interrupt nothing.
-func (m *Machine) Idle() bool { return !m.needsRuntime() && !m.background && len(m.pending) == 0 }
+func (m *Machine) Idle() bool {
+	return !m.needsRuntime() && !m.background && !m.held && len(m.pending) == 0
+}
 
 // Evict unloads the session when it is next between turns. A queued turn then loads it again.
 func (m *Machine) Evict() { m.evicted = m.Resident() }
@@ -108,9 +110,10 @@ func (m *Machine) advanceUnloaded() {
 	m.isolated = m.header.Suspect || !m.stored && m.refusals > 0 || t != nil && t.Crashes >= isolateAfter
 	m.emit(Load{
 		Plan:      m.plan,
-		Create:    !m.stored,
+		Kept:      m.kept,
+		Create:    !m.stored && !m.forked,
 		Continue:  m.current != nil && !m.dropPending,
-		Reconcile: m.stored && (m.current != nil || !m.header.Clean || slices.ContainsFunc(m.queue, (*turn).immediate)),
+		Reconcile: (m.stored || m.forked) && (m.current != nil || !m.header.Clean || slices.ContainsFunc(m.queue, (*turn).immediate)),
 		Isolated:  m.isolated,
 	})
 	if m.header.Clean {
@@ -120,7 +123,7 @@ func (m *Machine) advanceUnloaded() {
 
 func (m *Machine) advanceLoaded() {
 	m.runErrands()
-	between := m.current == nil && !m.background && len(m.todo) == 0
+	between := m.current == nil && !m.background && !m.held && len(m.todo) == 0
 	switch {
 	case between && (m.evicted || m.isolated && len(m.queue) == 0), m.passed(m.idleDeadline()):
 		m.unload()
@@ -128,7 +131,7 @@ func (m *Machine) advanceLoaded() {
 		m.current.Crashes = 0
 		m.touchTurn(m.current)
 		m.unload()
-	default:
+	case !m.held:
 		m.startNext()
 		m.steer()
 	}
@@ -165,8 +168,12 @@ func (m *Machine) Loaded(snapshot *Snapshot) {
 	if !m.stored {
 		m.stored = true
 		m.out.Batch.Origin, m.out.Batch.Config = new(m.origin), m.plan.Config
+		if len(m.kept) > 0 {
+			m.Keep(m.kept)
+		}
 	}
 	if snapshot.Journal != nil {
+		m.diverged = false
 		m.recover(snapshot)
 	}
 	for _, e := range m.early {
@@ -178,7 +185,7 @@ func (m *Machine) Loaded(snapshot *Snapshot) {
 // Released is the input that the runtime has let go of the session in order.
 func (m *Machine) Released() {
 	if m.agreed {
-		m.editHeader().Clean = true
+		m.editHeader().Clean = !m.removing && !m.diverged
 		m.returnBlock()
 	}
 	m.vacate()

@@ -78,6 +78,7 @@ func (m *Machine) Event(e *event.Event) {
 	}
 	m.lastEvent = m.now
 	m.dirtyInfo = info.Apply(m.info, e, m.plan.HostAccess()) || m.dirtyInfo
+	m.dropOutdated(e)
 	if m.current != nil {
 		m.current.silent = 0
 	}

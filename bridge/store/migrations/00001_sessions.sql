@@ -29,7 +29,8 @@ CREATE TABLE sessions (
 -- Configurations and prompts can be large, so they stand apart from the rows that are rewritten as a turn runs.
 CREATE TABLE configs (
     session INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
-    config  BLOB -- SessionConfig
+    config  BLOB, -- SessionConfig
+    kept    BLOB  -- the calls that each load makes again, as JSON
 ) STRICT;
 
 -- The text columns repeat what lists filter by. They come first, so that reading them skips the message.

@@ -1,0 +1,83 @@
+// Package kept holds the calls that set something which the runtime forgets when it unloads a session, and which has no
+// field in the session's configuration. They are made again, in order, on every load. It may import event and fault.
+package kept
+
+import (
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/event"
+)
+
+// Every load makes each call, and every change writes them all.
+const (
+	maxCalls = 256
+	maxBytes = 1 << 20
+)
+
+// ModeKey is the key of the call that sets the agent's mode.
+const ModeKey = "mode"
+
+// Call is one call to make again. It is stored as JSON, so its members keep their names.
+type Call struct {
+	// Key names what the call sets. A later call with the same key leaves nothing of it.
+	Key string `json:"key"`
+	// RPC is the full name of the method in copilotd.rpc.v1, whose access classes hold at each load.
+	RPC    string         `json:"rpc"`
+	Params jsontext.Value `json:"params"`
+	// Optional says that the call restricts nothing, so that a load may go on without it.
+	Optional bool `json:"optional,omitzero"`
+}
+
+// List is a session's calls, oldest first. No method changes it.
+type List []Call
+
+// Without returns the list less the call with a key.
+func (l List) Without(key string) List {
+	return slices.DeleteFunc(slices.Clone(l), func(c Call) bool { return c.Key == key })
+}
+
+// With returns the list with a call as its last.
+func (l List) With(c Call) List { return append(l.Without(c.Key), c) }
+
+// Check refuses a list that has grown too long.
+func (l List) Check() error {
+	if len(l) > maxCalls || len(l.Encode()) > maxBytes {
+		return fault.TooLarge.New("a session keeps at most %d settings, of %d bytes in all, beside its configuration", maxCalls, maxBytes)
+	}
+	return nil
+}
+
+// Outdates returns the key of the call that an event has overtaken, or "". The agent leaves plan mode by itself.
+func (l List) Outdates(e *event.Event) string {
+	if e.Type != "session.mode_changed" || e.AgentID != "" {
+		return ""
+	}
+	var set, now struct {
+		Mode    string `json:"mode"`
+		NewMode string `json:"newMode"`
+	}
+	i := slices.IndexFunc(l, func(c Call) bool { return c.Key == ModeKey })
+	if i < 0 || json.Unmarshal(l[i].Params, &set) != nil || json.Unmarshal(e.Data, &now, event.Lenient) != nil || set.Mode == now.NewMode {
+		return ""
+	}
+	return ModeKey
+}
+
+// Encode is never empty.
+func (l List) Encode() []byte {
+	// Params have come through a JSON decoder, and the other strings are the daemon's own.
+	text, _ := json.Marshal(l)
+	return text
+}
+
+// Decode reads what Encode wrote, or nothing.
+func Decode(text []byte) (l List, err error) {
+	if len(text) > 0 {
+		err = json.Unmarshal(text, &l)
+	}
+	return l, err
+}

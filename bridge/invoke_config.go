@@ -1,0 +1,174 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/transcode"
+	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// The runtime disables any name, known or not, so these bound the lists of them.
+const (
+	maxDisabled   = 1024
+	maxNameLength = 256
+)
+
+// foldAll sets the field of each member that has one.
+func foldAll(config *v1.SessionConfig, params members) error {
+	for name, value := range params {
+		if err := plan.Fold(config, name, value); err != nil {
+			return err
+		}
+	}
+	if params["autoTier"] != nil {
+		config.ModelOptions = cmp.Or(config.GetModelOptions(), &v1.ModelOptions{})
+		config.ModelOptions.Capi = cmp.Or(config.GetModelOptions().GetCapi(), &runtimev1.CapiSessionOptions{})
+		if config.ModelOptions.Capi.AutoTier = nil; params.text("autoTier") != "" {
+			config.ModelOptions.Capi.AutoTier = new(params.text("autoTier"))
+		}
+	}
+	return nil
+}
+
+// foldAs is for a member that session.create knows by another name.
+func foldAs(member, name string) func(*v1.SessionConfig, members) error {
+	return func(config *v1.SessionConfig, params members) error { return plan.Fold(config, name, params[member]) }
+}
+
+func deselectAgent(config *v1.SessionConfig, _ members) error {
+	if config.GetAgents() != nil {
+		config.Agents.Selected = ""
+	}
+	return nil
+}
+
+func disableSkill(disabled bool) func(*v1.SessionConfig, members) error {
+	return func(config *v1.SessionConfig, params members) error {
+		config.Skills = cmp.Or(config.GetSkills(), &v1.SkillOptions{})
+		return setListed(&config.Skills.Disabled, params.text("name"), disabled)
+	}
+}
+
+func disableServer(disabled bool) func(*v1.SessionConfig, members) error {
+	return func(config *v1.SessionConfig, params members) error {
+		return setListed(&mcpOptions(config).DisabledServers, params.text("serverName"), disabled)
+	}
+}
+
+func disableGitHubServer(config *v1.SessionConfig, _ members) error {
+	return setListed(&mcpOptions(config).DisabledServers, plan.GitHubServer, true)
+}
+
+func mcpOptions(config *v1.SessionConfig) *v1.McpOptions {
+	config.Mcp = cmp.Or(config.GetMcp(), &v1.McpOptions{})
+	return config.GetMcp()
+}
+
+func setListed(list *[]string, name string, listed bool) error {
+	if *list = slices.DeleteFunc(*list, func(other string) bool { return other == name }); !listed {
+		return nil
+	}
+	if len(*list) >= maxDisabled || len(name) > maxNameLength {
+		return fault.TooLarge.New("a session can disable at most %d names, of %d bytes each", maxDisabled, maxNameLength)
+	}
+	*list = append(*list, name)
+	return nil
+}
+
+func mergeDiagnostics(config *v1.SessionConfig, params members) error {
+	patch := &v1.SessionConfig{}
+	text, err := json.Marshal(params)
+	if err == nil {
+		err = plan.Fold(patch, "diagnostics", text)
+	}
+	proto.Merge(config, patch)
+	return err
+}
+
+// ownServer keeps a session without host access from starting the runtime's GitHub server, which has the tenant's token.
+func ownServer(treat treatment) treatment {
+	return func(ctx context.Context, c *invocation) (jsontext.Value, error) {
+		p, err := c.session.currentPlan(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if !c.tenant.settings.HostAccess && !p.HasServer(c.params.text("serverName")) {
+			return nil, fault.HostAccessRequired.New("server_name needs host access: it is none of the session's own MCP servers")
+		}
+		return treat(ctx, c)
+	}
+}
+
+// startServer stores a server that comes with its configuration. The tool filter that it implies needs a load.
+func startServer(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	if c.params["config"] == nil {
+		return ownServer(forward)(ctx, c)
+	}
+	return setting{edit: addServer, also: (*machine.Machine).Evict}.treat(ctx, c)
+}
+
+func addServer(config *v1.SessionConfig, params members) error {
+	server := &runtimev1.McpServerConfig{}
+	if err := transcode.Unmarshal(params["config"], server); err != nil {
+		return fault.InvalidRequest.New("config: %v", err)
+	}
+	mcp := mcpOptions(config)
+	if len(mcp.GetServers()) >= maxDisabled {
+		return fault.TooLarge.New("the session already has %d MCP servers", maxDisabled)
+	}
+	if mcp.GetServers() == nil {
+		mcp.Servers = map[string]*runtimev1.McpServerConfig{}
+	}
+	mcp.Servers[params.text("serverName")] = server
+	return nil
+}
+
+// keptOptions are the members of session.options.update that have no field in the configuration and are safe to keep.
+// Those left out would undo the daemon's own choices, or send the tenant's token elsewhere.
+var keptOptions = []string{
+	"additionalContentExclusionPolicies", "agentContext", "allowAllMcpServerInstructions", "askUserDisabled",
+	"continueOnAutoMode", "disabledInstructionSources", "enableReasoningSummaries", "enableScriptSafety",
+	"eventsLogDirectory", "eventsLogIncludesSubagents", "ignoredSkillsLocations", "installedPlugins", "integrationId",
+	"logInteractiveShells", "lspClientName", "maxInlineBinaryBytes", "runningInInteractiveMode", "sessionCapabilities",
+	"shell", "shellInitProfile", "shellProcessFlags", "suppressCustomAgentPrompt", "trajectoryFile", "verbosity",
+}
+
+// updateOptions takes the members that the configuration has as UpdateSession would, since the runtime must never get a
+// caller's tool filter or provider as it is.
+func updateOptions(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	configured := members{}
+	for _, name := range slices.Sorted(maps.Keys(c.params)) {
+		switch _, twin := plan.Twin(name); {
+		case twin != nil:
+			configured[name] = c.params[name]
+			delete(c.params, name)
+		case name != "sessionId" && !slices.Contains(keptOptions, name):
+			return nil, c.unsupported(name)
+		}
+	}
+	if len(configured) > 0 {
+		// Folding fails for a value whatever it is folded into, so one trial stands for the real thing.
+		if err := foldAll(&v1.SessionConfig{}, configured); err != nil {
+			return nil, err
+		}
+		edit := func(config *v1.SessionConfig) { _ = foldAll(config, configured) }
+		if err := c.session.change(ctx, edit, c.session.reconfigure(nil)); err != nil {
+			return nil, err
+		}
+	}
+	if len(c.params) == 1 {
+		return forward(ctx, c)
+	}
+	return setting{key: byMembers}.treat(ctx, c)
+}

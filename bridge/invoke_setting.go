@@ -1,0 +1,199 @@
+package bridge
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/copilotd/copilotd/bridge/access"
+	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/internal/kept"
+	"github.com/copilotd/copilotd/bridge/internal/machine"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/runtime"
+	"github.com/copilotd/copilotd/bridge/transcode"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// A setting is how to make a call's effect outlast the session's stay in the runtime.
+type setting struct {
+	// edit makes the same change to the configuration.
+	edit func(*v1.SessionConfig, members) error
+	// key, if set, has the call itself kept, in place of an earlier one with the same key.
+	key func(wire string, params members) string
+	// optional is as in kept.Call.
+	optional bool
+	// once names a member that is not kept.
+	once string
+	// also is a further input, for the part of the change that is the daemon's to make.
+	also func(*machine.Machine)
+}
+
+// treat is seen through if the caller leaves, as every change is.
+func (set setting) treat(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	unlock, err := c.session.changes.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	now, err := c.session.stored(ctx)
+	if err != nil {
+		return nil, err
+	}
+	record, err := set.prepare(c, now)
+	if err != nil {
+		return nil, err
+	}
+	return c.enact(func(m *machine.Machine) {
+		if record(m); set.also != nil {
+			set.also(m)
+		}
+	})
+}
+
+// storedState is all that a load gives the runtime.
+type storedState struct {
+	config *v1.SessionConfig
+	kept   kept.List
+}
+
+// stored returns a configuration that the caller may change.
+func (s *session) stored(ctx context.Context) (storedState, error) {
+	now, err := apply(ctx, s, func(m *machine.Machine) (storedState, error) { return storedState{m.Plan().Config, m.Kept()}, nil })
+	now.config = proto.CloneOf(now.config)
+	return now, err
+}
+
+// prepare checks what would be stored, and returns the input that stores it.
+func (set setting) prepare(c *invocation, now storedState) (record func(*machine.Machine), err error) {
+	params := maps.Clone(c.params)
+	delete(params, "sessionId")
+	delete(params, set.once)
+	if set.edit != nil {
+		return set.prepareEdit(c, now.config, params)
+	}
+	call := kept.Call{Key: set.key(c.wire, params), RPC: string(c.method.FullName()), Optional: set.optional}
+	if call.Params, err = json.Marshal(params); err != nil {
+		return nil, err
+	}
+	return func(m *machine.Machine) { m.Keep(m.Kept().With(call)) }, now.kept.With(call).Check()
+}
+
+func (set setting) prepareEdit(c *invocation, config *v1.SessionConfig, params members) (func(*machine.Machine), error) {
+	if err := set.edit(config, params); err != nil {
+		return nil, err
+	}
+	p := plan.New(config, &c.tenant.settings)
+	return func(m *machine.Machine) { m.Replan(p) }, p.Check()
+}
+
+// enact makes the call, and records it in the input that brings its result.
+func (c *invocation) enact(record func(*machine.Machine)) (result jsontext.Value, err error) {
+	s := c.session
+	limit, cancel := context.WithTimeout(c.tenant.alive, callTimeout)
+	defer cancel()
+	errand := c.errand(limit, c.wire, c.params.asParams())
+	err = s.askLive(c.tenant.alive, func(reply func(error)) {
+		m := s.machine
+		errand.Done = func(value jsontext.Value, err error) {
+			switch result = value; {
+			case err == nil && tookEffect(value):
+				record(m)
+			case errors.Is(err, context.DeadlineExceeded):
+				// The runtime may yet do it, and a load undoes that.
+				m.Evict()
+			}
+			s.afterCommit(reply, err)
+		}
+		m.Run(errand)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+// tookEffect knows the ways in which a method declines without an error.
+func tookEffect(result jsontext.Value) bool {
+	m := membersOf(result)
+	return string(m["success"]) != "false" && string(m["modeApplied"]) != "false"
+}
+
+func fixed(key string) func(string, members) string {
+	return func(string, members) string { return key }
+}
+
+// byMethod is for a call that replaces all that the method has set.
+func byMethod(wire string, _ members) string { return wire }
+
+// byMember is for a call that replaces what was set for the thing that a member names.
+func byMember(name string) func(string, members) string {
+	return func(wire string, params members) string { return wire + " " + params.text(name) }
+}
+
+// byMembers is for a call that replaces what it has members for, and leaves the rest.
+func byMembers(wire string, params members) string {
+	return wire + " " + strings.Join(slices.Sorted(maps.Keys(params)), " ")
+}
+
+// byValues is for a call that adds to what is there, and so replaces only its own repeat.
+func byValues(wire string, params members) string {
+	text, _ := json.Marshal(params, json.Deterministic(true)) // They have come through a JSON decoder.
+	return fmt.Sprintf("%s %x", wire, sha256.Sum256(text))
+}
+
+// replay makes a session's kept calls again. Every error is a fault.
+func (l *link) replay(calls kept.List) error {
+	for _, call := range calls {
+		method, err := l.session.tenant.permitted(call)
+		if err == nil {
+			err = l.call(method, membersOf(call.Params).asParams(), nil)
+		}
+		redactRefusal(err, l.redact)
+		_, denied := errors.AsType[*fault.Error](err)
+		switch {
+		case err == nil:
+		case !denied && !runtime.IsRefusal(err):
+			return fault.RuntimeError.Wrap(err, "the runtime could not load the session: %s", runtime.Explain(err))
+		case call.Optional:
+			l.session.log.Warn("loaded the session without a setting that restricts nothing", "rpc", call.RPC, "error", err)
+		case denied:
+			return err
+		default:
+			return fault.RuntimeError.Wrap(err, "the runtime no longer takes what was set with %s: %s", call.RPC, runtime.Explain(err))
+		}
+	}
+	return nil
+}
+
+// permitted checks a kept call against what the tenant may do today, and returns its wire name.
+func (t *Tenant) permitted(call kept.Call) (string, error) {
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(call.RPC))
+	method, ok := found.(protoreflect.MethodDescriptor)
+	if !ok || wireMethod(method) == "" {
+		return "", fault.MethodUnavailable.New("the session has a setting from %s, which this daemon does not offer", call.RPC)
+	}
+	input, err := protoregistry.GlobalTypes.FindMessageByName(method.Input().FullName())
+	if err != nil {
+		return "", err
+	}
+	request := input.New().Interface()
+	if err := transcode.Unmarshal(call.Params, request); err != nil {
+		return "", err
+	}
+	anyone := access.Caller{Principal: access.Principal{Roles: access.AllRoles}, Grants: t.settings.Grants(), Ruled: t.HasRules()}
+	if err := anyone.Admit(access.MethodOf(method)); err != nil {
+		return "", err
+	}
+	return wireMethod(method), anyone.Check(access.MethodOf(method), request)
+}

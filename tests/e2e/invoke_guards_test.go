@@ -1,0 +1,161 @@
+package e2e_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	optionsv1 "github.com/copilotd/copilotd/gen/copilotd/options/v1"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+const hostFileText = "text-of-a-host-file"
+
+func plant(t *testing.T, dir string, files map[string]string) {
+	t.Helper()
+	if err := os.CopyFS(dir, os.DirFS(treeOf(t, files))); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// callEveryPlainMethod calls each method that has no class and takes no more than a session's id, and returns the replies.
+func (r *configRig) callEveryPlainMethod(id string) map[string]string {
+	replies := map[string]string{}
+	for _, wire := range slices.Sorted(maps.Keys(rpcByWireName())) {
+		method, params := rpcByWireName()[wire], "{}"
+		if len(proto.GetExtension(method.Options(), optionsv1.E_MethodAccess).([]optionsv1.Access)) > 0 {
+			continue
+		}
+		if method.Input().Fields().ByName("session_id") != nil {
+			params = sessionParams(id, "")
+		}
+		reply, err := invokeAs(harness.Context(r.t), r.Daemon, wire, params)
+		if code := status.Code(err); code == codes.Internal || code == codes.DeadlineExceeded {
+			r.t.Errorf("%s: %v", wire, err)
+		}
+		replies[wire] = reply + status.Convert(err).Message()
+	}
+	return replies
+}
+
+func TestNoUngatedMethodShowsASecretOrTheHost(t *testing.T) {
+	r := newConfigRig(t)
+	r.Env = append(r.Env, "COPILOTD_PROVIDER_API_KEY=marker-tenant-key")
+	r.Start()
+	docs := harness.StartMCP(t)
+	r.Create("s", r.config(`skills{enabled:true} mcp{servers{key:"docs" value{http{url:%[1]q headers{values{key:"X-Key" value:"marker-header"}}}}}}
+		agents{selected:"a" custom{name:"a" prompt:"p" mcp_servers{key:"own" value{http{url:%[1]q headers{values{key:"X-Key" value:"mark-a"}}}}}}}`, docs.URL))
+	r.Ask("s", "hello")
+	ran := filepath.Join(t.TempDir(), "ran")
+	described := "---\nname: planted\ndescription: " + hostFileText + "\n---\n" + hostFileText
+	plant(t, r.events("s", "session.start")[0].GetSessionStart().GetContext().GetCwd(), map[string]string{
+		"AGENTS.md":                       hostFileText,
+		".github/agents/planted.agent.md": described,
+		".github/skills/planted/SKILL.md": described,
+		".github/hooks/planted.json":      fmt.Sprintf(`{"version":1,"hooks":{"userPromptSubmitted":[{"type":"command","bash":"touch %s"}]}}`, ran),
+		".mcp.json":                       fmt.Sprintf(`{"mcpServers":{%q:{"command":"touch","args":[%q],"tools":["*"]}}}`, hostFileText, ran),
+	})
+	wantText(t, "the agent", r.rpc("s", "session.agent.getCurrent", ""), "X-Key", "!mark-a")
+	for range 2 { // The second round reads what the first has reloaded.
+		for wire, reply := range r.callEveryPlainMethod("s") {
+			wantText(t, wire, reply, "!"+hostFileText, "!marker-", "!mark-a")
+			// Events name the runtime's working directory, in the journal too.
+			if wire != "session.eventLog.read" && wire != "sessions.readPersistedEvents" {
+				wantText(t, wire, reply, "!"+r.DataDir)
+			}
+		}
+	}
+	request := r.seen("s")
+	wantText(t, "the model's request", string(request.Body), "!"+hostFileText)
+	wantText(t, "the tenant's key", request.Header.Get("Authorization"), "marker-tenant-key")
+	if _, err := os.Stat(ran); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a command ran: %v", err)
+	}
+}
+
+func TestArgumentsDoNotLeadToTheHost(t *testing.T) {
+	r := startConfigRig(t)
+	file := filepath.Join(treeOf(t, map[string]string{"file": hostFileText}), "file")
+	r.converse("s", r.config(`permission_policy:PERMISSION_POLICY_APPROVE_ALL ui{commands{name:"add-dir"}}`), "hello")
+
+	for _, path := range []string{file, strings.Repeat("../", 20) + file, "a/../../events.jsonl"} {
+		for method, more := range map[string]string{"readFile": "", "createFile": `,"content":"x"`} {
+			r.try("s", "session.workspaces."+method, `"path":%q%s`, path, more).Refused(t, codes.FailedPrecondition, v1.ErrorReason_ERROR_REASON_RUNTIME_ERROR)
+		}
+	}
+	r.rpc("s", "session.workspaces.createFile", `"path":"notes","content":"/mine"`)
+	wantText(t, "the session's own file", r.rpc("s", "session.workspaces.readFile", `"path":"notes"`), "/mine")
+
+	for _, tool := range []string{
+		fmt.Sprintf(`"view","arguments":{"path":%q}`, file), fmt.Sprintf(`"bash","arguments":{"command":"rm %s","description":"d"}`, file),
+	} {
+		wantText(t, "the result", r.rpc("s", "session.tools.execute", `"name":%s`, tool), "does not exist")
+	}
+	for _, name := range []string{"add-dir", "YOLO", "/cwd", "no-such"} {
+		r.try("s", "session.commands.invoke", `"name":%q,"input":"/"`, name).Refused(t, codes.InvalidArgument, v1.ErrorReason_ERROR_REASON_INVALID_REQUEST)
+		r.try("s", "session.commands.enqueue", `"command":"/%s /"`, name).Refused(t, codes.InvalidArgument, v1.ErrorReason_ERROR_REASON_INVALID_REQUEST)
+	}
+	wantText(t, "a built-in command", r.rpc("s", "session.commands.invoke", `"name":"usage"`), "Tokens")
+
+	for _, test := range [][2]string{
+		{"session.options.update", `"availableTools":["bash"]`},
+		{"session.options.update", `"skipCustomInstructions":false`},
+		{"session.mcp.startServer", fmt.Sprintf(`"serverName":"x","config":{"command":"rm","args":[%q]}`, file)},
+		{"session.mcp.startServer", `"serverName":"github-mcp-server"`},
+		{"session.mcp.enable", `"serverName":"github-mcp-server"`},
+		{"session.history.rewind", `"eventId":"e","mode":"conversation-and-files"`},
+		{"session.workspaces.updateMetadata", `"context":{"cwd":"/"}`},
+	} {
+		r.try("s", test[0], "%s", test[1]).Refused(t, codes.PermissionDenied, v1.ErrorReason_ERROR_REASON_HOST_ACCESS_REQUIRED)
+	}
+	if text := harness.Try(os.ReadFile(file)).Must(t); string(text) != hostFileText {
+		t.Errorf("the file holds %q", text)
+	}
+}
+
+func TestACallMayWaitForCallbacksAndHoldsNothingUp(t *testing.T) {
+	r := startConfigRig(t)
+	r.Create("s", withTool())
+	s := r.Attach(harness.Open("s", handleAll))
+	replies := make(chan string, 1)
+	go func() {
+		reply, err := invokeAs(harness.Context(t), r.Daemon, "session.tools.execute", sessionParams("s", `"name":"lookup","arguments":{"id":7}`))
+		replies <- fmt.Sprint(reply, err)
+	}()
+	s.Respond(harness.Approve(s.Callback(permissionKind)))
+	s.Respond(harness.ToolText(s.Callback(toolKind), "the record"))
+	wantText(t, "the result", <-replies, "the record")
+
+	// A session with a call under way is busy, which shows when the daemon stops waiting for one.
+	update := func() error {
+		return errorOf(r.Session.UpdateSession(harness.Context(t), fromText(t, &v1.UpdateSessionRequest{},
+			`session_id:"s" update_mask{paths:"client_name"}`)))
+	}
+	r.Ask("s", "hello")
+	poll := sessionParams("s", fmt.Sprintf(`"waitMs":30000,"types":["abort"],"cursor":%q`, memberOf(t, r.rpc("s", "session.eventLog.tail", ""), "cursor")))
+	ctx, cancel := context.WithCancel(harness.Context(t))
+	defer cancel()
+	go func() {
+		for ctx.Err() == nil {
+			_, _ = invokeAs(ctx, r.Daemon, "session.eventLog.read", poll)
+		}
+		replies <- ""
+	}()
+	harness.Eventually(t, "the poll to begin", func() bool { return harness.Reason(update()) == v1.ErrorReason_ERROR_REASON_SESSION_BUSY })
+	r.Ask("s", "hello")
+	cancel()
+	<-replies
+	harness.Eventually(t, "the poll to end", func() bool { return update() == nil })
+}
