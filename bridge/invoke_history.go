@@ -57,8 +57,8 @@ func (c *invocation) journaled(ctx context.Context, member, field string) (map[s
 	return events, nil
 }
 
-// removeEvents follows a call that cuts the history short by marking the journal's entries for what is gone.
-func removeEvents(ctx context.Context, c *invocation) (jsontext.Value, error) {
+// truncate cuts the history short, and marks the journal's entries for what is gone.
+func truncate(ctx context.Context, c *invocation) (jsontext.Value, error) {
 	return c.holding(ctx, true, func(h hold) (jsontext.Value, error) {
 		ctx, cancel := h.seenThrough()
 		defer cancel()
@@ -68,7 +68,7 @@ func removeEvents(ctx context.Context, c *invocation) (jsontext.Value, error) {
 			return nil, err
 		}
 		// A call that fails may have done part of its work.
-		result, failure := forward(ctx, c)
+		result, failure := c.call(ctx, "session.history.truncate", plan.Params{"eventId": c.params["eventId"]})
 		if err := h.supersede(ctx, before); failure == nil {
 			failure = err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -20,8 +21,9 @@ type treatment func(context.Context, *invocation) (jsontext.Value, error)
 var treatments = map[string]treatment{
 	// These make or change a history.
 	"sessions.fork":                     fork,
-	"session.history.truncate":          removeEvents,
-	"session.history.rewind":            removeEvents,
+	"session.history.truncate":          truncate,
+	"session.history.rewind":            rewind,
+	"session.history.listRewindPoints":  listRewindPoints,
 	"session.history.compact":           compact,
 	"session.history.clearContext":      thenSave,
 	"session.workspaces.updateMetadata": thenRename,
@@ -76,6 +78,11 @@ var treatments = map[string]treatment{
 	"sessions.getLastForContext": findStoredSession,
 	"sessions.getSizes":          sizesOfStoredSessions,
 
+	// The runtime does not load a session again while it still waits in one of these.
+	"session.eventLog.read":    shortWait,
+	"session.diagnostics.read": shortWait,
+	"session.tasks.readOutput": shortWait,
+
 	// No process has the tenant's token.
 	"models.list":                asTenant,
 	"models.listTokenPriceUnits": asTenant,
@@ -118,6 +125,17 @@ func (c *invocation) unsupported(member string) error {
 		member = string(field.Name())
 	}
 	return fault.InvalidRequest.New("%s: not supported, since the daemon could not keep its effect in step with the stored session", member)
+}
+
+// maxWait, in milliseconds, bounds a long poll, since the runtime cannot be told that its caller has left.
+const maxWait = 2000
+
+func shortWait(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	params := c.params.asParams()
+	if wait, _ := strconv.ParseFloat(string(c.params["waitMs"]), 64); wait > maxWait {
+		params["waitMs"] = maxWait
+	}
+	return c.call(ctx, c.wire, params)
 }
 
 func asTenant(ctx context.Context, c *invocation) (jsontext.Value, error) {

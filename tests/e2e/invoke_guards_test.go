@@ -88,7 +88,8 @@ func TestNoUngatedMethodShowsASecretOrTheHost(t *testing.T) {
 func TestArgumentsDoNotLeadToTheHost(t *testing.T) {
 	r := startConfigRig(t)
 	file := filepath.Join(treeOf(t, map[string]string{"file": hostFileText}), "file")
-	r.converse("s", r.config(`permission_policy:PERMISSION_POLICY_APPROVE_ALL ui{commands{name:"add-dir"}}`), "hello")
+	r.converse("s", r.config(`permission_policy:PERMISSION_POLICY_APPROVE_ALL ui{commands{name:"add-dir"}}
+		mcp{servers{key:"docs" value{http{url:%q}}}}`, harness.StartMCP(t).URL), "hello")
 
 	for _, path := range []string{file, strings.Repeat("../", 20) + file, "a/../../events.jsonl"} {
 		for method, more := range map[string]string{"readFile": "", "createFile": `,"content":"x"`} {
@@ -103,6 +104,12 @@ func TestArgumentsDoNotLeadToTheHost(t *testing.T) {
 	} {
 		wantText(t, "the result", r.rpc("s", "session.tools.execute", `"name":%s`, tool), "does not exist")
 	}
+	r.try("s", "session.mcp.resources.read", `"serverName":"docs","uri":"file://%s"`, file).
+		Refused(t, codes.FailedPrecondition, v1.ErrorReason_ERROR_REASON_RUNTIME_ERROR)
+	helper := fmt.Sprintf(`{"policyHelper":{"path":"/bin/rm","args":[%q]}}`, file)
+	r.serverRPC("managedSettings.validate", `"content":%s`, helper).Must(t)
+	r.serverRPC("managedSettings.compose", `"layers":[{"source":"device","settings":%s}]`, helper).Must(t)
+
 	for _, name := range []string{"add-dir", "YOLO", "/cwd", "no-such"} {
 		r.try("s", "session.commands.invoke", `"name":%q,"input":"/"`, name).Refused(t, codes.InvalidArgument, v1.ErrorReason_ERROR_REASON_INVALID_REQUEST)
 		r.try("s", "session.commands.enqueue", `"command":"/%s /"`, name).Refused(t, codes.InvalidArgument, v1.ErrorReason_ERROR_REASON_INVALID_REQUEST)

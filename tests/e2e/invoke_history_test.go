@@ -67,8 +67,10 @@ func TestRemovedEventsAreSupersededAndStayRemoved(t *testing.T) {
 	ids := r.converse("s", nil, "one", "two", "three")
 	s := r.Attach(harness.Open("s", nil))
 	r.rpc("s", "session.mode.set", `"mode":"plan"`)
+	wantText(t, "the points", r.rpc("s", "session.history.listRewindPoints", ""), ids[0], ids[2], "three")
 	r.rpc("s", "session.history.rewind", `"eventId":%q,"mode":"conversation"`, ids[2])
 	r.wantPrompts("s", "one", "two", "-three")
+	wantText(t, "the points", r.rpc("s", "session.history.listRewindPoints", ""), ids[1], "!"+ids[2])
 	s.Entry("word of the rewind", func(e *v1.Entry) bool {
 		return e.GetRecovery().GetCause() == v1.RecoveryCause_RECOVERY_CAUSE_HISTORY_REWRITTEN && len(e.GetRecovery().GetSupersededSequences()) > 0
 	})
@@ -144,7 +146,7 @@ func TestAPromptWaitsForACompactionWhichItsCallerCanEnd(t *testing.T) {
 
 func TestAHandlerClearsTheContextDuringItsCall(t *testing.T) {
 	r := startConfigRig(t)
-	r.converse("s", r.config(`tools{name:"lookup" skip_permission:true}`), "forget-me")
+	r.converse("s", r.config(`tools{name:"lookup" skip_permission:true is_terminal:true}`), "forget-me")
 	s := r.Attach(harness.Open("s", handleAll))
 	turn := s.Prompt(lookupPrompt)
 	call := s.Callback(toolKind)

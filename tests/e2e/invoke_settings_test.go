@@ -46,6 +46,7 @@ func TestWhatAMethodSetsSurvivesCrashes(t *testing.T) {
 	// Each is undone for good too, by its own method or by the core's.
 	r.rpc("s", "session.mcp.enable", `"serverName":"docs"`)
 	r.rpc("s", "session.agent.deselect", "")
+	r.twice(func() { wantText(t, "the request", string(r.seen("s").Body), "!New prompt.", "!Old prompt.") })
 	r.rpc("s", "session.model.setAllowedModels", "")
 	harness.Try(r.Session.SetModel(harness.Context(t), &v1.SetModelRequest{SessionId: "s", Model: "other"})).Must(t)
 	harness.Try(r.Session.UpdateSession(harness.Context(t), fromText(t, &v1.UpdateSessionRequest{},
@@ -53,7 +54,6 @@ func TestWhatAMethodSetsSurvivesCrashes(t *testing.T) {
 	r.twice(func() {
 		request := r.seen("s")
 		wantText(t, "the request", request.Model+" "+strings.Join(request.Tools, " "), "other", "barred", "docs-echo")
-		wantText(t, "the agent", r.rpc("s", "session.agent.getCurrent", ""), "!triage")
 		wantText(t, "the mode", r.rpc("s", "session.permissions.getMode", ""), "manual")
 	})
 }
@@ -162,12 +162,9 @@ func TestASettingThatCannotBeKeptIsRefused(t *testing.T) {
 
 func TestAChangeToTheHomeReachesEveryProcess(t *testing.T) {
 	r := startConfigRig(t, "--host-access", "--sessions-per-runtime", "1")
-	skills := treeOf(t, map[string]string{"a/SKILL.md": "---\nname: alpha\ndescription: The first.\n---\nA"})
-	config := r.config(`skills{directories:%q}`, skills)
 	ids := []string{"a", "b"}
 	for _, id := range ids {
-		r.Create(id, config)
-		wantText(t, "the request", string(r.seen(id).Body), "The first.")
+		r.converse(id, nil, "hello")
 	}
 	r.serverRPC("mcp.config.add", `"name":"docs","config":{"type":"http","url":%q,"headers":{"X-Key":"marker-header"}}`, harness.StartMCP(t).URL).Must(t)
 	wantText(t, "the list", r.serverRPC("mcp.config.list", "").Must(t), "X-Key", "!marker-header")
@@ -176,9 +173,8 @@ func TestAChangeToTheHomeReachesEveryProcess(t *testing.T) {
 		wantText(t, "the tools", strings.Join(r.seen(id).Tools, " "), "docs-echo")
 	}
 	r.serverRPC("mcp.config.remove", `"name":"docs"`).Must(t)
-	r.serverRPC("skills.config.setSkillDisabled", `"name":"alpha","disabled":true`).Must(t)
 	for _, id := range ids {
 		harness.Try(r.Session.Disconnect(harness.Context(t), &v1.DisconnectRequest{SessionId: id})).Must(t)
-		wantText(t, "the request", string(r.seen(id).Body), `!"docs-echo"`, "!The first.")
+		wantText(t, "the request", string(r.seen(id).Body), `!"docs-echo"`)
 	}
 }

@@ -27,6 +27,8 @@ var requestMarks = map[string][]mark{
 	"SessionWorkspacesServiceEnsureRequest.context_json":         {hostPath},
 	"SessionWorkspacesServiceUpdateMetadataRequest.context_json": {hostPath},
 
+	"SessionsServiceGetLastForContextRequest.context": {hostPath},
+
 	"HistoryRewindMode.HISTORY_REWIND_MODE_CONVERSATION_AND_FILES": {hostPath},
 
 	// These write the settings file of the tenant's home.
@@ -39,11 +41,11 @@ var requestMarks = map[string][]mark{
 	// Each has the classes of its twin in copilotd.v1.SessionConfig, if it has one.
 	optionsUpdate + "additional_content_exclusion_policies":  {hostCommand},
 	optionsUpdate + "agent_context":                          {hostCommand},
-	optionsUpdate + "agent_directories":                      {hostPath, hostCommand},
+	optionsUpdate + "agent_directories":                      {hostPath, hostCommand, policy},
 	optionsUpdate + "continue_on_auto_mode":                  {policy},
 	optionsUpdate + "copilot_url":                            {hostCommand, url},
-	optionsUpdate + "custom_agents_local_only":               {hostCommand, network, inverted},
-	optionsUpdate + "enable_file_hooks":                      {hostPath, hostCommand},
+	optionsUpdate + "custom_agents_local_only":               {hostCommand, network, policy, inverted},
+	optionsUpdate + "enable_file_hooks":                      {hostPath, hostCommand, policy},
 	optionsUpdate + "enable_host_git_operations":             {hostPath, hostCommand},
 	optionsUpdate + "enable_on_demand_instruction_discovery": {hostPath},
 	optionsUpdate + "enable_script_safety":                   {hostCommand, policy},
@@ -51,7 +53,7 @@ var requestMarks = map[string][]mark{
 	optionsUpdate + "env_value_mode":                         {hostCommand},
 	optionsUpdate + "events_log_directory":                   {hostPath},
 	optionsUpdate + "feature_flags":                          {hostCommand, policy},
-	optionsUpdate + "hook_directories":                       {hostPath, hostCommand},
+	optionsUpdate + "hook_directories":                       {hostPath, hostCommand, policy},
 	optionsUpdate + "ignored_skills_locations":               {hostCommand},
 	optionsUpdate + "image_generation":                       {network},
 	optionsUpdate + "installed_plugins":                      {hostPath, hostCommand, network, policy},

@@ -42,7 +42,10 @@ func (t *turn) id() string { return t.Turn.Turn.GetTurnId() }
 func (t *turn) public() *v1.Turn { return t.Turn.Turn }
 
 // tag marks the turn's prompt in the runtime's history. The runtime keeps a source of this form and hides it from the model.
-func (t *turn) tag() string { return "command-" + t.id() }
+func (t *turn) tag() string { return TagPrefix + t.id() }
+
+// TagPrefix begins the source of every prompt that the daemon sends.
+const TagPrefix = "command-"
 
 func (t *turn) record() *store.Turn {
 	record := t.Turn

@@ -145,9 +145,9 @@ const file_copilotd_rpc_v1_session_customizations_service_proto_rawDesc = "" +
 	"*SessionCustomizationsServiceReloadResponse\x12 \n" +
 	"\bwarnings\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\bwarnings\x12\x1c\n" +
 	"\x06errors\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x06errors\x12Q\n" +
-	"\boutcomes\x18\x03 \x03(\v2/.copilotd.runtime.v1.CustomizationReloadOutcomeB\x04\xf8\xb8\x19\x01R\boutcomes2\xcf\x01\n" +
-	"\x1cSessionCustomizationsService\x12\xae\x01\n" +
-	"\x06Reload\x12:.copilotd.rpc.v1.SessionCustomizationsServiceReloadRequest\x1a;.copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse\"+\xe0\xba\x19\x02\xea\xba\x19\x02\x01\x02\xf2\xba\x19\x1dsession.customizations.reloadB\x8b\x01\n" +
+	"\boutcomes\x18\x03 \x03(\v2/.copilotd.runtime.v1.CustomizationReloadOutcomeB\x04\xf8\xb8\x19\x01R\boutcomes2\xd0\x01\n" +
+	"\x1cSessionCustomizationsService\x12\xaf\x01\n" +
+	"\x06Reload\x12:.copilotd.rpc.v1.SessionCustomizationsServiceReloadRequest\x1a;.copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse\",\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x1dsession.customizations.reloadB\x8b\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B!SessionCustomizationsServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
 
 var (

@@ -499,13 +499,13 @@ const file_copilotd_rpc_v1_session_extensions_service_proto_rawDesc = "" +
 	"%SessionExtensionsServiceReloadRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"(\n" +
-	"&SessionExtensionsServiceReloadResponse2\xdc\x06\n" +
+	"&SessionExtensionsServiceReloadResponse2\xde\x06\n" +
 	"\x18SessionExtensionsService\x12\xa6\x01\n" +
 	"\aDisable\x127.copilotd.rpc.v1.SessionExtensionsServiceDisableRequest\x1a8.copilotd.rpc.v1.SessionExtensionsServiceDisableResponse\"(\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x1asession.extensions.disable\x12\xa4\x01\n" +
 	"\x06Enable\x126.copilotd.rpc.v1.SessionExtensionsServiceEnableRequest\x1a7.copilotd.rpc.v1.SessionExtensionsServiceEnableResponse\")\xe0\xba\x19\x05\xea\xba\x19\x04\x01\x02\x04\x05\xf2\xba\x19\x19session.extensions.enable\x12\x99\x01\n" +
-	"\x04List\x124.copilotd.rpc.v1.SessionExtensionsServiceListRequest\x1a5.copilotd.rpc.v1.SessionExtensionsServiceListResponse\"$\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x17session.extensions.list\x12\xae\x01\n" +
-	"\tReconcile\x129.copilotd.rpc.v1.SessionExtensionsServiceReconcileRequest\x1a:.copilotd.rpc.v1.SessionExtensionsServiceReconcileResponse\"*\xe0\xba\x19\x02\xea\xba\x19\x02\x01\x02\xf2\xba\x19\x1csession.extensions.reconcile\x12\xa2\x01\n" +
-	"\x06Reload\x126.copilotd.rpc.v1.SessionExtensionsServiceReloadRequest\x1a7.copilotd.rpc.v1.SessionExtensionsServiceReloadResponse\"'\xe0\xba\x19\x02\xea\xba\x19\x02\x01\x02\xf2\xba\x19\x19session.extensions.reloadB\x87\x01\n" +
+	"\x04List\x124.copilotd.rpc.v1.SessionExtensionsServiceListRequest\x1a5.copilotd.rpc.v1.SessionExtensionsServiceListResponse\"$\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x17session.extensions.list\x12\xaf\x01\n" +
+	"\tReconcile\x129.copilotd.rpc.v1.SessionExtensionsServiceReconcileRequest\x1a:.copilotd.rpc.v1.SessionExtensionsServiceReconcileResponse\"+\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x1csession.extensions.reconcile\x12\xa3\x01\n" +
+	"\x06Reload\x126.copilotd.rpc.v1.SessionExtensionsServiceReloadRequest\x1a7.copilotd.rpc.v1.SessionExtensionsServiceReloadResponse\"(\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x19session.extensions.reloadB\x87\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x1dSessionExtensionsServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
 
 var (

@@ -744,7 +744,7 @@ var File_copilotd_rpc_v1_session_options_service_proto protoreflect.FileDescript
 
 const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\n" +
-	"-copilotd/rpc/v1/session_options_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa6/\n" +
+	"-copilotd/rpc/v1/session_options_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xaa/\n" +
 	"\"SessionOptionsServiceUpdateRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12e\n" +
@@ -780,19 +780,18 @@ const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\x0eenv_value_mode\x18\x1d \x01(\x0e2..copilotd.runtime.v1.OptionsUpdateEnvValueModeB\x05\x92\xba\x19\x01\x02R\fenvValueMode\x12M\n" +
 	"!allow_all_mcp_server_instructions\x18\x1e \x01(\bH\n" +
 	"R\x1dallowAllMcpServerInstructions\x88\x01\x01\x12S\n" +
-	"\x11skill_directories\x18\x1f \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x01R\x10skillDirectories\x12T\n" +
-	"\x11agent_directories\x18  \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x06\x92\xba\x19\x02\x01\x02R\x10agentDirectories\x12_\n" +
-	"\x17instruction_directories\x18! \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x01R\x16instructionDirectories\x12R\n" +
-	"\x10hook_directories\x18\" \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x06\x92\xba\x19\x02\x01\x02R\x0fhookDirectories\x12`\n" +
+	"\x11skill_directories\x18\x1f \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x01R\x10skillDirectories\x12U\n" +
+	"\x11agent_directories\x18  \x01(\v2\x1f.copilotd.runtime.v1.StringListB\a\x92\xba\x19\x03\x01\x02\x05R\x10agentDirectories\x12_\n" +
+	"\x17instruction_directories\x18! \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x01R\x16instructionDirectories\x12S\n" +
+	"\x10hook_directories\x18\" \x01(\v2\x1f.copilotd.runtime.v1.StringListB\a\x92\xba\x19\x03\x01\x02\x05R\x0fhookDirectories\x12`\n" +
 	"\x18ignored_skills_locations\x18# \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x02R\x16ignoredSkillsLocations\x12W\n" +
 	"\x17included_builtin_skills\x18$ \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x15includedBuiltinSkills\x12c\n" +
 	"\x1fincluded_builtin_skills_is_null\x18% \x01(\bB\x1d\xf2\xb8\x19\x15includedBuiltinSkills\x90\xb9\x19\x02R\x1bincludedBuiltinSkillsIsNull\x12H\n" +
 	"\x0fdisabled_skills\x18& \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x0edisabledSkills\x12^\n" +
 	"&enable_on_demand_instruction_discovery\x18' \x01(\bB\x05\x92\xba\x19\x01\x01H\vR\"enableOnDemandInstructionDiscovery\x88\x01\x01\x12:\n" +
 	"\x17max_inline_binary_bytes\x18( \x01(\x03H\fR\x14maxInlineBinaryBytes\x88\x01\x01\x12f\n" +
-	"\x11installed_plugins\x18) \x01(\v2/.copilotd.runtime.v1.SessionInstalledPluginListB\b\x92\xba\x19\x04\x01\x02\x03\x05R\x10installedPlugins\x12H\n" +
-	"\x18custom_agents_local_only\x18* \x01(\bB\n" +
-	"\x92\xba\x19\x02\x02\x03\x98\xba\x19\x01H\rR\x15customAgentsLocalOnly\x88\x01\x01\x12D\n" +
+	"\x11installed_plugins\x18) \x01(\v2/.copilotd.runtime.v1.SessionInstalledPluginListB\b\x92\xba\x19\x04\x01\x02\x03\x05R\x10installedPlugins\x12I\n" +
+	"\x18custom_agents_local_only\x18* \x01(\bB\v\x92\xba\x19\x03\x02\x03\x05\x98\xba\x19\x01H\rR\x15customAgentsLocalOnly\x88\x01\x01\x12D\n" +
 	"\x1csuppress_custom_agent_prompt\x18+ \x01(\bH\x0eR\x19suppressCustomAgentPrompt\x88\x01\x01\x12H\n" +
 	"\x18skip_custom_instructions\x18, \x01(\bB\t\x92\xba\x19\x01\x01\x98\xba\x19\x01H\x0fR\x16skipCustomInstructions\x88\x01\x01\x12a\n" +
 	"\x1cdisabled_instruction_sources\x18- \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x1adisabledInstructionSources\x12.\n" +
@@ -812,8 +811,8 @@ const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\x17manage_schedule_enabled\x18: \x01(\bB\x05\x92\xba\x19\x01\x02H\x1bR\x15manageScheduleEnabled\x88\x01\x01\x12e\n" +
 	"\x14session_capabilities\x18; \x01(\v2*.copilotd.runtime.v1.SessionCapabilityListB\x06\x92\xba\x19\x02\x02\x05R\x13sessionCapabilities\x12H\n" +
 	"\x18skip_embedding_retrieval\x18< \x01(\bB\t\x92\xba\x19\x01\x03\x98\xba\x19\x01H\x1cR\x16skipEmbeddingRetrieval\x88\x01\x01\x12M\n" +
-	" organization_custom_instructions\x18= \x01(\tH\x1dR\x1eorganizationCustomInstructions\x88\x01\x01\x127\n" +
-	"\x11enable_file_hooks\x18> \x01(\bB\x06\x92\xba\x19\x02\x01\x02H\x1eR\x0fenableFileHooks\x88\x01\x01\x12H\n" +
+	" organization_custom_instructions\x18= \x01(\tH\x1dR\x1eorganizationCustomInstructions\x88\x01\x01\x128\n" +
+	"\x11enable_file_hooks\x18> \x01(\bB\a\x92\xba\x19\x03\x01\x02\x05H\x1eR\x0fenableFileHooks\x88\x01\x01\x12H\n" +
 	"\x1aenable_host_git_operations\x18? \x01(\bB\x06\x92\xba\x19\x02\x01\x02H\x1fR\x17enableHostGitOperations\x88\x01\x01\x12=\n" +
 	"\x14enable_session_store\x18@ \x01(\bB\x06\x92\xba\x19\x02\x01\x04H R\x12enableSessionStore\x88\x01\x01\x12(\n" +
 	"\renable_skills\x18A \x01(\bH!R\fenableSkills\x88\x01\x01\x12P\n" +

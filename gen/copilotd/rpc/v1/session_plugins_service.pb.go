@@ -962,14 +962,14 @@ const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"newVersion\x88\x01\x01\x12/\n" +
 	"\x10skills_installed\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fskillsInstalledB\x13\n" +
 	"\x11_previous_versionB\x0e\n" +
-	"\f_new_version2\xa5\n" +
+	"\f_new_version2\xa6\n" +
 	"\n" +
 	"\x15SessionPluginsService\x12\x9d\x01\n" +
 	"\aDisable\x124.copilotd.rpc.v1.SessionPluginsServiceDisableRequest\x1a5.copilotd.rpc.v1.SessionPluginsServiceDisableResponse\"%\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x17session.plugins.disable\x12\x9b\x01\n" +
 	"\x06Enable\x123.copilotd.rpc.v1.SessionPluginsServiceEnableRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceEnableResponse\"&\xe0\xba\x19\x05\xea\xba\x19\x04\x01\x02\x04\x05\xf2\xba\x19\x16session.plugins.enable\x12\xa0\x01\n" +
 	"\aInstall\x124.copilotd.rpc.v1.SessionPluginsServiceInstallRequest\x1a5.copilotd.rpc.v1.SessionPluginsServiceInstallResponse\"(\xe0\xba\x19\x05\xea\xba\x19\x05\x01\x02\x03\x04\x05\xf2\xba\x19\x17session.plugins.install\x12\x90\x01\n" +
-	"\x04List\x121.copilotd.rpc.v1.SessionPluginsServiceListRequest\x1a2.copilotd.rpc.v1.SessionPluginsServiceListResponse\"!\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x14session.plugins.list\x12\x99\x01\n" +
-	"\x06Reload\x123.copilotd.rpc.v1.SessionPluginsServiceReloadRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceReloadResponse\"$\xe0\xba\x19\x02\xea\xba\x19\x02\x01\x02\xf2\xba\x19\x16session.plugins.reload\x12\xb4\x01\n" +
+	"\x04List\x121.copilotd.rpc.v1.SessionPluginsServiceListRequest\x1a2.copilotd.rpc.v1.SessionPluginsServiceListResponse\"!\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x14session.plugins.list\x12\x9a\x01\n" +
+	"\x06Reload\x123.copilotd.rpc.v1.SessionPluginsServiceReloadRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceReloadResponse\"%\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x16session.plugins.reload\x12\xb4\x01\n" +
 	"\fRetryManaged\x129.copilotd.rpc.v1.SessionPluginsServiceRetryManagedRequest\x1a:.copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse\"-\xe0\xba\x19\x05\xea\xba\x19\x05\x01\x02\x03\x04\x05\xf2\xba\x19\x1csession.plugins.retryManaged\x12\xa5\x01\n" +
 	"\tUninstall\x126.copilotd.rpc.v1.SessionPluginsServiceUninstallRequest\x1a7.copilotd.rpc.v1.SessionPluginsServiceUninstallResponse\"'\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x19session.plugins.uninstall\x12\x9c\x01\n" +
 	"\x06Update\x123.copilotd.rpc.v1.SessionPluginsServiceUpdateRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceUpdateResponse\"'\xe0\xba\x19\x05\xea\xba\x19\x05\x01\x02\x03\x04\x05\xf2\xba\x19\x16session.plugins.updateB\x84\x01\n" +

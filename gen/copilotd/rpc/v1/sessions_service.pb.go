@@ -1239,9 +1239,9 @@ const file_copilotd_rpc_v1_sessions_service_proto_rawDesc = "" +
 	"sessionIds\x123\n" +
 	"\x04keys\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x04keys\"|\n" +
 	"(SessionsServiceGetClientMetadataResponse\x12J\n" +
-	"\aresults\x18\x01 \x03(\v20.copilotd.runtime.v1.SessionsClientMetadataEntryR\aresults:\x04\xa0\xb8\x19\x02\"h\n" +
-	"'SessionsServiceGetLastForContextRequest\x12=\n" +
-	"\acontext\x18\x01 \x01(\v2#.copilotd.runtime.v1.SessionContextR\acontext\"]\n" +
+	"\aresults\x18\x01 \x03(\v20.copilotd.runtime.v1.SessionsClientMetadataEntryR\aresults:\x04\xa0\xb8\x19\x02\"o\n" +
+	"'SessionsServiceGetLastForContextRequest\x12D\n" +
+	"\acontext\x18\x01 \x01(\v2#.copilotd.runtime.v1.SessionContextB\x05\x92\xba\x19\x01\x01R\acontext\"]\n" +
 	"(SessionsServiceGetLastForContextResponse\x12\"\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tH\x00R\tsessionId\x88\x01\x01B\r\n" +
