@@ -147,7 +147,16 @@ func TestAFileLoadsHoweverItWasSaved(t *testing.T) {
 		}
 	}
 	if tenants := mustPrepare(t, "# Nothing yet.\n").tenants; len(tenants) != 1 || tenants[0].config.Name != defaultTenant {
-		t.Errorf("an empty file gives %v", tenants)
+		t.Errorf("a file of comments gives %v", tenants)
+	}
+}
+
+func TestAnExpiryCanBeWrittenAsOtherProgramsDo(t *testing.T) {
+	for _, text := range []string{"2030-01-31T18:00:00Z", "2030-01-31 19:00:00+01:00", "'2030-01-31T19:00:00.000+0100'"} {
+		p := mustPrepare(t, "tenants: {a: {principals: [{name: p, roles: admin, dns_name: p, expires: "+text+"}]}}")
+		if got := p.tenants[0].section.principals[0].Expires; !got.Equal(time.Date(2030, 1, 31, 18, 0, 0, 0, time.UTC)) {
+			t.Errorf("%s is read as %v", text, got)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/access"
@@ -78,16 +79,21 @@ func (p *principal) credentials(parse func(string) (auth.Credential, error)) fun
 	}
 }
 
-// readExpiry takes no date by itself, which could mean the day's start or its end, in any zone.
+// timeLayouts have no date by itself, which could mean the day's start or its end, in any zone.
+var timeLayouts = []string{time.RFC3339, "2006-01-02T15:04:05Z0700"}
+
 func (p *principal) readExpiry(n yamlfile.Node) error {
 	text, err := n.Scalar()
 	if err != nil {
 		return err
 	}
-	if p.Expires, err = time.Parse(time.RFC3339, text); err != nil || p.Expires.IsZero() {
-		return n.Want("a time with its zone, such as 2030-01-31T18:00:00Z")
+	for _, layout := range timeLayouts {
+		// YAML allows a space for the T.
+		if p.Expires, err = time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil && !p.Expires.IsZero() {
+			return nil
+		}
 	}
-	return nil
+	return n.Want("a time with its zone, such as 2030-01-31T18:00:00Z")
 }
 
 func (p *principal) readOIDC(n yamlfile.Node) error {

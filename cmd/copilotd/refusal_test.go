@@ -54,6 +54,7 @@ func TestAMistakeInTheFileIsRefusedWithItsLine(t *testing.T) {
 		"\nlog_format: xml":                             {"c.yaml:2: ", "one of text, json"},
 		"runtime_env:\n  - A=b\n  - {C: d}":             {"c.yaml:3: ", "a single value"},
 		"runtime_env: {A: b}":                           {"c.yaml:1: ", "a list"},
+		"\ufeff\n":                                      {"c.yaml is empty"},
 		"- listen":                                      {"c.yaml:1: ", "a mapping"},
 		"model: a\ntenants:\n\tb: {}":                   {"c.yaml:3: ", "not valid YAML"},
 		"model: a\n---\nmodel: b":                       {"c.yaml:3: ", "second YAML document"},

@@ -121,7 +121,8 @@ func (c *serveCommand) serve(p *process, s setup, hangups <-chan os.Signal) erro
 		defer stop()
 	}
 	return d.run(p, listener, func(ctx context.Context) error {
-		log.Info("listening", "address", target(listener), "version", version())
+		log.Info("listening", "address", target(listener), "version", version(),
+			"authentication", callers.authenticator != nil, "tls", callers.tls != nil)
 		warnOfMissingModels(log, tenants)
 		callers.warn(callers.started)
 		callers.follow(ctx, hangups)

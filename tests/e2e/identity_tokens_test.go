@@ -98,7 +98,7 @@ func TestAHangupReloadsThePrincipalsAndOnlyThem(t *testing.T) {
 	for bad, why := range map[string]string{
 		first + "    modle: x\n":                   "copilotd.yaml:7",
 		twoTenants(principal("b", "observer"), ""): "same token",
-		"":                       "cannot turn authentication off",
+		"":                       "is empty",
 		"tenants: {default: {}}": "cannot turn authentication off",
 	} {
 		wantInOrder(t, reloadWith(t, d, bad, reloadFailed), why)

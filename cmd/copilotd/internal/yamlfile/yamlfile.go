@@ -22,11 +22,14 @@ type Node struct {
 	yaml *yaml.Node
 }
 
-// Read returns the one document of a file. That of an empty file is null.
+// Read returns the one document of a file. That of a file with only comments is null.
 func Read(path string) (Node, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return Node{}, err
+	}
+	if len(bytes.Trim(content, "\ufeff \t\r\n")) == 0 {
+		return Node{}, fmt.Errorf("%s is empty, as a failed write leaves a file: if it is meant to be, put {} in it", path)
 	}
 	root := Node{Key: "the file", file: path, line: 1, yaml: &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}}
 	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
