@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"regexp"
 
 	"github.com/alecthomas/kong"
@@ -75,9 +76,7 @@ func (f *configFile) readTenant(n yamlfile.Node) error {
 	t := &tenantSection{name: n.Key, node: n, settings: settings{}}
 	f.tenants = append(f.tenants, t)
 	fields := t.settings.fields(flagsOf(&tenantFlags{}))
-	for key, read := range t.structured() {
-		fields[key] = read
-	}
+	maps.Copy(fields, t.structured())
 	for _, flag := range flagsOf(&serveCommand{}) {
 		if key := keyOf(flag.Name); fields[key] == nil {
 			fields[key] = func(n yamlfile.Node) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -114,24 +115,26 @@ func (s settings) apply(flags []*kong.Flag) {
 
 var flagMention = regexp.MustCompile(`--[a-z][a-z0-9-]*`)
 
-// locate rewords an error about flags whose values came from the file, to name their keys and the line of the first.
+// locate puts an error about flags in the file's terms, if their values came from there.
 func (s settings) locate(err error) error {
 	if err == nil {
 		return nil
 	}
-	var place string
-	text := flagMention.ReplaceAllStringFunc(err.Error(), func(mention string) string {
+	if place, text := s.reword(err); place != "" {
+		return fmt.Errorf("%s: %s", place, text)
+	}
+	return err
+}
+
+// reword names by its key each flag that the file has set, and returns the place of the first.
+func (s settings) reword(err error) (place, text string) {
+	text = flagMention.ReplaceAllStringFunc(err.Error(), func(mention string) string {
 		setting, ok := s[mention[2:]]
 		if !ok {
 			return mention
 		}
-		if place == "" {
-			place = setting.node.Place()
-		}
+		place = cmp.Or(place, setting.node.Place())
 		return setting.node.Key
 	})
-	if place == "" {
-		return err
-	}
-	return fmt.Errorf("%s: %s", place, text)
+	return place, text
 }

@@ -38,6 +38,7 @@ type tenant struct {
 	fromFile settings
 }
 
+// keyFlags say where an endpoint's key is, and sourceFlags where the models are.
 var (
 	keyFlags    = []string{"provider-api-key-env", "provider-api-key-file"}
 	sourceFlags = []string{"provider-url", "github-token-env", "github-token-file", "logged-in-user"}
@@ -63,34 +64,32 @@ func newTenant(top tenantFlags, topFromFile settings, section *tenantSection, op
 	return t, t.explain(t.configure(open))
 }
 
-// sets reports whether the tenant's own section has any of these flags.
+// sets reports whether the tenant's own section has any of these flags. A switch that it turns off does not count.
 func (t *tenant) sets(flags ...string) bool {
 	return slices.ContainsFunc(flags, func(flag string) bool {
 		setting, ok := t.section.settings[flag]
-		return ok && (setting.value.Kind() == reflect.String || !setting.value.IsZero())
+		return ok && (setting.value.Kind() != reflect.Bool || setting.value.Bool())
 	})
 }
 
-// inherits keeps a secret of the top level from an address that the tenant has chosen.
+// inheritsKey keeps the top level's secret from an address that the tenant has chosen.
+func (t *tenant) inheritsKey() bool { return !t.sets(sourceFlags...) && !t.sets(keyFlags...) }
+
 func (t *tenant) inherits(flag *kong.Flag) bool {
 	switch {
 	case slices.Contains(keyFlags, flag.Name):
-		return !t.sets(sourceFlags...) && !t.sets(keyFlags...)
-	case slices.Contains(sourceFlags, flag.Name) && t.sets(sourceFlags...):
-		return false
-	case flag.Name == "provider-type":
+		return t.inheritsKey()
+	case slices.Contains(sourceFlags, flag.Name) || flag.Name == "provider-type":
 		return !t.sets(sourceFlags...)
 	case flag.Name == "runtime-token-file" || isLaunchFlag(flag):
-		return !t.sets("runtime-url") || t.section.settings["runtime-url"].value.IsZero() && isLaunchFlag(flag)
+		return !t.sets("runtime-url")
 	}
 	return true
 }
 
 func (t *tenant) configure(open bool) (err error) {
 	f := &t.flags
-	if !t.sets(sourceFlags...) && !t.sets(keyFlags...) {
-		f.Model.standardVariables = true
-	}
+	f.Model.standardVariables = t.inheritsKey()
 	settings, badModel := f.Model.settings()
 	pool, badRuntime := f.Runtime.poolConfig()
 	if err := cmp.Or(badModel, badRuntime); err != nil {
@@ -120,16 +119,13 @@ func (t *tenant) configure(open bool) (err error) {
 	return err
 }
 
-// explain says which tenant an error is about, and where in the file, if the file names tenants.
+// explain says which tenant an error is about, if the file names tenants, and where in the file.
 func (t *tenant) explain(err error) error {
 	if err == nil || t.section == nil || t.section.settings == nil {
 		return t.fromFile.locate(err)
 	}
-	err = fmt.Errorf("tenant %s: %w", t.section.name, err)
-	if located := t.fromFile.locate(err); located != err { //nolint:errorlint // It asks whether locate changed anything.
-		return located
-	}
-	return t.section.node.Errorf("%w", err)
+	place, text := t.fromFile.reword(err)
+	return fmt.Errorf("%s: tenant %s: %s", cmp.Or(place, t.section.node.Place()), t.section.name, text)
 }
 
 func (t *tenant) hasModel() bool {

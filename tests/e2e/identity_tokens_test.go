@@ -96,7 +96,7 @@ func TestAHangupReloadsThePrincipalsAndOnlyThem(t *testing.T) {
 	}
 
 	for bad, why := range map[string]string{
-		first + "    modle: x\n":                   "copilotd.yaml:7",
+		first + "    lisen: x\n":                   "copilotd.yaml:7",
 		twoTenants(principal("b", "observer"), ""): "same token",
 		"":                       "is empty",
 		"tenants: {default: {}}": "cannot turn authentication off",
