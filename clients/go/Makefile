@@ -1,0 +1,4 @@
+.PHONY: driver
+
+driver: ## Build the conformance suite's driver.
+	go build -o conformance/driver ./conformance

@@ -1,0 +1,165 @@
+package copilotd
+
+import (
+	"context"
+	"crypto/tls"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Client is a connection to a daemon.
+type Client struct {
+	conn     grpc.ClientConnInterface
+	service  v1.ClientServiceClient
+	sessions v1.SessionServiceClient
+	options  clientOptions
+
+	// alive ends at Close, with errClosed as its cause.
+	alive     context.Context
+	end       context.CancelCauseFunc
+	closeConn func() error
+
+	// mu orders the start of a listener with Close.
+	mu        sync.Mutex
+	listeners sync.WaitGroup
+}
+
+// ClientOption configures NewClient.
+type ClientOption func(*clientOptions)
+
+type clientOptions struct {
+	transport credentials.TransportCredentials
+	dial      []grpc.DialOption
+	patience  time.Duration
+	// refreshes says that asking again may give another token.
+	refreshes bool
+}
+
+// WithToken sends a bearer token with every call.
+func WithToken(token string) ClientOption {
+	return WithDialOptions(grpc.WithPerRPCCredentials(bearer(func(context.Context) (string, error) { return token, nil })))
+}
+
+// WithTokenFunc asks for a bearer token at every call, so the function should cache it. A stream whose token expires
+// opens again with a fresh one.
+func WithTokenFunc(token func(context.Context) (string, error)) ClientOption {
+	return func(o *clientOptions) {
+		o.dial, o.refreshes = append(o.dial, grpc.WithPerRPCCredentials(bearer(token))), true
+	}
+}
+
+// WithTLS connects with TLS. A nil configuration trusts the system's roots. The default is plain text, as to a sidecar.
+func WithTLS(config *tls.Config) ClientOption {
+	return func(o *clientOptions) { o.transport = credentials.NewTLS(config) }
+}
+
+// WithPatience sets for how long a call is retried while the daemon cannot be reached. The default is a minute.
+func WithPatience(patience time.Duration) ClientOption {
+	return func(o *clientOptions) { o.patience = patience }
+}
+
+// WithDialOptions adds options for gRPC, such as interceptors. They override the library's own.
+func WithDialOptions(options ...grpc.DialOption) ClientOption {
+	return func(o *clientOptions) { o.dial = append(o.dial, options...) }
+}
+
+// NewClient returns a client for HOST:PORT, unix:PATH or any other gRPC target. It connects when it is first used, and
+// that is when an address that cannot be parsed is reported too.
+func NewClient(address string, options ...ClientOption) *Client {
+	c := &Client{options: clientOptions{transport: insecure.NewCredentials(), patience: time.Minute}}
+	for _, option := range options {
+		option(&c.options)
+	}
+	c.alive, c.end = context.WithCancelCause(context.Background())
+	conn, err := grpc.NewClient(address, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(c.options.transport),
+		// gRPC's own pauses grow to two minutes, and a lease waits ten seconds.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: firstPause, Multiplier: 2, Jitter: 0.2, MaxDelay: maxPause},
+			MinConnectTimeout: 20 * time.Second,
+		}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
+	}, c.options.dial...)...)
+	if err != nil {
+		c.conn, c.closeConn = unusable{&Error{Code: codes.InvalidArgument, Message: err.Error()}}, func() error { return nil }
+	} else {
+		c.conn, c.closeConn = conn, sync.OnceValue(conn.Close)
+	}
+	c.service, c.sessions = v1.NewClientServiceClient(c.conn), v1.NewSessionServiceClient(c.conn)
+	return c
+}
+
+// Conn is the connection, with the client's credentials, for generated stubs. Their calls are not retried.
+func (c *Client) Conn() grpc.ClientConnInterface { return c.conn }
+
+// DeleteSession ends a session's turns and erases it. It is no error if there is no such session.
+func (c *Client) DeleteSession(ctx context.Context, id string) error {
+	_, err := call(ctx, c, c.service.DeleteSession, &v1.DeleteSessionRequest{SessionId: id})
+	// A retry cannot tell whether the first try is what deleted it.
+	if ReasonOf(err) == v1.ErrorReason_ERROR_REASON_SESSION_NOT_FOUND {
+		return nil
+	}
+	return err
+}
+
+// Close closes the client's sessions and workers, waits for their handlers to return, and ends every call. Turns go on in
+// the daemon. A handler must not call it.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	c.end(errClosed)
+	c.mu.Unlock()
+	c.listeners.Wait()
+	return c.closeConn()
+}
+
+// spawn runs a function that Close waits for, unless it is too late.
+func (c *Client) spawn(run func()) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.alive.Err() != nil {
+		return errClosed
+	}
+	c.listeners.Go(run)
+	return nil
+}
+
+// within returns a context that also ends when its owner does, and for the same cause.
+func within(ctx, owner context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if owner.Err() != nil {
+		cancel(context.Cause(owner))
+	}
+	stop := context.AfterFunc(owner, func() { cancel(context.Cause(owner)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+type bearer func(context.Context) (string, error)
+
+func (b bearer) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	token, err := b(ctx)
+	return map[string]string{"authorization": "Bearer " + token}, err
+}
+
+// RequireTransportSecurity is false because a sidecar or a Unix socket takes tokens in plain text.
+func (bearer) RequireTransportSecurity() bool { return false }
+
+// unusable is a connection that could not be made.
+type unusable struct{ err error }
+
+func (u unusable) Invoke(context.Context, string, any, any, ...grpc.CallOption) error { return u.err }
+
+func (u unusable) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+	return nil, u.err
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+
+	"go.opentelemetry.io/otel/propagation"
+
+	copilotd "github.com/copilotd/copilotd/clients/go"
+)
+
+func (d *driver) do(r request) (members, error) {
+	ctx := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{"traceparent": r.Traceparent})
+	switch r.Op {
+	case "connect":
+		return members{}, d.connect(r)
+	case "create":
+		options := []copilotd.SessionOption{copilotd.WithID(r.SessionID)}
+		for _, handler := range d.handlers(r.Handlers) {
+			options = append(options, handler)
+		}
+		return d.keep(d.client.CreateSession(ctx, options...))
+	case "open":
+		return d.keep(d.client.OpenSession(ctx, r.SessionID, d.handlers(r.Handlers)...))
+	case "serve":
+		var options []copilotd.WorkerOption
+		for _, handler := range d.handlers(r.Handlers) {
+			options = append(options, handler)
+		}
+		_, err := d.client.Serve(ctx, options...)
+		return members{}, err
+	case "ask":
+		text, err := d.session.Ask(ctx, r.Prompt)
+		return members{"text": text}, err
+	case "stream":
+		return d.stream(ctx, r)
+	case "forecast":
+		forecast, err := copilotd.AskFor[struct {
+			City string `json:"city"`
+			High int    `json:"high"`
+		}](ctx, d.session, r.Prompt)
+		return members{"city": forecast.City, "high": forecast.High}, err
+	case "abort":
+		return members{}, d.session.Abort(ctx)
+	case "close":
+		return members{}, d.client.Close()
+	default:
+		return nil, fmt.Errorf("no operation %q", r.Op)
+	}
+}
+
+func (d *driver) connect(r request) error {
+	var options []copilotd.ClientOption
+	if r.Token != "" {
+		options = append(options, copilotd.WithToken(r.Token))
+	}
+	if r.CAFile != "" {
+		config, err := tlsConfig(r)
+		if err != nil {
+			return err
+		}
+		options = append(options, copilotd.WithTLS(config))
+	}
+	d.client = copilotd.NewClient(r.Address, options...)
+	return nil
+}
+
+func tlsConfig(r request) (*tls.Config, error) {
+	authority, err := os.ReadFile(r.CAFile)
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	if config.RootCAs.AppendCertsFromPEM(authority); err == nil && r.CertFile != "" {
+		config.Certificates = make([]tls.Certificate, 1)
+		config.Certificates[0], err = tls.LoadX509KeyPair(r.CertFile, r.KeyFile)
+	}
+	return config, err
+}
+
+func (d *driver) keep(session *copilotd.Session, err error) (members, error) {
+	if err != nil {
+		return nil, err
+	}
+	d.session = session
+	return members{"session_id": session.ID()}, nil
+}
+
+func (d *driver) stream(ctx context.Context, r request) (members, error) {
+	turn, err := d.session.Send(ctx, r.Prompt)
+	if err != nil {
+		return nil, err
+	}
+	for entry, err := range turn.Entries(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		event := entry.GetEvent()
+		text := event.GetAssistantMessageDelta().GetDeltaContent() + event.GetAssistantMessage().GetContent()
+		d.write(members{"id": r.ID, "entry": members{"sequence": entry.GetSequence(), "type": event.GetType(), "text": text}})
+	}
+	ended, err := turn.Wait(ctx)
+	return members{"text": ended.GetText()}, err
+}

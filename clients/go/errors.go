@@ -1,0 +1,101 @@
+package copilotd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Error is a call that failed, or a turn that did not complete.
+type Error struct {
+	Code codes.Code
+	// Reason is unspecified if the failure is not the daemon's, such as one of the connection.
+	Reason  v1.ErrorReason
+	Message string
+	// RetryAfter is how long to wait before trying again, if that can help.
+	RetryAfter time.Duration
+	// Turn is the turn that failed or was aborted, or nil for a failed call.
+	Turn *v1.Turn
+
+	// fromDaemon holds for a reason that is newer than this library too.
+	fromDaemon bool
+}
+
+func (e *Error) Error() string {
+	if e.Reason == v1.ErrorReason_ERROR_REASON_UNSPECIFIED {
+		return fmt.Sprintf("copilotd: %s (%v)", e.Message, e.Code)
+	}
+	return fmt.Sprintf("copilotd: %s (%v)", e.Message, e.Reason)
+}
+
+// ReasonOf returns the reason of the Error in err's chain, which is unspecified if there is none.
+func ReasonOf(err error) v1.ErrorReason {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Reason
+	}
+	return v1.ErrorReason_ERROR_REASON_UNSPECIFIED
+}
+
+var (
+	errClosed = &Error{Code: codes.Canceled, Message: "the client, session or worker has been closed"}
+	errEnded  = &Error{Code: codes.Unavailable, Message: "the stream ended early"}
+	errSilent = &Error{Code: codes.Unavailable, Message: "the stream has missed its heartbeats"}
+)
+
+func invalid(format string, args ...any) *Error {
+	return &Error{Code: codes.InvalidArgument, Message: fmt.Sprintf(format, args...)}
+}
+
+// asError reads the error of a gRPC call, which must not be nil.
+func asError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	if errors.Is(err, io.EOF) {
+		return errEnded
+	}
+	s := status.Convert(err)
+	e := &Error{Code: s.Code(), Message: s.Message()}
+	for _, detail := range s.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.ErrorInfo:
+			if detail.GetDomain() == "copilotd" {
+				e.Reason, e.fromDaemon = v1.ErrorReason(v1.ErrorReason_value[detail.GetReason()]), true
+			}
+		case *errdetails.RetryInfo:
+			e.RetryAfter = detail.GetRetryDelay().AsDuration()
+		}
+	}
+	return e
+}
+
+// turnError is nil for a turn that has completed.
+func turnError(turn *v1.Turn) error {
+	detail := turn.GetError()
+	if detail == nil {
+		return nil
+	}
+	return &Error{
+		Code: codes.Code(detail.GetCode()), Reason: detail.GetReason(), Message: detail.GetMessage(),
+		RetryAfter: detail.GetRetryAfter().AsDuration(), Turn: turn, fromDaemon: true,
+	}
+}
+
+// transient reports whether the same request may get through later. A proxy that resets a stream gives any of these codes.
+func (e *Error) transient() bool {
+	switch e.Code {
+	case codes.Unavailable:
+		return true
+	case codes.Internal, codes.Unknown, codes.Canceled:
+		return !e.fromDaemon
+	default:
+		return false
+	}
+}

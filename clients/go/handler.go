@@ -1,0 +1,160 @@
+package copilotd
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Handler answers callbacks, for a session or for a worker.
+//
+// Its function runs on a goroutine of its own, once for each callback, and work keeps its lease for as long as it runs.
+// Its context has the callback's trace, and ends when no answer is wanted any more. An error or a panic gives the
+// callback's default, which never approves anything.
+type Handler interface {
+	SessionOption
+	WorkerOption
+	addTo(*handlers)
+}
+
+// The messages that a permission handler deals in.
+type (
+	PermissionPrompt = v1.PermissionPrompt
+	PermissionAnswer = v1.PermissionAnswer
+)
+
+// OnPermission decides permission requests.
+func OnPermission(decide func(context.Context, *PermissionPrompt) (*PermissionAnswer, error)) Handler {
+	return OnCallback(v1.CallbackKind_CALLBACK_KIND_PERMISSION, func(ctx context.Context, c *v1.Callback) (*v1.RespondRequest, error) {
+		answer, err := decide(ctx, c.GetPermission())
+		return &v1.RespondRequest{Answer: &v1.RespondRequest_Permission{Permission: answer}}, err
+	})
+}
+
+// Approve allows one request.
+func Approve() *PermissionAnswer {
+	return &PermissionAnswer{Decision: &v1.PermissionAnswer_ApproveOnce{ApproveOnce: &v1.ApproveOnce{}}}
+}
+
+// Reject refuses a request. The model reads the feedback and goes on; with none, the turn ends.
+func Reject(feedback string) *PermissionAnswer {
+	return &PermissionAnswer{Decision: &v1.PermissionAnswer_Reject{Reject: &v1.Reject{Feedback: feedback}}}
+}
+
+// OnQuestion answers the agent's questions to the user.
+func OnQuestion(answer func(context.Context, *v1.UserInputPrompt) (string, error)) Handler {
+	return OnCallback(v1.CallbackKind_CALLBACK_KIND_USER_INPUT, func(ctx context.Context, c *v1.Callback) (*v1.RespondRequest, error) {
+		text, err := answer(ctx, c.GetUserInput())
+		given := &v1.UserInputAnswer{Answer: text, WasFreeform: !slices.Contains(c.GetUserInput().GetChoices(), text)}
+		return &v1.RespondRequest{Answer: &v1.RespondRequest_UserInput{UserInput: given}}, err
+	})
+}
+
+// OnHook runs one type of hook. A nil answer changes nothing. The daemon gives a client every hook of a session or none,
+// so one with no handler here fails.
+func OnHook(hook v1.HookType, run func(context.Context, *v1.HookCall) (*v1.HookAnswer, error)) Handler {
+	return handler(func(h *handlers) {
+		put(&h.hooks, hook, func(ctx context.Context, c *v1.Callback) (*v1.RespondRequest, error) {
+			answer, err := run(ctx, c.GetHook())
+			return &v1.RespondRequest{Answer: &v1.RespondRequest_Hook{Hook: answer}}, err
+		})
+	})
+}
+
+// OnCallback handles the callbacks of any kind that no more specific handler takes. Its answer needs only the arm.
+func OnCallback(kind v1.CallbackKind, answer func(context.Context, *v1.Callback) (*v1.RespondRequest, error)) Handler {
+	return handler(func(h *handlers) { put(&h.kinds, kind, answer) })
+}
+
+type callbackKey struct{}
+
+// CallbackFrom returns the callback that a handler's context is for, with its session and its attempt, or else nil.
+func CallbackFrom(ctx context.Context) *v1.Callback {
+	callback, _ := ctx.Value(callbackKey{}).(*v1.Callback)
+	return callback
+}
+
+type handler func(*handlers)
+
+func (f handler) addTo(h *handlers) { f(h) }
+
+func (f handler) applyToSession(o *sessionOptions) { f(&o.handlers) }
+
+func (f handler) applyToWorker(o *workerOptions) { f(&o.handlers) }
+
+type respond = func(context.Context, *v1.Callback) (*v1.RespondRequest, error)
+
+// handlers are all that one session or worker has.
+type handlers struct {
+	tools       []*Tool
+	hooks       map[v1.HookType]respond
+	kinds       map[v1.CallbackKind]respond
+	maxInFlight uint32
+}
+
+func put[K comparable](m *map[K]respond, key K, value respond) {
+	if *m == nil {
+		*m = map[K]respond{}
+	}
+	(*m)[key] = value
+}
+
+func (h *handlers) none() bool { return len(h.tools)+len(h.hooks)+len(h.kinds) == 0 }
+
+func (h *handlers) check() error {
+	for _, tool := range h.tools {
+		if tool.err != nil {
+			return tool.err
+		}
+	}
+	return nil
+}
+
+// declare has a session raise what the handlers take.
+func (h *handlers) declare(config *v1.SessionConfig) {
+	for _, tool := range h.tools {
+		if !slices.ContainsFunc(config.GetTools(), func(other *v1.Tool) bool { return other.GetName() == tool.Definition.GetName() }) {
+			config.Tools = append(config.Tools, proto.CloneOf(tool.Definition))
+		}
+	}
+	config.Hooks, config.Callbacks = union(config.GetHooks(), h.hooks), union(config.GetCallbacks(), h.kinds)
+}
+
+func union[K ~int32](list []K, more map[K]respond) []K {
+	list = slices.AppendSeq(list, maps.Keys(more))
+	slices.Sort(list)
+	return slices.Compact(list)
+}
+
+// spec is what a stream asks for.
+func (h *handlers) spec(clientID string) *v1.Handlers {
+	spec := &v1.Handlers{ClientId: clientID, Heartbeats: true, MaxInFlight: h.maxInFlight}
+	if len(h.hooks) > 0 {
+		spec.Kinds = append(spec.Kinds, v1.CallbackKind_CALLBACK_KIND_HOOK)
+	}
+	spec.Kinds = union(spec.GetKinds(), h.kinds)
+	for _, tool := range h.tools {
+		spec.Tools = append(spec.Tools, tool.Definition.GetName())
+	}
+	return spec
+}
+
+func (h *handlers) respond(ctx context.Context, callback *v1.Callback) (*v1.RespondRequest, error) {
+	for _, tool := range h.tools {
+		if tool.Definition.GetName() == callback.GetTool().GetName() {
+			return tool.run(ctx, callback)
+		}
+	}
+	if run := h.hooks[callback.GetHook().GetType()]; run != nil {
+		return run(ctx, callback)
+	}
+	if run := h.kinds[callback.GetKind()]; run != nil {
+		return run(ctx, callback)
+	}
+	return nil, errors.New("the client has no handler for this")
+}

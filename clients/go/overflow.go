@@ -1,0 +1,41 @@
+package copilotd
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/protobuf/proto"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// overflowing is an entry, a turn or a callback.
+type overflowing interface {
+	proto.Message
+	GetOverflow() *v1.Overflow
+}
+
+// complete replaces a message with the whole of it, if the daemon left its large fields out.
+func (c *Client) complete(ctx context.Context, sessionID string, m overflowing) error {
+	if m.GetOverflow() == nil {
+		return nil
+	}
+	request := &v1.ReadOverflowRequest{SessionId: sessionID, OverflowId: m.GetOverflow().GetOverflowId()}
+	whole, err := retry(ctx, c, func(ctx context.Context) (whole []byte, err error) {
+		stream, err := c.sessions.ReadOverflow(ctx, request)
+		for err == nil {
+			var piece *v1.ReadOverflowResponse
+			piece, err = stream.Recv()
+			whole = append(whole, piece.GetChunk()...)
+		}
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return whole, err
+	})
+	if err != nil {
+		return err
+	}
+	return proto.Unmarshal(whole, m)
+}

@@ -1,0 +1,75 @@
+package copilotd
+
+import (
+	"context"
+	"crypto/rand"
+
+	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// SendOption configures a prompt.
+type SendOption func(*v1.SendRequest)
+
+// WithRequestID makes a prompt safe to repeat from another process too: a repeat gets the first one's turn.
+func WithRequestID(id string) SendOption { return func(r *v1.SendRequest) { r.RequestId = id } }
+
+// WithMessage sets the rest of the message, such as its attachments or its delivery.
+func WithMessage(message *v1.UserMessage) SendOption {
+	return func(r *v1.SendRequest) { proto.Merge(r.GetMessage(), message) }
+}
+
+// Send returns once the daemon has stored the prompt. The turn then runs to its end, whatever becomes of ctx or the client.
+func (s *Session) Send(ctx context.Context, prompt string, options ...SendOption) (*Turn, error) {
+	trace := propagation.MapCarrier{}
+	propagation.TraceContext{}.Inject(ctx, trace)
+	request := &v1.SendRequest{SessionId: s.id, RequestId: rand.Text(), Message: &v1.UserMessage{
+		Prompt: prompt, Traceparent: trace["traceparent"], Tracestate: trace["tracestate"],
+	}}
+	for _, option := range options {
+		option(request)
+	}
+	ctx, cancel := within(ctx, s.alive)
+	defer cancel()
+	response, err := call(ctx, s.client, s.client.sessions.Send, request)
+	if err != nil {
+		return nil, err
+	}
+	return s.newTurn(ctx, response.GetTurn())
+}
+
+// Ask sends a prompt and returns the agent's final answer.
+func (s *Session) Ask(ctx context.Context, prompt string, options ...SendOption) (string, error) {
+	ended, err := s.ask(ctx, prompt, options)
+	if err != nil {
+		return "", err
+	}
+	return ended.GetText(), nil
+}
+
+// AskFor is Ask for an answer of the type T, a struct, whose schema is derived as for [NewTool].
+func AskFor[T any](ctx context.Context, s *Session, prompt string, options ...SendOption) (answer T, err error) {
+	schema, err := schemaOf[T]()
+	if err != nil {
+		return answer, err
+	}
+	ended, err := s.ask(ctx, prompt, append([]SendOption{WithMessage(&v1.UserMessage{ResponseSchemaJson: schema})}, options...))
+	if err != nil {
+		return answer, err
+	}
+	if err := decode(ended.GetOutputJson(), &answer); err != nil {
+		return answer, &Error{Code: codes.FailedPrecondition, Reason: v1.ErrorReason_ERROR_REASON_OUTPUT_INVALID, Message: err.Error(), Turn: ended}
+	}
+	return answer, nil
+}
+
+func (s *Session) ask(ctx context.Context, prompt string, options []SendOption) (*v1.Turn, error) {
+	turn, err := s.Send(ctx, prompt, options...)
+	if err != nil {
+		return nil, err
+	}
+	return turn.Wait(ctx)
+}

@@ -1,0 +1,67 @@
+package copilotd
+
+import (
+	"context"
+	"time"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// transport opens a stream that carries callbacks and nothing else. Again says that one has been open before.
+//
+// The errors of its sends are left for the next receive, which has the stream's status.
+type transport func(ctx context.Context, spec *v1.Handlers, again bool) (stream, error)
+
+// stream is what Attach and Serve have in common.
+type stream struct {
+	recv func() (frame, error)
+	beat func()
+}
+
+type frame struct {
+	// interval is the daemon's heartbeat, in the frame that says the stream is open.
+	interval time.Duration
+	callback *v1.Callback
+	closed   *v1.CallbackClosed
+}
+
+// attachTransport creates the session first, if create is set. That can need callbacks, so it happens on the stream.
+func attachTransport(service v1.SessionServiceClient, sessionID string, create *v1.CreateSessionRequest) transport {
+	return func(ctx context.Context, spec *v1.Handlers, again bool) (stream, error) {
+		s, err := service.Attach(ctx)
+		if err != nil {
+			return stream{}, err
+		}
+		open := &v1.Open{Target: &v1.Open_SessionId{SessionId: sessionID}, Filter: noEvents, Handlers: spec}
+		if create != nil && !again {
+			open.Target = &v1.Open_Create{Create: create}
+		}
+		_ = s.Send(&v1.AttachRequest{Command: &v1.AttachRequest_Open{Open: open}})
+		return stream{
+			recv: func() (frame, error) {
+				r, err := s.Recv()
+				return frame{r.GetOpened().GetHeartbeatInterval().AsDuration(), r.GetCallback(), r.GetCallbackClosed()}, err
+			},
+			beat: func() {
+				_ = s.Send(&v1.AttachRequest{Command: &v1.AttachRequest_Heartbeat{Heartbeat: &v1.Heartbeat{}}})
+			},
+		}, nil
+	}
+}
+
+func serveTransport(service v1.ClientServiceClient) transport {
+	return func(ctx context.Context, spec *v1.Handlers, _ bool) (stream, error) {
+		s, err := service.Serve(ctx)
+		if err != nil {
+			return stream{}, err
+		}
+		_ = s.Send(&v1.ServeRequest{Command: &v1.ServeRequest_Open{Open: spec}})
+		return stream{
+			recv: func() (frame, error) {
+				r, err := s.Recv()
+				return frame{r.GetOpened().GetHeartbeatInterval().AsDuration(), r.GetCallback(), r.GetCallbackClosed()}, err
+			},
+			beat: func() { _ = s.Send(&v1.ServeRequest{Command: &v1.ServeRequest_Heartbeat{Heartbeat: &v1.Heartbeat{}}}) },
+		}, nil
+	}
+}

@@ -1,0 +1,156 @@
+package copilotd
+
+import (
+	"context"
+	"iter"
+	"sync/atomic"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// Turn is a prompt that the daemon has accepted, and all that the agent does about it.
+type Turn struct {
+	session *Session
+	id      string
+	after   uint64
+	// ended is nil until the turn is known to have ended.
+	ended atomic.Pointer[v1.Turn]
+}
+
+// Turn takes up a turn by its id, such as one that another process has sent.
+func (s *Session) Turn(ctx context.Context, id string) (*Turn, error) {
+	ctx, cancel := within(ctx, s.alive)
+	defer cancel()
+	response, err := call(ctx, s.client, s.client.sessions.GetTurn, &v1.GetTurnRequest{SessionId: s.id, TurnId: id})
+	if err != nil {
+		return nil, err
+	}
+	return s.newTurn(ctx, response.GetTurn())
+}
+
+func (s *Session) newTurn(ctx context.Context, state *v1.Turn) (*Turn, error) {
+	if err := s.client.complete(ctx, s.id, state); err != nil {
+		return nil, err
+	}
+	t := &Turn{session: s, id: state.GetTurnId(), after: state.GetAfterSequence()}
+	if state.GetEndTime() != nil {
+		t.ended.Store(state)
+	}
+	return t, nil
+}
+
+// ID is the turn's id.
+func (t *Turn) ID() string { return t.id }
+
+// Abort stops the turn, whether it is running or queued. It is no error if it has ended.
+func (t *Turn) Abort(ctx context.Context) error { return t.session.abort(ctx, t.id) }
+
+// noEvents lets through only the entries that are no events.
+var noEvents = &v1.EventFilter{Exclude: []string{"*"}}
+
+// Wait returns the turn once it has completed. One that fails or is aborted is in the error instead.
+func (t *Turn) Wait(ctx context.Context) (*v1.Turn, error) {
+	if t.ended.Load() == nil {
+		if err := t.follow(ctx, noEvents, func(*v1.Entry) bool { return true }); err != nil {
+			return nil, err
+		}
+	}
+	if err := turnError(t.ended.Load()); err != nil {
+		return nil, err
+	}
+	return t.ended.Load(), nil
+}
+
+// Entries yields the turn's entries from its start, each stored one once and in order, up to the one in which it ends.
+// An error comes last, and there is one if the turn did not complete. Leaving the loop does not stop the turn.
+//
+// Event types, or prefixes such as "tool.*", narrow the events. Entries of the other kinds always come.
+func (t *Turn) Entries(ctx context.Context, eventTypes ...string) iter.Seq2[*v1.Entry, error] {
+	return func(yield func(*v1.Entry, error) bool) {
+		wanted := true
+		err := t.follow(ctx, &v1.EventFilter{Include: eventTypes}, func(entry *v1.Entry) bool {
+			wanted = yield(entry, nil)
+			return wanted
+		})
+		if err == nil {
+			err = turnError(t.ended.Load())
+		}
+		if err != nil && wanted {
+			yield(nil, err)
+		}
+	}
+}
+
+// follow returns nil once the turn has ended or visit has returned false.
+func (t *Turn) follow(ctx context.Context, filter *v1.EventFilter, visit func(*v1.Entry) bool) error {
+	client := t.session.client
+	ctx, cancel := within(ctx, t.session.alive)
+	defer cancel()
+	ctx, cancel = within(ctx, client.alive)
+	defer cancel()
+	f := &follower{Turn: t, cursor: t.after, filter: filter, visit: visit, retrier: retrier{options: &client.options, established: true}}
+	for {
+		err := f.watch(ctx)
+		if err == nil {
+			return nil
+		}
+		if err = f.wait(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// follower is one pass over a turn's entries, on as many streams as it takes.
+type follower struct {
+	*Turn
+	retrier
+	filter *v1.EventFilter
+	visit  func(*v1.Entry) bool
+	cursor uint64
+	// joined is the turn that this one has steered, and whose events are now its own.
+	joined string
+}
+
+func (f *follower) watch(ctx context.Context) error {
+	frames, end := newReceiver[*v1.WatchResponse](ctx)
+	defer end()
+	request := &v1.WatchRequest{SessionId: f.session.id, AfterSequence: new(f.cursor), Filter: f.filter}
+	stream, err := f.session.client.sessions.Watch(frames.ctx, request)
+	if err != nil {
+		return err
+	}
+	frames.recv = stream.Recv
+	for {
+		frame, err := frames.next()
+		if err != nil {
+			return err
+		}
+		if f.progress(); frame.GetOpened() != nil {
+			frames.interval = frame.GetOpened().GetHeartbeatInterval().AsDuration()
+		}
+		f.cursor = max(f.cursor, frame.GetHeartbeat().GetSequence())
+		for _, entry := range frame.GetBatch().GetEntries() {
+			if done, err := f.take(ctx, entry); done || err != nil {
+				return err
+			}
+			f.cursor = entry.GetSequence()
+		}
+	}
+}
+
+func (f *follower) take(ctx context.Context, entry *v1.Entry) (done bool, err error) {
+	own := entry.GetTurnId() == f.id
+	steered := f.joined != "" && entry.GetTurnId() == f.joined && entry.GetTurn() == nil
+	if !own && !steered && entry.GetGap() == nil && entry.GetRecovery() == nil {
+		return false, nil
+	}
+	if err := f.session.client.complete(ctx, f.session.id, entry); err != nil {
+		return false, err
+	}
+	if state := entry.GetTurn(); state != nil {
+		if f.joined, done = state.GetMergedIntoTurnId(), state.GetEndTime() != nil; done {
+			f.ended.Store(state)
+		}
+	}
+	return !f.visit(entry) || done, nil
+}

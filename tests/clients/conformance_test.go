@@ -1,0 +1,47 @@
+package clients_test
+
+import "testing"
+
+// scenario is one part of the suite. Each gets a driver of its own.
+type scenario struct {
+	name string
+	run  func(*rig)
+	// alone gives it a daemon of its own too.
+	alone bool
+}
+
+var scenarios = []scenario{
+	{name: "turns", run: testTurns},
+	{name: "tools", run: testTools},
+	{name: "handlers", run: testHandlers},
+	{name: "abort", run: testAbort},
+	{name: "oversized-event", run: testOversizedEvent},
+	{name: "oversized-callback", run: testOversizedCallback},
+	{name: "cut", run: testCutConnection},
+	{name: "silence", run: testSilentStreams},
+	{name: "restart", run: testRestartDuringAToolCall, alone: true},
+	{name: "worker", run: testWorker, alone: true},
+	{name: "bad-token", run: testBadToken},
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	shared := startService(t)
+	for _, l := range libraries {
+		t.Run(l.name, func(t *testing.T) {
+			build(t, l.dir, "driver")
+			for _, s := range scenarios {
+				t.Run(s.name, func(t *testing.T) {
+					t.Parallel()
+					service := shared
+					if s.alone {
+						service = startService(t)
+					}
+					r := newRig(t, l, service)
+					s.run(r)
+					r.finish()
+				})
+			}
+		})
+	}
+}

@@ -1,0 +1,134 @@
+package clients_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"path"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/copilotd/copilotd/tests/harness"
+)
+
+// proxy stands between a client and the daemon as a sidecar would, and fails on request.
+type proxy struct {
+	net.Listener
+	daemon *grpc.ClientConn
+
+	mu    sync.Mutex
+	conns []net.Conn
+	// calls and sent count, by method, the calls that were answered and the messages that clients have sent.
+	calls, sent map[string]int
+	// lose has the methods whose next reply is lost, and refuse those that do not get through.
+	lose, refuse map[string]bool
+	// era grows when the calls that are under way are to fall silent.
+	era int
+}
+
+func startProxy(t *testing.T, d *harness.Daemon) *proxy {
+	t.Helper()
+	p := &proxy{
+		Listener: harness.Try(net.Listen("tcp", "127.0.0.1:0")).Must(t), daemon: d.Dial(),
+		calls: map[string]int{}, sent: map[string]int{}, lose: map[string]bool{}, refuse: map[string]bool{},
+	}
+	server := grpc.NewServer(grpc.UnknownServiceHandler(p.forward), grpc.MaxRecvMsgSize(math.MaxInt32),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 1, PermitWithoutStream: true}))
+	go server.Serve(p) //nolint:errcheck // It ends with Stop.
+	t.Cleanup(server.Stop)
+	return p
+}
+
+// locked runs a function that reads or changes the proxy.
+func locked[T any](p *proxy, f func() T) T {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return f()
+}
+
+func (p *proxy) change(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f()
+}
+
+func (p *proxy) Accept() (net.Conn, error) {
+	conn, err := p.Listener.Accept()
+	if err == nil {
+		p.change(func() { p.conns = append(p.conns, conn) })
+	}
+	return conn, err
+}
+
+// cut closes every connection.
+func (p *proxy) cut() {
+	p.change(func() {
+		for _, conn := range p.conns {
+			_ = conn.Close()
+		}
+	})
+}
+
+func (p *proxy) count(counts map[string]int, method string) int {
+	return locked(p, func() int { return counts[method] })
+}
+
+var errReset = status.Error(codes.Unavailable, "upstream connect error or disconnect")
+
+func (p *proxy) forward(_ any, client grpc.ServerStream) error {
+	fullName, _ := grpc.MethodFromServerStream(client)
+	method, era := path.Base(fullName), locked(p, func() int { return p.era })
+	if locked(p, func() bool { return p.refuse[method] }) {
+		return errReset
+	}
+	headers, _ := metadata.FromIncomingContext(client.Context())
+	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(client.Context(), metadata.MD{"authorization": headers["authorization"]}))
+	defer cancel()
+	daemon, err := p.daemon.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, fullName, grpc.WaitForReady(false))
+	if err != nil {
+		return err
+	}
+	go p.forwardRequests(method, client, daemon)
+	for first := true; ; first = false {
+		// A message with no fields keeps every byte, as unknown fields.
+		message := &emptypb.Empty{}
+		if err := daemon.RecvMsg(message); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		var lost, silent bool
+		p.change(func() {
+			if lost, silent, p.lose[method] = p.lose[method], p.era != era, false; first {
+				p.calls[method]++
+			}
+		})
+		switch {
+		case lost:
+			return errReset
+		case !silent:
+			_ = client.SendMsg(message) // A client that has gone ends ctx.
+		}
+	}
+}
+
+func (p *proxy) forwardRequests(method string, client grpc.ServerStream, daemon grpc.ClientStream) {
+	for {
+		message := &emptypb.Empty{}
+		if err := client.RecvMsg(message); err != nil {
+			_ = daemon.CloseSend()
+			return
+		}
+		p.change(func() { p.sent[method]++ })
+		_ = daemon.SendMsg(message) // The other direction reports a failure.
+	}
+}
