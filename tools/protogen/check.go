@@ -12,7 +12,7 @@ func (l lock) check() error {
 	// As in C++, the values of all enums share the package's scope.
 	pkg := scope{}
 	for _, d := range sorted(l) {
-		if d.File == typesFile && l.uses(d, eventsFile) {
+		if *d.coreFile() == typesFile && l.usesEvent(d) {
 			errs = append(errs, fmt.Errorf("%s is published in %s.proto and cannot use an event", d.Name, typesFile))
 		}
 		errs = append(errs, checkMembers(d, pkg)...)

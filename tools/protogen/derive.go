@@ -16,6 +16,8 @@ type deriver struct {
 	flows  map[string]flow
 
 	decls map[string]*decl
+	// file is where new declarations go.
+	file string
 	// origins tells a second use of a type from a second type of the same name.
 	origins map[string]*schema
 	errs    []error
@@ -36,7 +38,7 @@ func (n node) child(s *schema, suffix string) node {
 func derive(c *catalog, r rules, locked lock) (map[string]*decl, error) {
 	d := &deriver{
 		catalog: c, rules: r, locked: locked, flows: traceFlows(c, r.roots),
-		decls: map[string]*decl{}, origins: map[string]*schema{},
+		file: typesFile, decls: map[string]*decl{}, origins: map[string]*schema{},
 	}
 	d.root(node{schema: &schema{Ref: eventEnvelope}})
 	for _, r := range r.roots {
@@ -46,6 +48,7 @@ func derive(c *catalog, r rules, locked lock) (map[string]*decl, error) {
 			d.root(node{schema: &schema{Ref: r.definition}, name: r.definition})
 		}
 	}
+	d.file = rpcTypesFile
 	d.services()
 	return d.decls, errors.Join(d.errs...)
 }
@@ -136,7 +139,7 @@ func (d *deriver) declare(name string, k kind, origin *schema) (*decl, bool) {
 		}
 		return existing, false
 	}
-	d.decls[name], d.origins[name] = &decl{Name: name, Kind: k, File: typesFile}, origin
+	d.decls[name], d.origins[name] = &decl{Name: name, Kind: k, File: d.file}, origin
 	return d.decls[name], true
 }
 

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -98,8 +99,10 @@ func TestWholeAPI(t *testing.T) {
 	if err := l.update(c, r); err != nil {
 		t.Fatal(err)
 	}
-	grown := l.encode()
-	for line := range bytes.Lines(readFile(t, "runtime.lock")) {
+	// A root that only RPCs have used is copied to the core, which adds to its line.
+	copies := regexp.MustCompile(`,"copy":"\w+"`)
+	grown := copies.ReplaceAll(l.encode(), nil)
+	for line := range bytes.Lines(copies.ReplaceAll(readFile(t, "runtime.lock"), nil)) {
 		var found bool
 		if _, grown, found = bytes.Cut(grown, line); !found {
 			t.Fatalf("this line of the lock changed: %s", line)

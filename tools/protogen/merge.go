@@ -25,7 +25,7 @@ func (l lock) update(c *catalog, r rules) error {
 		l.merge(l[d.Name], d)
 	}
 	l.markRemoved(fresh)
-	l.place(added)
+	l.place(append(added, l.copyToCore(fresh)...))
 	l.classify(r.methods)
 	return errors.Join(l.check(), l.mark(r.marks))
 }
@@ -144,21 +144,4 @@ func (l lock) markRemoved(fresh map[string]*decl) {
 			}
 		}
 	}
-}
-
-// place moves new declarations that use an event into the events file, since
-// imports cannot go both ways.
-func (l lock) place(added []*decl) {
-	for moved := true; moved; {
-		moved = false
-		for _, d := range added {
-			if d.File == typesFile && l.uses(d, eventsFile) {
-				d.File, moved = eventsFile, true
-			}
-		}
-	}
-}
-
-func (l lock) uses(d *decl, file string) bool {
-	return slices.ContainsFunc(d.members, func(m *member) bool { return l[m.Type] != nil && l[m.Type].File == file })
 }

@@ -7,6 +7,8 @@ const (
 	typesFile  = "types"
 	// rpcDir starts the name of each file of copilotd.rpc.v1.
 	rpcDir = "rpc/"
+	// rpcTypesFile keeps the types that only RPCs use away from clients of the core.
+	rpcTypesFile = rpcDir + "types"
 
 	eventEnvelope = "SessionEvent"
 )
@@ -14,9 +16,11 @@ const (
 // A decl is a message, an enum or a service. The lock file holds the exported fields; the
 // others are known only while the schemas still have the declaration.
 type decl struct {
-	Name          string `json:"declare"`
-	Kind          kind   `json:"kind"`
-	File          string `json:"file"`
+	Name string `json:"declare"`
+	Kind kind   `json:"kind"`
+	File string `json:"file"`
+	// Copy is the file of copilotd.runtime.v1 that also has a type of rpcTypesFile, since the core has come to use it.
+	Copy          string `json:"copy,omitempty"`
 	Oneof         string `json:"oneof,omitempty"`
 	Discriminator string `json:"discriminator,omitempty"`
 	// Fixed holds the members that have one possible value.

@@ -22,8 +22,6 @@ option java_outer_classname = "%[4]sProto";
 option java_package = "com.github.copilotd.%[1]s.v1";
 `
 
-func inRPCPackage(file string) bool { return strings.HasPrefix(file, rpcDir) }
-
 // packageOf is the middle word of a file's package.
 func packageOf(file string) string {
 	if inRPCPackage(file) {
@@ -46,11 +44,11 @@ func (l lock) files() []string {
 
 // render prints one file of l, laid out as buf format would. A service sorts before its messages.
 func render(l lock, file string) []byte {
-	decls := slices.DeleteFunc(sorted(l), func(d *decl) bool { return d.File != file })
+	decls := slices.DeleteFunc(sorted(l), func(d *decl) bool { return d.File != file && d.Copy != file })
 	if i := slices.Index(decls, l[eventEnvelope]); i >= 0 {
 		decls = slices.Concat(decls[i:i+1], decls[:i], decls[i+1:])
 	}
-	body := printer{lock: l}
+	body := printer{lock: l, file: file}
 	for _, d := range decls {
 		body.line("")
 		if d.Kind == kindService {
@@ -66,7 +64,7 @@ func render(l lock, file string) []byte {
 
 func imports(l lock, file string, decls []*decl) string {
 	const optionsPath = "copilotd/options/v1/options.proto"
-	needs := map[string]bool{optionsPath: inRPCPackage(file)}
+	needs := map[string]bool{optionsPath: isServiceFile(file)}
 	need := func(path string, used bool) { needs[path] = needs[path] || used }
 	custom := func(opt string) bool { return strings.Contains(opt, optionsPackage) }
 	for _, d := range decls {
@@ -80,7 +78,7 @@ func imports(l lock, file string, decls []*decl) string {
 			need("buf/validate/validate.proto", slices.Contains(opts, sessionRule))
 			need("google/protobuf/timestamp.proto", m.Type == timestampType)
 			if used := l[m.Type]; used != nil {
-				need(protoPath(used.File), used.File != file)
+				need(protoPath(used.fileFor(file)), used.fileFor(file) != file)
 			}
 		}
 	}
@@ -99,6 +97,7 @@ func imports(l lock, file string, decls []*decl) string {
 type printer struct {
 	bytes.Buffer
 	lock  lock
+	file  string
 	depth int
 }
 
@@ -158,7 +157,7 @@ func (p *printer) member(d *decl, m *member) {
 		p.line("// " + comment)
 	}
 	f := m.form
-	if inRPCPackage(d.File) && p.lock[f.Type] != nil {
+	if used := p.lock[f.Type]; used != nil && packageOf(used.fileFor(p.file)) != packageOf(p.file) {
 		f.Type = "copilotd.runtime.v1." + f.Type
 	}
 	text := fmt.Sprintf("%s%s = %d", typePrefix(f), m.Name, m.Number)

@@ -8,8 +8,10 @@ import (
 // sessionRule is the rule for a session's id in copilotd.v1.
 const sessionRule = `(buf.validate.field).string.pattern = "^[A-Za-z0-9_-]{1,128}$"`
 
+func isServiceFile(file string) bool { return inRPCPackage(file) && file != rpcTypesFile }
+
 func namesSession(d *decl, m *member) bool {
-	return inRPCPackage(d.File) && strings.HasSuffix(d.Name, "Request") && m.Wire == sessionMember && m.Type == "string"
+	return isServiceFile(d.File) && strings.HasSuffix(d.Name, "Request") && m.Wire == sessionMember && m.Type == "string"
 }
 
 func (p *printer) service(d *decl) {

@@ -45,7 +45,7 @@ func TestAServicePerNamespace(t *testing.T) {
 		`rpc Exec(SessionShellServiceExecRequest) returns (SessionShellServiceExecResponse) { option role = ROLE_OPERATOR; `+
 			`option method_access = ACCESS_HOST_COMMAND; option method_access = ACCESS_POLICY; option wire_method = "session.shell.exec"; }`,
 		"rpc CloseShell(SessionShellServiceCloseShellRequest)",
-		"string session_id = 1 ["+sessionRule+", required = true]; copilotd.runtime.v1.Thing thing = 2;",
+		"string session_id = 1 ["+sessionRule+", required = true]; Thing thing = 2;",
 		"message SessionShellServiceExecResponse { optional string id = 1; }",
 		"message SessionShellServiceCloseShellResponse {}")
 	assertContains(t, string(render(l, "rpc/session_shell_service")),
@@ -75,8 +75,8 @@ func TestEveryResultMakesAResponse(t *testing.T) {
 		`{'type':['boolean','null']}`:     "optional bool result = 1 [required = true, nullable = true]; }",
 		texts:                             "repeated string results = 1; }",
 		`{'type':'object'}`:               "string result_json = 1 [required = true, object = true]; }",
-		nullableThing:                     "copilotd.runtime.v1.Thing result = 1 [required = true, nullable = true]; }",
-		`{'anyOf':[@Thing,` + text + `]}`: "copilotd.runtime.v1.AGetReply result = 1 [required = true]; }",
+		nullableThing:                     "Thing result = 1 [required = true, nullable = true]; }",
+		`{'anyOf':[@Thing,` + text + `]}`: "AGetReply result = 1 [required = true]; }",
 	} {
 		assertContains(t, condensed(mustGenerate(t, returning(t, result)), "rpc/a_service"), "GetResponse { "+wrapper+want)
 	}
@@ -88,10 +88,10 @@ func TestAResponseOutlivesItsResultsType(t *testing.T) {
 		{null, "@Thing", "optional string id = 1; }"},
 		{null, integer, wrapper + "int64 result = 1 [required = true]; }"},
 		{"@Thing", nullableThing, "optional string id = 1; }"},
-		{nullableThing, "@Thing", wrapper + "copilotd.runtime.v1.Thing result = 1 [required = true]; }"},
+		{nullableThing, "@Thing", wrapper + "Thing result = 1 [required = true]; }"},
 		{"@Thing", texts, wrapper + "optional string id" + retired + "repeated string results = 2; }"},
 		{object(`'result':` + text), integer, wrapper + "optional string result" + retired + "int64 result_v2 = 2"},
-		{integer, "@Thing", wrapper + "int64 result" + retired + "copilotd.runtime.v1.Thing result_v2 = 2"},
+		{integer, "@Thing", wrapper + "int64 result" + retired + "Thing result_v2 = 2"},
 	} {
 		l := mustGenerate(t, returning(t, tc.before), returning(t, tc.after), returning(t, tc.after))
 		assertContains(t, condensed(l, "rpc/a_service"), "GetResponse { "+tc.want)
@@ -123,5 +123,30 @@ func TestAnUndeclaredMemberKeepsItsFieldOnceDeclared(t *testing.T) {
 	later.definitions = `'Thing':` + object(`'size':`+integer+`,'id':`+text)
 	for _, l := range []lock{mustGenerate(t, first), mustGenerate(t, first, later)} {
 		assertContains(t, condensed(l, "rpc/a_service"), "GetResponse { optional string id = 1; optional int64 size = 2; }")
+	}
+}
+
+func TestATypeNeverChangesPackage(t *testing.T) {
+	rpcOnly := returning(t, object(`'thing':@Thing,'shared':@Shared`))
+	rpcOnly.definitions = `'Thing':` + object(`'part':@Part`) + `,'Part':` + object("") + `,'Shared':` + object("")
+	rpcOnly.rules.roots = []root{{definition: "Shared"}}
+	l := mustGenerate(t, rpcOnly)
+	if core := condensed(l, typesFile); strings.Contains(core, "Thing") || strings.Contains(core, "Part") {
+		t.Errorf("the core has types that only an RPC uses: %s", core)
+	}
+	const response = "GetResponse { Thing thing = 1; copilotd.runtime.v1.Shared shared = 2; }"
+	assertContains(t, condensed(l, "rpc/a_service"), response, `import "copilotd/rpc/v1/types.proto";`)
+
+	// An event comes to use Thing, which has meanwhile lost its member.
+	later := rpcOnly
+	later.definitions = `'Thing':` + object("") + `,'Shared':` + object("")
+	later.events = event("made", object(`'thing':@Thing`))
+	l = mustGenerate(t, rpcOnly, later, later)
+	assertContains(t, condensed(l, "rpc/a_service"), response)
+	for _, file := range []string{typesFile, rpcTypesFile} {
+		assertContains(t, condensed(l, file), "message Thing { Part part = 1 [deprecated = true]; }", "message Part {")
+	}
+	if core := condensed(l, eventsFile) + condensed(l, typesFile); strings.Contains(core, "rpc") {
+		t.Errorf("the core refers to the RPCs' package: %s", core)
 	}
 }

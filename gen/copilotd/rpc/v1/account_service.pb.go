@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -64,7 +63,7 @@ func (*AccountServiceGetAllUsersRequest) Descriptor() ([]byte, []int) {
 // Stands for the bare JSON value of its field.
 type AccountServiceGetAllUsersResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Results       []*v1.AccountAllUsers  `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	Results       []*AccountAllUsers     `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,7 +98,7 @@ func (*AccountServiceGetAllUsersResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_account_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *AccountServiceGetAllUsersResponse) GetResults() []*v1.AccountAllUsers {
+func (x *AccountServiceGetAllUsersResponse) GetResults() []*AccountAllUsers {
 	if x != nil {
 		return x.Results
 	}
@@ -145,7 +144,7 @@ func (*AccountServiceGetCurrentAuthRequest) Descriptor() ([]byte, []int) {
 type AccountServiceGetCurrentAuthResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `authInfo`.
-	AuthInfo *v1.AuthInfo `protobuf:"bytes,1,opt,name=auth_info,json=authInfo,proto3" json:"auth_info,omitempty"`
+	AuthInfo *AuthInfo `protobuf:"bytes,1,opt,name=auth_info,json=authInfo,proto3" json:"auth_info,omitempty"`
 	// `authErrors`.
 	AuthErrors    []string `protobuf:"bytes,2,rep,name=auth_errors,json=authErrors,proto3" json:"auth_errors,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -182,7 +181,7 @@ func (*AccountServiceGetCurrentAuthResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_account_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *AccountServiceGetCurrentAuthResponse) GetAuthInfo() *v1.AuthInfo {
+func (x *AccountServiceGetCurrentAuthResponse) GetAuthInfo() *AuthInfo {
 	if x != nil {
 		return x.AuthInfo
 	}
@@ -253,7 +252,7 @@ func (x *AccountServiceGetQuotaRequest) GetGitHubToken() string {
 type AccountServiceGetQuotaResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `quotaSnapshots`. Required.
-	QuotaSnapshots map[string]*v1.AccountQuotaSnapshot `protobuf:"bytes,1,rep,name=quota_snapshots,json=quotaSnapshots,proto3" json:"quota_snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	QuotaSnapshots map[string]*AccountQuotaSnapshot `protobuf:"bytes,1,rep,name=quota_snapshots,json=quotaSnapshots,proto3" json:"quota_snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -288,7 +287,7 @@ func (*AccountServiceGetQuotaResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_account_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *AccountServiceGetQuotaResponse) GetQuotaSnapshots() map[string]*v1.AccountQuotaSnapshot {
+func (x *AccountServiceGetQuotaResponse) GetQuotaSnapshots() map[string]*AccountQuotaSnapshot {
 	if x != nil {
 		return x.QuotaSnapshots
 	}
@@ -299,25 +298,25 @@ var File_copilotd_rpc_v1_account_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_account_service_proto_rawDesc = "" +
 	"\n" +
-	"%copilotd/rpc/v1/account_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\"\n" +
-	" AccountServiceGetAllUsersRequest\"i\n" +
-	"!AccountServiceGetAllUsersResponse\x12>\n" +
-	"\aresults\x18\x01 \x03(\v2$.copilotd.runtime.v1.AccountAllUsersR\aresults:\x04\xa0\xb8\x19\x02\"%\n" +
-	"#AccountServiceGetCurrentAuthRequest\"\x83\x01\n" +
-	"$AccountServiceGetCurrentAuthResponse\x12:\n" +
-	"\tauth_info\x18\x01 \x01(\v2\x1d.copilotd.runtime.v1.AuthInfoR\bauthInfo\x12\x1f\n" +
+	"%copilotd/rpc/v1/account_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\"\n" +
+	" AccountServiceGetAllUsersRequest\"e\n" +
+	"!AccountServiceGetAllUsersResponse\x12:\n" +
+	"\aresults\x18\x01 \x03(\v2 .copilotd.rpc.v1.AccountAllUsersR\aresults:\x04\xa0\xb8\x19\x02\"%\n" +
+	"#AccountServiceGetCurrentAuthRequest\"\x7f\n" +
+	"$AccountServiceGetCurrentAuthResponse\x126\n" +
+	"\tauth_info\x18\x01 \x01(\v2\x19.copilotd.rpc.v1.AuthInfoR\bauthInfo\x12\x1f\n" +
 	"\vauth_errors\x18\x02 \x03(\tR\n" +
 	"authErrors\"\xa0\x01\n" +
 	"\x1dAccountServiceGetQuotaRequest\x12-\n" +
 	"\fselection_id\x18\x01 \x01(\tB\x05\x92\xba\x19\x01\x02H\x00R\vselectionId\x88\x01\x01\x12-\n" +
 	"\rgit_hub_token\x18\x02 \x01(\tB\x04\xa8\xba\x19\x01H\x01R\vgitHubToken\x88\x01\x01B\x0f\n" +
 	"\r_selection_idB\x10\n" +
-	"\x0e_git_hub_token\"\x82\x02\n" +
+	"\x0e_git_hub_token\"\xfe\x01\n" +
 	"\x1eAccountServiceGetQuotaResponse\x12r\n" +
-	"\x0fquota_snapshots\x18\x01 \x03(\v2C.copilotd.rpc.v1.AccountServiceGetQuotaResponse.QuotaSnapshotsEntryB\x04\xf8\xb8\x19\x01R\x0equotaSnapshots\x1al\n" +
+	"\x0fquota_snapshots\x18\x01 \x03(\v2C.copilotd.rpc.v1.AccountServiceGetQuotaResponse.QuotaSnapshotsEntryB\x04\xf8\xb8\x19\x01R\x0equotaSnapshots\x1ah\n" +
 	"\x13QuotaSnapshotsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12?\n" +
-	"\x05value\x18\x02 \x01(\v2).copilotd.runtime.v1.AccountQuotaSnapshotR\x05value:\x028\x012\xdb\x03\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12;\n" +
+	"\x05value\x18\x02 \x01(\v2%.copilotd.rpc.v1.AccountQuotaSnapshotR\x05value:\x028\x012\xdb\x03\n" +
 	"\x0eAccountService\x12\x96\x01\n" +
 	"\vGetAllUsers\x121.copilotd.rpc.v1.AccountServiceGetAllUsersRequest\x1a2.copilotd.rpc.v1.AccountServiceGetAllUsersResponse\" \xe0\xba\x19\x05\xea\xba\x19\x01\x02\xf2\xba\x19\x13account.getAllUsers\x12\xa2\x01\n" +
 	"\x0eGetCurrentAuth\x124.copilotd.rpc.v1.AccountServiceGetCurrentAuthRequest\x1a5.copilotd.rpc.v1.AccountServiceGetCurrentAuthResponse\"#\xe0\xba\x19\x05\xea\xba\x19\x01\x02\xf2\xba\x19\x16account.getCurrentAuth\x12\x8a\x01\n" +
@@ -345,15 +344,15 @@ var file_copilotd_rpc_v1_account_service_proto_goTypes = []any{
 	(*AccountServiceGetQuotaRequest)(nil),        // 4: copilotd.rpc.v1.AccountServiceGetQuotaRequest
 	(*AccountServiceGetQuotaResponse)(nil),       // 5: copilotd.rpc.v1.AccountServiceGetQuotaResponse
 	nil,                                          // 6: copilotd.rpc.v1.AccountServiceGetQuotaResponse.QuotaSnapshotsEntry
-	(*v1.AccountAllUsers)(nil),                   // 7: copilotd.runtime.v1.AccountAllUsers
-	(*v1.AuthInfo)(nil),                          // 8: copilotd.runtime.v1.AuthInfo
-	(*v1.AccountQuotaSnapshot)(nil),              // 9: copilotd.runtime.v1.AccountQuotaSnapshot
+	(*AccountAllUsers)(nil),                      // 7: copilotd.rpc.v1.AccountAllUsers
+	(*AuthInfo)(nil),                             // 8: copilotd.rpc.v1.AuthInfo
+	(*AccountQuotaSnapshot)(nil),                 // 9: copilotd.rpc.v1.AccountQuotaSnapshot
 }
 var file_copilotd_rpc_v1_account_service_proto_depIdxs = []int32{
-	7, // 0: copilotd.rpc.v1.AccountServiceGetAllUsersResponse.results:type_name -> copilotd.runtime.v1.AccountAllUsers
-	8, // 1: copilotd.rpc.v1.AccountServiceGetCurrentAuthResponse.auth_info:type_name -> copilotd.runtime.v1.AuthInfo
+	7, // 0: copilotd.rpc.v1.AccountServiceGetAllUsersResponse.results:type_name -> copilotd.rpc.v1.AccountAllUsers
+	8, // 1: copilotd.rpc.v1.AccountServiceGetCurrentAuthResponse.auth_info:type_name -> copilotd.rpc.v1.AuthInfo
 	6, // 2: copilotd.rpc.v1.AccountServiceGetQuotaResponse.quota_snapshots:type_name -> copilotd.rpc.v1.AccountServiceGetQuotaResponse.QuotaSnapshotsEntry
-	9, // 3: copilotd.rpc.v1.AccountServiceGetQuotaResponse.QuotaSnapshotsEntry.value:type_name -> copilotd.runtime.v1.AccountQuotaSnapshot
+	9, // 3: copilotd.rpc.v1.AccountServiceGetQuotaResponse.QuotaSnapshotsEntry.value:type_name -> copilotd.rpc.v1.AccountQuotaSnapshot
 	0, // 4: copilotd.rpc.v1.AccountService.GetAllUsers:input_type -> copilotd.rpc.v1.AccountServiceGetAllUsersRequest
 	2, // 5: copilotd.rpc.v1.AccountService.GetCurrentAuth:input_type -> copilotd.rpc.v1.AccountServiceGetCurrentAuthRequest
 	4, // 6: copilotd.rpc.v1.AccountService.GetQuota:input_type -> copilotd.rpc.v1.AccountServiceGetQuotaRequest
@@ -372,6 +371,7 @@ func file_copilotd_rpc_v1_account_service_proto_init() {
 	if File_copilotd_rpc_v1_account_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_account_service_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

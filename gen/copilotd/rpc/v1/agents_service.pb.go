@@ -91,7 +91,7 @@ func (x *AgentsServiceDiscoverRequest) GetExcludeHostAgents() bool {
 type AgentsServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `agents`. Required.
-	Agents        []*v1.AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	Agents        []*AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,7 +126,7 @@ func (*AgentsServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_agents_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *AgentsServiceDiscoverResponse) GetAgents() []*v1.AgentInfo {
+func (x *AgentsServiceDiscoverResponse) GetAgents() []*AgentInfo {
 	if x != nil {
 		return x.Agents
 	}
@@ -199,7 +199,7 @@ func (x *AgentsServiceGetDiscoveryPathsRequest) GetExcludeHostAgents() bool {
 type AgentsServiceGetDiscoveryPathsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `paths`. Required.
-	Paths         []*v1.AgentDiscoveryPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	Paths         []*AgentDiscoveryPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -234,7 +234,7 @@ func (*AgentsServiceGetDiscoveryPathsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_agents_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *AgentsServiceGetDiscoveryPathsResponse) GetPaths() []*v1.AgentDiscoveryPath {
+func (x *AgentsServiceGetDiscoveryPathsResponse) GetPaths() []*AgentDiscoveryPath {
 	if x != nil {
 		return x.Paths
 	}
@@ -245,21 +245,21 @@ var File_copilotd_rpc_v1_agents_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_agents_service_proto_rawDesc = "" +
 	"\n" +
-	"$copilotd/rpc/v1/agents_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xff\x01\n" +
+	"$copilotd/rpc/v1/agents_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xff\x01\n" +
 	"\x1cAgentsServiceDiscoverRequest\x12L\n" +
 	"\x11agent_directories\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x10agentDirectories\x12D\n" +
 	"\rproject_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x123\n" +
 	"\x13exclude_host_agents\x18\x03 \x01(\bH\x00R\x11excludeHostAgents\x88\x01\x01B\x16\n" +
-	"\x14_exclude_host_agents\"]\n" +
-	"\x1dAgentsServiceDiscoverResponse\x12<\n" +
-	"\x06agents\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x06agents\"\x88\x02\n" +
+	"\x14_exclude_host_agents\"Y\n" +
+	"\x1dAgentsServiceDiscoverResponse\x128\n" +
+	"\x06agents\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x06agents\"\x88\x02\n" +
 	"%AgentsServiceGetDiscoveryPathsRequest\x12L\n" +
 	"\x11agent_directories\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x10agentDirectories\x12D\n" +
 	"\rproject_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x123\n" +
 	"\x13exclude_host_agents\x18\x03 \x01(\bH\x00R\x11excludeHostAgents\x88\x01\x01B\x16\n" +
-	"\x14_exclude_host_agents\"m\n" +
-	"&AgentsServiceGetDiscoveryPathsResponse\x12C\n" +
-	"\x05paths\x18\x01 \x03(\v2'.copilotd.runtime.v1.AgentDiscoveryPathB\x04\xf8\xb8\x19\x01R\x05paths2\xc7\x02\n" +
+	"\x14_exclude_host_agents\"i\n" +
+	"&AgentsServiceGetDiscoveryPathsResponse\x12?\n" +
+	"\x05paths\x18\x01 \x03(\v2#.copilotd.rpc.v1.AgentDiscoveryPathB\x04\xf8\xb8\x19\x01R\x05paths2\xc7\x02\n" +
 	"\rAgentsService\x12\x87\x01\n" +
 	"\bDiscover\x12-.copilotd.rpc.v1.AgentsServiceDiscoverRequest\x1a..copilotd.rpc.v1.AgentsServiceDiscoverResponse\"\x1c\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x0fagents.discover\x12\xab\x01\n" +
 	"\x11GetDiscoveryPaths\x126.copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsRequest\x1a7.copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsResponse\"%\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x18agents.getDiscoveryPathsB|\n" +
@@ -284,16 +284,16 @@ var file_copilotd_rpc_v1_agents_service_proto_goTypes = []any{
 	(*AgentsServiceGetDiscoveryPathsRequest)(nil),  // 2: copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsRequest
 	(*AgentsServiceGetDiscoveryPathsResponse)(nil), // 3: copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsResponse
 	(*v1.StringList)(nil),                          // 4: copilotd.runtime.v1.StringList
-	(*v1.AgentInfo)(nil),                           // 5: copilotd.runtime.v1.AgentInfo
-	(*v1.AgentDiscoveryPath)(nil),                  // 6: copilotd.runtime.v1.AgentDiscoveryPath
+	(*AgentInfo)(nil),                              // 5: copilotd.rpc.v1.AgentInfo
+	(*AgentDiscoveryPath)(nil),                     // 6: copilotd.rpc.v1.AgentDiscoveryPath
 }
 var file_copilotd_rpc_v1_agents_service_proto_depIdxs = []int32{
 	4, // 0: copilotd.rpc.v1.AgentsServiceDiscoverRequest.agent_directories:type_name -> copilotd.runtime.v1.StringList
 	4, // 1: copilotd.rpc.v1.AgentsServiceDiscoverRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
-	5, // 2: copilotd.rpc.v1.AgentsServiceDiscoverResponse.agents:type_name -> copilotd.runtime.v1.AgentInfo
+	5, // 2: copilotd.rpc.v1.AgentsServiceDiscoverResponse.agents:type_name -> copilotd.rpc.v1.AgentInfo
 	4, // 3: copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsRequest.agent_directories:type_name -> copilotd.runtime.v1.StringList
 	4, // 4: copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
-	6, // 5: copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsResponse.paths:type_name -> copilotd.runtime.v1.AgentDiscoveryPath
+	6, // 5: copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsResponse.paths:type_name -> copilotd.rpc.v1.AgentDiscoveryPath
 	0, // 6: copilotd.rpc.v1.AgentsService.Discover:input_type -> copilotd.rpc.v1.AgentsServiceDiscoverRequest
 	2, // 7: copilotd.rpc.v1.AgentsService.GetDiscoveryPaths:input_type -> copilotd.rpc.v1.AgentsServiceGetDiscoveryPathsRequest
 	1, // 8: copilotd.rpc.v1.AgentsService.Discover:output_type -> copilotd.rpc.v1.AgentsServiceDiscoverResponse
@@ -310,6 +310,7 @@ func file_copilotd_rpc_v1_agents_service_proto_init() {
 	if File_copilotd_rpc_v1_agents_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_agents_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_agents_service_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}

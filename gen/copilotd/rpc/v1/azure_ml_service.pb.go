@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -28,7 +27,7 @@ const (
 type AzureMlServiceAcquireFamilyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `registry`. Required.
-	Registry v1.AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.runtime.v1.AzureMlRegistry" json:"registry,omitempty"`
+	Registry AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.rpc.v1.AzureMlRegistry" json:"registry,omitempty"`
 	// `name`. Required.
 	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -65,11 +64,11 @@ func (*AzureMlServiceAcquireFamilyRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_azure_ml_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *AzureMlServiceAcquireFamilyRequest) GetRegistry() v1.AzureMlRegistry {
+func (x *AzureMlServiceAcquireFamilyRequest) GetRegistry() AzureMlRegistry {
 	if x != nil {
 		return x.Registry
 	}
-	return v1.AzureMlRegistry(0)
+	return AzureMlRegistry_AZURE_ML_REGISTRY_UNSPECIFIED
 }
 
 func (x *AzureMlServiceAcquireFamilyRequest) GetName() string {
@@ -219,7 +218,7 @@ type AzureMlServiceCatalogRequest struct {
 	// `includeDev`. Required.
 	IncludeDev bool `protobuf:"varint,1,opt,name=include_dev,json=includeDev,proto3" json:"include_dev,omitempty"`
 	// `retryMode`.
-	RetryMode v1.AzureMlCatalogRetryMode `protobuf:"varint,2,opt,name=retry_mode,json=retryMode,proto3,enum=copilotd.runtime.v1.AzureMlCatalogRetryMode" json:"retry_mode,omitempty"`
+	RetryMode AzureMlCatalogRetryMode `protobuf:"varint,2,opt,name=retry_mode,json=retryMode,proto3,enum=copilotd.rpc.v1.AzureMlCatalogRetryMode" json:"retry_mode,omitempty"`
 	// Stands for null in `retryMode`, which differs from leaving it out.
 	RetryModeIsNull bool `protobuf:"varint,3,opt,name=retry_mode_is_null,json=retryModeIsNull,proto3" json:"retry_mode_is_null,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -263,11 +262,11 @@ func (x *AzureMlServiceCatalogRequest) GetIncludeDev() bool {
 	return false
 }
 
-func (x *AzureMlServiceCatalogRequest) GetRetryMode() v1.AzureMlCatalogRetryMode {
+func (x *AzureMlServiceCatalogRequest) GetRetryMode() AzureMlCatalogRetryMode {
 	if x != nil {
 		return x.RetryMode
 	}
-	return v1.AzureMlCatalogRetryMode(0)
+	return AzureMlCatalogRetryMode_AZURE_ML_CATALOG_RETRY_MODE_UNSPECIFIED
 }
 
 func (x *AzureMlServiceCatalogRequest) GetRetryModeIsNull() bool {
@@ -280,9 +279,9 @@ func (x *AzureMlServiceCatalogRequest) GetRetryModeIsNull() bool {
 type AzureMlServiceCatalogResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `models`. Required.
-	Models []*v1.AzureMlModel `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
+	Models []*AzureMlModel `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
 	// `warnings`. Required.
-	Warnings      []*v1.AzureMlCatalogWarning `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings      []*AzureMlCatalogWarning `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,14 +316,14 @@ func (*AzureMlServiceCatalogResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_azure_ml_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *AzureMlServiceCatalogResponse) GetModels() []*v1.AzureMlModel {
+func (x *AzureMlServiceCatalogResponse) GetModels() []*AzureMlModel {
 	if x != nil {
 		return x.Models
 	}
 	return nil
 }
 
-func (x *AzureMlServiceCatalogResponse) GetWarnings() []*v1.AzureMlCatalogWarning {
+func (x *AzureMlServiceCatalogResponse) GetWarnings() []*AzureMlCatalogWarning {
 	if x != nil {
 		return x.Warnings
 	}
@@ -435,7 +434,7 @@ type AzureMlServiceDownloadRequest struct {
 	// `requestId`. Required.
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// `registry`. Required.
-	Registry v1.AzureMlRegistry `protobuf:"varint,2,opt,name=registry,proto3,enum=copilotd.runtime.v1.AzureMlRegistry" json:"registry,omitempty"`
+	Registry AzureMlRegistry `protobuf:"varint,2,opt,name=registry,proto3,enum=copilotd.rpc.v1.AzureMlRegistry" json:"registry,omitempty"`
 	// `name`. Required.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// `version`. Required.
@@ -487,11 +486,11 @@ func (x *AzureMlServiceDownloadRequest) GetRequestId() string {
 	return ""
 }
 
-func (x *AzureMlServiceDownloadRequest) GetRegistry() v1.AzureMlRegistry {
+func (x *AzureMlServiceDownloadRequest) GetRegistry() AzureMlRegistry {
 	if x != nil {
 		return x.Registry
 	}
-	return v1.AzureMlRegistry(0)
+	return AzureMlRegistry_AZURE_ML_REGISTRY_UNSPECIFIED
 }
 
 func (x *AzureMlServiceDownloadRequest) GetName() string {
@@ -658,7 +657,7 @@ func (x *AzureMlServiceDownloadResponse) GetResumed() bool {
 type AzureMlServiceLatestRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `registry`. Required.
-	Registry v1.AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.runtime.v1.AzureMlRegistry" json:"registry,omitempty"`
+	Registry AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.rpc.v1.AzureMlRegistry" json:"registry,omitempty"`
 	// `name`. Required.
 	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -695,11 +694,11 @@ func (*AzureMlServiceLatestRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_azure_ml_service_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *AzureMlServiceLatestRequest) GetRegistry() v1.AzureMlRegistry {
+func (x *AzureMlServiceLatestRequest) GetRegistry() AzureMlRegistry {
 	if x != nil {
 		return x.Registry
 	}
-	return v1.AzureMlRegistry(0)
+	return AzureMlRegistry_AZURE_ML_REGISTRY_UNSPECIFIED
 }
 
 func (x *AzureMlServiceLatestRequest) GetName() string {
@@ -712,7 +711,7 @@ func (x *AzureMlServiceLatestRequest) GetName() string {
 type AzureMlServiceLatestResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `registry`. Required.
-	Registry v1.AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.runtime.v1.AzureMlRegistry" json:"registry,omitempty"`
+	Registry AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.rpc.v1.AzureMlRegistry" json:"registry,omitempty"`
 	// What the runtime sent for `registry` that the enum lacks.
 	RegistryRaw string `protobuf:"bytes,2,opt,name=registry_raw,json=registryRaw,proto3" json:"registry_raw,omitempty"`
 	// `name`. Required.
@@ -720,7 +719,7 @@ type AzureMlServiceLatestResponse struct {
 	// `version`. Required.
 	Version string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	// `profile`. Required.
-	Profile *v1.AzureMlProfile `protobuf:"bytes,5,opt,name=profile,proto3" json:"profile,omitempty"`
+	Profile *AzureMlProfile `protobuf:"bytes,5,opt,name=profile,proto3" json:"profile,omitempty"`
 	// `metadata`, as JSON text. Required.
 	MetadataJson  string `protobuf:"bytes,6,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -757,11 +756,11 @@ func (*AzureMlServiceLatestResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_azure_ml_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *AzureMlServiceLatestResponse) GetRegistry() v1.AzureMlRegistry {
+func (x *AzureMlServiceLatestResponse) GetRegistry() AzureMlRegistry {
 	if x != nil {
 		return x.Registry
 	}
-	return v1.AzureMlRegistry(0)
+	return AzureMlRegistry_AZURE_ML_REGISTRY_UNSPECIFIED
 }
 
 func (x *AzureMlServiceLatestResponse) GetRegistryRaw() string {
@@ -785,7 +784,7 @@ func (x *AzureMlServiceLatestResponse) GetVersion() string {
 	return ""
 }
 
-func (x *AzureMlServiceLatestResponse) GetProfile() *v1.AzureMlProfile {
+func (x *AzureMlServiceLatestResponse) GetProfile() *AzureMlProfile {
 	if x != nil {
 		return x.Profile
 	}
@@ -804,7 +803,7 @@ type AzureMlServiceReleaseFamilyRequest struct {
 	// `leaseId`. Required.
 	LeaseId string `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	// `registry`. Required.
-	Registry v1.AzureMlRegistry `protobuf:"varint,2,opt,name=registry,proto3,enum=copilotd.runtime.v1.AzureMlRegistry" json:"registry,omitempty"`
+	Registry AzureMlRegistry `protobuf:"varint,2,opt,name=registry,proto3,enum=copilotd.rpc.v1.AzureMlRegistry" json:"registry,omitempty"`
 	// `name`. Required.
 	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -848,11 +847,11 @@ func (x *AzureMlServiceReleaseFamilyRequest) GetLeaseId() string {
 	return ""
 }
 
-func (x *AzureMlServiceReleaseFamilyRequest) GetRegistry() v1.AzureMlRegistry {
+func (x *AzureMlServiceReleaseFamilyRequest) GetRegistry() AzureMlRegistry {
 	if x != nil {
 		return x.Registry
 	}
-	return v1.AzureMlRegistry(0)
+	return AzureMlRegistry_AZURE_ML_REGISTRY_UNSPECIFIED
 }
 
 func (x *AzureMlServiceReleaseFamilyRequest) GetName() string {
@@ -901,7 +900,7 @@ func (*AzureMlServiceReleaseFamilyResponse) Descriptor() ([]byte, []int) {
 type AzureMlServiceResolveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `registry`. Required.
-	Registry v1.AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.runtime.v1.AzureMlRegistry" json:"registry,omitempty"`
+	Registry AzureMlRegistry `protobuf:"varint,1,opt,name=registry,proto3,enum=copilotd.rpc.v1.AzureMlRegistry" json:"registry,omitempty"`
 	// `name`. Required.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// `version`. Required.
@@ -940,11 +939,11 @@ func (*AzureMlServiceResolveRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_azure_ml_service_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *AzureMlServiceResolveRequest) GetRegistry() v1.AzureMlRegistry {
+func (x *AzureMlServiceResolveRequest) GetRegistry() AzureMlRegistry {
 	if x != nil {
 		return x.Registry
 	}
-	return v1.AzureMlRegistry(0)
+	return AzureMlRegistry_AZURE_ML_REGISTRY_UNSPECIFIED
 }
 
 func (x *AzureMlServiceResolveRequest) GetName() string {
@@ -1091,7 +1090,7 @@ func (x *AzureMlServiceStatusRequest) GetRequestId() string {
 type AzureMlServiceStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset stands for null.
-	Result        *v1.AzureMlDownloadStatus `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Result        *AzureMlDownloadStatus `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1126,7 +1125,7 @@ func (*AzureMlServiceStatusResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_azure_ml_service_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *AzureMlServiceStatusResponse) GetResult() *v1.AzureMlDownloadStatus {
+func (x *AzureMlServiceStatusResponse) GetResult() *AzureMlDownloadStatus {
 	if x != nil {
 		return x.Result
 	}
@@ -1137,9 +1136,9 @@ var File_copilotd_rpc_v1_azure_ml_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_azure_ml_service_proto_rawDesc = "" +
 	"\n" +
-	"&copilotd/rpc/v1/azure_ml_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x86\x01\n" +
-	"\"AzureMlServiceAcquireFamilyRequest\x12F\n" +
-	"\bregistry\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
+	"&copilotd/rpc/v1/azure_ml_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x82\x01\n" +
+	"\"AzureMlServiceAcquireFamilyRequest\x12B\n" +
+	"\bregistry\x18\x01 \x01(\x0e2 .copilotd.rpc.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"F\n" +
 	"#AzureMlServiceAcquireFamilyResponse\x12\x1f\n" +
 	"\blease_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aleaseId\"B\n" +
@@ -1147,26 +1146,26 @@ const file_copilotd_rpc_v1_azure_ml_service_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\trequestId\"B\n" +
 	"\x1cAzureMlServiceCancelResponse\x12\x1c\n" +
-	"\x06result\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xd2\x01\n" +
+	"\x06result\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xce\x01\n" +
 	"\x1cAzureMlServiceCatalogRequest\x12%\n" +
 	"\vinclude_dev\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
-	"includeDev\x12K\n" +
+	"includeDev\x12G\n" +
 	"\n" +
-	"retry_mode\x18\x02 \x01(\x0e2,.copilotd.runtime.v1.AzureMlCatalogRetryModeR\tretryMode\x12>\n" +
-	"\x12retry_mode_is_null\x18\x03 \x01(\bB\x11\xf2\xb8\x19\tretryMode\x90\xb9\x19\x02R\x0fretryModeIsNull\"\xae\x01\n" +
-	"\x1dAzureMlServiceCatalogResponse\x12?\n" +
-	"\x06models\x18\x01 \x03(\v2!.copilotd.runtime.v1.AzureMlModelB\x04\xf8\xb8\x19\x01R\x06models\x12L\n" +
-	"\bwarnings\x18\x02 \x03(\v2*.copilotd.runtime.v1.AzureMlCatalogWarningB\x04\xf8\xb8\x19\x01R\bwarnings\"\xad\x01\n" +
+	"retry_mode\x18\x02 \x01(\x0e2(.copilotd.rpc.v1.AzureMlCatalogRetryModeR\tretryMode\x12>\n" +
+	"\x12retry_mode_is_null\x18\x03 \x01(\bB\x11\xf2\xb8\x19\tretryMode\x90\xb9\x19\x02R\x0fretryModeIsNull\"\xa6\x01\n" +
+	"\x1dAzureMlServiceCatalogResponse\x12;\n" +
+	"\x06models\x18\x01 \x03(\v2\x1d.copilotd.rpc.v1.AzureMlModelB\x04\xf8\xb8\x19\x01R\x06models\x12H\n" +
+	"\bwarnings\x18\x02 \x03(\v2&.copilotd.rpc.v1.AzureMlCatalogWarningB\x04\xf8\xb8\x19\x01R\bwarnings\"\xad\x01\n" +
 	"\x1cAzureMlServiceDiscardRequest\x12&\n" +
 	"\vdestination\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vdestination\x12\x1e\n" +
 	"\blease_id\x18\x02 \x01(\tH\x00R\aleaseId\x88\x01\x01\x128\n" +
 	"\x10lease_id_is_null\x18\x03 \x01(\bB\x0f\xf2\xb8\x19\aleaseId\x90\xb9\x19\x02R\rleaseIdIsNullB\v\n" +
 	"\t_lease_id\"\x1f\n" +
-	"\x1dAzureMlServiceDiscardResponse\"\xd5\x02\n" +
+	"\x1dAzureMlServiceDiscardResponse\"\xd1\x02\n" +
 	"\x1dAzureMlServiceDownloadRequest\x12#\n" +
 	"\n" +
-	"request_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\trequestId\x12F\n" +
-	"\bregistry\x18\x02 \x01(\x0e2$.copilotd.runtime.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
+	"request_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\trequestId\x12B\n" +
+	"\bregistry\x18\x02 \x01(\x0e2 .copilotd.rpc.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
 	"\x04name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x1e\n" +
 	"\aversion\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\aversion\x12&\n" +
 	"\vdestination\x18\x05 \x01(\tB\x04\xf8\xb8\x19\x01R\vdestination\x12\x1e\n" +
@@ -1190,24 +1189,24 @@ const file_copilotd_rpc_v1_azure_ml_service_proto_rawDesc = "" +
 	"\x0f_total_failuresB\x11\n" +
 	"\x0f_received_bytesB\n" +
 	"\n" +
-	"\b_resumed\"\x7f\n" +
-	"\x1bAzureMlServiceLatestRequest\x12F\n" +
-	"\bregistry\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
-	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"\xc5\x02\n" +
-	"\x1cAzureMlServiceLatestResponse\x12F\n" +
-	"\bregistry\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x123\n" +
+	"\b_resumed\"{\n" +
+	"\x1bAzureMlServiceLatestRequest\x12B\n" +
+	"\bregistry\x18\x01 \x01(\x0e2 .copilotd.rpc.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"\xbd\x02\n" +
+	"\x1cAzureMlServiceLatestResponse\x12B\n" +
+	"\bregistry\x18\x01 \x01(\x0e2 .copilotd.rpc.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x123\n" +
 	"\fregistry_raw\x18\x02 \x01(\tB\x10\xf2\xb8\x19\bregistry\x90\xb9\x19\x03R\vregistryRaw\x12\x18\n" +
 	"\x04name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x1e\n" +
-	"\aversion\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\aversion\x12C\n" +
-	"\aprofile\x18\x05 \x01(\v2#.copilotd.runtime.v1.AzureMlProfileB\x04\xf8\xb8\x19\x01R\aprofile\x12)\n" +
-	"\rmetadata_json\x18\x06 \x01(\tB\x04\xf8\xb8\x19\x01R\fmetadataJson\"\xa7\x01\n" +
+	"\aversion\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\aversion\x12?\n" +
+	"\aprofile\x18\x05 \x01(\v2\x1f.copilotd.rpc.v1.AzureMlProfileB\x04\xf8\xb8\x19\x01R\aprofile\x12)\n" +
+	"\rmetadata_json\x18\x06 \x01(\tB\x04\xf8\xb8\x19\x01R\fmetadataJson\"\xa3\x01\n" +
 	"\"AzureMlServiceReleaseFamilyRequest\x12\x1f\n" +
-	"\blease_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aleaseId\x12F\n" +
-	"\bregistry\x18\x02 \x01(\x0e2$.copilotd.runtime.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
+	"\blease_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aleaseId\x12B\n" +
+	"\bregistry\x18\x02 \x01(\x0e2 .copilotd.rpc.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
 	"\x04name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"%\n" +
-	"#AzureMlServiceReleaseFamilyResponse\"\xa0\x01\n" +
-	"\x1cAzureMlServiceResolveRequest\x12F\n" +
-	"\bregistry\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
+	"#AzureMlServiceReleaseFamilyResponse\"\x9c\x01\n" +
+	"\x1cAzureMlServiceResolveRequest\x12B\n" +
+	"\bregistry\x18\x01 \x01(\x0e2 .copilotd.rpc.v1.AzureMlRegistryB\x04\xf8\xb8\x19\x01R\bregistry\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x1e\n" +
 	"\aversion\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\aversion\"\xf7\x01\n" +
 	"\x1dAzureMlServiceResolveResponse\x12%\n" +
@@ -1220,9 +1219,9 @@ const file_copilotd_rpc_v1_azure_ml_service_proto_rawDesc = "" +
 	"\x0emax_concurrent\x18\x05 \x01(\x03B\x04\xf8\xb8\x19\x01R\rmaxConcurrent\"B\n" +
 	"\x1bAzureMlServiceStatusRequest\x12#\n" +
 	"\n" +
-	"request_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\trequestId\"r\n" +
-	"\x1cAzureMlServiceStatusResponse\x12L\n" +
-	"\x06result\x18\x01 \x01(\v2*.copilotd.runtime.v1.AzureMlDownloadStatusB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\x94\n" +
+	"request_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\trequestId\"n\n" +
+	"\x1cAzureMlServiceStatusResponse\x12H\n" +
+	"\x06result\x18\x01 \x01(\v2&.copilotd.rpc.v1.AzureMlDownloadStatusB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\x94\n" +
 	"\n" +
 	"\x0eAzureMlService\x12\x9f\x01\n" +
 	"\rAcquireFamily\x123.copilotd.rpc.v1.AzureMlServiceAcquireFamilyRequest\x1a4.copilotd.rpc.v1.AzureMlServiceAcquireFamilyResponse\"#\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x15azureMl.acquireFamily\x12\x83\x01\n" +
@@ -1268,25 +1267,25 @@ var file_copilotd_rpc_v1_azure_ml_service_proto_goTypes = []any{
 	(*AzureMlServiceResolveResponse)(nil),       // 15: copilotd.rpc.v1.AzureMlServiceResolveResponse
 	(*AzureMlServiceStatusRequest)(nil),         // 16: copilotd.rpc.v1.AzureMlServiceStatusRequest
 	(*AzureMlServiceStatusResponse)(nil),        // 17: copilotd.rpc.v1.AzureMlServiceStatusResponse
-	(v1.AzureMlRegistry)(0),                     // 18: copilotd.runtime.v1.AzureMlRegistry
-	(v1.AzureMlCatalogRetryMode)(0),             // 19: copilotd.runtime.v1.AzureMlCatalogRetryMode
-	(*v1.AzureMlModel)(nil),                     // 20: copilotd.runtime.v1.AzureMlModel
-	(*v1.AzureMlCatalogWarning)(nil),            // 21: copilotd.runtime.v1.AzureMlCatalogWarning
-	(*v1.AzureMlProfile)(nil),                   // 22: copilotd.runtime.v1.AzureMlProfile
-	(*v1.AzureMlDownloadStatus)(nil),            // 23: copilotd.runtime.v1.AzureMlDownloadStatus
+	(AzureMlRegistry)(0),                        // 18: copilotd.rpc.v1.AzureMlRegistry
+	(AzureMlCatalogRetryMode)(0),                // 19: copilotd.rpc.v1.AzureMlCatalogRetryMode
+	(*AzureMlModel)(nil),                        // 20: copilotd.rpc.v1.AzureMlModel
+	(*AzureMlCatalogWarning)(nil),               // 21: copilotd.rpc.v1.AzureMlCatalogWarning
+	(*AzureMlProfile)(nil),                      // 22: copilotd.rpc.v1.AzureMlProfile
+	(*AzureMlDownloadStatus)(nil),               // 23: copilotd.rpc.v1.AzureMlDownloadStatus
 }
 var file_copilotd_rpc_v1_azure_ml_service_proto_depIdxs = []int32{
-	18, // 0: copilotd.rpc.v1.AzureMlServiceAcquireFamilyRequest.registry:type_name -> copilotd.runtime.v1.AzureMlRegistry
-	19, // 1: copilotd.rpc.v1.AzureMlServiceCatalogRequest.retry_mode:type_name -> copilotd.runtime.v1.AzureMlCatalogRetryMode
-	20, // 2: copilotd.rpc.v1.AzureMlServiceCatalogResponse.models:type_name -> copilotd.runtime.v1.AzureMlModel
-	21, // 3: copilotd.rpc.v1.AzureMlServiceCatalogResponse.warnings:type_name -> copilotd.runtime.v1.AzureMlCatalogWarning
-	18, // 4: copilotd.rpc.v1.AzureMlServiceDownloadRequest.registry:type_name -> copilotd.runtime.v1.AzureMlRegistry
-	18, // 5: copilotd.rpc.v1.AzureMlServiceLatestRequest.registry:type_name -> copilotd.runtime.v1.AzureMlRegistry
-	18, // 6: copilotd.rpc.v1.AzureMlServiceLatestResponse.registry:type_name -> copilotd.runtime.v1.AzureMlRegistry
-	22, // 7: copilotd.rpc.v1.AzureMlServiceLatestResponse.profile:type_name -> copilotd.runtime.v1.AzureMlProfile
-	18, // 8: copilotd.rpc.v1.AzureMlServiceReleaseFamilyRequest.registry:type_name -> copilotd.runtime.v1.AzureMlRegistry
-	18, // 9: copilotd.rpc.v1.AzureMlServiceResolveRequest.registry:type_name -> copilotd.runtime.v1.AzureMlRegistry
-	23, // 10: copilotd.rpc.v1.AzureMlServiceStatusResponse.result:type_name -> copilotd.runtime.v1.AzureMlDownloadStatus
+	18, // 0: copilotd.rpc.v1.AzureMlServiceAcquireFamilyRequest.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
+	19, // 1: copilotd.rpc.v1.AzureMlServiceCatalogRequest.retry_mode:type_name -> copilotd.rpc.v1.AzureMlCatalogRetryMode
+	20, // 2: copilotd.rpc.v1.AzureMlServiceCatalogResponse.models:type_name -> copilotd.rpc.v1.AzureMlModel
+	21, // 3: copilotd.rpc.v1.AzureMlServiceCatalogResponse.warnings:type_name -> copilotd.rpc.v1.AzureMlCatalogWarning
+	18, // 4: copilotd.rpc.v1.AzureMlServiceDownloadRequest.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
+	18, // 5: copilotd.rpc.v1.AzureMlServiceLatestRequest.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
+	18, // 6: copilotd.rpc.v1.AzureMlServiceLatestResponse.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
+	22, // 7: copilotd.rpc.v1.AzureMlServiceLatestResponse.profile:type_name -> copilotd.rpc.v1.AzureMlProfile
+	18, // 8: copilotd.rpc.v1.AzureMlServiceReleaseFamilyRequest.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
+	18, // 9: copilotd.rpc.v1.AzureMlServiceResolveRequest.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
+	23, // 10: copilotd.rpc.v1.AzureMlServiceStatusResponse.result:type_name -> copilotd.rpc.v1.AzureMlDownloadStatus
 	0,  // 11: copilotd.rpc.v1.AzureMlService.AcquireFamily:input_type -> copilotd.rpc.v1.AzureMlServiceAcquireFamilyRequest
 	2,  // 12: copilotd.rpc.v1.AzureMlService.Cancel:input_type -> copilotd.rpc.v1.AzureMlServiceCancelRequest
 	4,  // 13: copilotd.rpc.v1.AzureMlService.Catalog:input_type -> copilotd.rpc.v1.AzureMlServiceCatalogRequest
@@ -1317,6 +1316,7 @@ func file_copilotd_rpc_v1_azure_ml_service_proto_init() {
 	if File_copilotd_rpc_v1_azure_ml_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_azure_ml_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_azure_ml_service_proto_msgTypes[8].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_azure_ml_service_proto_msgTypes[9].OneofWrappers = []any{}

@@ -29,7 +29,7 @@ const (
 type CatalogServiceGetGeneratedFeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Length: 1 to 256.
 	PolicySessionId *string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3,oneof" json:"policy_session_id,omitempty"`
 	// `strategy`. Required. Length: 1 to 64.
@@ -37,7 +37,7 @@ type CatalogServiceGetGeneratedFeedRequest struct {
 	// `key`. Required. Length: 1 to 64.
 	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
 	// `trustTiers`. Items: 1 to 2.
-	TrustTiers    *v1.CatalogTrustTierList `protobuf:"bytes,5,opt,name=trust_tiers,json=trustTiers,proto3" json:"trust_tiers,omitempty"`
+	TrustTiers    *CatalogTrustTierList `protobuf:"bytes,5,opt,name=trust_tiers,json=trustTiers,proto3" json:"trust_tiers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -72,7 +72,7 @@ func (*CatalogServiceGetGeneratedFeedRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *CatalogServiceGetGeneratedFeedRequest) GetContract() *v1.CatalogClientContract {
+func (x *CatalogServiceGetGeneratedFeedRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -100,7 +100,7 @@ func (x *CatalogServiceGetGeneratedFeedRequest) GetKey() string {
 	return ""
 }
 
-func (x *CatalogServiceGetGeneratedFeedRequest) GetTrustTiers() *v1.CatalogTrustTierList {
+func (x *CatalogServiceGetGeneratedFeedRequest) GetTrustTiers() *CatalogTrustTierList {
 	if x != nil {
 		return x.TrustTiers
 	}
@@ -109,8 +109,8 @@ func (x *CatalogServiceGetGeneratedFeedRequest) GetTrustTiers() *v1.CatalogTrust
 
 // Stands for the bare JSON value of its field.
 type CatalogServiceGetGeneratedFeedResponse struct {
-	state         protoimpl.MessageState                 `protogen:"open.v1"`
-	Result        *v1.CatalogResourceGeneratedFeedResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState              `protogen:"open.v1"`
+	Result        *CatalogResourceGeneratedFeedResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -145,7 +145,7 @@ func (*CatalogServiceGetGeneratedFeedResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *CatalogServiceGetGeneratedFeedResponse) GetResult() *v1.CatalogResourceGeneratedFeedResult {
+func (x *CatalogServiceGetGeneratedFeedResponse) GetResult() *CatalogResourceGeneratedFeedResult {
 	if x != nil {
 		return x.Result
 	}
@@ -155,13 +155,13 @@ func (x *CatalogServiceGetGeneratedFeedResponse) GetResult() *v1.CatalogResource
 type CatalogServiceGetSavedFeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Length: 1 to 256.
 	PolicySessionId *string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3,oneof" json:"policy_session_id,omitempty"`
 	// `feedId`. Required. Length: 1 to 128.
 	FeedId string `protobuf:"bytes,3,opt,name=feed_id,json=feedId,proto3" json:"feed_id,omitempty"`
 	// `trustTiers`. Items: 1 to 2.
-	TrustTiers    *v1.CatalogTrustTierList `protobuf:"bytes,4,opt,name=trust_tiers,json=trustTiers,proto3" json:"trust_tiers,omitempty"`
+	TrustTiers    *CatalogTrustTierList `protobuf:"bytes,4,opt,name=trust_tiers,json=trustTiers,proto3" json:"trust_tiers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,7 +196,7 @@ func (*CatalogServiceGetSavedFeedRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *CatalogServiceGetSavedFeedRequest) GetContract() *v1.CatalogClientContract {
+func (x *CatalogServiceGetSavedFeedRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -217,7 +217,7 @@ func (x *CatalogServiceGetSavedFeedRequest) GetFeedId() string {
 	return ""
 }
 
-func (x *CatalogServiceGetSavedFeedRequest) GetTrustTiers() *v1.CatalogTrustTierList {
+func (x *CatalogServiceGetSavedFeedRequest) GetTrustTiers() *CatalogTrustTierList {
 	if x != nil {
 		return x.TrustTiers
 	}
@@ -226,8 +226,8 @@ func (x *CatalogServiceGetSavedFeedRequest) GetTrustTiers() *v1.CatalogTrustTier
 
 // Stands for the bare JSON value of its field.
 type CatalogServiceGetSavedFeedResponse struct {
-	state         protoimpl.MessageState             `protogen:"open.v1"`
-	Result        *v1.CatalogResourceSavedFeedResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState          `protogen:"open.v1"`
+	Result        *CatalogResourceSavedFeedResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -262,7 +262,7 @@ func (*CatalogServiceGetSavedFeedResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *CatalogServiceGetSavedFeedResponse) GetResult() *v1.CatalogResourceSavedFeedResult {
+func (x *CatalogServiceGetSavedFeedResponse) GetResult() *CatalogResourceSavedFeedResult {
 	if x != nil {
 		return x.Result
 	}
@@ -272,9 +272,9 @@ func (x *CatalogServiceGetSavedFeedResponse) GetResult() *v1.CatalogResourceSave
 type CatalogServicePlanInstallFromReferenceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `reference`. Required.
-	Reference *v1.CatalogMaterializationReference `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
+	Reference *CatalogMaterializationReference `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
 	// `policySessionId`. Required.
 	PolicySessionId string `protobuf:"bytes,3,opt,name=policy_session_id,json=policySessionId,proto3" json:"policy_session_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -311,14 +311,14 @@ func (*CatalogServicePlanInstallFromReferenceRequest) Descriptor() ([]byte, []in
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *CatalogServicePlanInstallFromReferenceRequest) GetContract() *v1.CatalogClientContract {
+func (x *CatalogServicePlanInstallFromReferenceRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
 	return nil
 }
 
-func (x *CatalogServicePlanInstallFromReferenceRequest) GetReference() *v1.CatalogMaterializationReference {
+func (x *CatalogServicePlanInstallFromReferenceRequest) GetReference() *CatalogMaterializationReference {
 	if x != nil {
 		return x.Reference
 	}
@@ -334,8 +334,8 @@ func (x *CatalogServicePlanInstallFromReferenceRequest) GetPolicySessionId() str
 
 // Stands for the bare JSON value of its field.
 type CatalogServicePlanInstallFromReferenceResponse struct {
-	state         protoimpl.MessageState                 `protogen:"open.v1"`
-	Result        *v1.CatalogReferenceInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState              `protogen:"open.v1"`
+	Result        *CatalogReferenceInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,7 +370,7 @@ func (*CatalogServicePlanInstallFromReferenceResponse) Descriptor() ([]byte, []i
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *CatalogServicePlanInstallFromReferenceResponse) GetResult() *v1.CatalogReferenceInstallationResult {
+func (x *CatalogServicePlanInstallFromReferenceResponse) GetResult() *CatalogReferenceInstallationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -380,7 +380,7 @@ func (x *CatalogServicePlanInstallFromReferenceResponse) GetResult() *v1.Catalog
 type CatalogServiceSearchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Length: 1 to 256.
 	PolicySessionId *string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3,oneof" json:"policy_session_id,omitempty"`
 	// `query`. Required. Length: 1 to 256.
@@ -388,11 +388,11 @@ type CatalogServiceSearchRequest struct {
 	// `limit`. Default: 10. Range: 1 to 50.
 	Limit *int64 `protobuf:"varint,4,opt,name=limit,proto3,oneof" json:"limit,omitempty"`
 	// `kinds`. Items: 1 to 3.
-	Kinds *v1.CatalogCandidateKindList `protobuf:"bytes,5,opt,name=kinds,proto3" json:"kinds,omitempty"`
+	Kinds *CatalogCandidateKindList `protobuf:"bytes,5,opt,name=kinds,proto3" json:"kinds,omitempty"`
 	// `categories`. Items: 1 to 10.
 	Categories *v1.StringList `protobuf:"bytes,6,opt,name=categories,proto3" json:"categories,omitempty"`
 	// `page`.
-	Page          *v1.CatalogSearchPage `protobuf:"bytes,7,opt,name=page,proto3" json:"page,omitempty"`
+	Page          *CatalogSearchPage `protobuf:"bytes,7,opt,name=page,proto3" json:"page,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,7 +427,7 @@ func (*CatalogServiceSearchRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *CatalogServiceSearchRequest) GetContract() *v1.CatalogClientContract {
+func (x *CatalogServiceSearchRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -455,7 +455,7 @@ func (x *CatalogServiceSearchRequest) GetLimit() int64 {
 	return 0
 }
 
-func (x *CatalogServiceSearchRequest) GetKinds() *v1.CatalogCandidateKindList {
+func (x *CatalogServiceSearchRequest) GetKinds() *CatalogCandidateKindList {
 	if x != nil {
 		return x.Kinds
 	}
@@ -469,7 +469,7 @@ func (x *CatalogServiceSearchRequest) GetCategories() *v1.StringList {
 	return nil
 }
 
-func (x *CatalogServiceSearchRequest) GetPage() *v1.CatalogSearchPage {
+func (x *CatalogServiceSearchRequest) GetPage() *CatalogSearchPage {
 	if x != nil {
 		return x.Page
 	}
@@ -478,8 +478,8 @@ func (x *CatalogServiceSearchRequest) GetPage() *v1.CatalogSearchPage {
 
 // Stands for the bare JSON value of its field.
 type CatalogServiceSearchResponse struct {
-	state         protoimpl.MessageState  `protogen:"open.v1"`
-	Result        *v1.CatalogSearchResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *CatalogSearchResult   `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,7 +514,7 @@ func (*CatalogServiceSearchResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *CatalogServiceSearchResponse) GetResult() *v1.CatalogSearchResult {
+func (x *CatalogServiceSearchResponse) GetResult() *CatalogSearchResult {
 	if x != nil {
 		return x.Result
 	}
@@ -524,13 +524,13 @@ func (x *CatalogServiceSearchResponse) GetResult() *v1.CatalogSearchResult {
 type CatalogServiceSelectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `sessionId`. Required. Length: 1 to 256.
 	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `selectionRef`. Required. Length: 1 to 256.
 	SelectionRef string `protobuf:"bytes,3,opt,name=selection_ref,json=selectionRef,proto3" json:"selection_ref,omitempty"`
 	// `outcome`. Required.
-	Outcome       v1.CatalogSelectionDecision `protobuf:"varint,4,opt,name=outcome,proto3,enum=copilotd.runtime.v1.CatalogSelectionDecision" json:"outcome,omitempty"`
+	Outcome       CatalogSelectionDecision `protobuf:"varint,4,opt,name=outcome,proto3,enum=copilotd.rpc.v1.CatalogSelectionDecision" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -565,7 +565,7 @@ func (*CatalogServiceSelectRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *CatalogServiceSelectRequest) GetContract() *v1.CatalogClientContract {
+func (x *CatalogServiceSelectRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -586,17 +586,17 @@ func (x *CatalogServiceSelectRequest) GetSelectionRef() string {
 	return ""
 }
 
-func (x *CatalogServiceSelectRequest) GetOutcome() v1.CatalogSelectionDecision {
+func (x *CatalogServiceSelectRequest) GetOutcome() CatalogSelectionDecision {
 	if x != nil {
 		return x.Outcome
 	}
-	return v1.CatalogSelectionDecision(0)
+	return CatalogSelectionDecision_CATALOG_SELECTION_DECISION_UNSPECIFIED
 }
 
 // Stands for the bare JSON value of its field.
 type CatalogServiceSelectResponse struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Result        *v1.CatalogSelectionResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Result        *CatalogSelectionResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -631,7 +631,7 @@ func (*CatalogServiceSelectResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_catalog_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *CatalogServiceSelectResponse) GetResult() *v1.CatalogSelectionResult {
+func (x *CatalogServiceSelectResponse) GetResult() *CatalogSelectionResult {
 	if x != nil {
 		return x.Result
 	}
@@ -642,54 +642,54 @@ var File_copilotd_rpc_v1_catalog_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_catalog_service_proto_rawDesc = "" +
 	"\n" +
-	"%copilotd/rpc/v1/catalog_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc2\x02\n" +
-	"%CatalogServiceGetGeneratedFeedRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
+	"%copilotd/rpc/v1/catalog_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xba\x02\n" +
+	"%CatalogServiceGetGeneratedFeedRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
 	"\x11policy_session_id\x18\x02 \x01(\tH\x00R\x0fpolicySessionId\x88\x01\x01\x12 \n" +
 	"\bstrategy\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\bstrategy\x12\x16\n" +
-	"\x03key\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x03key\x12J\n" +
-	"\vtrust_tiers\x18\x05 \x01(\v2).copilotd.runtime.v1.CatalogTrustTierListR\n" +
+	"\x03key\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x03key\x12F\n" +
+	"\vtrust_tiers\x18\x05 \x01(\v2%.copilotd.rpc.v1.CatalogTrustTierListR\n" +
 	"trustTiersB\x14\n" +
-	"\x12_policy_session_id\"\x85\x01\n" +
-	"&CatalogServiceGetGeneratedFeedResponse\x12U\n" +
-	"\x06result\x18\x01 \x01(\v27.copilotd.runtime.v1.CatalogResourceGeneratedFeedResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa3\x02\n" +
-	"!CatalogServiceGetSavedFeedRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
+	"\x12_policy_session_id\"\x81\x01\n" +
+	"&CatalogServiceGetGeneratedFeedResponse\x12Q\n" +
+	"\x06result\x18\x01 \x01(\v23.copilotd.rpc.v1.CatalogResourceGeneratedFeedResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x9b\x02\n" +
+	"!CatalogServiceGetSavedFeedRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
 	"\x11policy_session_id\x18\x02 \x01(\tH\x00R\x0fpolicySessionId\x88\x01\x01\x12\x1d\n" +
-	"\afeed_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x06feedId\x12J\n" +
-	"\vtrust_tiers\x18\x04 \x01(\v2).copilotd.runtime.v1.CatalogTrustTierListR\n" +
+	"\afeed_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x06feedId\x12F\n" +
+	"\vtrust_tiers\x18\x04 \x01(\v2%.copilotd.rpc.v1.CatalogTrustTierListR\n" +
 	"trustTiersB\x14\n" +
-	"\x12_policy_session_id\"}\n" +
-	"\"CatalogServiceGetSavedFeedResponse\x12Q\n" +
-	"\x06result\x18\x01 \x01(\v23.copilotd.runtime.v1.CatalogResourceSavedFeedResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x89\x02\n" +
-	"-CatalogServicePlanInstallFromReferenceRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12X\n" +
-	"\treference\x18\x02 \x01(\v24.copilotd.runtime.v1.CatalogMaterializationReferenceB\x04\xf8\xb8\x19\x01R\treference\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x8d\x01\n" +
-	".CatalogServicePlanInstallFromReferenceResponse\x12U\n" +
-	"\x06result\x18\x01 \x01(\v27.copilotd.runtime.v1.CatalogReferenceInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xb5\x03\n" +
-	"\x1bCatalogServiceSearchRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
+	"\x12_policy_session_id\"y\n" +
+	"\"CatalogServiceGetSavedFeedResponse\x12M\n" +
+	"\x06result\x18\x01 \x01(\v2/.copilotd.rpc.v1.CatalogResourceSavedFeedResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x81\x02\n" +
+	"-CatalogServicePlanInstallFromReferenceRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12T\n" +
+	"\treference\x18\x02 \x01(\v20.copilotd.rpc.v1.CatalogMaterializationReferenceB\x04\xf8\xb8\x19\x01R\treference\x120\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x89\x01\n" +
+	".CatalogServicePlanInstallFromReferenceResponse\x12Q\n" +
+	"\x06result\x18\x01 \x01(\v23.copilotd.rpc.v1.CatalogReferenceInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa9\x03\n" +
+	"\x1bCatalogServiceSearchRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
 	"\x11policy_session_id\x18\x02 \x01(\tH\x00R\x0fpolicySessionId\x88\x01\x01\x12\x1a\n" +
 	"\x05query\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x05query\x12\x19\n" +
-	"\x05limit\x18\x04 \x01(\x03H\x01R\x05limit\x88\x01\x01\x12C\n" +
-	"\x05kinds\x18\x05 \x01(\v2-.copilotd.runtime.v1.CatalogCandidateKindListR\x05kinds\x12?\n" +
+	"\x05limit\x18\x04 \x01(\x03H\x01R\x05limit\x88\x01\x01\x12?\n" +
+	"\x05kinds\x18\x05 \x01(\v2).copilotd.rpc.v1.CatalogCandidateKindListR\x05kinds\x12?\n" +
 	"\n" +
 	"categories\x18\x06 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\n" +
-	"categories\x12:\n" +
-	"\x04page\x18\a \x01(\v2&.copilotd.runtime.v1.CatalogSearchPageR\x04pageB\x14\n" +
+	"categories\x126\n" +
+	"\x04page\x18\a \x01(\v2\".copilotd.rpc.v1.CatalogSearchPageR\x04pageB\x14\n" +
 	"\x12_policy_session_idB\b\n" +
-	"\x06_limit\"l\n" +
-	"\x1cCatalogServiceSearchResponse\x12F\n" +
-	"\x06result\x18\x01 \x01(\v2(.copilotd.runtime.v1.CatalogSearchResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa7\x02\n" +
-	"\x1bCatalogServiceSelectRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12@\n" +
+	"\x06_limit\"h\n" +
+	"\x1cCatalogServiceSearchResponse\x12B\n" +
+	"\x06result\x18\x01 \x01(\v2$.copilotd.rpc.v1.CatalogSearchResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x9f\x02\n" +
+	"\x1bCatalogServiceSelectRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12@\n" +
 	"\n" +
 	"session_id\x18\x02 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12)\n" +
-	"\rselection_ref\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\fselectionRef\x12M\n" +
-	"\aoutcome\x18\x04 \x01(\x0e2-.copilotd.runtime.v1.CatalogSelectionDecisionB\x04\xf8\xb8\x19\x01R\aoutcome\"o\n" +
-	"\x1cCatalogServiceSelectResponse\x12I\n" +
-	"\x06result\x18\x01 \x01(\v2+.copilotd.runtime.v1.CatalogSelectionResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xb7\x06\n" +
+	"\rselection_ref\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\fselectionRef\x12I\n" +
+	"\aoutcome\x18\x04 \x01(\x0e2).copilotd.rpc.v1.CatalogSelectionDecisionB\x04\xf8\xb8\x19\x01R\aoutcome\"k\n" +
+	"\x1cCatalogServiceSelectResponse\x12E\n" +
+	"\x06result\x18\x01 \x01(\v2'.copilotd.rpc.v1.CatalogSelectionResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xb7\x06\n" +
 	"\x0eCatalogService\x12\xab\x01\n" +
 	"\x10GetGeneratedFeed\x126.copilotd.rpc.v1.CatalogServiceGetGeneratedFeedRequest\x1a7.copilotd.rpc.v1.CatalogServiceGetGeneratedFeedResponse\"&\xe0\xba\x19\x02\xea\xba\x19\x02\x02\x03\xf2\xba\x19\x18catalog.getGeneratedFeed\x12\x9b\x01\n" +
 	"\fGetSavedFeed\x122.copilotd.rpc.v1.CatalogServiceGetSavedFeedRequest\x1a3.copilotd.rpc.v1.CatalogServiceGetSavedFeedResponse\"\"\xe0\xba\x19\x02\xea\xba\x19\x02\x02\x03\xf2\xba\x19\x14catalog.getSavedFeed\x12\xcc\x01\n" +
@@ -722,37 +722,37 @@ var file_copilotd_rpc_v1_catalog_service_proto_goTypes = []any{
 	(*CatalogServiceSearchResponse)(nil),                   // 7: copilotd.rpc.v1.CatalogServiceSearchResponse
 	(*CatalogServiceSelectRequest)(nil),                    // 8: copilotd.rpc.v1.CatalogServiceSelectRequest
 	(*CatalogServiceSelectResponse)(nil),                   // 9: copilotd.rpc.v1.CatalogServiceSelectResponse
-	(*v1.CatalogClientContract)(nil),                       // 10: copilotd.runtime.v1.CatalogClientContract
-	(*v1.CatalogTrustTierList)(nil),                        // 11: copilotd.runtime.v1.CatalogTrustTierList
-	(*v1.CatalogResourceGeneratedFeedResult)(nil),          // 12: copilotd.runtime.v1.CatalogResourceGeneratedFeedResult
-	(*v1.CatalogResourceSavedFeedResult)(nil),              // 13: copilotd.runtime.v1.CatalogResourceSavedFeedResult
-	(*v1.CatalogMaterializationReference)(nil),             // 14: copilotd.runtime.v1.CatalogMaterializationReference
-	(*v1.CatalogReferenceInstallationResult)(nil),          // 15: copilotd.runtime.v1.CatalogReferenceInstallationResult
-	(*v1.CatalogCandidateKindList)(nil),                    // 16: copilotd.runtime.v1.CatalogCandidateKindList
+	(*CatalogClientContract)(nil),                          // 10: copilotd.rpc.v1.CatalogClientContract
+	(*CatalogTrustTierList)(nil),                           // 11: copilotd.rpc.v1.CatalogTrustTierList
+	(*CatalogResourceGeneratedFeedResult)(nil),             // 12: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult
+	(*CatalogResourceSavedFeedResult)(nil),                 // 13: copilotd.rpc.v1.CatalogResourceSavedFeedResult
+	(*CatalogMaterializationReference)(nil),                // 14: copilotd.rpc.v1.CatalogMaterializationReference
+	(*CatalogReferenceInstallationResult)(nil),             // 15: copilotd.rpc.v1.CatalogReferenceInstallationResult
+	(*CatalogCandidateKindList)(nil),                       // 16: copilotd.rpc.v1.CatalogCandidateKindList
 	(*v1.StringList)(nil),                                  // 17: copilotd.runtime.v1.StringList
-	(*v1.CatalogSearchPage)(nil),                           // 18: copilotd.runtime.v1.CatalogSearchPage
-	(*v1.CatalogSearchResult)(nil),                         // 19: copilotd.runtime.v1.CatalogSearchResult
-	(v1.CatalogSelectionDecision)(0),                       // 20: copilotd.runtime.v1.CatalogSelectionDecision
-	(*v1.CatalogSelectionResult)(nil),                      // 21: copilotd.runtime.v1.CatalogSelectionResult
+	(*CatalogSearchPage)(nil),                              // 18: copilotd.rpc.v1.CatalogSearchPage
+	(*CatalogSearchResult)(nil),                            // 19: copilotd.rpc.v1.CatalogSearchResult
+	(CatalogSelectionDecision)(0),                          // 20: copilotd.rpc.v1.CatalogSelectionDecision
+	(*CatalogSelectionResult)(nil),                         // 21: copilotd.rpc.v1.CatalogSelectionResult
 }
 var file_copilotd_rpc_v1_catalog_service_proto_depIdxs = []int32{
-	10, // 0: copilotd.rpc.v1.CatalogServiceGetGeneratedFeedRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 1: copilotd.rpc.v1.CatalogServiceGetGeneratedFeedRequest.trust_tiers:type_name -> copilotd.runtime.v1.CatalogTrustTierList
-	12, // 2: copilotd.rpc.v1.CatalogServiceGetGeneratedFeedResponse.result:type_name -> copilotd.runtime.v1.CatalogResourceGeneratedFeedResult
-	10, // 3: copilotd.rpc.v1.CatalogServiceGetSavedFeedRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 4: copilotd.rpc.v1.CatalogServiceGetSavedFeedRequest.trust_tiers:type_name -> copilotd.runtime.v1.CatalogTrustTierList
-	13, // 5: copilotd.rpc.v1.CatalogServiceGetSavedFeedResponse.result:type_name -> copilotd.runtime.v1.CatalogResourceSavedFeedResult
-	10, // 6: copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	14, // 7: copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceRequest.reference:type_name -> copilotd.runtime.v1.CatalogMaterializationReference
-	15, // 8: copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceResponse.result:type_name -> copilotd.runtime.v1.CatalogReferenceInstallationResult
-	10, // 9: copilotd.rpc.v1.CatalogServiceSearchRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	16, // 10: copilotd.rpc.v1.CatalogServiceSearchRequest.kinds:type_name -> copilotd.runtime.v1.CatalogCandidateKindList
+	10, // 0: copilotd.rpc.v1.CatalogServiceGetGeneratedFeedRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 1: copilotd.rpc.v1.CatalogServiceGetGeneratedFeedRequest.trust_tiers:type_name -> copilotd.rpc.v1.CatalogTrustTierList
+	12, // 2: copilotd.rpc.v1.CatalogServiceGetGeneratedFeedResponse.result:type_name -> copilotd.rpc.v1.CatalogResourceGeneratedFeedResult
+	10, // 3: copilotd.rpc.v1.CatalogServiceGetSavedFeedRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 4: copilotd.rpc.v1.CatalogServiceGetSavedFeedRequest.trust_tiers:type_name -> copilotd.rpc.v1.CatalogTrustTierList
+	13, // 5: copilotd.rpc.v1.CatalogServiceGetSavedFeedResponse.result:type_name -> copilotd.rpc.v1.CatalogResourceSavedFeedResult
+	10, // 6: copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	14, // 7: copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceRequest.reference:type_name -> copilotd.rpc.v1.CatalogMaterializationReference
+	15, // 8: copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceResponse.result:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationResult
+	10, // 9: copilotd.rpc.v1.CatalogServiceSearchRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	16, // 10: copilotd.rpc.v1.CatalogServiceSearchRequest.kinds:type_name -> copilotd.rpc.v1.CatalogCandidateKindList
 	17, // 11: copilotd.rpc.v1.CatalogServiceSearchRequest.categories:type_name -> copilotd.runtime.v1.StringList
-	18, // 12: copilotd.rpc.v1.CatalogServiceSearchRequest.page:type_name -> copilotd.runtime.v1.CatalogSearchPage
-	19, // 13: copilotd.rpc.v1.CatalogServiceSearchResponse.result:type_name -> copilotd.runtime.v1.CatalogSearchResult
-	10, // 14: copilotd.rpc.v1.CatalogServiceSelectRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	20, // 15: copilotd.rpc.v1.CatalogServiceSelectRequest.outcome:type_name -> copilotd.runtime.v1.CatalogSelectionDecision
-	21, // 16: copilotd.rpc.v1.CatalogServiceSelectResponse.result:type_name -> copilotd.runtime.v1.CatalogSelectionResult
+	18, // 12: copilotd.rpc.v1.CatalogServiceSearchRequest.page:type_name -> copilotd.rpc.v1.CatalogSearchPage
+	19, // 13: copilotd.rpc.v1.CatalogServiceSearchResponse.result:type_name -> copilotd.rpc.v1.CatalogSearchResult
+	10, // 14: copilotd.rpc.v1.CatalogServiceSelectRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	20, // 15: copilotd.rpc.v1.CatalogServiceSelectRequest.outcome:type_name -> copilotd.rpc.v1.CatalogSelectionDecision
+	21, // 16: copilotd.rpc.v1.CatalogServiceSelectResponse.result:type_name -> copilotd.rpc.v1.CatalogSelectionResult
 	0,  // 17: copilotd.rpc.v1.CatalogService.GetGeneratedFeed:input_type -> copilotd.rpc.v1.CatalogServiceGetGeneratedFeedRequest
 	2,  // 18: copilotd.rpc.v1.CatalogService.GetSavedFeed:input_type -> copilotd.rpc.v1.CatalogServiceGetSavedFeedRequest
 	4,  // 19: copilotd.rpc.v1.CatalogService.PlanInstallFromReference:input_type -> copilotd.rpc.v1.CatalogServicePlanInstallFromReferenceRequest
@@ -775,6 +775,7 @@ func file_copilotd_rpc_v1_catalog_service_proto_init() {
 	if File_copilotd_rpc_v1_catalog_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_catalog_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_catalog_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_catalog_service_proto_msgTypes[6].OneofWrappers = []any{}

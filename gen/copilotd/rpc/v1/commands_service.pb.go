@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -64,7 +63,7 @@ func (*CommandsServiceListRequest) Descriptor() ([]byte, []int) {
 type CommandsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `commands`. Required.
-	Commands      []*v1.SlashCommandInfo `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	Commands      []*SlashCommandInfo `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,7 +98,7 @@ func (*CommandsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_commands_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *CommandsServiceListResponse) GetCommands() []*v1.SlashCommandInfo {
+func (x *CommandsServiceListResponse) GetCommands() []*SlashCommandInfo {
 	if x != nil {
 		return x.Commands
 	}
@@ -110,10 +109,10 @@ var File_copilotd_rpc_v1_commands_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_commands_service_proto_rawDesc = "" +
 	"\n" +
-	"&copilotd/rpc/v1/commands_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x1c\n" +
-	"\x1aCommandsServiceListRequest\"f\n" +
-	"\x1bCommandsServiceListResponse\x12G\n" +
-	"\bcommands\x18\x01 \x03(\v2%.copilotd.runtime.v1.SlashCommandInfoB\x04\xf8\xb8\x19\x01R\bcommands2\x8b\x01\n" +
+	"&copilotd/rpc/v1/commands_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x1c\n" +
+	"\x1aCommandsServiceListRequest\"b\n" +
+	"\x1bCommandsServiceListResponse\x12C\n" +
+	"\bcommands\x18\x01 \x03(\v2!.copilotd.rpc.v1.SlashCommandInfoB\x04\xf8\xb8\x19\x01R\bcommands2\x8b\x01\n" +
 	"\x0fCommandsService\x12x\n" +
 	"\x04List\x12+.copilotd.rpc.v1.CommandsServiceListRequest\x1a,.copilotd.rpc.v1.CommandsServiceListResponse\"\x15\xe0\xba\x19\x01\xf2\xba\x19\rcommands.listB~\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x14CommandsServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
@@ -134,10 +133,10 @@ var file_copilotd_rpc_v1_commands_service_proto_msgTypes = make([]protoimpl.Mess
 var file_copilotd_rpc_v1_commands_service_proto_goTypes = []any{
 	(*CommandsServiceListRequest)(nil),  // 0: copilotd.rpc.v1.CommandsServiceListRequest
 	(*CommandsServiceListResponse)(nil), // 1: copilotd.rpc.v1.CommandsServiceListResponse
-	(*v1.SlashCommandInfo)(nil),         // 2: copilotd.runtime.v1.SlashCommandInfo
+	(*SlashCommandInfo)(nil),            // 2: copilotd.rpc.v1.SlashCommandInfo
 }
 var file_copilotd_rpc_v1_commands_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.CommandsServiceListResponse.commands:type_name -> copilotd.runtime.v1.SlashCommandInfo
+	2, // 0: copilotd.rpc.v1.CommandsServiceListResponse.commands:type_name -> copilotd.rpc.v1.SlashCommandInfo
 	0, // 1: copilotd.rpc.v1.CommandsService.List:input_type -> copilotd.rpc.v1.CommandsServiceListRequest
 	1, // 2: copilotd.rpc.v1.CommandsService.List:output_type -> copilotd.rpc.v1.CommandsServiceListResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -152,6 +151,7 @@ func file_copilotd_rpc_v1_commands_service_proto_init() {
 	if File_copilotd_rpc_v1_commands_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -64,11 +63,11 @@ func (*ConnectorsServiceGetAccountsRequest) Descriptor() ([]byte, []int) {
 type ConnectorsServiceGetAccountsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `availability`. Required.
-	Availability v1.ConnectorDiscoveryAvailability `protobuf:"varint,1,opt,name=availability,proto3,enum=copilotd.runtime.v1.ConnectorDiscoveryAvailability" json:"availability,omitempty"`
+	Availability ConnectorDiscoveryAvailability `protobuf:"varint,1,opt,name=availability,proto3,enum=copilotd.rpc.v1.ConnectorDiscoveryAvailability" json:"availability,omitempty"`
 	// What the runtime sent for `availability` that the enum lacks.
 	AvailabilityRaw string `protobuf:"bytes,2,opt,name=availability_raw,json=availabilityRaw,proto3" json:"availability_raw,omitempty"`
 	// `accounts`. Required.
-	Accounts      []*v1.ConnectorDiscoveryAccount `protobuf:"bytes,3,rep,name=accounts,proto3" json:"accounts,omitempty"`
+	Accounts      []*ConnectorDiscoveryAccount `protobuf:"bytes,3,rep,name=accounts,proto3" json:"accounts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,11 +102,11 @@ func (*ConnectorsServiceGetAccountsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_connectors_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *ConnectorsServiceGetAccountsResponse) GetAvailability() v1.ConnectorDiscoveryAvailability {
+func (x *ConnectorsServiceGetAccountsResponse) GetAvailability() ConnectorDiscoveryAvailability {
 	if x != nil {
 		return x.Availability
 	}
-	return v1.ConnectorDiscoveryAvailability(0)
+	return ConnectorDiscoveryAvailability_CONNECTOR_DISCOVERY_AVAILABILITY_UNSPECIFIED
 }
 
 func (x *ConnectorsServiceGetAccountsResponse) GetAvailabilityRaw() string {
@@ -117,7 +116,7 @@ func (x *ConnectorsServiceGetAccountsResponse) GetAvailabilityRaw() string {
 	return ""
 }
 
-func (x *ConnectorsServiceGetAccountsResponse) GetAccounts() []*v1.ConnectorDiscoveryAccount {
+func (x *ConnectorsServiceGetAccountsResponse) GetAccounts() []*ConnectorDiscoveryAccount {
 	if x != nil {
 		return x.Accounts
 	}
@@ -165,7 +164,7 @@ type ConnectorsServiceGetCapabilitiesResponse struct {
 	// `apiVersion`. Required. Range: at least 0.
 	ApiVersion int64 `protobuf:"varint,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
 	// `availability`. Required.
-	Availability v1.ConnectorDiscoveryAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.runtime.v1.ConnectorDiscoveryAvailability" json:"availability,omitempty"`
+	Availability ConnectorDiscoveryAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.rpc.v1.ConnectorDiscoveryAvailability" json:"availability,omitempty"`
 	// What the runtime sent for `availability` that the enum lacks.
 	AvailabilityRaw string `protobuf:"bytes,3,opt,name=availability_raw,json=availabilityRaw,proto3" json:"availability_raw,omitempty"`
 	// `opaqueAccountSelection`. Required.
@@ -213,11 +212,11 @@ func (x *ConnectorsServiceGetCapabilitiesResponse) GetApiVersion() int64 {
 	return 0
 }
 
-func (x *ConnectorsServiceGetCapabilitiesResponse) GetAvailability() v1.ConnectorDiscoveryAvailability {
+func (x *ConnectorsServiceGetCapabilitiesResponse) GetAvailability() ConnectorDiscoveryAvailability {
 	if x != nil {
 		return x.Availability
 	}
-	return v1.ConnectorDiscoveryAvailability(0)
+	return ConnectorDiscoveryAvailability_CONNECTOR_DISCOVERY_AVAILABILITY_UNSPECIFIED
 }
 
 func (x *ConnectorsServiceGetCapabilitiesResponse) GetAvailabilityRaw() string {
@@ -295,7 +294,7 @@ type ConnectorsServiceListResponse struct {
 	// `refreshedAtMs`. Required. Range: 0 to 9007199254740991.
 	RefreshedAtMs int64 `protobuf:"varint,3,opt,name=refreshed_at_ms,json=refreshedAtMs,proto3" json:"refreshed_at_ms,omitempty"`
 	// `connectors`. Required.
-	Connectors    []*v1.ConnectorDiscoveryCatalogEntry `protobuf:"bytes,4,rep,name=connectors,proto3" json:"connectors,omitempty"`
+	Connectors    []*ConnectorDiscoveryCatalogEntry `protobuf:"bytes,4,rep,name=connectors,proto3" json:"connectors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,7 +350,7 @@ func (x *ConnectorsServiceListResponse) GetRefreshedAtMs() int64 {
 	return 0
 }
 
-func (x *ConnectorsServiceListResponse) GetConnectors() []*v1.ConnectorDiscoveryCatalogEntry {
+func (x *ConnectorsServiceListResponse) GetConnectors() []*ConnectorDiscoveryCatalogEntry {
 	if x != nil {
 		return x.Connectors
 	}
@@ -412,7 +411,7 @@ type ConnectorsServiceRefreshResponse struct {
 	// `refreshedAtMs`. Required. Range: 0 to 9007199254740991.
 	RefreshedAtMs int64 `protobuf:"varint,3,opt,name=refreshed_at_ms,json=refreshedAtMs,proto3" json:"refreshed_at_ms,omitempty"`
 	// `connectors`. Required.
-	Connectors    []*v1.ConnectorDiscoveryCatalogEntry `protobuf:"bytes,4,rep,name=connectors,proto3" json:"connectors,omitempty"`
+	Connectors    []*ConnectorDiscoveryCatalogEntry `protobuf:"bytes,4,rep,name=connectors,proto3" json:"connectors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -468,7 +467,7 @@ func (x *ConnectorsServiceRefreshResponse) GetRefreshedAtMs() int64 {
 	return 0
 }
 
-func (x *ConnectorsServiceRefreshResponse) GetConnectors() []*v1.ConnectorDiscoveryCatalogEntry {
+func (x *ConnectorsServiceRefreshResponse) GetConnectors() []*ConnectorDiscoveryCatalogEntry {
 	if x != nil {
 		return x.Connectors
 	}
@@ -479,41 +478,41 @@ var File_copilotd_rpc_v1_connectors_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_connectors_service_proto_rawDesc = "" +
 	"\n" +
-	"(copilotd/rpc/v1/connectors_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"%\n" +
-	"#ConnectorsServiceGetAccountsRequest\"\x98\x02\n" +
-	"$ConnectorsServiceGetAccountsResponse\x12]\n" +
-	"\favailability\x18\x01 \x01(\x0e23.copilotd.runtime.v1.ConnectorDiscoveryAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
-	"\x10availability_raw\x18\x02 \x01(\tB\x14\xf2\xb8\x19\favailability\x90\xb9\x19\x03R\x0favailabilityRaw\x12P\n" +
-	"\baccounts\x18\x03 \x03(\v2..copilotd.runtime.v1.ConnectorDiscoveryAccountB\x04\xf8\xb8\x19\x01R\baccounts\")\n" +
-	"'ConnectorsServiceGetCapabilitiesRequest\"\xe4\x02\n" +
+	"(copilotd/rpc/v1/connectors_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"%\n" +
+	"#ConnectorsServiceGetAccountsRequest\"\x90\x02\n" +
+	"$ConnectorsServiceGetAccountsResponse\x12Y\n" +
+	"\favailability\x18\x01 \x01(\x0e2/.copilotd.rpc.v1.ConnectorDiscoveryAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
+	"\x10availability_raw\x18\x02 \x01(\tB\x14\xf2\xb8\x19\favailability\x90\xb9\x19\x03R\x0favailabilityRaw\x12L\n" +
+	"\baccounts\x18\x03 \x03(\v2*.copilotd.rpc.v1.ConnectorDiscoveryAccountB\x04\xf8\xb8\x19\x01R\baccounts\")\n" +
+	"'ConnectorsServiceGetCapabilitiesRequest\"\xe0\x02\n" +
 	"(ConnectorsServiceGetCapabilitiesResponse\x12%\n" +
 	"\vapi_version\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
-	"apiVersion\x12]\n" +
-	"\favailability\x18\x02 \x01(\x0e23.copilotd.runtime.v1.ConnectorDiscoveryAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
+	"apiVersion\x12Y\n" +
+	"\favailability\x18\x02 \x01(\x0e2/.copilotd.rpc.v1.ConnectorDiscoveryAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
 	"\x10availability_raw\x18\x03 \x01(\tB\x14\xf2\xb8\x19\favailability\x90\xb9\x19\x03R\x0favailabilityRaw\x12>\n" +
 	"\x18opaque_account_selection\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\x16opaqueAccountSelection\x121\n" +
 	"\x11conditional_cache\x18\x05 \x01(\bB\x04\xf8\xb8\x19\x01R\x10conditionalCache\"C\n" +
 	"\x1cConnectorsServiceListRequest\x12#\n" +
 	"\n" +
-	"account_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xef\x01\n" +
+	"account_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xeb\x01\n" +
 	"\x1dConnectorsServiceListResponse\x12#\n" +
 	"\n" +
 	"account_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\x12 \n" +
 	"\brevision\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\brevision\x12,\n" +
-	"\x0frefreshed_at_ms\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12Y\n" +
+	"\x0frefreshed_at_ms\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12U\n" +
 	"\n" +
-	"connectors\x18\x04 \x03(\v23.copilotd.runtime.v1.ConnectorDiscoveryCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
+	"connectors\x18\x04 \x03(\v2/.copilotd.rpc.v1.ConnectorDiscoveryCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
 	"connectors\"F\n" +
 	"\x1fConnectorsServiceRefreshRequest\x12#\n" +
 	"\n" +
-	"account_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xf2\x01\n" +
+	"account_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xee\x01\n" +
 	" ConnectorsServiceRefreshResponse\x12#\n" +
 	"\n" +
 	"account_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\x12 \n" +
 	"\brevision\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\brevision\x12,\n" +
-	"\x0frefreshed_at_ms\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12Y\n" +
+	"\x0frefreshed_at_ms\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12U\n" +
 	"\n" +
-	"connectors\x18\x04 \x03(\v23.copilotd.runtime.v1.ConnectorDiscoveryCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
+	"connectors\x18\x04 \x03(\v2/.copilotd.rpc.v1.ConnectorDiscoveryCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
 	"connectors2\xfd\x04\n" +
 	"\x11ConnectorsService\x12\xa0\x01\n" +
 	"\vGetAccounts\x124.copilotd.rpc.v1.ConnectorsServiceGetAccountsRequest\x1a5.copilotd.rpc.v1.ConnectorsServiceGetAccountsResponse\"$\xe0\xba\x19\x02\xea\xba\x19\x02\x02\x03\xf2\xba\x19\x16connectors.getAccounts\x12\xaa\x01\n" +
@@ -544,16 +543,16 @@ var file_copilotd_rpc_v1_connectors_service_proto_goTypes = []any{
 	(*ConnectorsServiceListResponse)(nil),            // 5: copilotd.rpc.v1.ConnectorsServiceListResponse
 	(*ConnectorsServiceRefreshRequest)(nil),          // 6: copilotd.rpc.v1.ConnectorsServiceRefreshRequest
 	(*ConnectorsServiceRefreshResponse)(nil),         // 7: copilotd.rpc.v1.ConnectorsServiceRefreshResponse
-	(v1.ConnectorDiscoveryAvailability)(0),           // 8: copilotd.runtime.v1.ConnectorDiscoveryAvailability
-	(*v1.ConnectorDiscoveryAccount)(nil),             // 9: copilotd.runtime.v1.ConnectorDiscoveryAccount
-	(*v1.ConnectorDiscoveryCatalogEntry)(nil),        // 10: copilotd.runtime.v1.ConnectorDiscoveryCatalogEntry
+	(ConnectorDiscoveryAvailability)(0),              // 8: copilotd.rpc.v1.ConnectorDiscoveryAvailability
+	(*ConnectorDiscoveryAccount)(nil),                // 9: copilotd.rpc.v1.ConnectorDiscoveryAccount
+	(*ConnectorDiscoveryCatalogEntry)(nil),           // 10: copilotd.rpc.v1.ConnectorDiscoveryCatalogEntry
 }
 var file_copilotd_rpc_v1_connectors_service_proto_depIdxs = []int32{
-	8,  // 0: copilotd.rpc.v1.ConnectorsServiceGetAccountsResponse.availability:type_name -> copilotd.runtime.v1.ConnectorDiscoveryAvailability
-	9,  // 1: copilotd.rpc.v1.ConnectorsServiceGetAccountsResponse.accounts:type_name -> copilotd.runtime.v1.ConnectorDiscoveryAccount
-	8,  // 2: copilotd.rpc.v1.ConnectorsServiceGetCapabilitiesResponse.availability:type_name -> copilotd.runtime.v1.ConnectorDiscoveryAvailability
-	10, // 3: copilotd.rpc.v1.ConnectorsServiceListResponse.connectors:type_name -> copilotd.runtime.v1.ConnectorDiscoveryCatalogEntry
-	10, // 4: copilotd.rpc.v1.ConnectorsServiceRefreshResponse.connectors:type_name -> copilotd.runtime.v1.ConnectorDiscoveryCatalogEntry
+	8,  // 0: copilotd.rpc.v1.ConnectorsServiceGetAccountsResponse.availability:type_name -> copilotd.rpc.v1.ConnectorDiscoveryAvailability
+	9,  // 1: copilotd.rpc.v1.ConnectorsServiceGetAccountsResponse.accounts:type_name -> copilotd.rpc.v1.ConnectorDiscoveryAccount
+	8,  // 2: copilotd.rpc.v1.ConnectorsServiceGetCapabilitiesResponse.availability:type_name -> copilotd.rpc.v1.ConnectorDiscoveryAvailability
+	10, // 3: copilotd.rpc.v1.ConnectorsServiceListResponse.connectors:type_name -> copilotd.rpc.v1.ConnectorDiscoveryCatalogEntry
+	10, // 4: copilotd.rpc.v1.ConnectorsServiceRefreshResponse.connectors:type_name -> copilotd.rpc.v1.ConnectorDiscoveryCatalogEntry
 	0,  // 5: copilotd.rpc.v1.ConnectorsService.GetAccounts:input_type -> copilotd.rpc.v1.ConnectorsServiceGetAccountsRequest
 	2,  // 6: copilotd.rpc.v1.ConnectorsService.GetCapabilities:input_type -> copilotd.rpc.v1.ConnectorsServiceGetCapabilitiesRequest
 	4,  // 7: copilotd.rpc.v1.ConnectorsService.List:input_type -> copilotd.rpc.v1.ConnectorsServiceListRequest
@@ -574,6 +573,7 @@ func file_copilotd_rpc_v1_connectors_service_proto_init() {
 	if File_copilotd_rpc_v1_connectors_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

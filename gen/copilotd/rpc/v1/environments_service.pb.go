@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -154,7 +153,7 @@ func (x *EnvironmentsServiceGetRequest) GetEnvironmentId() string {
 type EnvironmentsServiceGetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `environment`. Required.
-	Environment   *v1.GitHubEnvironment `protobuf:"bytes,1,opt,name=environment,proto3" json:"environment,omitempty"`
+	Environment   *GitHubEnvironment `protobuf:"bytes,1,opt,name=environment,proto3" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -189,7 +188,7 @@ func (*EnvironmentsServiceGetResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_environments_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *EnvironmentsServiceGetResponse) GetEnvironment() *v1.GitHubEnvironment {
+func (x *EnvironmentsServiceGetResponse) GetEnvironment() *GitHubEnvironment {
 	if x != nil {
 		return x.Environment
 	}
@@ -199,7 +198,7 @@ func (x *EnvironmentsServiceGetResponse) GetEnvironment() *v1.GitHubEnvironment 
 type EnvironmentsServiceListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `kind`.
-	Kind v1.EnvironmentKind `protobuf:"varint,1,opt,name=kind,proto3,enum=copilotd.runtime.v1.EnvironmentKind" json:"kind,omitempty"`
+	Kind EnvironmentKind `protobuf:"varint,1,opt,name=kind,proto3,enum=copilotd.rpc.v1.EnvironmentKind" json:"kind,omitempty"`
 	// `status`.
 	Status        *string `protobuf:"bytes,2,opt,name=status,proto3,oneof" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -236,11 +235,11 @@ func (*EnvironmentsServiceListRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_environments_service_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *EnvironmentsServiceListRequest) GetKind() v1.EnvironmentKind {
+func (x *EnvironmentsServiceListRequest) GetKind() EnvironmentKind {
 	if x != nil {
 		return x.Kind
 	}
-	return v1.EnvironmentKind(0)
+	return EnvironmentKind_ENVIRONMENT_KIND_UNSPECIFIED
 }
 
 func (x *EnvironmentsServiceListRequest) GetStatus() string {
@@ -253,7 +252,7 @@ func (x *EnvironmentsServiceListRequest) GetStatus() string {
 type EnvironmentsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `environments`. Required.
-	Environments []*v1.GitHubEnvironment `protobuf:"bytes,1,rep,name=environments,proto3" json:"environments,omitempty"`
+	Environments []*GitHubEnvironment `protobuf:"bytes,1,rep,name=environments,proto3" json:"environments,omitempty"`
 	// `retryAfterMs`. Range: at least 0.
 	RetryAfterMs  *int64 `protobuf:"varint,2,opt,name=retry_after_ms,json=retryAfterMs,proto3,oneof" json:"retry_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -290,7 +289,7 @@ func (*EnvironmentsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_environments_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *EnvironmentsServiceListResponse) GetEnvironments() []*v1.GitHubEnvironment {
+func (x *EnvironmentsServiceListResponse) GetEnvironments() []*GitHubEnvironment {
 	if x != nil {
 		return x.Environments
 	}
@@ -308,20 +307,20 @@ var File_copilotd_rpc_v1_environments_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_environments_service_proto_rawDesc = "" +
 	"\n" +
-	"*copilotd/rpc/v1/environments_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"O\n" +
+	"*copilotd/rpc/v1/environments_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"O\n" +
 	" EnvironmentsServiceDeleteRequest\x12+\n" +
 	"\x0eenvironment_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\renvironmentId\"#\n" +
 	"!EnvironmentsServiceDeleteResponse\"L\n" +
 	"\x1dEnvironmentsServiceGetRequest\x12+\n" +
-	"\x0eenvironment_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\renvironmentId\"p\n" +
-	"\x1eEnvironmentsServiceGetResponse\x12N\n" +
-	"\venvironment\x18\x01 \x01(\v2&.copilotd.runtime.v1.GitHubEnvironmentB\x04\xf8\xb8\x19\x01R\venvironment\"\x82\x01\n" +
-	"\x1eEnvironmentsServiceListRequest\x128\n" +
-	"\x04kind\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.EnvironmentKindR\x04kind\x12\x1b\n" +
+	"\x0eenvironment_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\renvironmentId\"l\n" +
+	"\x1eEnvironmentsServiceGetResponse\x12J\n" +
+	"\venvironment\x18\x01 \x01(\v2\".copilotd.rpc.v1.GitHubEnvironmentB\x04\xf8\xb8\x19\x01R\venvironment\"~\n" +
+	"\x1eEnvironmentsServiceListRequest\x124\n" +
+	"\x04kind\x18\x01 \x01(\x0e2 .copilotd.rpc.v1.EnvironmentKindR\x04kind\x12\x1b\n" +
 	"\x06status\x18\x02 \x01(\tH\x00R\x06status\x88\x01\x01B\t\n" +
-	"\a_status\"\xb1\x01\n" +
-	"\x1fEnvironmentsServiceListResponse\x12P\n" +
-	"\fenvironments\x18\x01 \x03(\v2&.copilotd.runtime.v1.GitHubEnvironmentB\x04\xf8\xb8\x19\x01R\fenvironments\x12)\n" +
+	"\a_status\"\xad\x01\n" +
+	"\x1fEnvironmentsServiceListResponse\x12L\n" +
+	"\fenvironments\x18\x01 \x03(\v2\".copilotd.rpc.v1.GitHubEnvironmentB\x04\xf8\xb8\x19\x01R\fenvironments\x12)\n" +
 	"\x0eretry_after_ms\x18\x02 \x01(\x03H\x00R\fretryAfterMs\x88\x01\x01B\x11\n" +
 	"\x0f_retry_after_ms2\xc1\x03\n" +
 	"\x13EnvironmentsService\x12\x93\x01\n" +
@@ -350,13 +349,13 @@ var file_copilotd_rpc_v1_environments_service_proto_goTypes = []any{
 	(*EnvironmentsServiceGetResponse)(nil),    // 3: copilotd.rpc.v1.EnvironmentsServiceGetResponse
 	(*EnvironmentsServiceListRequest)(nil),    // 4: copilotd.rpc.v1.EnvironmentsServiceListRequest
 	(*EnvironmentsServiceListResponse)(nil),   // 5: copilotd.rpc.v1.EnvironmentsServiceListResponse
-	(*v1.GitHubEnvironment)(nil),              // 6: copilotd.runtime.v1.GitHubEnvironment
-	(v1.EnvironmentKind)(0),                   // 7: copilotd.runtime.v1.EnvironmentKind
+	(*GitHubEnvironment)(nil),                 // 6: copilotd.rpc.v1.GitHubEnvironment
+	(EnvironmentKind)(0),                      // 7: copilotd.rpc.v1.EnvironmentKind
 }
 var file_copilotd_rpc_v1_environments_service_proto_depIdxs = []int32{
-	6, // 0: copilotd.rpc.v1.EnvironmentsServiceGetResponse.environment:type_name -> copilotd.runtime.v1.GitHubEnvironment
-	7, // 1: copilotd.rpc.v1.EnvironmentsServiceListRequest.kind:type_name -> copilotd.runtime.v1.EnvironmentKind
-	6, // 2: copilotd.rpc.v1.EnvironmentsServiceListResponse.environments:type_name -> copilotd.runtime.v1.GitHubEnvironment
+	6, // 0: copilotd.rpc.v1.EnvironmentsServiceGetResponse.environment:type_name -> copilotd.rpc.v1.GitHubEnvironment
+	7, // 1: copilotd.rpc.v1.EnvironmentsServiceListRequest.kind:type_name -> copilotd.rpc.v1.EnvironmentKind
+	6, // 2: copilotd.rpc.v1.EnvironmentsServiceListResponse.environments:type_name -> copilotd.rpc.v1.GitHubEnvironment
 	0, // 3: copilotd.rpc.v1.EnvironmentsService.Delete:input_type -> copilotd.rpc.v1.EnvironmentsServiceDeleteRequest
 	2, // 4: copilotd.rpc.v1.EnvironmentsService.Get:input_type -> copilotd.rpc.v1.EnvironmentsServiceGetRequest
 	4, // 5: copilotd.rpc.v1.EnvironmentsService.List:input_type -> copilotd.rpc.v1.EnvironmentsServiceListRequest
@@ -375,6 +374,7 @@ func file_copilotd_rpc_v1_environments_service_proto_init() {
 	if File_copilotd_rpc_v1_environments_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_environments_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_environments_service_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}

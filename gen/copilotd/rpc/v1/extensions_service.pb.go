@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -145,9 +144,9 @@ func (*ExtensionsServiceDiscoverRequest) Descriptor() ([]byte, []int) {
 type ExtensionsServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `extensions`. Required.
-	Extensions []*v1.DiscoveredExtension `protobuf:"bytes,1,rep,name=extensions,proto3" json:"extensions,omitempty"`
+	Extensions []*DiscoveredExtension `protobuf:"bytes,1,rep,name=extensions,proto3" json:"extensions,omitempty"`
 	// `mode`. Required.
-	Mode v1.DiscoveredExtensionMode `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.runtime.v1.DiscoveredExtensionMode" json:"mode,omitempty"`
+	Mode DiscoveredExtensionMode `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.rpc.v1.DiscoveredExtensionMode" json:"mode,omitempty"`
 	// What the runtime sent for `mode` that the enum lacks.
 	ModeRaw       string `protobuf:"bytes,3,opt,name=mode_raw,json=modeRaw,proto3" json:"mode_raw,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -184,18 +183,18 @@ func (*ExtensionsServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_extensions_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *ExtensionsServiceDiscoverResponse) GetExtensions() []*v1.DiscoveredExtension {
+func (x *ExtensionsServiceDiscoverResponse) GetExtensions() []*DiscoveredExtension {
 	if x != nil {
 		return x.Extensions
 	}
 	return nil
 }
 
-func (x *ExtensionsServiceDiscoverResponse) GetMode() v1.DiscoveredExtensionMode {
+func (x *ExtensionsServiceDiscoverResponse) GetMode() DiscoveredExtensionMode {
 	if x != nil {
 		return x.Mode
 	}
-	return v1.DiscoveredExtensionMode(0)
+	return DiscoveredExtensionMode_DISCOVERED_EXTENSION_MODE_UNSPECIFIED
 }
 
 func (x *ExtensionsServiceDiscoverResponse) GetModeRaw() string {
@@ -290,16 +289,16 @@ var File_copilotd_rpc_v1_extensions_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_extensions_service_proto_rawDesc = "" +
 	"\n" +
-	"(copilotd/rpc/v1/extensions_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"9\n" +
+	"(copilotd/rpc/v1/extensions_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"9\n" +
 	"\x1fExtensionsServiceDisableRequest\x12\x16\n" +
 	"\x03ids\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x03ids\"\"\n" +
 	" ExtensionsServiceDisableResponse\"\"\n" +
-	" ExtensionsServiceDiscoverRequest\"\xe4\x01\n" +
-	"!ExtensionsServiceDiscoverResponse\x12N\n" +
+	" ExtensionsServiceDiscoverRequest\"\xdc\x01\n" +
+	"!ExtensionsServiceDiscoverResponse\x12J\n" +
 	"\n" +
-	"extensions\x18\x01 \x03(\v2(.copilotd.runtime.v1.DiscoveredExtensionB\x04\xf8\xb8\x19\x01R\n" +
-	"extensions\x12F\n" +
-	"\x04mode\x18\x02 \x01(\x0e2,.copilotd.runtime.v1.DiscoveredExtensionModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
+	"extensions\x18\x01 \x03(\v2$.copilotd.rpc.v1.DiscoveredExtensionB\x04\xf8\xb8\x19\x01R\n" +
+	"extensions\x12B\n" +
+	"\x04mode\x18\x02 \x01(\x0e2(.copilotd.rpc.v1.DiscoveredExtensionModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
 	"\bmode_raw\x18\x03 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\"8\n" +
 	"\x1eExtensionsServiceEnableRequest\x12\x16\n" +
 	"\x03ids\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x03ids\"!\n" +
@@ -330,12 +329,12 @@ var file_copilotd_rpc_v1_extensions_service_proto_goTypes = []any{
 	(*ExtensionsServiceDiscoverResponse)(nil), // 3: copilotd.rpc.v1.ExtensionsServiceDiscoverResponse
 	(*ExtensionsServiceEnableRequest)(nil),    // 4: copilotd.rpc.v1.ExtensionsServiceEnableRequest
 	(*ExtensionsServiceEnableResponse)(nil),   // 5: copilotd.rpc.v1.ExtensionsServiceEnableResponse
-	(*v1.DiscoveredExtension)(nil),            // 6: copilotd.runtime.v1.DiscoveredExtension
-	(v1.DiscoveredExtensionMode)(0),           // 7: copilotd.runtime.v1.DiscoveredExtensionMode
+	(*DiscoveredExtension)(nil),               // 6: copilotd.rpc.v1.DiscoveredExtension
+	(DiscoveredExtensionMode)(0),              // 7: copilotd.rpc.v1.DiscoveredExtensionMode
 }
 var file_copilotd_rpc_v1_extensions_service_proto_depIdxs = []int32{
-	6, // 0: copilotd.rpc.v1.ExtensionsServiceDiscoverResponse.extensions:type_name -> copilotd.runtime.v1.DiscoveredExtension
-	7, // 1: copilotd.rpc.v1.ExtensionsServiceDiscoverResponse.mode:type_name -> copilotd.runtime.v1.DiscoveredExtensionMode
+	6, // 0: copilotd.rpc.v1.ExtensionsServiceDiscoverResponse.extensions:type_name -> copilotd.rpc.v1.DiscoveredExtension
+	7, // 1: copilotd.rpc.v1.ExtensionsServiceDiscoverResponse.mode:type_name -> copilotd.rpc.v1.DiscoveredExtensionMode
 	0, // 2: copilotd.rpc.v1.ExtensionsService.Disable:input_type -> copilotd.rpc.v1.ExtensionsServiceDisableRequest
 	2, // 3: copilotd.rpc.v1.ExtensionsService.Discover:input_type -> copilotd.rpc.v1.ExtensionsServiceDiscoverRequest
 	4, // 4: copilotd.rpc.v1.ExtensionsService.Enable:input_type -> copilotd.rpc.v1.ExtensionsServiceEnableRequest
@@ -354,6 +353,7 @@ func file_copilotd_rpc_v1_extensions_service_proto_init() {
 	if File_copilotd_rpc_v1_extensions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

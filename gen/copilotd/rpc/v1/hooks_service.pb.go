@@ -91,7 +91,7 @@ func (x *HooksServiceDiscoverRequest) GetExcludeHostHooks() bool {
 type HooksServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `hooks`. Required.
-	Hooks []*v1.DiscoveredHook `protobuf:"bytes,1,rep,name=hooks,proto3" json:"hooks,omitempty"`
+	Hooks []*DiscoveredHook `protobuf:"bytes,1,rep,name=hooks,proto3" json:"hooks,omitempty"`
 	// `warnings`. Required.
 	Warnings []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// `errors`. Required.
@@ -130,7 +130,7 @@ func (*HooksServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_hooks_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *HooksServiceDiscoverResponse) GetHooks() []*v1.DiscoveredHook {
+func (x *HooksServiceDiscoverResponse) GetHooks() []*DiscoveredHook {
 	if x != nil {
 		return x.Hooks
 	}
@@ -155,14 +155,14 @@ var File_copilotd_rpc_v1_hooks_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_hooks_service_proto_rawDesc = "" +
 	"\n" +
-	"#copilotd/rpc/v1/hooks_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xf9\x01\n" +
+	"#copilotd/rpc/v1/hooks_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xf9\x01\n" +
 	"\x1bHooksServiceDiscoverRequest\x12J\n" +
 	"\x10hook_directories\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x0fhookDirectories\x12D\n" +
 	"\rproject_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x121\n" +
 	"\x12exclude_host_hooks\x18\x03 \x01(\bH\x00R\x10excludeHostHooks\x88\x01\x01B\x15\n" +
-	"\x13_exclude_host_hooks\"\x9f\x01\n" +
-	"\x1cHooksServiceDiscoverResponse\x12?\n" +
-	"\x05hooks\x18\x01 \x03(\v2#.copilotd.runtime.v1.DiscoveredHookB\x04\xf8\xb8\x19\x01R\x05hooks\x12 \n" +
+	"\x13_exclude_host_hooks\"\x9b\x01\n" +
+	"\x1cHooksServiceDiscoverResponse\x12;\n" +
+	"\x05hooks\x18\x01 \x03(\v2\x1f.copilotd.rpc.v1.DiscoveredHookB\x04\xf8\xb8\x19\x01R\x05hooks\x12 \n" +
 	"\bwarnings\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\bwarnings\x12\x1c\n" +
 	"\x06errors\x18\x03 \x03(\tB\x04\xf8\xb8\x19\x01R\x06errors2\x95\x01\n" +
 	"\fHooksService\x12\x84\x01\n" +
@@ -186,12 +186,12 @@ var file_copilotd_rpc_v1_hooks_service_proto_goTypes = []any{
 	(*HooksServiceDiscoverRequest)(nil),  // 0: copilotd.rpc.v1.HooksServiceDiscoverRequest
 	(*HooksServiceDiscoverResponse)(nil), // 1: copilotd.rpc.v1.HooksServiceDiscoverResponse
 	(*v1.StringList)(nil),                // 2: copilotd.runtime.v1.StringList
-	(*v1.DiscoveredHook)(nil),            // 3: copilotd.runtime.v1.DiscoveredHook
+	(*DiscoveredHook)(nil),               // 3: copilotd.rpc.v1.DiscoveredHook
 }
 var file_copilotd_rpc_v1_hooks_service_proto_depIdxs = []int32{
 	2, // 0: copilotd.rpc.v1.HooksServiceDiscoverRequest.hook_directories:type_name -> copilotd.runtime.v1.StringList
 	2, // 1: copilotd.rpc.v1.HooksServiceDiscoverRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
-	3, // 2: copilotd.rpc.v1.HooksServiceDiscoverResponse.hooks:type_name -> copilotd.runtime.v1.DiscoveredHook
+	3, // 2: copilotd.rpc.v1.HooksServiceDiscoverResponse.hooks:type_name -> copilotd.rpc.v1.DiscoveredHook
 	0, // 3: copilotd.rpc.v1.HooksService.Discover:input_type -> copilotd.rpc.v1.HooksServiceDiscoverRequest
 	1, // 4: copilotd.rpc.v1.HooksService.Discover:output_type -> copilotd.rpc.v1.HooksServiceDiscoverResponse
 	4, // [4:5] is the sub-list for method output_type
@@ -206,6 +206,7 @@ func file_copilotd_rpc_v1_hooks_service_proto_init() {
 	if File_copilotd_rpc_v1_hooks_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_hooks_service_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -91,7 +91,7 @@ func (x *InstructionsServiceDiscoverRequest) GetExcludeHostInstructions() bool {
 type InstructionsServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sources`. Required.
-	Sources       []*v1.InstructionSource `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
+	Sources       []*InstructionSource `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,7 +126,7 @@ func (*InstructionsServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_instructions_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *InstructionsServiceDiscoverResponse) GetSources() []*v1.InstructionSource {
+func (x *InstructionsServiceDiscoverResponse) GetSources() []*InstructionSource {
 	if x != nil {
 		return x.Sources
 	}
@@ -199,7 +199,7 @@ func (x *InstructionsServiceGetDiscoveryPathsRequest) GetExcludeHostInstructions
 type InstructionsServiceGetDiscoveryPathsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `paths`. Required.
-	Paths         []*v1.InstructionDiscoveryPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	Paths         []*InstructionDiscoveryPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -234,7 +234,7 @@ func (*InstructionsServiceGetDiscoveryPathsResponse) Descriptor() ([]byte, []int
 	return file_copilotd_rpc_v1_instructions_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *InstructionsServiceGetDiscoveryPathsResponse) GetPaths() []*v1.InstructionDiscoveryPath {
+func (x *InstructionsServiceGetDiscoveryPathsResponse) GetPaths() []*InstructionDiscoveryPath {
 	if x != nil {
 		return x.Paths
 	}
@@ -245,21 +245,21 @@ var File_copilotd_rpc_v1_instructions_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_instructions_service_proto_rawDesc = "" +
 	"\n" +
-	"*copilotd/rpc/v1/instructions_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa3\x02\n" +
+	"*copilotd/rpc/v1/instructions_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa3\x02\n" +
 	"\"InstructionsServiceDiscoverRequest\x12X\n" +
 	"\x17instruction_directories\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x16instructionDirectories\x12D\n" +
 	"\rproject_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x12?\n" +
 	"\x19exclude_host_instructions\x18\x03 \x01(\bH\x00R\x17excludeHostInstructions\x88\x01\x01B\x1c\n" +
-	"\x1a_exclude_host_instructions\"m\n" +
-	"#InstructionsServiceDiscoverResponse\x12F\n" +
-	"\asources\x18\x01 \x03(\v2&.copilotd.runtime.v1.InstructionSourceB\x04\xf8\xb8\x19\x01R\asources\"\xac\x02\n" +
+	"\x1a_exclude_host_instructions\"i\n" +
+	"#InstructionsServiceDiscoverResponse\x12B\n" +
+	"\asources\x18\x01 \x03(\v2\".copilotd.rpc.v1.InstructionSourceB\x04\xf8\xb8\x19\x01R\asources\"\xac\x02\n" +
 	"+InstructionsServiceGetDiscoveryPathsRequest\x12X\n" +
 	"\x17instruction_directories\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x16instructionDirectories\x12D\n" +
 	"\rproject_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x12?\n" +
 	"\x19exclude_host_instructions\x18\x03 \x01(\bH\x00R\x17excludeHostInstructions\x88\x01\x01B\x1c\n" +
-	"\x1a_exclude_host_instructions\"y\n" +
-	",InstructionsServiceGetDiscoveryPathsResponse\x12I\n" +
-	"\x05paths\x18\x01 \x03(\v2-.copilotd.runtime.v1.InstructionDiscoveryPathB\x04\xf8\xb8\x19\x01R\x05paths2\xf1\x02\n" +
+	"\x1a_exclude_host_instructions\"u\n" +
+	",InstructionsServiceGetDiscoveryPathsResponse\x12E\n" +
+	"\x05paths\x18\x01 \x03(\v2).copilotd.rpc.v1.InstructionDiscoveryPathB\x04\xf8\xb8\x19\x01R\x05paths2\xf1\x02\n" +
 	"\x13InstructionsService\x12\x99\x01\n" +
 	"\bDiscover\x123.copilotd.rpc.v1.InstructionsServiceDiscoverRequest\x1a4.copilotd.rpc.v1.InstructionsServiceDiscoverResponse\"\"\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x15instructions.discover\x12\xbd\x01\n" +
 	"\x11GetDiscoveryPaths\x12<.copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsRequest\x1a=.copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsResponse\"+\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x1einstructions.getDiscoveryPathsB\x82\x01\n" +
@@ -284,16 +284,16 @@ var file_copilotd_rpc_v1_instructions_service_proto_goTypes = []any{
 	(*InstructionsServiceGetDiscoveryPathsRequest)(nil),  // 2: copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsRequest
 	(*InstructionsServiceGetDiscoveryPathsResponse)(nil), // 3: copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsResponse
 	(*v1.StringList)(nil),                                // 4: copilotd.runtime.v1.StringList
-	(*v1.InstructionSource)(nil),                         // 5: copilotd.runtime.v1.InstructionSource
-	(*v1.InstructionDiscoveryPath)(nil),                  // 6: copilotd.runtime.v1.InstructionDiscoveryPath
+	(*InstructionSource)(nil),                            // 5: copilotd.rpc.v1.InstructionSource
+	(*InstructionDiscoveryPath)(nil),                     // 6: copilotd.rpc.v1.InstructionDiscoveryPath
 }
 var file_copilotd_rpc_v1_instructions_service_proto_depIdxs = []int32{
 	4, // 0: copilotd.rpc.v1.InstructionsServiceDiscoverRequest.instruction_directories:type_name -> copilotd.runtime.v1.StringList
 	4, // 1: copilotd.rpc.v1.InstructionsServiceDiscoverRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
-	5, // 2: copilotd.rpc.v1.InstructionsServiceDiscoverResponse.sources:type_name -> copilotd.runtime.v1.InstructionSource
+	5, // 2: copilotd.rpc.v1.InstructionsServiceDiscoverResponse.sources:type_name -> copilotd.rpc.v1.InstructionSource
 	4, // 3: copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsRequest.instruction_directories:type_name -> copilotd.runtime.v1.StringList
 	4, // 4: copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
-	6, // 5: copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsResponse.paths:type_name -> copilotd.runtime.v1.InstructionDiscoveryPath
+	6, // 5: copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsResponse.paths:type_name -> copilotd.rpc.v1.InstructionDiscoveryPath
 	0, // 6: copilotd.rpc.v1.InstructionsService.Discover:input_type -> copilotd.rpc.v1.InstructionsServiceDiscoverRequest
 	2, // 7: copilotd.rpc.v1.InstructionsService.GetDiscoveryPaths:input_type -> copilotd.rpc.v1.InstructionsServiceGetDiscoveryPathsRequest
 	1, // 8: copilotd.rpc.v1.InstructionsService.Discover:output_type -> copilotd.rpc.v1.InstructionsServiceDiscoverResponse
@@ -310,6 +310,7 @@ func file_copilotd_rpc_v1_instructions_service_proto_init() {
 	if File_copilotd_rpc_v1_instructions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_instructions_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_instructions_service_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}

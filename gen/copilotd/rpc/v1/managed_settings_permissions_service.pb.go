@@ -30,7 +30,7 @@ type ManagedSettingsPermissionsServiceEvaluateRequest struct {
 	// `context`. Required.
 	Context *v1.ManagedPermissionsContext `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
 	// `operations`. Required.
-	Operations    []*v1.ManagedPermissionOperation `protobuf:"bytes,2,rep,name=operations,proto3" json:"operations,omitempty"`
+	Operations    []*ManagedPermissionOperation `protobuf:"bytes,2,rep,name=operations,proto3" json:"operations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -72,7 +72,7 @@ func (x *ManagedSettingsPermissionsServiceEvaluateRequest) GetContext() *v1.Mana
 	return nil
 }
 
-func (x *ManagedSettingsPermissionsServiceEvaluateRequest) GetOperations() []*v1.ManagedPermissionOperation {
+func (x *ManagedSettingsPermissionsServiceEvaluateRequest) GetOperations() []*ManagedPermissionOperation {
 	if x != nil {
 		return x.Operations
 	}
@@ -82,7 +82,7 @@ func (x *ManagedSettingsPermissionsServiceEvaluateRequest) GetOperations() []*v1
 type ManagedSettingsPermissionsServiceEvaluateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `results`. Required.
-	Results []*v1.ManagedPermissionEvaluation `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	Results []*ManagedPermissionEvaluation `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	// `failClosed`. Required.
 	FailClosed    bool `protobuf:"varint,2,opt,name=fail_closed,json=failClosed,proto3" json:"fail_closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -119,7 +119,7 @@ func (*ManagedSettingsPermissionsServiceEvaluateResponse) Descriptor() ([]byte, 
 	return file_copilotd_rpc_v1_managed_settings_permissions_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *ManagedSettingsPermissionsServiceEvaluateResponse) GetResults() []*v1.ManagedPermissionEvaluation {
+func (x *ManagedSettingsPermissionsServiceEvaluateResponse) GetResults() []*ManagedPermissionEvaluation {
 	if x != nil {
 		return x.Results
 	}
@@ -137,14 +137,14 @@ var File_copilotd_rpc_v1_managed_settings_permissions_service_proto protoreflect
 
 const file_copilotd_rpc_v1_managed_settings_permissions_service_proto_rawDesc = "" +
 	"\n" +
-	":copilotd/rpc/v1/managed_settings_permissions_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xd9\x01\n" +
+	":copilotd/rpc/v1/managed_settings_permissions_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xd5\x01\n" +
 	"0ManagedSettingsPermissionsServiceEvaluateRequest\x12N\n" +
-	"\acontext\x18\x01 \x01(\v2..copilotd.runtime.v1.ManagedPermissionsContextB\x04\xf8\xb8\x19\x01R\acontext\x12U\n" +
+	"\acontext\x18\x01 \x01(\v2..copilotd.runtime.v1.ManagedPermissionsContextB\x04\xf8\xb8\x19\x01R\acontext\x12Q\n" +
 	"\n" +
-	"operations\x18\x02 \x03(\v2/.copilotd.runtime.v1.ManagedPermissionOperationB\x04\xf8\xb8\x19\x01R\n" +
-	"operations\"\xac\x01\n" +
-	"1ManagedSettingsPermissionsServiceEvaluateResponse\x12P\n" +
-	"\aresults\x18\x01 \x03(\v20.copilotd.runtime.v1.ManagedPermissionEvaluationB\x04\xf8\xb8\x19\x01R\aresults\x12%\n" +
+	"operations\x18\x02 \x03(\v2+.copilotd.rpc.v1.ManagedPermissionOperationB\x04\xf8\xb8\x19\x01R\n" +
+	"operations\"\xa8\x01\n" +
+	"1ManagedSettingsPermissionsServiceEvaluateResponse\x12L\n" +
+	"\aresults\x18\x01 \x03(\v2,.copilotd.rpc.v1.ManagedPermissionEvaluationB\x04\xf8\xb8\x19\x01R\aresults\x12%\n" +
 	"\vfail_closed\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
 	"failClosed2\xe5\x01\n" +
 	"!ManagedSettingsPermissionsService\x12\xbf\x01\n" +
@@ -168,13 +168,13 @@ var file_copilotd_rpc_v1_managed_settings_permissions_service_proto_goTypes = []
 	(*ManagedSettingsPermissionsServiceEvaluateRequest)(nil),  // 0: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateRequest
 	(*ManagedSettingsPermissionsServiceEvaluateResponse)(nil), // 1: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateResponse
 	(*v1.ManagedPermissionsContext)(nil),                      // 2: copilotd.runtime.v1.ManagedPermissionsContext
-	(*v1.ManagedPermissionOperation)(nil),                     // 3: copilotd.runtime.v1.ManagedPermissionOperation
-	(*v1.ManagedPermissionEvaluation)(nil),                    // 4: copilotd.runtime.v1.ManagedPermissionEvaluation
+	(*ManagedPermissionOperation)(nil),                        // 3: copilotd.rpc.v1.ManagedPermissionOperation
+	(*ManagedPermissionEvaluation)(nil),                       // 4: copilotd.rpc.v1.ManagedPermissionEvaluation
 }
 var file_copilotd_rpc_v1_managed_settings_permissions_service_proto_depIdxs = []int32{
 	2, // 0: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateRequest.context:type_name -> copilotd.runtime.v1.ManagedPermissionsContext
-	3, // 1: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateRequest.operations:type_name -> copilotd.runtime.v1.ManagedPermissionOperation
-	4, // 2: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateResponse.results:type_name -> copilotd.runtime.v1.ManagedPermissionEvaluation
+	3, // 1: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateRequest.operations:type_name -> copilotd.rpc.v1.ManagedPermissionOperation
+	4, // 2: copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateResponse.results:type_name -> copilotd.rpc.v1.ManagedPermissionEvaluation
 	0, // 3: copilotd.rpc.v1.ManagedSettingsPermissionsService.Evaluate:input_type -> copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateRequest
 	1, // 4: copilotd.rpc.v1.ManagedSettingsPermissionsService.Evaluate:output_type -> copilotd.rpc.v1.ManagedSettingsPermissionsServiceEvaluateResponse
 	4, // [4:5] is the sub-list for method output_type
@@ -189,6 +189,7 @@ func file_copilotd_rpc_v1_managed_settings_permissions_service_proto_init() {
 	if File_copilotd_rpc_v1_managed_settings_permissions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -100,7 +100,7 @@ func (*ManagedSettingsServiceClearCacheResponse) Descriptor() ([]byte, []int) {
 type ManagedSettingsServiceComposeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `layers`. Required.
-	Layers        []*v1.ManagedSettingsComposeLayer `protobuf:"bytes,1,rep,name=layers,proto3" json:"layers,omitempty"`
+	Layers        []*ManagedSettingsComposeLayer `protobuf:"bytes,1,rep,name=layers,proto3" json:"layers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -135,7 +135,7 @@ func (*ManagedSettingsServiceComposeRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_managed_settings_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *ManagedSettingsServiceComposeRequest) GetLayers() []*v1.ManagedSettingsComposeLayer {
+func (x *ManagedSettingsServiceComposeRequest) GetLayers() []*ManagedSettingsComposeLayer {
 	if x != nil {
 		return x.Layers
 	}
@@ -147,13 +147,13 @@ type ManagedSettingsServiceComposeResponse struct {
 	// `resolved`. Required.
 	Resolved *v1.ManagedSettingsResolvedData `protobuf:"bytes,1,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	// `values`.
-	Values *v1.ManagedSettingsValues `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"`
+	Values *ManagedSettingsValues `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"`
 	// `meta`.
-	Meta *v1.ManagedSettingsMeta `protobuf:"bytes,3,opt,name=meta,proto3" json:"meta,omitempty"`
+	Meta *ManagedSettingsMeta `protobuf:"bytes,3,opt,name=meta,proto3" json:"meta,omitempty"`
 	// `layers`. Required.
-	Layers []*v1.ManagedSettingsLayer `protobuf:"bytes,4,rep,name=layers,proto3" json:"layers,omitempty"`
+	Layers []*ManagedSettingsLayer `protobuf:"bytes,4,rep,name=layers,proto3" json:"layers,omitempty"`
 	// `diagnostics`. Required.
-	Diagnostics   []*v1.ManagedSettingsDiagnostic `protobuf:"bytes,5,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	Diagnostics   []*ManagedSettingsDiagnostic `protobuf:"bytes,5,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,28 +195,28 @@ func (x *ManagedSettingsServiceComposeResponse) GetResolved() *v1.ManagedSetting
 	return nil
 }
 
-func (x *ManagedSettingsServiceComposeResponse) GetValues() *v1.ManagedSettingsValues {
+func (x *ManagedSettingsServiceComposeResponse) GetValues() *ManagedSettingsValues {
 	if x != nil {
 		return x.Values
 	}
 	return nil
 }
 
-func (x *ManagedSettingsServiceComposeResponse) GetMeta() *v1.ManagedSettingsMeta {
+func (x *ManagedSettingsServiceComposeResponse) GetMeta() *ManagedSettingsMeta {
 	if x != nil {
 		return x.Meta
 	}
 	return nil
 }
 
-func (x *ManagedSettingsServiceComposeResponse) GetLayers() []*v1.ManagedSettingsLayer {
+func (x *ManagedSettingsServiceComposeResponse) GetLayers() []*ManagedSettingsLayer {
 	if x != nil {
 		return x.Layers
 	}
 	return nil
 }
 
-func (x *ManagedSettingsServiceComposeResponse) GetDiagnostics() []*v1.ManagedSettingsDiagnostic {
+func (x *ManagedSettingsServiceComposeResponse) GetDiagnostics() []*ManagedSettingsDiagnostic {
 	if x != nil {
 		return x.Diagnostics
 	}
@@ -394,13 +394,13 @@ type ManagedSettingsServiceResolveResponse struct {
 	// `resolved`. Required.
 	Resolved *v1.ManagedSettingsResolvedData `protobuf:"bytes,3,opt,name=resolved,proto3" json:"resolved,omitempty"`
 	// `values`.
-	Values *v1.ManagedSettingsValues `protobuf:"bytes,4,opt,name=values,proto3" json:"values,omitempty"`
+	Values *ManagedSettingsValues `protobuf:"bytes,4,opt,name=values,proto3" json:"values,omitempty"`
 	// `meta`.
-	Meta *v1.ManagedSettingsMeta `protobuf:"bytes,5,opt,name=meta,proto3" json:"meta,omitempty"`
+	Meta *ManagedSettingsMeta `protobuf:"bytes,5,opt,name=meta,proto3" json:"meta,omitempty"`
 	// `layers`. Required.
-	Layers []*v1.ManagedSettingsLayer `protobuf:"bytes,6,rep,name=layers,proto3" json:"layers,omitempty"`
+	Layers []*ManagedSettingsLayer `protobuf:"bytes,6,rep,name=layers,proto3" json:"layers,omitempty"`
 	// `diagnostics`. Required.
-	Diagnostics   []*v1.ManagedSettingsDiagnostic `protobuf:"bytes,7,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	Diagnostics   []*ManagedSettingsDiagnostic `protobuf:"bytes,7,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -456,28 +456,28 @@ func (x *ManagedSettingsServiceResolveResponse) GetResolved() *v1.ManagedSetting
 	return nil
 }
 
-func (x *ManagedSettingsServiceResolveResponse) GetValues() *v1.ManagedSettingsValues {
+func (x *ManagedSettingsServiceResolveResponse) GetValues() *ManagedSettingsValues {
 	if x != nil {
 		return x.Values
 	}
 	return nil
 }
 
-func (x *ManagedSettingsServiceResolveResponse) GetMeta() *v1.ManagedSettingsMeta {
+func (x *ManagedSettingsServiceResolveResponse) GetMeta() *ManagedSettingsMeta {
 	if x != nil {
 		return x.Meta
 	}
 	return nil
 }
 
-func (x *ManagedSettingsServiceResolveResponse) GetLayers() []*v1.ManagedSettingsLayer {
+func (x *ManagedSettingsServiceResolveResponse) GetLayers() []*ManagedSettingsLayer {
 	if x != nil {
 		return x.Layers
 	}
 	return nil
 }
 
-func (x *ManagedSettingsServiceResolveResponse) GetDiagnostics() []*v1.ManagedSettingsDiagnostic {
+func (x *ManagedSettingsServiceResolveResponse) GetDiagnostics() []*ManagedSettingsDiagnostic {
 	if x != nil {
 		return x.Diagnostics
 	}
@@ -635,7 +635,7 @@ type ManagedSettingsServiceValidateResponse struct {
 	// `settings`, as JSON text.
 	SettingsJson string `protobuf:"bytes,2,opt,name=settings_json,json=settingsJson,proto3" json:"settings_json,omitempty"`
 	// `diagnostics`. Required.
-	Diagnostics   []*v1.ManagedSettingsDiagnostic `protobuf:"bytes,3,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	Diagnostics   []*ManagedSettingsDiagnostic `protobuf:"bytes,3,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -684,7 +684,7 @@ func (x *ManagedSettingsServiceValidateResponse) GetSettingsJson() string {
 	return ""
 }
 
-func (x *ManagedSettingsServiceValidateResponse) GetDiagnostics() []*v1.ManagedSettingsDiagnostic {
+func (x *ManagedSettingsServiceValidateResponse) GetDiagnostics() []*ManagedSettingsDiagnostic {
 	if x != nil {
 		return x.Diagnostics
 	}
@@ -695,17 +695,17 @@ var File_copilotd_rpc_v1_managed_settings_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_managed_settings_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/managed_settings_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\")\n" +
+	".copilotd/rpc/v1/managed_settings_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\")\n" +
 	"'ManagedSettingsServiceClearCacheRequest\"*\n" +
-	"(ManagedSettingsServiceClearCacheResponse\"v\n" +
-	"$ManagedSettingsServiceComposeRequest\x12N\n" +
-	"\x06layers\x18\x01 \x03(\v20.copilotd.runtime.v1.ManagedSettingsComposeLayerB\x04\xf8\xb8\x19\x01R\x06layers\"\x9e\x03\n" +
+	"(ManagedSettingsServiceClearCacheResponse\"r\n" +
+	"$ManagedSettingsServiceComposeRequest\x12J\n" +
+	"\x06layers\x18\x01 \x03(\v2,.copilotd.rpc.v1.ManagedSettingsComposeLayerB\x04\xf8\xb8\x19\x01R\x06layers\"\x8e\x03\n" +
 	"%ManagedSettingsServiceComposeResponse\x12R\n" +
-	"\bresolved\x18\x01 \x01(\v20.copilotd.runtime.v1.ManagedSettingsResolvedDataB\x04\xf8\xb8\x19\x01R\bresolved\x12B\n" +
-	"\x06values\x18\x02 \x01(\v2*.copilotd.runtime.v1.ManagedSettingsValuesR\x06values\x12<\n" +
-	"\x04meta\x18\x03 \x01(\v2(.copilotd.runtime.v1.ManagedSettingsMetaR\x04meta\x12G\n" +
-	"\x06layers\x18\x04 \x03(\v2).copilotd.runtime.v1.ManagedSettingsLayerB\x04\xf8\xb8\x19\x01R\x06layers\x12V\n" +
-	"\vdiagnostics\x18\x05 \x03(\v2..copilotd.runtime.v1.ManagedSettingsDiagnosticB\x04\xf8\xb8\x19\x01R\vdiagnostics\"#\n" +
+	"\bresolved\x18\x01 \x01(\v20.copilotd.runtime.v1.ManagedSettingsResolvedDataB\x04\xf8\xb8\x19\x01R\bresolved\x12>\n" +
+	"\x06values\x18\x02 \x01(\v2&.copilotd.rpc.v1.ManagedSettingsValuesR\x06values\x128\n" +
+	"\x04meta\x18\x03 \x01(\v2$.copilotd.rpc.v1.ManagedSettingsMetaR\x04meta\x12C\n" +
+	"\x06layers\x18\x04 \x03(\v2%.copilotd.rpc.v1.ManagedSettingsLayerB\x04\xf8\xb8\x19\x01R\x06layers\x12R\n" +
+	"\vdiagnostics\x18\x05 \x03(\v2*.copilotd.rpc.v1.ManagedSettingsDiagnosticB\x04\xf8\xb8\x19\x01R\vdiagnostics\"#\n" +
 	"!ManagedSettingsServiceReadRequest\"\x8e\x01\n" +
 	"\"ManagedSettingsServiceReadResponse\x12,\n" +
 	"\x12settings_json_json\x18\x01 \x01(\tR\x10settingsJsonJson\x12(\n" +
@@ -720,15 +720,15 @@ const file_copilotd_rpc_v1_managed_settings_service_proto_rawDesc = "" +
 	"\r_selection_idB\x10\n" +
 	"\x0e_git_hub_tokenB\x0e\n" +
 	"\f_client_nameB\x14\n" +
-	"\x12_working_directory\"\xaa\x04\n" +
+	"\x12_working_directory\"\x9a\x04\n" +
 	"%ManagedSettingsServiceResolveResponse\x12_\n" +
 	"\x13permissions_context\x18\x01 \x01(\v2..copilotd.runtime.v1.ManagedPermissionsContextR\x12permissionsContext\x12\x1d\n" +
 	"\aaccount\x18\x02 \x01(\tH\x00R\aaccount\x88\x01\x01\x12R\n" +
-	"\bresolved\x18\x03 \x01(\v20.copilotd.runtime.v1.ManagedSettingsResolvedDataB\x04\xf8\xb8\x19\x01R\bresolved\x12B\n" +
-	"\x06values\x18\x04 \x01(\v2*.copilotd.runtime.v1.ManagedSettingsValuesR\x06values\x12<\n" +
-	"\x04meta\x18\x05 \x01(\v2(.copilotd.runtime.v1.ManagedSettingsMetaR\x04meta\x12G\n" +
-	"\x06layers\x18\x06 \x03(\v2).copilotd.runtime.v1.ManagedSettingsLayerB\x04\xf8\xb8\x19\x01R\x06layers\x12V\n" +
-	"\vdiagnostics\x18\a \x03(\v2..copilotd.runtime.v1.ManagedSettingsDiagnosticB\x04\xf8\xb8\x19\x01R\vdiagnosticsB\n" +
+	"\bresolved\x18\x03 \x01(\v20.copilotd.runtime.v1.ManagedSettingsResolvedDataB\x04\xf8\xb8\x19\x01R\bresolved\x12>\n" +
+	"\x06values\x18\x04 \x01(\v2&.copilotd.rpc.v1.ManagedSettingsValuesR\x06values\x128\n" +
+	"\x04meta\x18\x05 \x01(\v2$.copilotd.rpc.v1.ManagedSettingsMetaR\x04meta\x12C\n" +
+	"\x06layers\x18\x06 \x03(\v2%.copilotd.rpc.v1.ManagedSettingsLayerB\x04\xf8\xb8\x19\x01R\x06layers\x12R\n" +
+	"\vdiagnostics\x18\a \x03(\v2*.copilotd.rpc.v1.ManagedSettingsDiagnosticB\x04\xf8\xb8\x19\x01R\vdiagnosticsB\n" +
 	"\n" +
 	"\b_account\"%\n" +
 	"#ManagedSettingsServiceSchemaRequest\"|\n" +
@@ -739,11 +739,11 @@ const file_copilotd_rpc_v1_managed_settings_service_proto_rawDesc = "" +
 	"%ManagedSettingsServiceValidateRequest\x12'\n" +
 	"\fcontent_json\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vcontentJson\x12\x19\n" +
 	"\x05layer\x18\x02 \x01(\tH\x00R\x05layer\x88\x01\x01B\b\n" +
-	"\x06_layer\"\xc1\x01\n" +
+	"\x06_layer\"\xbd\x01\n" +
 	"&ManagedSettingsServiceValidateResponse\x12\x1a\n" +
 	"\x05valid\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x05valid\x12#\n" +
-	"\rsettings_json\x18\x02 \x01(\tR\fsettingsJson\x12V\n" +
-	"\vdiagnostics\x18\x03 \x03(\v2..copilotd.runtime.v1.ManagedSettingsDiagnosticB\x04\xf8\xb8\x19\x01R\vdiagnostics2\xd2\a\n" +
+	"\rsettings_json\x18\x02 \x01(\tR\fsettingsJson\x12R\n" +
+	"\vdiagnostics\x18\x03 \x03(\v2*.copilotd.rpc.v1.ManagedSettingsDiagnosticB\x04\xf8\xb8\x19\x01R\vdiagnostics2\xd2\a\n" +
 	"\x16ManagedSettingsService\x12\xab\x01\n" +
 	"\n" +
 	"ClearCache\x128.copilotd.rpc.v1.ManagedSettingsServiceClearCacheRequest\x1a9.copilotd.rpc.v1.ManagedSettingsServiceClearCacheResponse\"(\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x1amanagedSettings.clearCache\x12\x99\x01\n" +
@@ -780,28 +780,28 @@ var file_copilotd_rpc_v1_managed_settings_service_proto_goTypes = []any{
 	(*ManagedSettingsServiceSchemaResponse)(nil),     // 9: copilotd.rpc.v1.ManagedSettingsServiceSchemaResponse
 	(*ManagedSettingsServiceValidateRequest)(nil),    // 10: copilotd.rpc.v1.ManagedSettingsServiceValidateRequest
 	(*ManagedSettingsServiceValidateResponse)(nil),   // 11: copilotd.rpc.v1.ManagedSettingsServiceValidateResponse
-	(*v1.ManagedSettingsComposeLayer)(nil),           // 12: copilotd.runtime.v1.ManagedSettingsComposeLayer
+	(*ManagedSettingsComposeLayer)(nil),              // 12: copilotd.rpc.v1.ManagedSettingsComposeLayer
 	(*v1.ManagedSettingsResolvedData)(nil),           // 13: copilotd.runtime.v1.ManagedSettingsResolvedData
-	(*v1.ManagedSettingsValues)(nil),                 // 14: copilotd.runtime.v1.ManagedSettingsValues
-	(*v1.ManagedSettingsMeta)(nil),                   // 15: copilotd.runtime.v1.ManagedSettingsMeta
-	(*v1.ManagedSettingsLayer)(nil),                  // 16: copilotd.runtime.v1.ManagedSettingsLayer
-	(*v1.ManagedSettingsDiagnostic)(nil),             // 17: copilotd.runtime.v1.ManagedSettingsDiagnostic
+	(*ManagedSettingsValues)(nil),                    // 14: copilotd.rpc.v1.ManagedSettingsValues
+	(*ManagedSettingsMeta)(nil),                      // 15: copilotd.rpc.v1.ManagedSettingsMeta
+	(*ManagedSettingsLayer)(nil),                     // 16: copilotd.rpc.v1.ManagedSettingsLayer
+	(*ManagedSettingsDiagnostic)(nil),                // 17: copilotd.rpc.v1.ManagedSettingsDiagnostic
 	(*v1.ManagedPermissionsContext)(nil),             // 18: copilotd.runtime.v1.ManagedPermissionsContext
 }
 var file_copilotd_rpc_v1_managed_settings_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.ManagedSettingsServiceComposeRequest.layers:type_name -> copilotd.runtime.v1.ManagedSettingsComposeLayer
+	12, // 0: copilotd.rpc.v1.ManagedSettingsServiceComposeRequest.layers:type_name -> copilotd.rpc.v1.ManagedSettingsComposeLayer
 	13, // 1: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.resolved:type_name -> copilotd.runtime.v1.ManagedSettingsResolvedData
-	14, // 2: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.values:type_name -> copilotd.runtime.v1.ManagedSettingsValues
-	15, // 3: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.meta:type_name -> copilotd.runtime.v1.ManagedSettingsMeta
-	16, // 4: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.layers:type_name -> copilotd.runtime.v1.ManagedSettingsLayer
-	17, // 5: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.diagnostics:type_name -> copilotd.runtime.v1.ManagedSettingsDiagnostic
+	14, // 2: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.values:type_name -> copilotd.rpc.v1.ManagedSettingsValues
+	15, // 3: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.meta:type_name -> copilotd.rpc.v1.ManagedSettingsMeta
+	16, // 4: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.layers:type_name -> copilotd.rpc.v1.ManagedSettingsLayer
+	17, // 5: copilotd.rpc.v1.ManagedSettingsServiceComposeResponse.diagnostics:type_name -> copilotd.rpc.v1.ManagedSettingsDiagnostic
 	18, // 6: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.permissions_context:type_name -> copilotd.runtime.v1.ManagedPermissionsContext
 	13, // 7: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.resolved:type_name -> copilotd.runtime.v1.ManagedSettingsResolvedData
-	14, // 8: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.values:type_name -> copilotd.runtime.v1.ManagedSettingsValues
-	15, // 9: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.meta:type_name -> copilotd.runtime.v1.ManagedSettingsMeta
-	16, // 10: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.layers:type_name -> copilotd.runtime.v1.ManagedSettingsLayer
-	17, // 11: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.diagnostics:type_name -> copilotd.runtime.v1.ManagedSettingsDiagnostic
-	17, // 12: copilotd.rpc.v1.ManagedSettingsServiceValidateResponse.diagnostics:type_name -> copilotd.runtime.v1.ManagedSettingsDiagnostic
+	14, // 8: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.values:type_name -> copilotd.rpc.v1.ManagedSettingsValues
+	15, // 9: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.meta:type_name -> copilotd.rpc.v1.ManagedSettingsMeta
+	16, // 10: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.layers:type_name -> copilotd.rpc.v1.ManagedSettingsLayer
+	17, // 11: copilotd.rpc.v1.ManagedSettingsServiceResolveResponse.diagnostics:type_name -> copilotd.rpc.v1.ManagedSettingsDiagnostic
+	17, // 12: copilotd.rpc.v1.ManagedSettingsServiceValidateResponse.diagnostics:type_name -> copilotd.rpc.v1.ManagedSettingsDiagnostic
 	0,  // 13: copilotd.rpc.v1.ManagedSettingsService.ClearCache:input_type -> copilotd.rpc.v1.ManagedSettingsServiceClearCacheRequest
 	2,  // 14: copilotd.rpc.v1.ManagedSettingsService.Compose:input_type -> copilotd.rpc.v1.ManagedSettingsServiceComposeRequest
 	4,  // 15: copilotd.rpc.v1.ManagedSettingsService.Read:input_type -> copilotd.rpc.v1.ManagedSettingsServiceReadRequest
@@ -826,6 +826,7 @@ func file_copilotd_rpc_v1_managed_settings_service_proto_init() {
 	if File_copilotd_rpc_v1_managed_settings_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_managed_settings_service_proto_msgTypes[5].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_managed_settings_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_managed_settings_service_proto_msgTypes[7].OneofWrappers = []any{}

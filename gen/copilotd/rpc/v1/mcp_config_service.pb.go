@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -30,7 +29,7 @@ type McpConfigServiceAddRequest struct {
 	// `name`. Required. Length: at least 1.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// `config`. Required.
-	Config        *v1.McpSerializableServerConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	Config        *McpSerializableServerConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -72,7 +71,7 @@ func (x *McpConfigServiceAddRequest) GetName() string {
 	return ""
 }
 
-func (x *McpConfigServiceAddRequest) GetConfig() *v1.McpSerializableServerConfig {
+func (x *McpConfigServiceAddRequest) GetConfig() *McpSerializableServerConfig {
 	if x != nil {
 		return x.Config
 	}
@@ -316,7 +315,7 @@ func (*McpConfigServiceListRequest) Descriptor() ([]byte, []int) {
 type McpConfigServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `servers`. Required.
-	Servers       map[string]*v1.McpSerializableServerConfig `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Servers       map[string]*McpSerializableServerConfig `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,7 +350,7 @@ func (*McpConfigServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_config_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *McpConfigServiceListResponse) GetServers() map[string]*v1.McpSerializableServerConfig {
+func (x *McpConfigServiceListResponse) GetServers() map[string]*McpSerializableServerConfig {
 	if x != nil {
 		return x.Servers
 	}
@@ -525,7 +524,7 @@ type McpConfigServiceUpdateRequest struct {
 	// `name`. Required. Length: at least 1.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// `config`. Required.
-	Config        *v1.McpSerializableServerConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	Config        *McpSerializableServerConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -567,7 +566,7 @@ func (x *McpConfigServiceUpdateRequest) GetName() string {
 	return ""
 }
 
-func (x *McpConfigServiceUpdateRequest) GetConfig() *v1.McpSerializableServerConfig {
+func (x *McpConfigServiceUpdateRequest) GetConfig() *McpSerializableServerConfig {
 	if x != nil {
 		return x.Config
 	}
@@ -614,10 +613,10 @@ var File_copilotd_rpc_v1_mcp_config_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_mcp_config_service_proto_rawDesc = "" +
 	"\n" +
-	"(copilotd/rpc/v1/mcp_config_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x86\x01\n" +
+	"(copilotd/rpc/v1/mcp_config_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x82\x01\n" +
 	"\x1aMcpConfigServiceAddRequest\x12\x18\n" +
-	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12N\n" +
-	"\x06config\x18\x02 \x01(\v20.copilotd.runtime.v1.McpSerializableServerConfigB\x04\xf8\xb8\x19\x01R\x06config\"\x1d\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12J\n" +
+	"\x06config\x18\x02 \x01(\v2,.copilotd.rpc.v1.McpSerializableServerConfigB\x04\xf8\xb8\x19\x01R\x06config\"\x1d\n" +
 	"\x1bMcpConfigServiceAddResponse\"<\n" +
 	"\x1eMcpConfigServiceDisableRequest\x12\x1a\n" +
 	"\x05names\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x05names\"!\n" +
@@ -625,22 +624,22 @@ const file_copilotd_rpc_v1_mcp_config_service_proto_rawDesc = "" +
 	"\x1dMcpConfigServiceEnableRequest\x12\x1a\n" +
 	"\x05names\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x05names\" \n" +
 	"\x1eMcpConfigServiceEnableResponse\"\x1d\n" +
-	"\x1bMcpConfigServiceListRequest\"\xe8\x01\n" +
+	"\x1bMcpConfigServiceListRequest\"\xe4\x01\n" +
 	"\x1cMcpConfigServiceListResponse\x12Z\n" +
-	"\aservers\x18\x01 \x03(\v2:.copilotd.rpc.v1.McpConfigServiceListResponse.ServersEntryB\x04\xf8\xb8\x19\x01R\aservers\x1al\n" +
+	"\aservers\x18\x01 \x03(\v2:.copilotd.rpc.v1.McpConfigServiceListResponse.ServersEntryB\x04\xf8\xb8\x19\x01R\aservers\x1ah\n" +
 	"\fServersEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12F\n" +
-	"\x05value\x18\x02 \x01(\v20.copilotd.runtime.v1.McpSerializableServerConfigR\x05value:\x028\x01\"\x1f\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
+	"\x05value\x18\x02 \x01(\v2,.copilotd.rpc.v1.McpSerializableServerConfigR\x05value:\x028\x01\"\x1f\n" +
 	"\x1dMcpConfigServiceReloadRequest\" \n" +
 	"\x1eMcpConfigServiceReloadResponse\"\x9c\x01\n" +
 	"\x1dMcpConfigServiceRemoveRequest\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12A\n" +
 	"\x1bauth_client_id_metadata_url\x18\x02 \x01(\tH\x00R\x17authClientIdMetadataUrl\x88\x01\x01B\x1e\n" +
 	"\x1c_auth_client_id_metadata_url\" \n" +
-	"\x1eMcpConfigServiceRemoveResponse\"\x89\x01\n" +
+	"\x1eMcpConfigServiceRemoveResponse\"\x85\x01\n" +
 	"\x1dMcpConfigServiceUpdateRequest\x12\x18\n" +
-	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12N\n" +
-	"\x06config\x18\x02 \x01(\v20.copilotd.runtime.v1.McpSerializableServerConfigB\x04\xf8\xb8\x19\x01R\x06config\" \n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12J\n" +
+	"\x06config\x18\x02 \x01(\v2,.copilotd.rpc.v1.McpSerializableServerConfigB\x04\xf8\xb8\x19\x01R\x06config\" \n" +
 	"\x1eMcpConfigServiceUpdateResponse2\xde\a\n" +
 	"\x10McpConfigService\x12\x7f\n" +
 	"\x03Add\x12+.copilotd.rpc.v1.McpConfigServiceAddRequest\x1a,.copilotd.rpc.v1.McpConfigServiceAddResponse\"\x1d\xe0\xba\x19\x05\xea\xba\x19\x03\x01\x02\x04\xf2\xba\x19\x0emcp.config.add\x12\x8e\x01\n" +
@@ -681,13 +680,13 @@ var file_copilotd_rpc_v1_mcp_config_service_proto_goTypes = []any{
 	(*McpConfigServiceUpdateRequest)(nil),   // 12: copilotd.rpc.v1.McpConfigServiceUpdateRequest
 	(*McpConfigServiceUpdateResponse)(nil),  // 13: copilotd.rpc.v1.McpConfigServiceUpdateResponse
 	nil,                                     // 14: copilotd.rpc.v1.McpConfigServiceListResponse.ServersEntry
-	(*v1.McpSerializableServerConfig)(nil),  // 15: copilotd.runtime.v1.McpSerializableServerConfig
+	(*McpSerializableServerConfig)(nil),     // 15: copilotd.rpc.v1.McpSerializableServerConfig
 }
 var file_copilotd_rpc_v1_mcp_config_service_proto_depIdxs = []int32{
-	15, // 0: copilotd.rpc.v1.McpConfigServiceAddRequest.config:type_name -> copilotd.runtime.v1.McpSerializableServerConfig
+	15, // 0: copilotd.rpc.v1.McpConfigServiceAddRequest.config:type_name -> copilotd.rpc.v1.McpSerializableServerConfig
 	14, // 1: copilotd.rpc.v1.McpConfigServiceListResponse.servers:type_name -> copilotd.rpc.v1.McpConfigServiceListResponse.ServersEntry
-	15, // 2: copilotd.rpc.v1.McpConfigServiceUpdateRequest.config:type_name -> copilotd.runtime.v1.McpSerializableServerConfig
-	15, // 3: copilotd.rpc.v1.McpConfigServiceListResponse.ServersEntry.value:type_name -> copilotd.runtime.v1.McpSerializableServerConfig
+	15, // 2: copilotd.rpc.v1.McpConfigServiceUpdateRequest.config:type_name -> copilotd.rpc.v1.McpSerializableServerConfig
+	15, // 3: copilotd.rpc.v1.McpConfigServiceListResponse.ServersEntry.value:type_name -> copilotd.rpc.v1.McpSerializableServerConfig
 	0,  // 4: copilotd.rpc.v1.McpConfigService.Add:input_type -> copilotd.rpc.v1.McpConfigServiceAddRequest
 	2,  // 5: copilotd.rpc.v1.McpConfigService.Disable:input_type -> copilotd.rpc.v1.McpConfigServiceDisableRequest
 	4,  // 6: copilotd.rpc.v1.McpConfigService.Enable:input_type -> copilotd.rpc.v1.McpConfigServiceEnableRequest
@@ -714,6 +713,7 @@ func file_copilotd_rpc_v1_mcp_config_service_proto_init() {
 	if File_copilotd_rpc_v1_mcp_config_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_mcp_config_service_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -28,7 +27,7 @@ const (
 type McpInstallationsServiceCancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `operationId`. Required.
 	OperationId   string `protobuf:"bytes,2,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -65,7 +64,7 @@ func (*McpInstallationsServiceCancelRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *McpInstallationsServiceCancelRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpInstallationsServiceCancelRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -81,8 +80,8 @@ func (x *McpInstallationsServiceCancelRequest) GetOperationId() string {
 
 // Stands for the bare JSON value of its field.
 type McpInstallationsServiceCancelResponse struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Result        *v1.McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Result        *McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,7 +116,7 @@ func (*McpInstallationsServiceCancelResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *McpInstallationsServiceCancelResponse) GetResult() *v1.McpInstallationManagementResult {
+func (x *McpInstallationsServiceCancelResponse) GetResult() *McpInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -127,7 +126,7 @@ func (x *McpInstallationsServiceCancelResponse) GetResult() *v1.McpInstallationM
 type McpInstallationsServiceListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Required.
 	PolicySessionId string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3" json:"policy_session_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -164,7 +163,7 @@ func (*McpInstallationsServiceListRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *McpInstallationsServiceListRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpInstallationsServiceListRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -180,8 +179,8 @@ func (x *McpInstallationsServiceListRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type McpInstallationsServiceListResponse struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Result        *v1.McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Result        *McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,7 +215,7 @@ func (*McpInstallationsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *McpInstallationsServiceListResponse) GetResult() *v1.McpInstallationManagementResult {
+func (x *McpInstallationsServiceListResponse) GetResult() *McpInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -226,7 +225,7 @@ func (x *McpInstallationsServiceListResponse) GetResult() *v1.McpInstallationMan
 type McpInstallationsServiceRecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Required.
 	PolicySessionId string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3" json:"policy_session_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -263,7 +262,7 @@ func (*McpInstallationsServiceRecoverRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *McpInstallationsServiceRecoverRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpInstallationsServiceRecoverRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -279,8 +278,8 @@ func (x *McpInstallationsServiceRecoverRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type McpInstallationsServiceRecoverResponse struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Result        *v1.McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Result        *McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,7 +314,7 @@ func (*McpInstallationsServiceRecoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *McpInstallationsServiceRecoverResponse) GetResult() *v1.McpInstallationManagementResult {
+func (x *McpInstallationsServiceRecoverResponse) GetResult() *McpInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -325,7 +324,7 @@ func (x *McpInstallationsServiceRecoverResponse) GetResult() *v1.McpInstallation
 type McpInstallationsServiceStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `operationId`. Required.
 	OperationId   string `protobuf:"bytes,2,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -362,7 +361,7 @@ func (*McpInstallationsServiceStatusRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *McpInstallationsServiceStatusRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpInstallationsServiceStatusRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -378,8 +377,8 @@ func (x *McpInstallationsServiceStatusRequest) GetOperationId() string {
 
 // Stands for the bare JSON value of its field.
 type McpInstallationsServiceStatusResponse struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Result        *v1.McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Result        *McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -414,7 +413,7 @@ func (*McpInstallationsServiceStatusResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_installations_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *McpInstallationsServiceStatusResponse) GetResult() *v1.McpInstallationManagementResult {
+func (x *McpInstallationsServiceStatusResponse) GetResult() *McpInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -425,27 +424,27 @@ var File_copilotd_rpc_v1_mcp_installations_service_proto protoreflect.FileDescri
 
 const file_copilotd_rpc_v1_mcp_installations_service_proto_rawDesc = "" +
 	"\n" +
-	"/copilotd/rpc/v1/mcp_installations_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x9d\x01\n" +
-	"$McpInstallationsServiceCancelRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
-	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"\x81\x01\n" +
-	"%McpInstallationsServiceCancelResponse\x12R\n" +
-	"\x06result\x18\x01 \x01(\v24.copilotd.runtime.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa4\x01\n" +
-	"\"McpInstallationsServiceListRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
-	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x7f\n" +
-	"#McpInstallationsServiceListResponse\x12R\n" +
-	"\x06result\x18\x01 \x01(\v24.copilotd.runtime.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa7\x01\n" +
-	"%McpInstallationsServiceRecoverRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
-	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x82\x01\n" +
-	"&McpInstallationsServiceRecoverResponse\x12R\n" +
-	"\x06result\x18\x01 \x01(\v24.copilotd.runtime.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x9d\x01\n" +
-	"$McpInstallationsServiceStatusRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
-	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"\x81\x01\n" +
-	"%McpInstallationsServiceStatusResponse\x12R\n" +
-	"\x06result\x18\x01 \x01(\v24.copilotd.runtime.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\x9b\x05\n" +
+	"/copilotd/rpc/v1/mcp_installations_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x99\x01\n" +
+	"$McpInstallationsServiceCancelRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
+	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"}\n" +
+	"%McpInstallationsServiceCancelResponse\x12N\n" +
+	"\x06result\x18\x01 \x01(\v20.copilotd.rpc.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa0\x01\n" +
+	"\"McpInstallationsServiceListRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
+	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"{\n" +
+	"#McpInstallationsServiceListResponse\x12N\n" +
+	"\x06result\x18\x01 \x01(\v20.copilotd.rpc.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa3\x01\n" +
+	"%McpInstallationsServiceRecoverRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
+	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"~\n" +
+	"&McpInstallationsServiceRecoverResponse\x12N\n" +
+	"\x06result\x18\x01 \x01(\v20.copilotd.rpc.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x99\x01\n" +
+	"$McpInstallationsServiceStatusRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
+	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"}\n" +
+	"%McpInstallationsServiceStatusResponse\x12N\n" +
+	"\x06result\x18\x01 \x01(\v20.copilotd.rpc.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\x9b\x05\n" +
 	"\x17McpInstallationsService\x12\x9f\x01\n" +
 	"\x06Cancel\x125.copilotd.rpc.v1.McpInstallationsServiceCancelRequest\x1a6.copilotd.rpc.v1.McpInstallationsServiceCancelResponse\"&\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x18mcp.installations.cancel\x12\x96\x01\n" +
 	"\x04List\x123.copilotd.rpc.v1.McpInstallationsServiceListRequest\x1a4.copilotd.rpc.v1.McpInstallationsServiceListResponse\"#\xe0\xba\x19\x05\xea\xba\x19\x01\x01\xf2\xba\x19\x16mcp.installations.list\x12\xa3\x01\n" +
@@ -475,18 +474,18 @@ var file_copilotd_rpc_v1_mcp_installations_service_proto_goTypes = []any{
 	(*McpInstallationsServiceRecoverResponse)(nil), // 5: copilotd.rpc.v1.McpInstallationsServiceRecoverResponse
 	(*McpInstallationsServiceStatusRequest)(nil),   // 6: copilotd.rpc.v1.McpInstallationsServiceStatusRequest
 	(*McpInstallationsServiceStatusResponse)(nil),  // 7: copilotd.rpc.v1.McpInstallationsServiceStatusResponse
-	(*v1.CatalogClientContract)(nil),               // 8: copilotd.runtime.v1.CatalogClientContract
-	(*v1.McpInstallationManagementResult)(nil),     // 9: copilotd.runtime.v1.McpInstallationManagementResult
+	(*CatalogClientContract)(nil),                  // 8: copilotd.rpc.v1.CatalogClientContract
+	(*McpInstallationManagementResult)(nil),        // 9: copilotd.rpc.v1.McpInstallationManagementResult
 }
 var file_copilotd_rpc_v1_mcp_installations_service_proto_depIdxs = []int32{
-	8,  // 0: copilotd.rpc.v1.McpInstallationsServiceCancelRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	9,  // 1: copilotd.rpc.v1.McpInstallationsServiceCancelResponse.result:type_name -> copilotd.runtime.v1.McpInstallationManagementResult
-	8,  // 2: copilotd.rpc.v1.McpInstallationsServiceListRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	9,  // 3: copilotd.rpc.v1.McpInstallationsServiceListResponse.result:type_name -> copilotd.runtime.v1.McpInstallationManagementResult
-	8,  // 4: copilotd.rpc.v1.McpInstallationsServiceRecoverRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	9,  // 5: copilotd.rpc.v1.McpInstallationsServiceRecoverResponse.result:type_name -> copilotd.runtime.v1.McpInstallationManagementResult
-	8,  // 6: copilotd.rpc.v1.McpInstallationsServiceStatusRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	9,  // 7: copilotd.rpc.v1.McpInstallationsServiceStatusResponse.result:type_name -> copilotd.runtime.v1.McpInstallationManagementResult
+	8,  // 0: copilotd.rpc.v1.McpInstallationsServiceCancelRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	9,  // 1: copilotd.rpc.v1.McpInstallationsServiceCancelResponse.result:type_name -> copilotd.rpc.v1.McpInstallationManagementResult
+	8,  // 2: copilotd.rpc.v1.McpInstallationsServiceListRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	9,  // 3: copilotd.rpc.v1.McpInstallationsServiceListResponse.result:type_name -> copilotd.rpc.v1.McpInstallationManagementResult
+	8,  // 4: copilotd.rpc.v1.McpInstallationsServiceRecoverRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	9,  // 5: copilotd.rpc.v1.McpInstallationsServiceRecoverResponse.result:type_name -> copilotd.rpc.v1.McpInstallationManagementResult
+	8,  // 6: copilotd.rpc.v1.McpInstallationsServiceStatusRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	9,  // 7: copilotd.rpc.v1.McpInstallationsServiceStatusResponse.result:type_name -> copilotd.rpc.v1.McpInstallationManagementResult
 	0,  // 8: copilotd.rpc.v1.McpInstallationsService.Cancel:input_type -> copilotd.rpc.v1.McpInstallationsServiceCancelRequest
 	2,  // 9: copilotd.rpc.v1.McpInstallationsService.List:input_type -> copilotd.rpc.v1.McpInstallationsServiceListRequest
 	4,  // 10: copilotd.rpc.v1.McpInstallationsService.Recover:input_type -> copilotd.rpc.v1.McpInstallationsServiceRecoverRequest
@@ -507,6 +506,7 @@ func file_copilotd_rpc_v1_mcp_installations_service_proto_init() {
 	if File_copilotd_rpc_v1_mcp_installations_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -28,7 +28,7 @@ const (
 type McpServiceApplyInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `operationId`. Required.
 	OperationId string `protobuf:"bytes,2,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	// `policySessionId`. Required.
@@ -67,7 +67,7 @@ func (*McpServiceApplyInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *McpServiceApplyInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpServiceApplyInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -90,8 +90,8 @@ func (x *McpServiceApplyInstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type McpServiceApplyInstallResponse struct {
-	state         protoimpl.MessageState    `protogen:"open.v1"`
-	Result        *v1.McpInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *McpInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,7 +126,7 @@ func (*McpServiceApplyInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *McpServiceApplyInstallResponse) GetResult() *v1.McpInstallationResult {
+func (x *McpServiceApplyInstallResponse) GetResult() *McpInstallationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -136,7 +136,7 @@ func (x *McpServiceApplyInstallResponse) GetResult() *v1.McpInstallationResult {
 type McpServiceApplyUninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `planHandle`. Required.
 	PlanHandle string `protobuf:"bytes,2,opt,name=plan_handle,json=planHandle,proto3" json:"plan_handle,omitempty"`
 	// `policySessionId`. Required.
@@ -175,7 +175,7 @@ func (*McpServiceApplyUninstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *McpServiceApplyUninstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpServiceApplyUninstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -198,8 +198,8 @@ func (x *McpServiceApplyUninstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type McpServiceApplyUninstallResponse struct {
-	state         protoimpl.MessageState    `protogen:"open.v1"`
-	Result        *v1.McpInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *McpInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -234,7 +234,7 @@ func (*McpServiceApplyUninstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *McpServiceApplyUninstallResponse) GetResult() *v1.McpInstallationResult {
+func (x *McpServiceApplyUninstallResponse) GetResult() *McpInstallationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -298,7 +298,7 @@ func (x *McpServiceDiscoverRequest) GetIncludeEffectiveSource() bool {
 type McpServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `servers`. Required.
-	Servers       []*v1.DiscoveredMcpServer `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
+	Servers       []*DiscoveredMcpServer `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,7 +333,7 @@ func (*McpServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *McpServiceDiscoverResponse) GetServers() []*v1.DiscoveredMcpServer {
+func (x *McpServiceDiscoverResponse) GetServers() []*DiscoveredMcpServer {
 	if x != nil {
 		return x.Servers
 	}
@@ -343,9 +343,9 @@ func (x *McpServiceDiscoverResponse) GetServers() []*v1.DiscoveredMcpServer {
 type McpServicePlanInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `source`. Required.
-	Source *v1.McpPlanInstallSource `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	Source *McpPlanInstallSource `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// `scope`.
 	Scope v1.McpPlanScope `protobuf:"varint,3,opt,name=scope,proto3,enum=copilotd.runtime.v1.McpPlanScope" json:"scope,omitempty"`
 	// `policySessionId`. Length: 1 to 256.
@@ -384,14 +384,14 @@ func (*McpServicePlanInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *McpServicePlanInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpServicePlanInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
 	return nil
 }
 
-func (x *McpServicePlanInstallRequest) GetSource() *v1.McpPlanInstallSource {
+func (x *McpServicePlanInstallRequest) GetSource() *McpPlanInstallSource {
 	if x != nil {
 		return x.Source
 	}
@@ -414,8 +414,8 @@ func (x *McpServicePlanInstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type McpServicePlanInstallResponse struct {
-	state         protoimpl.MessageState   `protogen:"open.v1"`
-	Result        *v1.McpPlanInstallResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *McpPlanInstallResult  `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,7 +450,7 @@ func (*McpServicePlanInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *McpServicePlanInstallResponse) GetResult() *v1.McpPlanInstallResult {
+func (x *McpServicePlanInstallResponse) GetResult() *McpPlanInstallResult {
 	if x != nil {
 		return x.Result
 	}
@@ -460,7 +460,7 @@ func (x *McpServicePlanInstallResponse) GetResult() *v1.McpPlanInstallResult {
 type McpServicePlanUninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `installationId`. Required.
 	InstallationId string `protobuf:"bytes,2,opt,name=installation_id,json=installationId,proto3" json:"installation_id,omitempty"`
 	// `policySessionId`. Required.
@@ -499,7 +499,7 @@ func (*McpServicePlanUninstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *McpServicePlanUninstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpServicePlanUninstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -522,8 +522,8 @@ func (x *McpServicePlanUninstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type McpServicePlanUninstallResponse struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Result        *v1.McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Result        *McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -558,7 +558,7 @@ func (*McpServicePlanUninstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *McpServicePlanUninstallResponse) GetResult() *v1.McpInstallationManagementResult {
+func (x *McpServicePlanUninstallResponse) GetResult() *McpInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -568,7 +568,7 @@ func (x *McpServicePlanUninstallResponse) GetResult() *v1.McpInstallationManagem
 type McpServicePrepareInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `planHandle`. Required.
 	PlanHandle string `protobuf:"bytes,2,opt,name=plan_handle,json=planHandle,proto3" json:"plan_handle,omitempty"`
 	// `choiceId`. Required.
@@ -578,9 +578,9 @@ type McpServicePrepareInstallRequest struct {
 	// `inputs`. Required.
 	Inputs []*v1.McpInstallationInput `protobuf:"bytes,5,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	// `secrets`. Required.
-	Secrets []*v1.McpInstallationSecret `protobuf:"bytes,6,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*McpInstallationSecret `protobuf:"bytes,6,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// `source`. Required.
-	Source *v1.McpServerCardReference `protobuf:"bytes,7,opt,name=source,proto3" json:"source,omitempty"`
+	Source *McpServerCardReference `protobuf:"bytes,7,opt,name=source,proto3" json:"source,omitempty"`
 	// `secretStorage`. Required.
 	SecretStorage v1.McpInstallationSecretStorage `protobuf:"varint,8,opt,name=secret_storage,json=secretStorage,proto3,enum=copilotd.runtime.v1.McpInstallationSecretStorage" json:"secret_storage,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -617,7 +617,7 @@ func (*McpServicePrepareInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *McpServicePrepareInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *McpServicePrepareInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -652,14 +652,14 @@ func (x *McpServicePrepareInstallRequest) GetInputs() []*v1.McpInstallationInput
 	return nil
 }
 
-func (x *McpServicePrepareInstallRequest) GetSecrets() []*v1.McpInstallationSecret {
+func (x *McpServicePrepareInstallRequest) GetSecrets() []*McpInstallationSecret {
 	if x != nil {
 		return x.Secrets
 	}
 	return nil
 }
 
-func (x *McpServicePrepareInstallRequest) GetSource() *v1.McpServerCardReference {
+func (x *McpServicePrepareInstallRequest) GetSource() *McpServerCardReference {
 	if x != nil {
 		return x.Source
 	}
@@ -675,8 +675,8 @@ func (x *McpServicePrepareInstallRequest) GetSecretStorage() v1.McpInstallationS
 
 // Stands for the bare JSON value of its field.
 type McpServicePrepareInstallResponse struct {
-	state         protoimpl.MessageState              `protogen:"open.v1"`
-	Result        *v1.McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Result        *McpInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -711,7 +711,7 @@ func (*McpServicePrepareInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *McpServicePrepareInstallResponse) GetResult() *v1.McpInstallationManagementResult {
+func (x *McpServicePrepareInstallResponse) GetResult() *McpInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -722,53 +722,53 @@ var File_copilotd_rpc_v1_mcp_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_mcp_service_proto_rawDesc = "" +
 	"\n" +
-	"!copilotd/rpc/v1/mcp_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc8\x01\n" +
-	"\x1dMcpServiceApplyInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
+	"!copilotd/rpc/v1/mcp_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc4\x01\n" +
+	"\x1dMcpServiceApplyInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
 	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"p\n" +
-	"\x1eMcpServiceApplyInstallResponse\x12H\n" +
-	"\x06result\x18\x01 \x01(\v2*.copilotd.runtime.v1.McpInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xc8\x01\n" +
-	"\x1fMcpServiceApplyUninstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"l\n" +
+	"\x1eMcpServiceApplyInstallResponse\x12D\n" +
+	"\x06result\x18\x01 \x01(\v2&.copilotd.rpc.v1.McpInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xc4\x01\n" +
+	"\x1fMcpServiceApplyUninstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
 	"\vplan_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"planHandle\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"r\n" +
-	" McpServiceApplyUninstallResponse\x12H\n" +
-	"\x06result\x18\x01 \x01(\v2*.copilotd.runtime.v1.McpInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xbf\x01\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"n\n" +
+	" McpServiceApplyUninstallResponse\x12D\n" +
+	"\x06result\x18\x01 \x01(\v2&.copilotd.rpc.v1.McpInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xbf\x01\n" +
 	"\x19McpServiceDiscoverRequest\x120\n" +
 	"\x11working_directory\x18\x01 \x01(\tH\x00R\x10workingDirectory\x88\x01\x01\x12=\n" +
 	"\x18include_effective_source\x18\x02 \x01(\bH\x01R\x16includeEffectiveSource\x88\x01\x01B\x14\n" +
 	"\x12_working_directoryB\x1b\n" +
-	"\x19_include_effective_source\"f\n" +
-	"\x1aMcpServiceDiscoverResponse\x12H\n" +
-	"\aservers\x18\x01 \x03(\v2(.copilotd.runtime.v1.DiscoveredMcpServerB\x04\xf8\xb8\x19\x01R\aservers\"\xb5\x02\n" +
-	"\x1cMcpServicePlanInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12G\n" +
-	"\x06source\x18\x02 \x01(\v2).copilotd.runtime.v1.McpPlanInstallSourceB\x04\xf8\xb8\x19\x01R\x06source\x127\n" +
+	"\x19_include_effective_source\"b\n" +
+	"\x1aMcpServiceDiscoverResponse\x12D\n" +
+	"\aservers\x18\x01 \x03(\v2$.copilotd.rpc.v1.DiscoveredMcpServerB\x04\xf8\xb8\x19\x01R\aservers\"\xad\x02\n" +
+	"\x1cMcpServicePlanInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12C\n" +
+	"\x06source\x18\x02 \x01(\v2%.copilotd.rpc.v1.McpPlanInstallSourceB\x04\xf8\xb8\x19\x01R\x06source\x127\n" +
 	"\x05scope\x18\x03 \x01(\x0e2!.copilotd.runtime.v1.McpPlanScopeR\x05scope\x12/\n" +
 	"\x11policy_session_id\x18\x04 \x01(\tH\x00R\x0fpolicySessionId\x88\x01\x01B\x14\n" +
-	"\x12_policy_session_id\"n\n" +
-	"\x1dMcpServicePlanInstallResponse\x12G\n" +
-	"\x06result\x18\x01 \x01(\v2).copilotd.runtime.v1.McpPlanInstallResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xcf\x01\n" +
-	"\x1eMcpServicePlanUninstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12-\n" +
+	"\x12_policy_session_id\"j\n" +
+	"\x1dMcpServicePlanInstallResponse\x12C\n" +
+	"\x06result\x18\x01 \x01(\v2%.copilotd.rpc.v1.McpPlanInstallResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xcb\x01\n" +
+	"\x1eMcpServicePlanUninstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12-\n" +
 	"\x0finstallation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0einstallationId\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"{\n" +
-	"\x1fMcpServicePlanUninstallResponse\x12R\n" +
-	"\x06result\x18\x01 \x01(\v24.copilotd.runtime.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xab\x04\n" +
-	"\x1fMcpServicePrepareInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"w\n" +
+	"\x1fMcpServicePlanUninstallResponse\x12N\n" +
+	"\x06result\x18\x01 \x01(\v20.copilotd.rpc.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x9f\x04\n" +
+	"\x1fMcpServicePrepareInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
 	"\vplan_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"planHandle\x12!\n" +
 	"\tchoice_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\bchoiceId\x120\n" +
 	"\x11policy_session_id\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\x12G\n" +
-	"\x06inputs\x18\x05 \x03(\v2).copilotd.runtime.v1.McpInstallationInputB\x04\xf8\xb8\x19\x01R\x06inputs\x12J\n" +
-	"\asecrets\x18\x06 \x03(\v2*.copilotd.runtime.v1.McpInstallationSecretB\x04\xf8\xb8\x19\x01R\asecrets\x12I\n" +
-	"\x06source\x18\a \x01(\v2+.copilotd.runtime.v1.McpServerCardReferenceB\x04\xf8\xb8\x19\x01R\x06source\x12^\n" +
-	"\x0esecret_storage\x18\b \x01(\x0e21.copilotd.runtime.v1.McpInstallationSecretStorageB\x04\xf8\xb8\x19\x01R\rsecretStorage\"|\n" +
-	" McpServicePrepareInstallResponse\x12R\n" +
-	"\x06result\x18\x01 \x01(\v24.copilotd.runtime.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xf9\x06\n" +
+	"\x06inputs\x18\x05 \x03(\v2).copilotd.runtime.v1.McpInstallationInputB\x04\xf8\xb8\x19\x01R\x06inputs\x12F\n" +
+	"\asecrets\x18\x06 \x03(\v2&.copilotd.rpc.v1.McpInstallationSecretB\x04\xf8\xb8\x19\x01R\asecrets\x12E\n" +
+	"\x06source\x18\a \x01(\v2'.copilotd.rpc.v1.McpServerCardReferenceB\x04\xf8\xb8\x19\x01R\x06source\x12^\n" +
+	"\x0esecret_storage\x18\b \x01(\x0e21.copilotd.runtime.v1.McpInstallationSecretStorageB\x04\xf8\xb8\x19\x01R\rsecretStorage\"x\n" +
+	" McpServicePrepareInstallResponse\x12N\n" +
+	"\x06result\x18\x01 \x01(\v20.copilotd.rpc.v1.McpInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xf9\x06\n" +
 	"\n" +
 	"McpService\x12\x91\x01\n" +
 	"\fApplyInstall\x12..copilotd.rpc.v1.McpServiceApplyInstallRequest\x1a/.copilotd.rpc.v1.McpServiceApplyInstallResponse\" \xe0\xba\x19\x05\xea\xba\x19\x04\x01\x02\x03\x04\xf2\xba\x19\x10mcp.applyInstall\x12\x97\x01\n" +
@@ -793,48 +793,48 @@ func file_copilotd_rpc_v1_mcp_service_proto_rawDescGZIP() []byte {
 
 var file_copilotd_rpc_v1_mcp_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_copilotd_rpc_v1_mcp_service_proto_goTypes = []any{
-	(*McpServiceApplyInstallRequest)(nil),      // 0: copilotd.rpc.v1.McpServiceApplyInstallRequest
-	(*McpServiceApplyInstallResponse)(nil),     // 1: copilotd.rpc.v1.McpServiceApplyInstallResponse
-	(*McpServiceApplyUninstallRequest)(nil),    // 2: copilotd.rpc.v1.McpServiceApplyUninstallRequest
-	(*McpServiceApplyUninstallResponse)(nil),   // 3: copilotd.rpc.v1.McpServiceApplyUninstallResponse
-	(*McpServiceDiscoverRequest)(nil),          // 4: copilotd.rpc.v1.McpServiceDiscoverRequest
-	(*McpServiceDiscoverResponse)(nil),         // 5: copilotd.rpc.v1.McpServiceDiscoverResponse
-	(*McpServicePlanInstallRequest)(nil),       // 6: copilotd.rpc.v1.McpServicePlanInstallRequest
-	(*McpServicePlanInstallResponse)(nil),      // 7: copilotd.rpc.v1.McpServicePlanInstallResponse
-	(*McpServicePlanUninstallRequest)(nil),     // 8: copilotd.rpc.v1.McpServicePlanUninstallRequest
-	(*McpServicePlanUninstallResponse)(nil),    // 9: copilotd.rpc.v1.McpServicePlanUninstallResponse
-	(*McpServicePrepareInstallRequest)(nil),    // 10: copilotd.rpc.v1.McpServicePrepareInstallRequest
-	(*McpServicePrepareInstallResponse)(nil),   // 11: copilotd.rpc.v1.McpServicePrepareInstallResponse
-	(*v1.CatalogClientContract)(nil),           // 12: copilotd.runtime.v1.CatalogClientContract
-	(*v1.McpInstallationResult)(nil),           // 13: copilotd.runtime.v1.McpInstallationResult
-	(*v1.DiscoveredMcpServer)(nil),             // 14: copilotd.runtime.v1.DiscoveredMcpServer
-	(*v1.McpPlanInstallSource)(nil),            // 15: copilotd.runtime.v1.McpPlanInstallSource
-	(v1.McpPlanScope)(0),                       // 16: copilotd.runtime.v1.McpPlanScope
-	(*v1.McpPlanInstallResult)(nil),            // 17: copilotd.runtime.v1.McpPlanInstallResult
-	(*v1.McpInstallationManagementResult)(nil), // 18: copilotd.runtime.v1.McpInstallationManagementResult
-	(*v1.McpInstallationInput)(nil),            // 19: copilotd.runtime.v1.McpInstallationInput
-	(*v1.McpInstallationSecret)(nil),           // 20: copilotd.runtime.v1.McpInstallationSecret
-	(*v1.McpServerCardReference)(nil),          // 21: copilotd.runtime.v1.McpServerCardReference
-	(v1.McpInstallationSecretStorage)(0),       // 22: copilotd.runtime.v1.McpInstallationSecretStorage
+	(*McpServiceApplyInstallRequest)(nil),    // 0: copilotd.rpc.v1.McpServiceApplyInstallRequest
+	(*McpServiceApplyInstallResponse)(nil),   // 1: copilotd.rpc.v1.McpServiceApplyInstallResponse
+	(*McpServiceApplyUninstallRequest)(nil),  // 2: copilotd.rpc.v1.McpServiceApplyUninstallRequest
+	(*McpServiceApplyUninstallResponse)(nil), // 3: copilotd.rpc.v1.McpServiceApplyUninstallResponse
+	(*McpServiceDiscoverRequest)(nil),        // 4: copilotd.rpc.v1.McpServiceDiscoverRequest
+	(*McpServiceDiscoverResponse)(nil),       // 5: copilotd.rpc.v1.McpServiceDiscoverResponse
+	(*McpServicePlanInstallRequest)(nil),     // 6: copilotd.rpc.v1.McpServicePlanInstallRequest
+	(*McpServicePlanInstallResponse)(nil),    // 7: copilotd.rpc.v1.McpServicePlanInstallResponse
+	(*McpServicePlanUninstallRequest)(nil),   // 8: copilotd.rpc.v1.McpServicePlanUninstallRequest
+	(*McpServicePlanUninstallResponse)(nil),  // 9: copilotd.rpc.v1.McpServicePlanUninstallResponse
+	(*McpServicePrepareInstallRequest)(nil),  // 10: copilotd.rpc.v1.McpServicePrepareInstallRequest
+	(*McpServicePrepareInstallResponse)(nil), // 11: copilotd.rpc.v1.McpServicePrepareInstallResponse
+	(*CatalogClientContract)(nil),            // 12: copilotd.rpc.v1.CatalogClientContract
+	(*McpInstallationResult)(nil),            // 13: copilotd.rpc.v1.McpInstallationResult
+	(*DiscoveredMcpServer)(nil),              // 14: copilotd.rpc.v1.DiscoveredMcpServer
+	(*McpPlanInstallSource)(nil),             // 15: copilotd.rpc.v1.McpPlanInstallSource
+	(v1.McpPlanScope)(0),                     // 16: copilotd.runtime.v1.McpPlanScope
+	(*McpPlanInstallResult)(nil),             // 17: copilotd.rpc.v1.McpPlanInstallResult
+	(*McpInstallationManagementResult)(nil),  // 18: copilotd.rpc.v1.McpInstallationManagementResult
+	(*v1.McpInstallationInput)(nil),          // 19: copilotd.runtime.v1.McpInstallationInput
+	(*McpInstallationSecret)(nil),            // 20: copilotd.rpc.v1.McpInstallationSecret
+	(*McpServerCardReference)(nil),           // 21: copilotd.rpc.v1.McpServerCardReference
+	(v1.McpInstallationSecretStorage)(0),     // 22: copilotd.runtime.v1.McpInstallationSecretStorage
 }
 var file_copilotd_rpc_v1_mcp_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.McpServiceApplyInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	13, // 1: copilotd.rpc.v1.McpServiceApplyInstallResponse.result:type_name -> copilotd.runtime.v1.McpInstallationResult
-	12, // 2: copilotd.rpc.v1.McpServiceApplyUninstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	13, // 3: copilotd.rpc.v1.McpServiceApplyUninstallResponse.result:type_name -> copilotd.runtime.v1.McpInstallationResult
-	14, // 4: copilotd.rpc.v1.McpServiceDiscoverResponse.servers:type_name -> copilotd.runtime.v1.DiscoveredMcpServer
-	12, // 5: copilotd.rpc.v1.McpServicePlanInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	15, // 6: copilotd.rpc.v1.McpServicePlanInstallRequest.source:type_name -> copilotd.runtime.v1.McpPlanInstallSource
+	12, // 0: copilotd.rpc.v1.McpServiceApplyInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	13, // 1: copilotd.rpc.v1.McpServiceApplyInstallResponse.result:type_name -> copilotd.rpc.v1.McpInstallationResult
+	12, // 2: copilotd.rpc.v1.McpServiceApplyUninstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	13, // 3: copilotd.rpc.v1.McpServiceApplyUninstallResponse.result:type_name -> copilotd.rpc.v1.McpInstallationResult
+	14, // 4: copilotd.rpc.v1.McpServiceDiscoverResponse.servers:type_name -> copilotd.rpc.v1.DiscoveredMcpServer
+	12, // 5: copilotd.rpc.v1.McpServicePlanInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	15, // 6: copilotd.rpc.v1.McpServicePlanInstallRequest.source:type_name -> copilotd.rpc.v1.McpPlanInstallSource
 	16, // 7: copilotd.rpc.v1.McpServicePlanInstallRequest.scope:type_name -> copilotd.runtime.v1.McpPlanScope
-	17, // 8: copilotd.rpc.v1.McpServicePlanInstallResponse.result:type_name -> copilotd.runtime.v1.McpPlanInstallResult
-	12, // 9: copilotd.rpc.v1.McpServicePlanUninstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	18, // 10: copilotd.rpc.v1.McpServicePlanUninstallResponse.result:type_name -> copilotd.runtime.v1.McpInstallationManagementResult
-	12, // 11: copilotd.rpc.v1.McpServicePrepareInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
+	17, // 8: copilotd.rpc.v1.McpServicePlanInstallResponse.result:type_name -> copilotd.rpc.v1.McpPlanInstallResult
+	12, // 9: copilotd.rpc.v1.McpServicePlanUninstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	18, // 10: copilotd.rpc.v1.McpServicePlanUninstallResponse.result:type_name -> copilotd.rpc.v1.McpInstallationManagementResult
+	12, // 11: copilotd.rpc.v1.McpServicePrepareInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
 	19, // 12: copilotd.rpc.v1.McpServicePrepareInstallRequest.inputs:type_name -> copilotd.runtime.v1.McpInstallationInput
-	20, // 13: copilotd.rpc.v1.McpServicePrepareInstallRequest.secrets:type_name -> copilotd.runtime.v1.McpInstallationSecret
-	21, // 14: copilotd.rpc.v1.McpServicePrepareInstallRequest.source:type_name -> copilotd.runtime.v1.McpServerCardReference
+	20, // 13: copilotd.rpc.v1.McpServicePrepareInstallRequest.secrets:type_name -> copilotd.rpc.v1.McpInstallationSecret
+	21, // 14: copilotd.rpc.v1.McpServicePrepareInstallRequest.source:type_name -> copilotd.rpc.v1.McpServerCardReference
 	22, // 15: copilotd.rpc.v1.McpServicePrepareInstallRequest.secret_storage:type_name -> copilotd.runtime.v1.McpInstallationSecretStorage
-	18, // 16: copilotd.rpc.v1.McpServicePrepareInstallResponse.result:type_name -> copilotd.runtime.v1.McpInstallationManagementResult
+	18, // 16: copilotd.rpc.v1.McpServicePrepareInstallResponse.result:type_name -> copilotd.rpc.v1.McpInstallationManagementResult
 	0,  // 17: copilotd.rpc.v1.McpService.ApplyInstall:input_type -> copilotd.rpc.v1.McpServiceApplyInstallRequest
 	2,  // 18: copilotd.rpc.v1.McpService.ApplyUninstall:input_type -> copilotd.rpc.v1.McpServiceApplyUninstallRequest
 	4,  // 19: copilotd.rpc.v1.McpService.Discover:input_type -> copilotd.rpc.v1.McpServiceDiscoverRequest
@@ -859,6 +859,7 @@ func file_copilotd_rpc_v1_mcp_service_proto_init() {
 	if File_copilotd_rpc_v1_mcp_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_mcp_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_mcp_service_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}

@@ -64,7 +64,7 @@ func (*ModelsServiceGetBuiltInCatalogRequest) Descriptor() ([]byte, []int) {
 type ModelsServiceGetBuiltInCatalogResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `models`. Required.
-	Models        []*v1.BuiltInModelCatalogEntry `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
+	Models        []*BuiltInModelCatalogEntry `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,7 +99,7 @@ func (*ModelsServiceGetBuiltInCatalogResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_models_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *ModelsServiceGetBuiltInCatalogResponse) GetModels() []*v1.BuiltInModelCatalogEntry {
+func (x *ModelsServiceGetBuiltInCatalogResponse) GetModels() []*BuiltInModelCatalogEntry {
 	if x != nil {
 		return x.Models
 	}
@@ -165,9 +165,9 @@ type ModelsServiceListResponse struct {
 	// `models`. Required.
 	Models []*v1.Model `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
 	// `auto`.
-	Auto *v1.AutoTierMetadata `protobuf:"bytes,2,opt,name=auto,proto3" json:"auto,omitempty"`
+	Auto *AutoTierMetadata `protobuf:"bytes,2,opt,name=auto,proto3" json:"auto,omitempty"`
 	// `imageModels`.
-	ImageModels   []*v1.ImageToolModel `protobuf:"bytes,3,rep,name=image_models,json=imageModels,proto3" json:"image_models,omitempty"`
+	ImageModels   []*ImageToolModel `protobuf:"bytes,3,rep,name=image_models,json=imageModels,proto3" json:"image_models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,14 +209,14 @@ func (x *ModelsServiceListResponse) GetModels() []*v1.Model {
 	return nil
 }
 
-func (x *ModelsServiceListResponse) GetAuto() *v1.AutoTierMetadata {
+func (x *ModelsServiceListResponse) GetAuto() *AutoTierMetadata {
 	if x != nil {
 		return x.Auto
 	}
 	return nil
 }
 
-func (x *ModelsServiceListResponse) GetImageModels() []*v1.ImageToolModel {
+func (x *ModelsServiceListResponse) GetImageModels() []*ImageToolModel {
 	if x != nil {
 		return x.ImageModels
 	}
@@ -280,7 +280,7 @@ func (x *ModelsServiceListTokenPriceUnitsRequest) GetGitHubToken() string {
 type ModelsServiceListTokenPriceUnitsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `units`. Required.
-	Units         []*v1.ModelTokenPriceUnit `protobuf:"bytes,1,rep,name=units,proto3" json:"units,omitempty"`
+	Units         []*ModelTokenPriceUnit `protobuf:"bytes,1,rep,name=units,proto3" json:"units,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,7 +315,7 @@ func (*ModelsServiceListTokenPriceUnitsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_models_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *ModelsServiceListTokenPriceUnitsResponse) GetUnits() []*v1.ModelTokenPriceUnit {
+func (x *ModelsServiceListTokenPriceUnitsResponse) GetUnits() []*ModelTokenPriceUnit {
 	if x != nil {
 		return x.Units
 	}
@@ -326,26 +326,26 @@ var File_copilotd_rpc_v1_models_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_models_service_proto_rawDesc = "" +
 	"\n" +
-	"$copilotd/rpc/v1/models_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"'\n" +
-	"%ModelsServiceGetBuiltInCatalogRequest\"u\n" +
-	"&ModelsServiceGetBuiltInCatalogResponse\x12K\n" +
-	"\x06models\x18\x01 \x03(\v2-.copilotd.runtime.v1.BuiltInModelCatalogEntryB\x04\xf8\xb8\x19\x01R\x06models\"\x9b\x01\n" +
+	"$copilotd/rpc/v1/models_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"'\n" +
+	"%ModelsServiceGetBuiltInCatalogRequest\"q\n" +
+	"&ModelsServiceGetBuiltInCatalogResponse\x12G\n" +
+	"\x06models\x18\x01 \x03(\v2).copilotd.rpc.v1.BuiltInModelCatalogEntryB\x04\xf8\xb8\x19\x01R\x06models\"\x9b\x01\n" +
 	"\x18ModelsServiceListRequest\x12-\n" +
 	"\fselection_id\x18\x01 \x01(\tB\x05\x92\xba\x19\x01\x02H\x00R\vselectionId\x88\x01\x01\x12-\n" +
 	"\rgit_hub_token\x18\x02 \x01(\tB\x04\xa8\xba\x19\x01H\x01R\vgitHubToken\x88\x01\x01B\x0f\n" +
 	"\r_selection_idB\x10\n" +
-	"\x0e_git_hub_token\"\xd8\x01\n" +
+	"\x0e_git_hub_token\"\xd0\x01\n" +
 	"\x19ModelsServiceListResponse\x128\n" +
-	"\x06models\x18\x01 \x03(\v2\x1a.copilotd.runtime.v1.ModelB\x04\xf8\xb8\x19\x01R\x06models\x129\n" +
-	"\x04auto\x18\x02 \x01(\v2%.copilotd.runtime.v1.AutoTierMetadataR\x04auto\x12F\n" +
-	"\fimage_models\x18\x03 \x03(\v2#.copilotd.runtime.v1.ImageToolModelR\vimageModels\"\xaa\x01\n" +
+	"\x06models\x18\x01 \x03(\v2\x1a.copilotd.runtime.v1.ModelB\x04\xf8\xb8\x19\x01R\x06models\x125\n" +
+	"\x04auto\x18\x02 \x01(\v2!.copilotd.rpc.v1.AutoTierMetadataR\x04auto\x12B\n" +
+	"\fimage_models\x18\x03 \x03(\v2\x1f.copilotd.rpc.v1.ImageToolModelR\vimageModels\"\xaa\x01\n" +
 	"'ModelsServiceListTokenPriceUnitsRequest\x12-\n" +
 	"\fselection_id\x18\x01 \x01(\tB\x05\x92\xba\x19\x01\x02H\x00R\vselectionId\x88\x01\x01\x12-\n" +
 	"\rgit_hub_token\x18\x02 \x01(\tB\x04\xa8\xba\x19\x01H\x01R\vgitHubToken\x88\x01\x01B\x0f\n" +
 	"\r_selection_idB\x10\n" +
-	"\x0e_git_hub_token\"p\n" +
-	"(ModelsServiceListTokenPriceUnitsResponse\x12D\n" +
-	"\x05units\x18\x01 \x03(\v2(.copilotd.runtime.v1.ModelTokenPriceUnitB\x04\xf8\xb8\x19\x01R\x05units2\xe7\x03\n" +
+	"\x0e_git_hub_token\"l\n" +
+	"(ModelsServiceListTokenPriceUnitsResponse\x12@\n" +
+	"\x05units\x18\x01 \x03(\v2$.copilotd.rpc.v1.ModelTokenPriceUnitB\x04\xf8\xb8\x19\x01R\x05units2\xe7\x03\n" +
 	"\rModelsService\x12\xa6\x01\n" +
 	"\x11GetBuiltInCatalog\x126.copilotd.rpc.v1.ModelsServiceGetBuiltInCatalogRequest\x1a7.copilotd.rpc.v1.ModelsServiceGetBuiltInCatalogResponse\" \xe0\xba\x19\x01\xf2\xba\x19\x18models.getBuiltInCatalog\x12w\n" +
 	"\x04List\x12).copilotd.rpc.v1.ModelsServiceListRequest\x1a*.copilotd.rpc.v1.ModelsServiceListResponse\"\x18\xe0\xba\x19\x01\xea\xba\x19\x01\x03\xf2\xba\x19\vmodels.list\x12\xb3\x01\n" +
@@ -372,18 +372,18 @@ var file_copilotd_rpc_v1_models_service_proto_goTypes = []any{
 	(*ModelsServiceListResponse)(nil),                // 3: copilotd.rpc.v1.ModelsServiceListResponse
 	(*ModelsServiceListTokenPriceUnitsRequest)(nil),  // 4: copilotd.rpc.v1.ModelsServiceListTokenPriceUnitsRequest
 	(*ModelsServiceListTokenPriceUnitsResponse)(nil), // 5: copilotd.rpc.v1.ModelsServiceListTokenPriceUnitsResponse
-	(*v1.BuiltInModelCatalogEntry)(nil),              // 6: copilotd.runtime.v1.BuiltInModelCatalogEntry
+	(*BuiltInModelCatalogEntry)(nil),                 // 6: copilotd.rpc.v1.BuiltInModelCatalogEntry
 	(*v1.Model)(nil),                                 // 7: copilotd.runtime.v1.Model
-	(*v1.AutoTierMetadata)(nil),                      // 8: copilotd.runtime.v1.AutoTierMetadata
-	(*v1.ImageToolModel)(nil),                        // 9: copilotd.runtime.v1.ImageToolModel
-	(*v1.ModelTokenPriceUnit)(nil),                   // 10: copilotd.runtime.v1.ModelTokenPriceUnit
+	(*AutoTierMetadata)(nil),                         // 8: copilotd.rpc.v1.AutoTierMetadata
+	(*ImageToolModel)(nil),                           // 9: copilotd.rpc.v1.ImageToolModel
+	(*ModelTokenPriceUnit)(nil),                      // 10: copilotd.rpc.v1.ModelTokenPriceUnit
 }
 var file_copilotd_rpc_v1_models_service_proto_depIdxs = []int32{
-	6,  // 0: copilotd.rpc.v1.ModelsServiceGetBuiltInCatalogResponse.models:type_name -> copilotd.runtime.v1.BuiltInModelCatalogEntry
+	6,  // 0: copilotd.rpc.v1.ModelsServiceGetBuiltInCatalogResponse.models:type_name -> copilotd.rpc.v1.BuiltInModelCatalogEntry
 	7,  // 1: copilotd.rpc.v1.ModelsServiceListResponse.models:type_name -> copilotd.runtime.v1.Model
-	8,  // 2: copilotd.rpc.v1.ModelsServiceListResponse.auto:type_name -> copilotd.runtime.v1.AutoTierMetadata
-	9,  // 3: copilotd.rpc.v1.ModelsServiceListResponse.image_models:type_name -> copilotd.runtime.v1.ImageToolModel
-	10, // 4: copilotd.rpc.v1.ModelsServiceListTokenPriceUnitsResponse.units:type_name -> copilotd.runtime.v1.ModelTokenPriceUnit
+	8,  // 2: copilotd.rpc.v1.ModelsServiceListResponse.auto:type_name -> copilotd.rpc.v1.AutoTierMetadata
+	9,  // 3: copilotd.rpc.v1.ModelsServiceListResponse.image_models:type_name -> copilotd.rpc.v1.ImageToolModel
+	10, // 4: copilotd.rpc.v1.ModelsServiceListTokenPriceUnitsResponse.units:type_name -> copilotd.rpc.v1.ModelTokenPriceUnit
 	0,  // 5: copilotd.rpc.v1.ModelsService.GetBuiltInCatalog:input_type -> copilotd.rpc.v1.ModelsServiceGetBuiltInCatalogRequest
 	2,  // 6: copilotd.rpc.v1.ModelsService.List:input_type -> copilotd.rpc.v1.ModelsServiceListRequest
 	4,  // 7: copilotd.rpc.v1.ModelsService.ListTokenPriceUnits:input_type -> copilotd.rpc.v1.ModelsServiceListTokenPriceUnitsRequest
@@ -402,6 +402,7 @@ func file_copilotd_rpc_v1_models_service_proto_init() {
 	if File_copilotd_rpc_v1_models_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_models_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_models_service_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}

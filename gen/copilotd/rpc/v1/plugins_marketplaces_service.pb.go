@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -172,7 +171,7 @@ func (x *PluginsMarketplacesServiceBrowseRequest) GetName() string {
 type PluginsMarketplacesServiceBrowseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugins`. Required.
-	Plugins       []*v1.MarketplacePluginInfo `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*MarketplacePluginInfo `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,7 +206,7 @@ func (*PluginsMarketplacesServiceBrowseResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_marketplaces_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *PluginsMarketplacesServiceBrowseResponse) GetPlugins() []*v1.MarketplacePluginInfo {
+func (x *PluginsMarketplacesServiceBrowseResponse) GetPlugins() []*MarketplacePluginInfo {
 	if x != nil {
 		return x.Plugins
 	}
@@ -253,7 +252,7 @@ func (*PluginsMarketplacesServiceListRequest) Descriptor() ([]byte, []int) {
 type PluginsMarketplacesServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `marketplaces`. Required.
-	Marketplaces  []*v1.MarketplaceInfo `protobuf:"bytes,1,rep,name=marketplaces,proto3" json:"marketplaces,omitempty"`
+	Marketplaces  []*MarketplaceInfo `protobuf:"bytes,1,rep,name=marketplaces,proto3" json:"marketplaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -288,7 +287,7 @@ func (*PluginsMarketplacesServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_marketplaces_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *PluginsMarketplacesServiceListResponse) GetMarketplaces() []*v1.MarketplaceInfo {
+func (x *PluginsMarketplacesServiceListResponse) GetMarketplaces() []*MarketplaceInfo {
 	if x != nil {
 		return x.Marketplaces
 	}
@@ -343,7 +342,7 @@ func (x *PluginsMarketplacesServiceRefreshRequest) GetName() string {
 type PluginsMarketplacesServiceRefreshResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `results`. Required.
-	Results       []*v1.MarketplaceRefreshEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	Results       []*MarketplaceRefreshEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,7 +377,7 @@ func (*PluginsMarketplacesServiceRefreshResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_marketplaces_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *PluginsMarketplacesServiceRefreshResponse) GetResults() []*v1.MarketplaceRefreshEntry {
+func (x *PluginsMarketplacesServiceRefreshResponse) GetResults() []*MarketplaceRefreshEntry {
 	if x != nil {
 		return x.Results
 	}
@@ -497,7 +496,7 @@ var File_copilotd_rpc_v1_plugins_marketplaces_service_proto protoreflect.FileDes
 
 const file_copilotd_rpc_v1_plugins_marketplaces_service_proto_rawDesc = "" +
 	"\n" +
-	"2copilotd/rpc/v1/plugins_marketplaces_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x8c\x01\n" +
+	"2copilotd/rpc/v1/plugins_marketplaces_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x8c\x01\n" +
 	"$PluginsMarketplacesServiceAddRequest\x12\x1c\n" +
 	"\x06source\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06source\x120\n" +
 	"\x11working_directory\x18\x02 \x01(\tH\x00R\x10workingDirectory\x88\x01\x01B\x14\n" +
@@ -505,17 +504,17 @@ const file_copilotd_rpc_v1_plugins_marketplaces_service_proto_rawDesc = "" +
 	"%PluginsMarketplacesServiceAddResponse\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"C\n" +
 	"'PluginsMarketplacesServiceBrowseRequest\x12\x18\n" +
-	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"v\n" +
-	"(PluginsMarketplacesServiceBrowseResponse\x12J\n" +
-	"\aplugins\x18\x01 \x03(\v2*.copilotd.runtime.v1.MarketplacePluginInfoB\x04\xf8\xb8\x19\x01R\aplugins\"'\n" +
-	"%PluginsMarketplacesServiceListRequest\"x\n" +
-	"&PluginsMarketplacesServiceListResponse\x12N\n" +
-	"\fmarketplaces\x18\x01 \x03(\v2$.copilotd.runtime.v1.MarketplaceInfoB\x04\xf8\xb8\x19\x01R\fmarketplaces\"L\n" +
+	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"r\n" +
+	"(PluginsMarketplacesServiceBrowseResponse\x12F\n" +
+	"\aplugins\x18\x01 \x03(\v2&.copilotd.rpc.v1.MarketplacePluginInfoB\x04\xf8\xb8\x19\x01R\aplugins\"'\n" +
+	"%PluginsMarketplacesServiceListRequest\"t\n" +
+	"&PluginsMarketplacesServiceListResponse\x12J\n" +
+	"\fmarketplaces\x18\x01 \x03(\v2 .copilotd.rpc.v1.MarketplaceInfoB\x04\xf8\xb8\x19\x01R\fmarketplaces\"L\n" +
 	"(PluginsMarketplacesServiceRefreshRequest\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x88\x01\x01B\a\n" +
-	"\x05_name\"y\n" +
-	")PluginsMarketplacesServiceRefreshResponse\x12L\n" +
-	"\aresults\x18\x01 \x03(\v2,.copilotd.runtime.v1.MarketplaceRefreshEntryB\x04\xf8\xb8\x19\x01R\aresults\"h\n" +
+	"\x05_name\"u\n" +
+	")PluginsMarketplacesServiceRefreshResponse\x12H\n" +
+	"\aresults\x18\x01 \x03(\v2(.copilotd.rpc.v1.MarketplaceRefreshEntryB\x04\xf8\xb8\x19\x01R\aresults\"h\n" +
 	"'PluginsMarketplacesServiceRemoveRequest\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x19\n" +
 	"\x05force\x18\x02 \x01(\bH\x00R\x05force\x88\x01\x01B\b\n" +
@@ -555,14 +554,14 @@ var file_copilotd_rpc_v1_plugins_marketplaces_service_proto_goTypes = []any{
 	(*PluginsMarketplacesServiceRefreshResponse)(nil), // 7: copilotd.rpc.v1.PluginsMarketplacesServiceRefreshResponse
 	(*PluginsMarketplacesServiceRemoveRequest)(nil),   // 8: copilotd.rpc.v1.PluginsMarketplacesServiceRemoveRequest
 	(*PluginsMarketplacesServiceRemoveResponse)(nil),  // 9: copilotd.rpc.v1.PluginsMarketplacesServiceRemoveResponse
-	(*v1.MarketplacePluginInfo)(nil),                  // 10: copilotd.runtime.v1.MarketplacePluginInfo
-	(*v1.MarketplaceInfo)(nil),                        // 11: copilotd.runtime.v1.MarketplaceInfo
-	(*v1.MarketplaceRefreshEntry)(nil),                // 12: copilotd.runtime.v1.MarketplaceRefreshEntry
+	(*MarketplacePluginInfo)(nil),                     // 10: copilotd.rpc.v1.MarketplacePluginInfo
+	(*MarketplaceInfo)(nil),                           // 11: copilotd.rpc.v1.MarketplaceInfo
+	(*MarketplaceRefreshEntry)(nil),                   // 12: copilotd.rpc.v1.MarketplaceRefreshEntry
 }
 var file_copilotd_rpc_v1_plugins_marketplaces_service_proto_depIdxs = []int32{
-	10, // 0: copilotd.rpc.v1.PluginsMarketplacesServiceBrowseResponse.plugins:type_name -> copilotd.runtime.v1.MarketplacePluginInfo
-	11, // 1: copilotd.rpc.v1.PluginsMarketplacesServiceListResponse.marketplaces:type_name -> copilotd.runtime.v1.MarketplaceInfo
-	12, // 2: copilotd.rpc.v1.PluginsMarketplacesServiceRefreshResponse.results:type_name -> copilotd.runtime.v1.MarketplaceRefreshEntry
+	10, // 0: copilotd.rpc.v1.PluginsMarketplacesServiceBrowseResponse.plugins:type_name -> copilotd.rpc.v1.MarketplacePluginInfo
+	11, // 1: copilotd.rpc.v1.PluginsMarketplacesServiceListResponse.marketplaces:type_name -> copilotd.rpc.v1.MarketplaceInfo
+	12, // 2: copilotd.rpc.v1.PluginsMarketplacesServiceRefreshResponse.results:type_name -> copilotd.rpc.v1.MarketplaceRefreshEntry
 	0,  // 3: copilotd.rpc.v1.PluginsMarketplacesService.Add:input_type -> copilotd.rpc.v1.PluginsMarketplacesServiceAddRequest
 	2,  // 4: copilotd.rpc.v1.PluginsMarketplacesService.Browse:input_type -> copilotd.rpc.v1.PluginsMarketplacesServiceBrowseRequest
 	4,  // 5: copilotd.rpc.v1.PluginsMarketplacesService.List:input_type -> copilotd.rpc.v1.PluginsMarketplacesServiceListRequest
@@ -585,6 +584,7 @@ func file_copilotd_rpc_v1_plugins_marketplaces_service_proto_init() {
 	if File_copilotd_rpc_v1_plugins_marketplaces_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_plugins_marketplaces_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_plugins_marketplaces_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_plugins_marketplaces_service_proto_msgTypes[8].OneofWrappers = []any{}

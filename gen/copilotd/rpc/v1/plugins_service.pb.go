@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -28,7 +27,7 @@ const (
 type PluginsServiceApplyInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `planHandle`. Required.
 	PlanHandle string `protobuf:"bytes,2,opt,name=plan_handle,json=planHandle,proto3" json:"plan_handle,omitempty"`
 	// `policySessionId`. Required.
@@ -67,7 +66,7 @@ func (*PluginsServiceApplyInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *PluginsServiceApplyInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *PluginsServiceApplyInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -90,8 +89,8 @@ func (x *PluginsServiceApplyInstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type PluginsServiceApplyInstallResponse struct {
-	state         protoimpl.MessageState       `protogen:"open.v1"`
-	Result        *v1.PluginInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Result        *PluginInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,7 +125,7 @@ func (*PluginsServiceApplyInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *PluginsServiceApplyInstallResponse) GetResult() *v1.PluginInstallationResult {
+func (x *PluginsServiceApplyInstallResponse) GetResult() *PluginInstallationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -370,11 +369,11 @@ func (x *PluginsServiceInstallRequest) GetWorkingDirectory() string {
 type PluginsServiceInstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugin`. Required.
-	Plugin *v1.InstalledPluginInfo `protobuf:"bytes,1,opt,name=plugin,proto3" json:"plugin,omitempty"`
+	Plugin *InstalledPluginInfo `protobuf:"bytes,1,opt,name=plugin,proto3" json:"plugin,omitempty"`
 	// `skillsInstalled`. Required.
 	SkillsInstalled int64 `protobuf:"varint,2,opt,name=skills_installed,json=skillsInstalled,proto3" json:"skills_installed,omitempty"`
 	// `stagingMode`.
-	StagingMode v1.PluginInstallStagingMode `protobuf:"varint,3,opt,name=staging_mode,json=stagingMode,proto3,enum=copilotd.runtime.v1.PluginInstallStagingMode" json:"staging_mode,omitempty"`
+	StagingMode PluginInstallStagingMode `protobuf:"varint,3,opt,name=staging_mode,json=stagingMode,proto3,enum=copilotd.rpc.v1.PluginInstallStagingMode" json:"staging_mode,omitempty"`
 	// What the runtime sent for `stagingMode` that the enum lacks.
 	StagingModeRaw string `protobuf:"bytes,4,opt,name=staging_mode_raw,json=stagingModeRaw,proto3" json:"staging_mode_raw,omitempty"`
 	// `postInstallMessage`.
@@ -415,7 +414,7 @@ func (*PluginsServiceInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *PluginsServiceInstallResponse) GetPlugin() *v1.InstalledPluginInfo {
+func (x *PluginsServiceInstallResponse) GetPlugin() *InstalledPluginInfo {
 	if x != nil {
 		return x.Plugin
 	}
@@ -429,11 +428,11 @@ func (x *PluginsServiceInstallResponse) GetSkillsInstalled() int64 {
 	return 0
 }
 
-func (x *PluginsServiceInstallResponse) GetStagingMode() v1.PluginInstallStagingMode {
+func (x *PluginsServiceInstallResponse) GetStagingMode() PluginInstallStagingMode {
 	if x != nil {
 		return x.StagingMode
 	}
-	return v1.PluginInstallStagingMode(0)
+	return PluginInstallStagingMode_PLUGIN_INSTALL_STAGING_MODE_UNSPECIFIED
 }
 
 func (x *PluginsServiceInstallResponse) GetStagingModeRaw() string {
@@ -496,7 +495,7 @@ func (*PluginsServiceListRequest) Descriptor() ([]byte, []int) {
 type PluginsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugins`. Required.
-	Plugins       []*v1.InstalledPluginInfo `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*InstalledPluginInfo `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,7 +530,7 @@ func (*PluginsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *PluginsServiceListResponse) GetPlugins() []*v1.InstalledPluginInfo {
+func (x *PluginsServiceListResponse) GetPlugins() []*InstalledPluginInfo {
 	if x != nil {
 		return x.Plugins
 	}
@@ -541,7 +540,7 @@ func (x *PluginsServiceListResponse) GetPlugins() []*v1.InstalledPluginInfo {
 type PluginsServicePlanInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `candidateHandle`. Required.
 	CandidateHandle string `protobuf:"bytes,2,opt,name=candidate_handle,json=candidateHandle,proto3" json:"candidate_handle,omitempty"`
 	// `policySessionId`. Required.
@@ -580,7 +579,7 @@ func (*PluginsServicePlanInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *PluginsServicePlanInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *PluginsServicePlanInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -603,8 +602,8 @@ func (x *PluginsServicePlanInstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type PluginsServicePlanInstallResponse struct {
-	state         protoimpl.MessageState                 `protogen:"open.v1"`
-	Result        *v1.PluginInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState              `protogen:"open.v1"`
+	Result        *PluginInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,7 +638,7 @@ func (*PluginsServicePlanInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *PluginsServicePlanInstallResponse) GetResult() *v1.PluginInstallationManagementResult {
+func (x *PluginsServicePlanInstallResponse) GetResult() *PluginInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -784,7 +783,7 @@ func (*PluginsServiceUpdateAllRequest) Descriptor() ([]byte, []int) {
 type PluginsServiceUpdateAllResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `results`. Required.
-	Results       []*v1.PluginUpdateAllEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	Results       []*PluginUpdateAllEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -819,7 +818,7 @@ func (*PluginsServiceUpdateAllResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *PluginsServiceUpdateAllResponse) GetResults() []*v1.PluginUpdateAllEntry {
+func (x *PluginsServiceUpdateAllResponse) GetResults() []*PluginUpdateAllEntry {
 	if x != nil {
 		return x.Results
 	}
@@ -938,14 +937,14 @@ var File_copilotd_rpc_v1_plugins_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_plugins_service_proto_rawDesc = "" +
 	"\n" +
-	"%copilotd/rpc/v1/plugins_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xca\x01\n" +
-	"!PluginsServiceApplyInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
+	"%copilotd/rpc/v1/plugins_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xc6\x01\n" +
+	"!PluginsServiceApplyInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
 	"\vplan_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"planHandle\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"w\n" +
-	"\"PluginsServiceApplyInstallResponse\x12K\n" +
-	"\x06result\x18\x01 \x01(\v2-.copilotd.runtime.v1.PluginInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x82\x01\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"s\n" +
+	"\"PluginsServiceApplyInstallResponse\x12G\n" +
+	"\x06result\x18\x01 \x01(\v2).copilotd.rpc.v1.PluginInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x82\x01\n" +
 	"\x1cPluginsServiceDisableRequest\x12\x1a\n" +
 	"\x05names\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x05names\x120\n" +
 	"\x11working_directory\x18\x02 \x01(\tH\x00R\x10workingDirectory\x88\x01\x01B\x14\n" +
@@ -959,34 +958,34 @@ const file_copilotd_rpc_v1_plugins_service_proto_rawDesc = "" +
 	"\x1cPluginsServiceInstallRequest\x12\x1c\n" +
 	"\x06source\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06source\x120\n" +
 	"\x11working_directory\x18\x02 \x01(\tH\x00R\x10workingDirectory\x88\x01\x01B\x14\n" +
-	"\x12_working_directory\"\xc7\x03\n" +
-	"\x1dPluginsServiceInstallResponse\x12F\n" +
-	"\x06plugin\x18\x01 \x01(\v2(.copilotd.runtime.v1.InstalledPluginInfoB\x04\xf8\xb8\x19\x01R\x06plugin\x12/\n" +
-	"\x10skills_installed\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fskillsInstalled\x12P\n" +
-	"\fstaging_mode\x18\x03 \x01(\x0e2-.copilotd.runtime.v1.PluginInstallStagingModeR\vstagingMode\x12=\n" +
+	"\x12_working_directory\"\xbf\x03\n" +
+	"\x1dPluginsServiceInstallResponse\x12B\n" +
+	"\x06plugin\x18\x01 \x01(\v2$.copilotd.rpc.v1.InstalledPluginInfoB\x04\xf8\xb8\x19\x01R\x06plugin\x12/\n" +
+	"\x10skills_installed\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fskillsInstalled\x12L\n" +
+	"\fstaging_mode\x18\x03 \x01(\x0e2).copilotd.rpc.v1.PluginInstallStagingModeR\vstagingMode\x12=\n" +
 	"\x10staging_mode_raw\x18\x04 \x01(\tB\x13\xf2\xb8\x19\vstagingMode\x90\xb9\x19\x03R\x0estagingModeRaw\x125\n" +
 	"\x14post_install_message\x18\x05 \x01(\tH\x00R\x12postInstallMessage\x88\x01\x01\x124\n" +
 	"\x13deprecation_warning\x18\x06 \x01(\tH\x01R\x12deprecationWarning\x88\x01\x01B\x17\n" +
 	"\x15_post_install_messageB\x16\n" +
 	"\x14_deprecation_warning\"\x1b\n" +
-	"\x19PluginsServiceListRequest\"f\n" +
-	"\x1aPluginsServiceListResponse\x12H\n" +
-	"\aplugins\x18\x01 \x03(\v2(.copilotd.runtime.v1.InstalledPluginInfoB\x04\xf8\xb8\x19\x01R\aplugins\"\xd3\x01\n" +
-	" PluginsServicePlanInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
+	"\x19PluginsServiceListRequest\"b\n" +
+	"\x1aPluginsServiceListResponse\x12D\n" +
+	"\aplugins\x18\x01 \x03(\v2$.copilotd.rpc.v1.InstalledPluginInfoB\x04\xf8\xb8\x19\x01R\aplugins\"\xcf\x01\n" +
+	" PluginsServicePlanInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
 	"\x10candidate_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fcandidateHandle\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x80\x01\n" +
-	"!PluginsServicePlanInstallResponse\x12U\n" +
-	"\x06result\x18\x01 \x01(\v27.copilotd.runtime.v1.PluginInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xce\x01\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"|\n" +
+	"!PluginsServicePlanInstallResponse\x12Q\n" +
+	"\x06result\x18\x01 \x01(\v23.copilotd.rpc.v1.PluginInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xce\x01\n" +
 	"\x1ePluginsServiceUninstallRequest\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12-\n" +
 	"\x10direct_source_id\x18\x02 \x01(\tH\x00R\x0edirectSourceId\x88\x01\x01\x12N\n" +
 	"\x18direct_source_id_is_null\x18\x03 \x01(\bB\x16\xf2\xb8\x19\x0edirectSourceId\x90\xb9\x19\x02R\x14directSourceIdIsNullB\x13\n" +
 	"\x11_direct_source_id\"!\n" +
 	"\x1fPluginsServiceUninstallResponse\" \n" +
-	"\x1ePluginsServiceUpdateAllRequest\"l\n" +
-	"\x1fPluginsServiceUpdateAllResponse\x12I\n" +
-	"\aresults\x18\x01 \x03(\v2).copilotd.runtime.v1.PluginUpdateAllEntryB\x04\xf8\xb8\x19\x01R\aresults\"7\n" +
+	"\x1ePluginsServiceUpdateAllRequest\"h\n" +
+	"\x1fPluginsServiceUpdateAllResponse\x12E\n" +
+	"\aresults\x18\x01 \x03(\v2%.copilotd.rpc.v1.PluginUpdateAllEntryB\x04\xf8\xb8\x19\x01R\aresults\"7\n" +
 	"\x1bPluginsServiceUpdateRequest\x12\x18\n" +
 	"\x04name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"\xca\x01\n" +
 	"\x1cPluginsServiceUpdateResponse\x12.\n" +
@@ -1023,40 +1022,40 @@ func file_copilotd_rpc_v1_plugins_service_proto_rawDescGZIP() []byte {
 
 var file_copilotd_rpc_v1_plugins_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_copilotd_rpc_v1_plugins_service_proto_goTypes = []any{
-	(*PluginsServiceApplyInstallRequest)(nil),     // 0: copilotd.rpc.v1.PluginsServiceApplyInstallRequest
-	(*PluginsServiceApplyInstallResponse)(nil),    // 1: copilotd.rpc.v1.PluginsServiceApplyInstallResponse
-	(*PluginsServiceDisableRequest)(nil),          // 2: copilotd.rpc.v1.PluginsServiceDisableRequest
-	(*PluginsServiceDisableResponse)(nil),         // 3: copilotd.rpc.v1.PluginsServiceDisableResponse
-	(*PluginsServiceEnableRequest)(nil),           // 4: copilotd.rpc.v1.PluginsServiceEnableRequest
-	(*PluginsServiceEnableResponse)(nil),          // 5: copilotd.rpc.v1.PluginsServiceEnableResponse
-	(*PluginsServiceInstallRequest)(nil),          // 6: copilotd.rpc.v1.PluginsServiceInstallRequest
-	(*PluginsServiceInstallResponse)(nil),         // 7: copilotd.rpc.v1.PluginsServiceInstallResponse
-	(*PluginsServiceListRequest)(nil),             // 8: copilotd.rpc.v1.PluginsServiceListRequest
-	(*PluginsServiceListResponse)(nil),            // 9: copilotd.rpc.v1.PluginsServiceListResponse
-	(*PluginsServicePlanInstallRequest)(nil),      // 10: copilotd.rpc.v1.PluginsServicePlanInstallRequest
-	(*PluginsServicePlanInstallResponse)(nil),     // 11: copilotd.rpc.v1.PluginsServicePlanInstallResponse
-	(*PluginsServiceUninstallRequest)(nil),        // 12: copilotd.rpc.v1.PluginsServiceUninstallRequest
-	(*PluginsServiceUninstallResponse)(nil),       // 13: copilotd.rpc.v1.PluginsServiceUninstallResponse
-	(*PluginsServiceUpdateAllRequest)(nil),        // 14: copilotd.rpc.v1.PluginsServiceUpdateAllRequest
-	(*PluginsServiceUpdateAllResponse)(nil),       // 15: copilotd.rpc.v1.PluginsServiceUpdateAllResponse
-	(*PluginsServiceUpdateRequest)(nil),           // 16: copilotd.rpc.v1.PluginsServiceUpdateRequest
-	(*PluginsServiceUpdateResponse)(nil),          // 17: copilotd.rpc.v1.PluginsServiceUpdateResponse
-	(*v1.CatalogClientContract)(nil),              // 18: copilotd.runtime.v1.CatalogClientContract
-	(*v1.PluginInstallationResult)(nil),           // 19: copilotd.runtime.v1.PluginInstallationResult
-	(*v1.InstalledPluginInfo)(nil),                // 20: copilotd.runtime.v1.InstalledPluginInfo
-	(v1.PluginInstallStagingMode)(0),              // 21: copilotd.runtime.v1.PluginInstallStagingMode
-	(*v1.PluginInstallationManagementResult)(nil), // 22: copilotd.runtime.v1.PluginInstallationManagementResult
-	(*v1.PluginUpdateAllEntry)(nil),               // 23: copilotd.runtime.v1.PluginUpdateAllEntry
+	(*PluginsServiceApplyInstallRequest)(nil),  // 0: copilotd.rpc.v1.PluginsServiceApplyInstallRequest
+	(*PluginsServiceApplyInstallResponse)(nil), // 1: copilotd.rpc.v1.PluginsServiceApplyInstallResponse
+	(*PluginsServiceDisableRequest)(nil),       // 2: copilotd.rpc.v1.PluginsServiceDisableRequest
+	(*PluginsServiceDisableResponse)(nil),      // 3: copilotd.rpc.v1.PluginsServiceDisableResponse
+	(*PluginsServiceEnableRequest)(nil),        // 4: copilotd.rpc.v1.PluginsServiceEnableRequest
+	(*PluginsServiceEnableResponse)(nil),       // 5: copilotd.rpc.v1.PluginsServiceEnableResponse
+	(*PluginsServiceInstallRequest)(nil),       // 6: copilotd.rpc.v1.PluginsServiceInstallRequest
+	(*PluginsServiceInstallResponse)(nil),      // 7: copilotd.rpc.v1.PluginsServiceInstallResponse
+	(*PluginsServiceListRequest)(nil),          // 8: copilotd.rpc.v1.PluginsServiceListRequest
+	(*PluginsServiceListResponse)(nil),         // 9: copilotd.rpc.v1.PluginsServiceListResponse
+	(*PluginsServicePlanInstallRequest)(nil),   // 10: copilotd.rpc.v1.PluginsServicePlanInstallRequest
+	(*PluginsServicePlanInstallResponse)(nil),  // 11: copilotd.rpc.v1.PluginsServicePlanInstallResponse
+	(*PluginsServiceUninstallRequest)(nil),     // 12: copilotd.rpc.v1.PluginsServiceUninstallRequest
+	(*PluginsServiceUninstallResponse)(nil),    // 13: copilotd.rpc.v1.PluginsServiceUninstallResponse
+	(*PluginsServiceUpdateAllRequest)(nil),     // 14: copilotd.rpc.v1.PluginsServiceUpdateAllRequest
+	(*PluginsServiceUpdateAllResponse)(nil),    // 15: copilotd.rpc.v1.PluginsServiceUpdateAllResponse
+	(*PluginsServiceUpdateRequest)(nil),        // 16: copilotd.rpc.v1.PluginsServiceUpdateRequest
+	(*PluginsServiceUpdateResponse)(nil),       // 17: copilotd.rpc.v1.PluginsServiceUpdateResponse
+	(*CatalogClientContract)(nil),              // 18: copilotd.rpc.v1.CatalogClientContract
+	(*PluginInstallationResult)(nil),           // 19: copilotd.rpc.v1.PluginInstallationResult
+	(*InstalledPluginInfo)(nil),                // 20: copilotd.rpc.v1.InstalledPluginInfo
+	(PluginInstallStagingMode)(0),              // 21: copilotd.rpc.v1.PluginInstallStagingMode
+	(*PluginInstallationManagementResult)(nil), // 22: copilotd.rpc.v1.PluginInstallationManagementResult
+	(*PluginUpdateAllEntry)(nil),               // 23: copilotd.rpc.v1.PluginUpdateAllEntry
 }
 var file_copilotd_rpc_v1_plugins_service_proto_depIdxs = []int32{
-	18, // 0: copilotd.rpc.v1.PluginsServiceApplyInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	19, // 1: copilotd.rpc.v1.PluginsServiceApplyInstallResponse.result:type_name -> copilotd.runtime.v1.PluginInstallationResult
-	20, // 2: copilotd.rpc.v1.PluginsServiceInstallResponse.plugin:type_name -> copilotd.runtime.v1.InstalledPluginInfo
-	21, // 3: copilotd.rpc.v1.PluginsServiceInstallResponse.staging_mode:type_name -> copilotd.runtime.v1.PluginInstallStagingMode
-	20, // 4: copilotd.rpc.v1.PluginsServiceListResponse.plugins:type_name -> copilotd.runtime.v1.InstalledPluginInfo
-	18, // 5: copilotd.rpc.v1.PluginsServicePlanInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	22, // 6: copilotd.rpc.v1.PluginsServicePlanInstallResponse.result:type_name -> copilotd.runtime.v1.PluginInstallationManagementResult
-	23, // 7: copilotd.rpc.v1.PluginsServiceUpdateAllResponse.results:type_name -> copilotd.runtime.v1.PluginUpdateAllEntry
+	18, // 0: copilotd.rpc.v1.PluginsServiceApplyInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	19, // 1: copilotd.rpc.v1.PluginsServiceApplyInstallResponse.result:type_name -> copilotd.rpc.v1.PluginInstallationResult
+	20, // 2: copilotd.rpc.v1.PluginsServiceInstallResponse.plugin:type_name -> copilotd.rpc.v1.InstalledPluginInfo
+	21, // 3: copilotd.rpc.v1.PluginsServiceInstallResponse.staging_mode:type_name -> copilotd.rpc.v1.PluginInstallStagingMode
+	20, // 4: copilotd.rpc.v1.PluginsServiceListResponse.plugins:type_name -> copilotd.rpc.v1.InstalledPluginInfo
+	18, // 5: copilotd.rpc.v1.PluginsServicePlanInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	22, // 6: copilotd.rpc.v1.PluginsServicePlanInstallResponse.result:type_name -> copilotd.rpc.v1.PluginInstallationManagementResult
+	23, // 7: copilotd.rpc.v1.PluginsServiceUpdateAllResponse.results:type_name -> copilotd.rpc.v1.PluginUpdateAllEntry
 	0,  // 8: copilotd.rpc.v1.PluginsService.ApplyInstall:input_type -> copilotd.rpc.v1.PluginsServiceApplyInstallRequest
 	2,  // 9: copilotd.rpc.v1.PluginsService.Disable:input_type -> copilotd.rpc.v1.PluginsServiceDisableRequest
 	4,  // 10: copilotd.rpc.v1.PluginsService.Enable:input_type -> copilotd.rpc.v1.PluginsServiceEnableRequest
@@ -1087,6 +1086,7 @@ func file_copilotd_rpc_v1_plugins_service_proto_init() {
 	if File_copilotd_rpc_v1_plugins_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_plugins_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_plugins_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_plugins_service_proto_msgTypes[6].OneofWrappers = []any{}

@@ -334,7 +334,7 @@ func (x *SandboxProxyCaServiceGetStatusRequest) GetSandboxConfig() *v1.SandboxCo
 type SandboxProxyCaServiceGetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `state`. Required.
-	State v1.SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.runtime.v1.SandboxProxyCaState" json:"state,omitempty"`
+	State SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.rpc.v1.SandboxProxyCaState" json:"state,omitempty"`
 	// What the runtime sent for `state` that the enum lacks.
 	StateRaw string `protobuf:"bytes,2,opt,name=state_raw,json=stateRaw,proto3" json:"state_raw,omitempty"`
 	// `detail`.
@@ -375,11 +375,11 @@ func (*SandboxProxyCaServiceGetStatusResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SandboxProxyCaServiceGetStatusResponse) GetState() v1.SandboxProxyCaState {
+func (x *SandboxProxyCaServiceGetStatusResponse) GetState() SandboxProxyCaState {
 	if x != nil {
 		return x.State
 	}
-	return v1.SandboxProxyCaState(0)
+	return SandboxProxyCaState_SANDBOX_PROXY_CA_STATE_UNSPECIFIED
 }
 
 func (x *SandboxProxyCaServiceGetStatusResponse) GetStateRaw() string {
@@ -442,7 +442,7 @@ func (*SandboxProxyCaServiceRemoveRequest) Descriptor() ([]byte, []int) {
 type SandboxProxyCaServiceRemoveResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `state`. Required.
-	State v1.SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.runtime.v1.SandboxProxyCaState" json:"state,omitempty"`
+	State SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.rpc.v1.SandboxProxyCaState" json:"state,omitempty"`
 	// What the runtime sent for `state` that the enum lacks.
 	StateRaw string `protobuf:"bytes,2,opt,name=state_raw,json=stateRaw,proto3" json:"state_raw,omitempty"`
 	// `detail`.
@@ -483,11 +483,11 @@ func (*SandboxProxyCaServiceRemoveResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SandboxProxyCaServiceRemoveResponse) GetState() v1.SandboxProxyCaState {
+func (x *SandboxProxyCaServiceRemoveResponse) GetState() SandboxProxyCaState {
 	if x != nil {
 		return x.State
 	}
-	return v1.SandboxProxyCaState(0)
+	return SandboxProxyCaState_SANDBOX_PROXY_CA_STATE_UNSPECIFIED
 }
 
 func (x *SandboxProxyCaServiceRemoveResponse) GetStateRaw() string {
@@ -559,7 +559,7 @@ func (x *SandboxProxyCaServiceRotateRequest) GetSandboxConfig() *v1.SandboxConfi
 type SandboxProxyCaServiceRotateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `state`. Required.
-	State v1.SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.runtime.v1.SandboxProxyCaState" json:"state,omitempty"`
+	State SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.rpc.v1.SandboxProxyCaState" json:"state,omitempty"`
 	// What the runtime sent for `state` that the enum lacks.
 	StateRaw string `protobuf:"bytes,2,opt,name=state_raw,json=stateRaw,proto3" json:"state_raw,omitempty"`
 	// `detail`.
@@ -600,11 +600,11 @@ func (*SandboxProxyCaServiceRotateResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SandboxProxyCaServiceRotateResponse) GetState() v1.SandboxProxyCaState {
+func (x *SandboxProxyCaServiceRotateResponse) GetState() SandboxProxyCaState {
 	if x != nil {
 		return x.State
 	}
-	return v1.SandboxProxyCaState(0)
+	return SandboxProxyCaState_SANDBOX_PROXY_CA_STATE_UNSPECIFIED
 }
 
 func (x *SandboxProxyCaServiceRotateResponse) GetStateRaw() string {
@@ -676,7 +676,7 @@ func (x *SandboxProxyCaServiceTrustRequest) GetSandboxConfig() *v1.SandboxConfig
 type SandboxProxyCaServiceTrustResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `state`. Required.
-	State v1.SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.runtime.v1.SandboxProxyCaState" json:"state,omitempty"`
+	State SandboxProxyCaState `protobuf:"varint,1,opt,name=state,proto3,enum=copilotd.rpc.v1.SandboxProxyCaState" json:"state,omitempty"`
 	// What the runtime sent for `state` that the enum lacks.
 	StateRaw string `protobuf:"bytes,2,opt,name=state_raw,json=stateRaw,proto3" json:"state_raw,omitempty"`
 	// `detail`.
@@ -717,11 +717,11 @@ func (*SandboxProxyCaServiceTrustResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *SandboxProxyCaServiceTrustResponse) GetState() v1.SandboxProxyCaState {
+func (x *SandboxProxyCaServiceTrustResponse) GetState() SandboxProxyCaState {
 	if x != nil {
 		return x.State
 	}
-	return v1.SandboxProxyCaState(0)
+	return SandboxProxyCaState_SANDBOX_PROXY_CA_STATE_UNSPECIFIED
 }
 
 func (x *SandboxProxyCaServiceTrustResponse) GetStateRaw() string {
@@ -749,7 +749,7 @@ var File_copilotd_rpc_v1_sandbox_proxy_ca_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/sandbox_proxy_ca_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"6\n" +
+	".copilotd/rpc/v1/sandbox_proxy_ca_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"6\n" +
 	"4SandboxProxyCaServiceCheckInstallationSupportRequest\"[\n" +
 	"5SandboxProxyCaServiceCheckInstallationSupportResponse\x12\x1c\n" +
 	"\x06result\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"w\n" +
@@ -762,35 +762,35 @@ const file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_rawDesc = "" +
 	"#SandboxProxyCaServiceCreateResponse\x12/\n" +
 	"\x10certificate_path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fcertificatePath\"r\n" +
 	"%SandboxProxyCaServiceGetStatusRequest\x12I\n" +
-	"\x0esandbox_config\x18\x01 \x01(\v2\".copilotd.runtime.v1.SandboxConfigR\rsandboxConfig\"\xe9\x01\n" +
-	"&SandboxProxyCaServiceGetStatusResponse\x12D\n" +
-	"\x05state\x18\x01 \x01(\x0e2(.copilotd.runtime.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
+	"\x0esandbox_config\x18\x01 \x01(\v2\".copilotd.runtime.v1.SandboxConfigR\rsandboxConfig\"\xe5\x01\n" +
+	"&SandboxProxyCaServiceGetStatusResponse\x12@\n" +
+	"\x05state\x18\x01 \x01(\x0e2$.copilotd.rpc.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
 	"\tstate_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05state\x90\xb9\x19\x03R\bstateRaw\x12\x1b\n" +
 	"\x06detail\x18\x03 \x01(\tH\x00R\x06detail\x88\x01\x01\x12%\n" +
 	"\vcan_install\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
 	"canInstallB\t\n" +
 	"\a_detail\"$\n" +
-	"\"SandboxProxyCaServiceRemoveRequest\"\xe6\x01\n" +
-	"#SandboxProxyCaServiceRemoveResponse\x12D\n" +
-	"\x05state\x18\x01 \x01(\x0e2(.copilotd.runtime.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
+	"\"SandboxProxyCaServiceRemoveRequest\"\xe2\x01\n" +
+	"#SandboxProxyCaServiceRemoveResponse\x12@\n" +
+	"\x05state\x18\x01 \x01(\x0e2$.copilotd.rpc.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
 	"\tstate_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05state\x90\xb9\x19\x03R\bstateRaw\x12\x1b\n" +
 	"\x06detail\x18\x03 \x01(\tH\x00R\x06detail\x88\x01\x01\x12%\n" +
 	"\vcan_install\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
 	"canInstallB\t\n" +
 	"\a_detail\"o\n" +
 	"\"SandboxProxyCaServiceRotateRequest\x12I\n" +
-	"\x0esandbox_config\x18\x01 \x01(\v2\".copilotd.runtime.v1.SandboxConfigR\rsandboxConfig\"\xe6\x01\n" +
-	"#SandboxProxyCaServiceRotateResponse\x12D\n" +
-	"\x05state\x18\x01 \x01(\x0e2(.copilotd.runtime.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
+	"\x0esandbox_config\x18\x01 \x01(\v2\".copilotd.runtime.v1.SandboxConfigR\rsandboxConfig\"\xe2\x01\n" +
+	"#SandboxProxyCaServiceRotateResponse\x12@\n" +
+	"\x05state\x18\x01 \x01(\x0e2$.copilotd.rpc.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
 	"\tstate_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05state\x90\xb9\x19\x03R\bstateRaw\x12\x1b\n" +
 	"\x06detail\x18\x03 \x01(\tH\x00R\x06detail\x88\x01\x01\x12%\n" +
 	"\vcan_install\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
 	"canInstallB\t\n" +
 	"\a_detail\"n\n" +
 	"!SandboxProxyCaServiceTrustRequest\x12I\n" +
-	"\x0esandbox_config\x18\x01 \x01(\v2\".copilotd.runtime.v1.SandboxConfigR\rsandboxConfig\"\xe5\x01\n" +
-	"\"SandboxProxyCaServiceTrustResponse\x12D\n" +
-	"\x05state\x18\x01 \x01(\x0e2(.copilotd.runtime.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
+	"\x0esandbox_config\x18\x01 \x01(\v2\".copilotd.runtime.v1.SandboxConfigR\rsandboxConfig\"\xe1\x01\n" +
+	"\"SandboxProxyCaServiceTrustResponse\x12@\n" +
+	"\x05state\x18\x01 \x01(\x0e2$.copilotd.rpc.v1.SandboxProxyCaStateB\x04\xf8\xb8\x19\x01R\x05state\x12*\n" +
 	"\tstate_raw\x18\x02 \x01(\tB\r\xf2\xb8\x19\x05state\x90\xb9\x19\x03R\bstateRaw\x12\x1b\n" +
 	"\x06detail\x18\x03 \x01(\tH\x00R\x06detail\x88\x01\x01\x12%\n" +
 	"\vcan_install\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
@@ -835,18 +835,18 @@ var file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_goTypes = []any{
 	(*SandboxProxyCaServiceTrustRequest)(nil),                     // 12: copilotd.rpc.v1.SandboxProxyCaServiceTrustRequest
 	(*SandboxProxyCaServiceTrustResponse)(nil),                    // 13: copilotd.rpc.v1.SandboxProxyCaServiceTrustResponse
 	(*v1.SandboxConfig)(nil),                                      // 14: copilotd.runtime.v1.SandboxConfig
-	(v1.SandboxProxyCaState)(0),                                   // 15: copilotd.runtime.v1.SandboxProxyCaState
+	(SandboxProxyCaState)(0),                                      // 15: copilotd.rpc.v1.SandboxProxyCaState
 }
 var file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_depIdxs = []int32{
 	14, // 0: copilotd.rpc.v1.SandboxProxyCaServiceCheckRelevanceRequest.sandbox_config:type_name -> copilotd.runtime.v1.SandboxConfig
 	14, // 1: copilotd.rpc.v1.SandboxProxyCaServiceCreateRequest.sandbox_config:type_name -> copilotd.runtime.v1.SandboxConfig
 	14, // 2: copilotd.rpc.v1.SandboxProxyCaServiceGetStatusRequest.sandbox_config:type_name -> copilotd.runtime.v1.SandboxConfig
-	15, // 3: copilotd.rpc.v1.SandboxProxyCaServiceGetStatusResponse.state:type_name -> copilotd.runtime.v1.SandboxProxyCaState
-	15, // 4: copilotd.rpc.v1.SandboxProxyCaServiceRemoveResponse.state:type_name -> copilotd.runtime.v1.SandboxProxyCaState
+	15, // 3: copilotd.rpc.v1.SandboxProxyCaServiceGetStatusResponse.state:type_name -> copilotd.rpc.v1.SandboxProxyCaState
+	15, // 4: copilotd.rpc.v1.SandboxProxyCaServiceRemoveResponse.state:type_name -> copilotd.rpc.v1.SandboxProxyCaState
 	14, // 5: copilotd.rpc.v1.SandboxProxyCaServiceRotateRequest.sandbox_config:type_name -> copilotd.runtime.v1.SandboxConfig
-	15, // 6: copilotd.rpc.v1.SandboxProxyCaServiceRotateResponse.state:type_name -> copilotd.runtime.v1.SandboxProxyCaState
+	15, // 6: copilotd.rpc.v1.SandboxProxyCaServiceRotateResponse.state:type_name -> copilotd.rpc.v1.SandboxProxyCaState
 	14, // 7: copilotd.rpc.v1.SandboxProxyCaServiceTrustRequest.sandbox_config:type_name -> copilotd.runtime.v1.SandboxConfig
-	15, // 8: copilotd.rpc.v1.SandboxProxyCaServiceTrustResponse.state:type_name -> copilotd.runtime.v1.SandboxProxyCaState
+	15, // 8: copilotd.rpc.v1.SandboxProxyCaServiceTrustResponse.state:type_name -> copilotd.rpc.v1.SandboxProxyCaState
 	0,  // 9: copilotd.rpc.v1.SandboxProxyCaService.CheckInstallationSupport:input_type -> copilotd.rpc.v1.SandboxProxyCaServiceCheckInstallationSupportRequest
 	2,  // 10: copilotd.rpc.v1.SandboxProxyCaService.CheckRelevance:input_type -> copilotd.rpc.v1.SandboxProxyCaServiceCheckRelevanceRequest
 	4,  // 11: copilotd.rpc.v1.SandboxProxyCaService.Create:input_type -> copilotd.rpc.v1.SandboxProxyCaServiceCreateRequest
@@ -873,6 +873,7 @@ func file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_init() {
 	if File_copilotd_rpc_v1_sandbox_proxy_ca_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_msgTypes[7].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_msgTypes[9].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_sandbox_proxy_ca_service_proto_msgTypes[11].OneofWrappers = []any{}

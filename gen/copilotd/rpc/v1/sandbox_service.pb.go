@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -68,7 +67,7 @@ type SandboxServiceGetHostSupportResponse struct {
 	// `reason`.
 	Reason *string `protobuf:"bytes,2,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
 	// `capabilities`. Required.
-	Capabilities  []*v1.SandboxHostCapability `protobuf:"bytes,3,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
+	Capabilities  []*SandboxHostCapability `protobuf:"bytes,3,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,7 +116,7 @@ func (x *SandboxServiceGetHostSupportResponse) GetReason() string {
 	return ""
 }
 
-func (x *SandboxServiceGetHostSupportResponse) GetCapabilities() []*v1.SandboxHostCapability {
+func (x *SandboxServiceGetHostSupportResponse) GetCapabilities() []*SandboxHostCapability {
 	if x != nil {
 		return x.Capabilities
 	}
@@ -128,12 +127,12 @@ var File_copilotd_rpc_v1_sandbox_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_sandbox_service_proto_rawDesc = "" +
 	"\n" +
-	"%copilotd/rpc/v1/sandbox_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"%\n" +
-	"#SandboxServiceGetHostSupportRequest\"\xc8\x01\n" +
+	"%copilotd/rpc/v1/sandbox_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"%\n" +
+	"#SandboxServiceGetHostSupportRequest\"\xc4\x01\n" +
 	"$SandboxServiceGetHostSupportResponse\x12\"\n" +
 	"\tsupported\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tsupported\x12\x1b\n" +
-	"\x06reason\x18\x02 \x01(\tH\x00R\x06reason\x88\x01\x01\x12T\n" +
-	"\fcapabilities\x18\x03 \x03(\v2*.copilotd.runtime.v1.SandboxHostCapabilityB\x04\xf8\xb8\x19\x01R\fcapabilitiesB\t\n" +
+	"\x06reason\x18\x02 \x01(\tH\x00R\x06reason\x88\x01\x01\x12P\n" +
+	"\fcapabilities\x18\x03 \x03(\v2&.copilotd.rpc.v1.SandboxHostCapabilityB\x04\xf8\xb8\x19\x01R\fcapabilitiesB\t\n" +
 	"\a_reason2\xb5\x01\n" +
 	"\x0eSandboxService\x12\xa2\x01\n" +
 	"\x0eGetHostSupport\x124.copilotd.rpc.v1.SandboxServiceGetHostSupportRequest\x1a5.copilotd.rpc.v1.SandboxServiceGetHostSupportResponse\"#\xe0\xba\x19\x01\xea\xba\x19\x01\x02\xf2\xba\x19\x16sandbox.getHostSupportB}\n" +
@@ -155,10 +154,10 @@ var file_copilotd_rpc_v1_sandbox_service_proto_msgTypes = make([]protoimpl.Messa
 var file_copilotd_rpc_v1_sandbox_service_proto_goTypes = []any{
 	(*SandboxServiceGetHostSupportRequest)(nil),  // 0: copilotd.rpc.v1.SandboxServiceGetHostSupportRequest
 	(*SandboxServiceGetHostSupportResponse)(nil), // 1: copilotd.rpc.v1.SandboxServiceGetHostSupportResponse
-	(*v1.SandboxHostCapability)(nil),             // 2: copilotd.runtime.v1.SandboxHostCapability
+	(*SandboxHostCapability)(nil),                // 2: copilotd.rpc.v1.SandboxHostCapability
 }
 var file_copilotd_rpc_v1_sandbox_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SandboxServiceGetHostSupportResponse.capabilities:type_name -> copilotd.runtime.v1.SandboxHostCapability
+	2, // 0: copilotd.rpc.v1.SandboxServiceGetHostSupportResponse.capabilities:type_name -> copilotd.rpc.v1.SandboxHostCapability
 	0, // 1: copilotd.rpc.v1.SandboxService.GetHostSupport:input_type -> copilotd.rpc.v1.SandboxServiceGetHostSupportRequest
 	1, // 2: copilotd.rpc.v1.SandboxService.GetHostSupport:output_type -> copilotd.rpc.v1.SandboxServiceGetHostSupportResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -173,6 +172,7 @@ func file_copilotd_rpc_v1_sandbox_service_proto_init() {
 	if File_copilotd_rpc_v1_sandbox_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_sandbox_service_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -31,7 +30,7 @@ type SessionAccountsServiceEnumerateRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `query`. Required.
-	Query         *v1.AuthEnumerateQuery `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	Query         *AuthEnumerateQuery `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,7 +72,7 @@ func (x *SessionAccountsServiceEnumerateRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionAccountsServiceEnumerateRequest) GetQuery() *v1.AuthEnumerateQuery {
+func (x *SessionAccountsServiceEnumerateRequest) GetQuery() *AuthEnumerateQuery {
 	if x != nil {
 		return x.Query
 	}
@@ -83,7 +82,7 @@ func (x *SessionAccountsServiceEnumerateRequest) GetQuery() *v1.AuthEnumerateQue
 // Stands for the bare JSON value of its field.
 type SessionAccountsServiceEnumerateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Result        *v1.AuthEnumerateValue `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Result        *AuthEnumerateValue    `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -118,7 +117,7 @@ func (*SessionAccountsServiceEnumerateResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_accounts_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionAccountsServiceEnumerateResponse) GetResult() *v1.AuthEnumerateValue {
+func (x *SessionAccountsServiceEnumerateResponse) GetResult() *AuthEnumerateValue {
 	if x != nil {
 		return x.Result
 	}
@@ -130,7 +129,7 @@ type SessionAccountsServiceGetRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `query`. Required.
-	Query         *v1.AuthReadQuery `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	Query         *AuthReadQuery `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,7 +171,7 @@ func (x *SessionAccountsServiceGetRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionAccountsServiceGetRequest) GetQuery() *v1.AuthReadQuery {
+func (x *SessionAccountsServiceGetRequest) GetQuery() *AuthReadQuery {
 	if x != nil {
 		return x.Query
 	}
@@ -182,7 +181,7 @@ func (x *SessionAccountsServiceGetRequest) GetQuery() *v1.AuthReadQuery {
 // Stands for the bare JSON value of its field.
 type SessionAccountsServiceGetResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Result        *v1.AuthReadValue      `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Result        *AuthReadValue         `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,7 +216,7 @@ func (*SessionAccountsServiceGetResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_accounts_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionAccountsServiceGetResponse) GetResult() *v1.AuthReadValue {
+func (x *SessionAccountsServiceGetResponse) GetResult() *AuthReadValue {
 	if x != nil {
 		return x.Result
 	}
@@ -228,19 +227,19 @@ var File_copilotd_rpc_v1_session_accounts_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_accounts_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_accounts_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xaf\x01\n" +
+	".copilotd/rpc/v1/session_accounts_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xab\x01\n" +
 	"&SessionAccountsServiceEnumerateRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12C\n" +
-	"\x05query\x18\x02 \x01(\v2'.copilotd.runtime.v1.AuthEnumerateQueryB\x04\xf8\xb8\x19\x01R\x05query\"v\n" +
-	"'SessionAccountsServiceEnumerateResponse\x12E\n" +
-	"\x06result\x18\x01 \x01(\v2'.copilotd.runtime.v1.AuthEnumerateValueB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa4\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12?\n" +
+	"\x05query\x18\x02 \x01(\v2#.copilotd.rpc.v1.AuthEnumerateQueryB\x04\xf8\xb8\x19\x01R\x05query\"r\n" +
+	"'SessionAccountsServiceEnumerateResponse\x12A\n" +
+	"\x06result\x18\x01 \x01(\v2#.copilotd.rpc.v1.AuthEnumerateValueB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa0\x01\n" +
 	" SessionAccountsServiceGetRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12>\n" +
-	"\x05query\x18\x02 \x01(\v2\".copilotd.runtime.v1.AuthReadQueryB\x04\xf8\xb8\x19\x01R\x05query\"k\n" +
-	"!SessionAccountsServiceGetResponse\x12@\n" +
-	"\x06result\x18\x01 \x01(\v2\".copilotd.runtime.v1.AuthReadValueB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xcf\x02\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12:\n" +
+	"\x05query\x18\x02 \x01(\v2\x1e.copilotd.rpc.v1.AuthReadQueryB\x04\xf8\xb8\x19\x01R\x05query\"g\n" +
+	"!SessionAccountsServiceGetResponse\x12<\n" +
+	"\x06result\x18\x01 \x01(\v2\x1e.copilotd.rpc.v1.AuthReadValueB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xcf\x02\n" +
 	"\x16SessionAccountsService\x12\xa7\x01\n" +
 	"\tEnumerate\x127.copilotd.rpc.v1.SessionAccountsServiceEnumerateRequest\x1a8.copilotd.rpc.v1.SessionAccountsServiceEnumerateResponse\"'\xe0\xba\x19\x02\xea\xba\x19\x01\x02\xf2\xba\x19\x1asession.accounts.enumerate\x12\x8a\x01\n" +
 	"\x03Get\x121.copilotd.rpc.v1.SessionAccountsServiceGetRequest\x1a2.copilotd.rpc.v1.SessionAccountsServiceGetResponse\"\x1c\xe0\xba\x19\x01\xf2\xba\x19\x14session.accounts.getB\x85\x01\n" +
@@ -264,16 +263,16 @@ var file_copilotd_rpc_v1_session_accounts_service_proto_goTypes = []any{
 	(*SessionAccountsServiceEnumerateResponse)(nil), // 1: copilotd.rpc.v1.SessionAccountsServiceEnumerateResponse
 	(*SessionAccountsServiceGetRequest)(nil),        // 2: copilotd.rpc.v1.SessionAccountsServiceGetRequest
 	(*SessionAccountsServiceGetResponse)(nil),       // 3: copilotd.rpc.v1.SessionAccountsServiceGetResponse
-	(*v1.AuthEnumerateQuery)(nil),                   // 4: copilotd.runtime.v1.AuthEnumerateQuery
-	(*v1.AuthEnumerateValue)(nil),                   // 5: copilotd.runtime.v1.AuthEnumerateValue
-	(*v1.AuthReadQuery)(nil),                        // 6: copilotd.runtime.v1.AuthReadQuery
-	(*v1.AuthReadValue)(nil),                        // 7: copilotd.runtime.v1.AuthReadValue
+	(*AuthEnumerateQuery)(nil),                      // 4: copilotd.rpc.v1.AuthEnumerateQuery
+	(*AuthEnumerateValue)(nil),                      // 5: copilotd.rpc.v1.AuthEnumerateValue
+	(*AuthReadQuery)(nil),                           // 6: copilotd.rpc.v1.AuthReadQuery
+	(*AuthReadValue)(nil),                           // 7: copilotd.rpc.v1.AuthReadValue
 }
 var file_copilotd_rpc_v1_session_accounts_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionAccountsServiceEnumerateRequest.query:type_name -> copilotd.runtime.v1.AuthEnumerateQuery
-	5, // 1: copilotd.rpc.v1.SessionAccountsServiceEnumerateResponse.result:type_name -> copilotd.runtime.v1.AuthEnumerateValue
-	6, // 2: copilotd.rpc.v1.SessionAccountsServiceGetRequest.query:type_name -> copilotd.runtime.v1.AuthReadQuery
-	7, // 3: copilotd.rpc.v1.SessionAccountsServiceGetResponse.result:type_name -> copilotd.runtime.v1.AuthReadValue
+	4, // 0: copilotd.rpc.v1.SessionAccountsServiceEnumerateRequest.query:type_name -> copilotd.rpc.v1.AuthEnumerateQuery
+	5, // 1: copilotd.rpc.v1.SessionAccountsServiceEnumerateResponse.result:type_name -> copilotd.rpc.v1.AuthEnumerateValue
+	6, // 2: copilotd.rpc.v1.SessionAccountsServiceGetRequest.query:type_name -> copilotd.rpc.v1.AuthReadQuery
+	7, // 3: copilotd.rpc.v1.SessionAccountsServiceGetResponse.result:type_name -> copilotd.rpc.v1.AuthReadValue
 	0, // 4: copilotd.rpc.v1.SessionAccountsService.Enumerate:input_type -> copilotd.rpc.v1.SessionAccountsServiceEnumerateRequest
 	2, // 5: copilotd.rpc.v1.SessionAccountsService.Get:input_type -> copilotd.rpc.v1.SessionAccountsServiceGetRequest
 	1, // 6: copilotd.rpc.v1.SessionAccountsService.Enumerate:output_type -> copilotd.rpc.v1.SessionAccountsServiceEnumerateResponse
@@ -290,6 +289,7 @@ func file_copilotd_rpc_v1_session_accounts_service_proto_init() {
 	if File_copilotd_rpc_v1_session_accounts_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -155,7 +154,7 @@ func (x *SessionAgentServiceGetCurrentRequest) GetSessionId() string {
 type SessionAgentServiceGetCurrentResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `agent`. Required.
-	Agent         *v1.AgentInfo `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	Agent         *AgentInfo `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,7 +189,7 @@ func (*SessionAgentServiceGetCurrentResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_agent_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionAgentServiceGetCurrentResponse) GetAgent() *v1.AgentInfo {
+func (x *SessionAgentServiceGetCurrentResponse) GetAgent() *AgentInfo {
 	if x != nil {
 		return x.Agent
 	}
@@ -263,7 +262,7 @@ func (x *SessionAgentServiceListRequest) GetIncludePrompt() bool {
 type SessionAgentServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `agents`. Required.
-	Agents        []*v1.AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	Agents        []*AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,7 +297,7 @@ func (*SessionAgentServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_agent_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionAgentServiceListResponse) GetAgents() []*v1.AgentInfo {
+func (x *SessionAgentServiceListResponse) GetAgents() []*AgentInfo {
 	if x != nil {
 		return x.Agents
 	}
@@ -353,7 +352,7 @@ func (x *SessionAgentServiceReloadRequest) GetSessionId() string {
 type SessionAgentServiceReloadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `agents`. Required.
-	Agents        []*v1.AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	Agents        []*AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -388,7 +387,7 @@ func (*SessionAgentServiceReloadResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_agent_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionAgentServiceReloadResponse) GetAgents() []*v1.AgentInfo {
+func (x *SessionAgentServiceReloadResponse) GetAgents() []*AgentInfo {
 	if x != nil {
 		return x.Agents
 	}
@@ -452,7 +451,7 @@ func (x *SessionAgentServiceSelectRequest) GetName() string {
 type SessionAgentServiceSelectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `agent`. Required.
-	Agent         *v1.AgentInfo `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
+	Agent         *AgentInfo `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -487,7 +486,7 @@ func (*SessionAgentServiceSelectResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_agent_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SessionAgentServiceSelectResponse) GetAgent() *v1.AgentInfo {
+func (x *SessionAgentServiceSelectResponse) GetAgent() *AgentInfo {
 	if x != nil {
 		return x.Agent
 	}
@@ -597,36 +596,36 @@ var File_copilotd_rpc_v1_session_agent_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_agent_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_agent_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"f\n" +
+	"+copilotd/rpc/v1/session_agent_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"f\n" +
 	"\"SessionAgentServiceDeselectRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"%\n" +
 	"#SessionAgentServiceDeselectResponse\"h\n" +
 	"$SessionAgentServiceGetCurrentRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"c\n" +
-	"%SessionAgentServiceGetCurrentResponse\x12:\n" +
-	"\x05agent\x18\x01 \x01(\v2\x1e.copilotd.runtime.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x05agent\"\xf9\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"_\n" +
+	"%SessionAgentServiceGetCurrentResponse\x126\n" +
+	"\x05agent\x18\x01 \x01(\v2\x1a.copilotd.rpc.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x05agent\"\xf9\x01\n" +
 	"\x1eSessionAgentServiceListRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12:\n" +
 	"\x17include_built_in_agents\x18\x02 \x01(\bH\x00R\x14includeBuiltInAgents\x88\x01\x01\x12*\n" +
 	"\x0einclude_prompt\x18\x03 \x01(\bH\x01R\rincludePrompt\x88\x01\x01B\x1a\n" +
 	"\x18_include_built_in_agentsB\x11\n" +
-	"\x0f_include_prompt\"_\n" +
-	"\x1fSessionAgentServiceListResponse\x12<\n" +
-	"\x06agents\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x06agents\"d\n" +
+	"\x0f_include_prompt\"[\n" +
+	"\x1fSessionAgentServiceListResponse\x128\n" +
+	"\x06agents\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x06agents\"d\n" +
 	" SessionAgentServiceReloadRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"a\n" +
-	"!SessionAgentServiceReloadResponse\x12<\n" +
-	"\x06agents\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x06agents\"~\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"]\n" +
+	"!SessionAgentServiceReloadResponse\x128\n" +
+	"\x06agents\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x06agents\"~\n" +
 	" SessionAgentServiceSelectRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
-	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"_\n" +
-	"!SessionAgentServiceSelectResponse\x12:\n" +
-	"\x05agent\x18\x01 \x01(\v2\x1e.copilotd.runtime.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x05agent\"\x9b\x01\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"[\n" +
+	"!SessionAgentServiceSelectResponse\x126\n" +
+	"\x05agent\x18\x01 \x01(\v2\x1a.copilotd.rpc.v1.AgentInfoB\x04\xf8\xb8\x19\x01R\x05agent\"\x9b\x01\n" +
 	"#SessionAgentServiceSetPromptRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
@@ -669,13 +668,13 @@ var file_copilotd_rpc_v1_session_agent_service_proto_goTypes = []any{
 	(*SessionAgentServiceSelectResponse)(nil),     // 9: copilotd.rpc.v1.SessionAgentServiceSelectResponse
 	(*SessionAgentServiceSetPromptRequest)(nil),   // 10: copilotd.rpc.v1.SessionAgentServiceSetPromptRequest
 	(*SessionAgentServiceSetPromptResponse)(nil),  // 11: copilotd.rpc.v1.SessionAgentServiceSetPromptResponse
-	(*v1.AgentInfo)(nil),                          // 12: copilotd.runtime.v1.AgentInfo
+	(*AgentInfo)(nil),                             // 12: copilotd.rpc.v1.AgentInfo
 }
 var file_copilotd_rpc_v1_session_agent_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.SessionAgentServiceGetCurrentResponse.agent:type_name -> copilotd.runtime.v1.AgentInfo
-	12, // 1: copilotd.rpc.v1.SessionAgentServiceListResponse.agents:type_name -> copilotd.runtime.v1.AgentInfo
-	12, // 2: copilotd.rpc.v1.SessionAgentServiceReloadResponse.agents:type_name -> copilotd.runtime.v1.AgentInfo
-	12, // 3: copilotd.rpc.v1.SessionAgentServiceSelectResponse.agent:type_name -> copilotd.runtime.v1.AgentInfo
+	12, // 0: copilotd.rpc.v1.SessionAgentServiceGetCurrentResponse.agent:type_name -> copilotd.rpc.v1.AgentInfo
+	12, // 1: copilotd.rpc.v1.SessionAgentServiceListResponse.agents:type_name -> copilotd.rpc.v1.AgentInfo
+	12, // 2: copilotd.rpc.v1.SessionAgentServiceReloadResponse.agents:type_name -> copilotd.rpc.v1.AgentInfo
+	12, // 3: copilotd.rpc.v1.SessionAgentServiceSelectResponse.agent:type_name -> copilotd.rpc.v1.AgentInfo
 	0,  // 4: copilotd.rpc.v1.SessionAgentService.Deselect:input_type -> copilotd.rpc.v1.SessionAgentServiceDeselectRequest
 	2,  // 5: copilotd.rpc.v1.SessionAgentService.GetCurrent:input_type -> copilotd.rpc.v1.SessionAgentServiceGetCurrentRequest
 	4,  // 6: copilotd.rpc.v1.SessionAgentService.List:input_type -> copilotd.rpc.v1.SessionAgentServiceListRequest
@@ -700,6 +699,7 @@ func file_copilotd_rpc_v1_session_agent_service_proto_init() {
 	if File_copilotd_rpc_v1_session_agent_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_agent_service_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -74,7 +73,7 @@ func (x *SessionAutopilotObjectiveServiceGetStateRequest) GetSessionId() string 
 type SessionAutopilotObjectiveServiceGetStateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `state`. Unset stands for null.
-	State         *v1.AutopilotObjectiveState `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	State         *AutopilotObjectiveState `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,7 +108,7 @@ func (*SessionAutopilotObjectiveServiceGetStateResponse) Descriptor() ([]byte, [
 	return file_copilotd_rpc_v1_session_autopilot_objective_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionAutopilotObjectiveServiceGetStateResponse) GetState() *v1.AutopilotObjectiveState {
+func (x *SessionAutopilotObjectiveServiceGetStateResponse) GetState() *AutopilotObjectiveState {
 	if x != nil {
 		return x.State
 	}
@@ -120,12 +119,12 @@ var File_copilotd_rpc_v1_session_autopilot_objective_service_proto protoreflect.
 
 const file_copilotd_rpc_v1_session_autopilot_objective_service_proto_rawDesc = "" +
 	"\n" +
-	"9copilotd/rpc/v1/session_autopilot_objective_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"s\n" +
+	"9copilotd/rpc/v1/session_autopilot_objective_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"s\n" +
 	"/SessionAutopilotObjectiveServiceGetStateRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x80\x01\n" +
-	"0SessionAutopilotObjectiveServiceGetStateResponse\x12L\n" +
-	"\x05state\x18\x01 \x01(\v2,.copilotd.runtime.v1.AutopilotObjectiveStateB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x05state2\xe1\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"|\n" +
+	"0SessionAutopilotObjectiveServiceGetStateResponse\x12H\n" +
+	"\x05state\x18\x01 \x01(\v2(.copilotd.rpc.v1.AutopilotObjectiveStateB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x05state2\xe1\x01\n" +
 	" SessionAutopilotObjectiveService\x12\xbc\x01\n" +
 	"\bGetState\x12@.copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateRequest\x1aA.copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateResponse\"+\xe0\xba\x19\x01\xf2\xba\x19#session.autopilotObjective.getStateB\x8f\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B%SessionAutopilotObjectiveServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
@@ -146,10 +145,10 @@ var file_copilotd_rpc_v1_session_autopilot_objective_service_proto_msgTypes = ma
 var file_copilotd_rpc_v1_session_autopilot_objective_service_proto_goTypes = []any{
 	(*SessionAutopilotObjectiveServiceGetStateRequest)(nil),  // 0: copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateRequest
 	(*SessionAutopilotObjectiveServiceGetStateResponse)(nil), // 1: copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateResponse
-	(*v1.AutopilotObjectiveState)(nil),                       // 2: copilotd.runtime.v1.AutopilotObjectiveState
+	(*AutopilotObjectiveState)(nil),                          // 2: copilotd.rpc.v1.AutopilotObjectiveState
 }
 var file_copilotd_rpc_v1_session_autopilot_objective_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateResponse.state:type_name -> copilotd.runtime.v1.AutopilotObjectiveState
+	2, // 0: copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateResponse.state:type_name -> copilotd.rpc.v1.AutopilotObjectiveState
 	0, // 1: copilotd.rpc.v1.SessionAutopilotObjectiveService.GetState:input_type -> copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateRequest
 	1, // 2: copilotd.rpc.v1.SessionAutopilotObjectiveService.GetState:output_type -> copilotd.rpc.v1.SessionAutopilotObjectiveServiceGetStateResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -164,6 +163,7 @@ func file_copilotd_rpc_v1_session_autopilot_objective_service_proto_init() {
 	if File_copilotd_rpc_v1_session_autopilot_objective_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -254,7 +254,7 @@ func (x *SessionCanvasServiceListRequest) GetSessionId() string {
 type SessionCanvasServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `canvases`. Required.
-	Canvases      []*v1.DiscoveredCanvas `protobuf:"bytes,1,rep,name=canvases,proto3" json:"canvases,omitempty"`
+	Canvases      []*DiscoveredCanvas `protobuf:"bytes,1,rep,name=canvases,proto3" json:"canvases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,7 +289,7 @@ func (*SessionCanvasServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_canvas_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionCanvasServiceListResponse) GetCanvases() []*v1.DiscoveredCanvas {
+func (x *SessionCanvasServiceListResponse) GetCanvases() []*DiscoveredCanvas {
 	if x != nil {
 		return x.Canvases
 	}
@@ -498,7 +498,7 @@ var File_copilotd_rpc_v1_session_canvas_service_proto protoreflect.FileDescripto
 
 const file_copilotd_rpc_v1_session_canvas_service_proto_rawDesc = "" +
 	"\n" +
-	",copilotd/rpc/v1/session_canvas_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x91\x01\n" +
+	",copilotd/rpc/v1/session_canvas_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x91\x01\n" +
 	"&SessionCanvasServiceCloseCanvasRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
@@ -512,9 +512,9 @@ const file_copilotd_rpc_v1_session_canvas_service_proto_rawDesc = "" +
 	"\ropen_canvases\x18\x01 \x03(\v2'.copilotd.runtime.v1.OpenCanvasInstanceB\x04\xf8\xb8\x19\x01R\fopenCanvases\"c\n" +
 	"\x1fSessionCanvasServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"k\n" +
-	" SessionCanvasServiceListResponse\x12G\n" +
-	"\bcanvases\x18\x01 \x03(\v2%.copilotd.runtime.v1.DiscoveredCanvasB\x04\xf8\xb8\x19\x01R\bcanvases\"\x85\x02\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"g\n" +
+	" SessionCanvasServiceListResponse\x12C\n" +
+	"\bcanvases\x18\x01 \x03(\v2!.copilotd.rpc.v1.DiscoveredCanvasB\x04\xf8\xb8\x19\x01R\bcanvases\"\x85\x02\n" +
 	"\x1fSessionCanvasServiceOpenRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12&\n" +
@@ -572,11 +572,11 @@ var file_copilotd_rpc_v1_session_canvas_service_proto_goTypes = []any{
 	(*SessionCanvasServiceOpenRequest)(nil),         // 6: copilotd.rpc.v1.SessionCanvasServiceOpenRequest
 	(*SessionCanvasServiceOpenResponse)(nil),        // 7: copilotd.rpc.v1.SessionCanvasServiceOpenResponse
 	(*v1.OpenCanvasInstance)(nil),                   // 8: copilotd.runtime.v1.OpenCanvasInstance
-	(*v1.DiscoveredCanvas)(nil),                     // 9: copilotd.runtime.v1.DiscoveredCanvas
+	(*DiscoveredCanvas)(nil),                        // 9: copilotd.rpc.v1.DiscoveredCanvas
 }
 var file_copilotd_rpc_v1_session_canvas_service_proto_depIdxs = []int32{
 	8, // 0: copilotd.rpc.v1.SessionCanvasServiceListOpenResponse.open_canvases:type_name -> copilotd.runtime.v1.OpenCanvasInstance
-	9, // 1: copilotd.rpc.v1.SessionCanvasServiceListResponse.canvases:type_name -> copilotd.runtime.v1.DiscoveredCanvas
+	9, // 1: copilotd.rpc.v1.SessionCanvasServiceListResponse.canvases:type_name -> copilotd.rpc.v1.DiscoveredCanvas
 	0, // 2: copilotd.rpc.v1.SessionCanvasService.CloseCanvas:input_type -> copilotd.rpc.v1.SessionCanvasServiceCloseCanvasRequest
 	4, // 3: copilotd.rpc.v1.SessionCanvasService.List:input_type -> copilotd.rpc.v1.SessionCanvasServiceListRequest
 	2, // 4: copilotd.rpc.v1.SessionCanvasService.ListOpen:input_type -> copilotd.rpc.v1.SessionCanvasServiceListOpenRequest
@@ -597,6 +597,7 @@ func file_copilotd_rpc_v1_session_canvas_service_proto_init() {
 	if File_copilotd_rpc_v1_session_canvas_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_canvas_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_canvas_service_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}

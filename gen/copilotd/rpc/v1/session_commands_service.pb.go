@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -100,8 +99,8 @@ func (x *SessionCommandsServiceEnqueueRequest) GetDisplayTextIsNull() bool {
 
 // Stands for the bare JSON value of its field.
 type SessionCommandsServiceEnqueueResponse struct {
-	state         protoimpl.MessageState   `protogen:"open.v1"`
-	Result        *v1.EnqueueCommandResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *EnqueueCommandResult  `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,7 +135,7 @@ func (*SessionCommandsServiceEnqueueResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_commands_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionCommandsServiceEnqueueResponse) GetResult() *v1.EnqueueCommandResult {
+func (x *SessionCommandsServiceEnqueueResponse) GetResult() *EnqueueCommandResult {
 	if x != nil {
 		return x.Result
 	}
@@ -260,7 +259,7 @@ type SessionCommandsServiceInvokeRequest struct {
 	// `input`.
 	Input *string `protobuf:"bytes,3,opt,name=input,proto3,oneof" json:"input,omitempty"`
 	// `origin`.
-	Origin        v1.CommandsInvocationOrigin `protobuf:"varint,4,opt,name=origin,proto3,enum=copilotd.runtime.v1.CommandsInvocationOrigin" json:"origin,omitempty"`
+	Origin        CommandsInvocationOrigin `protobuf:"varint,4,opt,name=origin,proto3,enum=copilotd.rpc.v1.CommandsInvocationOrigin" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,17 +315,17 @@ func (x *SessionCommandsServiceInvokeRequest) GetInput() string {
 	return ""
 }
 
-func (x *SessionCommandsServiceInvokeRequest) GetOrigin() v1.CommandsInvocationOrigin {
+func (x *SessionCommandsServiceInvokeRequest) GetOrigin() CommandsInvocationOrigin {
 	if x != nil {
 		return x.Origin
 	}
-	return v1.CommandsInvocationOrigin(0)
+	return CommandsInvocationOrigin_COMMANDS_INVOCATION_ORIGIN_UNSPECIFIED
 }
 
 // Stands for the bare JSON value of its field.
 type SessionCommandsServiceInvokeResponse struct {
-	state         protoimpl.MessageState           `protogen:"open.v1"`
-	Result        *v1.SlashCommandInvocationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState        `protogen:"open.v1"`
+	Result        *SlashCommandInvocationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -361,7 +360,7 @@ func (*SessionCommandsServiceInvokeResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_commands_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionCommandsServiceInvokeResponse) GetResult() *v1.SlashCommandInvocationResult {
+func (x *SessionCommandsServiceInvokeResponse) GetResult() *SlashCommandInvocationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -443,7 +442,7 @@ func (x *SessionCommandsServiceListRequest) GetIncludeClientCommands() bool {
 type SessionCommandsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `commands`. Required.
-	Commands      []*v1.SlashCommandInfo `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	Commands      []*SlashCommandInfo `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,7 +477,7 @@ func (*SessionCommandsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_commands_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionCommandsServiceListResponse) GetCommands() []*v1.SlashCommandInfo {
+func (x *SessionCommandsServiceListResponse) GetCommands() []*SlashCommandInfo {
 	if x != nil {
 		return x.Commands
 	}
@@ -489,16 +488,16 @@ var File_copilotd_rpc_v1_session_commands_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_commands_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_commands_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x87\x02\n" +
+	".copilotd/rpc/v1/session_commands_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x87\x02\n" +
 	"$SessionCommandsServiceEnqueueRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1e\n" +
 	"\acommand\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\acommand\x12&\n" +
 	"\fdisplay_text\x18\x03 \x01(\tH\x00R\vdisplayText\x88\x01\x01\x12D\n" +
 	"\x14display_text_is_null\x18\x04 \x01(\bB\x13\xf2\xb8\x19\vdisplayText\x90\xb9\x19\x02R\x11displayTextIsNullB\x0f\n" +
-	"\r_display_text\"v\n" +
-	"%SessionCommandsServiceEnqueueResponse\x12G\n" +
-	"\x06result\x18\x01 \x01(\v2).copilotd.runtime.v1.EnqueueCommandResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xab\x01\n" +
+	"\r_display_text\"r\n" +
+	"%SessionCommandsServiceEnqueueResponse\x12C\n" +
+	"\x06result\x18\x01 \x01(\v2%.copilotd.rpc.v1.EnqueueCommandResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xab\x01\n" +
 	"$SessionCommandsServiceExecuteRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12'\n" +
@@ -506,16 +505,16 @@ const file_copilotd_rpc_v1_session_commands_service_proto_rawDesc = "" +
 	"\x04args\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04args\"L\n" +
 	"%SessionCommandsServiceExecuteResponse\x12\x19\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x88\x01\x01B\b\n" +
-	"\x06_error\"\xed\x01\n" +
+	"\x06_error\"\xe9\x01\n" +
 	"#SessionCommandsServiceInvokeRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12\x19\n" +
-	"\x05input\x18\x03 \x01(\tH\x00R\x05input\x88\x01\x01\x12E\n" +
-	"\x06origin\x18\x04 \x01(\x0e2-.copilotd.runtime.v1.CommandsInvocationOriginR\x06originB\b\n" +
-	"\x06_input\"}\n" +
-	"$SessionCommandsServiceInvokeResponse\x12O\n" +
-	"\x06result\x18\x01 \x01(\v21.copilotd.runtime.v1.SlashCommandInvocationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xc2\x02\n" +
+	"\x05input\x18\x03 \x01(\tH\x00R\x05input\x88\x01\x01\x12A\n" +
+	"\x06origin\x18\x04 \x01(\x0e2).copilotd.rpc.v1.CommandsInvocationOriginR\x06originB\b\n" +
+	"\x06_input\"y\n" +
+	"$SessionCommandsServiceInvokeResponse\x12K\n" +
+	"\x06result\x18\x01 \x01(\v2-.copilotd.rpc.v1.SlashCommandInvocationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xc2\x02\n" +
 	"!SessionCommandsServiceListRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12.\n" +
@@ -524,9 +523,9 @@ const file_copilotd_rpc_v1_session_commands_service_proto_rawDesc = "" +
 	"\x17include_client_commands\x18\x04 \x01(\bH\x02R\x15includeClientCommands\x88\x01\x01B\x13\n" +
 	"\x11_include_builtinsB\x11\n" +
 	"\x0f_include_skillsB\x1a\n" +
-	"\x18_include_client_commands\"m\n" +
-	"\"SessionCommandsServiceListResponse\x12G\n" +
-	"\bcommands\x18\x01 \x03(\v2%.copilotd.runtime.v1.SlashCommandInfoB\x04\xf8\xb8\x19\x01R\bcommands2\xfc\x04\n" +
+	"\x18_include_client_commands\"i\n" +
+	"\"SessionCommandsServiceListResponse\x12C\n" +
+	"\bcommands\x18\x01 \x03(\v2!.copilotd.rpc.v1.SlashCommandInfoB\x04\xf8\xb8\x19\x01R\bcommands2\xfc\x04\n" +
 	"\x16SessionCommandsService\x12\x9a\x01\n" +
 	"\aEnqueue\x125.copilotd.rpc.v1.SessionCommandsServiceEnqueueRequest\x1a6.copilotd.rpc.v1.SessionCommandsServiceEnqueueResponse\" \xe0\xba\x19\x02\xf2\xba\x19\x18session.commands.enqueue\x12\x9a\x01\n" +
 	"\aExecute\x125.copilotd.rpc.v1.SessionCommandsServiceExecuteRequest\x1a6.copilotd.rpc.v1.SessionCommandsServiceExecuteResponse\" \xe0\xba\x19\x02\xf2\xba\x19\x18session.commands.execute\x12\x96\x01\n" +
@@ -556,16 +555,16 @@ var file_copilotd_rpc_v1_session_commands_service_proto_goTypes = []any{
 	(*SessionCommandsServiceInvokeResponse)(nil),  // 5: copilotd.rpc.v1.SessionCommandsServiceInvokeResponse
 	(*SessionCommandsServiceListRequest)(nil),     // 6: copilotd.rpc.v1.SessionCommandsServiceListRequest
 	(*SessionCommandsServiceListResponse)(nil),    // 7: copilotd.rpc.v1.SessionCommandsServiceListResponse
-	(*v1.EnqueueCommandResult)(nil),               // 8: copilotd.runtime.v1.EnqueueCommandResult
-	(v1.CommandsInvocationOrigin)(0),              // 9: copilotd.runtime.v1.CommandsInvocationOrigin
-	(*v1.SlashCommandInvocationResult)(nil),       // 10: copilotd.runtime.v1.SlashCommandInvocationResult
-	(*v1.SlashCommandInfo)(nil),                   // 11: copilotd.runtime.v1.SlashCommandInfo
+	(*EnqueueCommandResult)(nil),                  // 8: copilotd.rpc.v1.EnqueueCommandResult
+	(CommandsInvocationOrigin)(0),                 // 9: copilotd.rpc.v1.CommandsInvocationOrigin
+	(*SlashCommandInvocationResult)(nil),          // 10: copilotd.rpc.v1.SlashCommandInvocationResult
+	(*SlashCommandInfo)(nil),                      // 11: copilotd.rpc.v1.SlashCommandInfo
 }
 var file_copilotd_rpc_v1_session_commands_service_proto_depIdxs = []int32{
-	8,  // 0: copilotd.rpc.v1.SessionCommandsServiceEnqueueResponse.result:type_name -> copilotd.runtime.v1.EnqueueCommandResult
-	9,  // 1: copilotd.rpc.v1.SessionCommandsServiceInvokeRequest.origin:type_name -> copilotd.runtime.v1.CommandsInvocationOrigin
-	10, // 2: copilotd.rpc.v1.SessionCommandsServiceInvokeResponse.result:type_name -> copilotd.runtime.v1.SlashCommandInvocationResult
-	11, // 3: copilotd.rpc.v1.SessionCommandsServiceListResponse.commands:type_name -> copilotd.runtime.v1.SlashCommandInfo
+	8,  // 0: copilotd.rpc.v1.SessionCommandsServiceEnqueueResponse.result:type_name -> copilotd.rpc.v1.EnqueueCommandResult
+	9,  // 1: copilotd.rpc.v1.SessionCommandsServiceInvokeRequest.origin:type_name -> copilotd.rpc.v1.CommandsInvocationOrigin
+	10, // 2: copilotd.rpc.v1.SessionCommandsServiceInvokeResponse.result:type_name -> copilotd.rpc.v1.SlashCommandInvocationResult
+	11, // 3: copilotd.rpc.v1.SessionCommandsServiceListResponse.commands:type_name -> copilotd.rpc.v1.SlashCommandInfo
 	0,  // 4: copilotd.rpc.v1.SessionCommandsService.Enqueue:input_type -> copilotd.rpc.v1.SessionCommandsServiceEnqueueRequest
 	2,  // 5: copilotd.rpc.v1.SessionCommandsService.Execute:input_type -> copilotd.rpc.v1.SessionCommandsServiceExecuteRequest
 	4,  // 6: copilotd.rpc.v1.SessionCommandsService.Invoke:input_type -> copilotd.rpc.v1.SessionCommandsServiceInvokeRequest
@@ -586,6 +585,7 @@ func file_copilotd_rpc_v1_session_commands_service_proto_init() {
 	if File_copilotd_rpc_v1_session_commands_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_commands_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_commands_service_proto_msgTypes[3].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_commands_service_proto_msgTypes[4].OneofWrappers = []any{}

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -182,7 +181,7 @@ func (x *SessionCompletionsServiceRequestRequest) GetOffset() int64 {
 type SessionCompletionsServiceRequestResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `items`. Required.
-	Items         []*v1.SessionCompletionItem `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	Items         []*SessionCompletionItem `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,7 +216,7 @@ func (*SessionCompletionsServiceRequestResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_completions_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionCompletionsServiceRequestResponse) GetItems() []*v1.SessionCompletionItem {
+func (x *SessionCompletionsServiceRequestResponse) GetItems() []*SessionCompletionItem {
 	if x != nil {
 		return x.Items
 	}
@@ -228,7 +227,7 @@ var File_copilotd_rpc_v1_session_completions_service_proto protoreflect.FileDesc
 
 const file_copilotd_rpc_v1_session_completions_service_proto_rawDesc = "" +
 	"\n" +
-	"1copilotd/rpc/v1/session_completions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"x\n" +
+	"1copilotd/rpc/v1/session_completions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"x\n" +
 	"4SessionCompletionsServiceGetTriggerCharactersRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"l\n" +
@@ -238,9 +237,9 @@ const file_copilotd_rpc_v1_session_completions_service_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
 	"\x04text\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04text\x12\x1c\n" +
-	"\x06offset\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x06offset\"r\n" +
-	"(SessionCompletionsServiceRequestResponse\x12F\n" +
-	"\x05items\x18\x01 \x03(\v2*.copilotd.runtime.v1.SessionCompletionItemB\x04\xf8\xb8\x19\x01R\x05items2\x9b\x03\n" +
+	"\x06offset\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x06offset\"n\n" +
+	"(SessionCompletionsServiceRequestResponse\x12B\n" +
+	"\x05items\x18\x01 \x03(\v2&.copilotd.rpc.v1.SessionCompletionItemB\x04\xf8\xb8\x19\x01R\x05items2\x9b\x03\n" +
 	"\x19SessionCompletionsService\x12\xd7\x01\n" +
 	"\x14GetTriggerCharacters\x12E.copilotd.rpc.v1.SessionCompletionsServiceGetTriggerCharactersRequest\x1aF.copilotd.rpc.v1.SessionCompletionsServiceGetTriggerCharactersResponse\"0\xe0\xba\x19\x01\xf2\xba\x19(session.completions.getTriggerCharacters\x12\xa3\x01\n" +
 	"\aRequest\x128.copilotd.rpc.v1.SessionCompletionsServiceRequestRequest\x1a9.copilotd.rpc.v1.SessionCompletionsServiceRequestResponse\"#\xe0\xba\x19\x01\xf2\xba\x19\x1bsession.completions.requestB\x88\x01\n" +
@@ -264,10 +263,10 @@ var file_copilotd_rpc_v1_session_completions_service_proto_goTypes = []any{
 	(*SessionCompletionsServiceGetTriggerCharactersResponse)(nil), // 1: copilotd.rpc.v1.SessionCompletionsServiceGetTriggerCharactersResponse
 	(*SessionCompletionsServiceRequestRequest)(nil),               // 2: copilotd.rpc.v1.SessionCompletionsServiceRequestRequest
 	(*SessionCompletionsServiceRequestResponse)(nil),              // 3: copilotd.rpc.v1.SessionCompletionsServiceRequestResponse
-	(*v1.SessionCompletionItem)(nil),                              // 4: copilotd.runtime.v1.SessionCompletionItem
+	(*SessionCompletionItem)(nil),                                 // 4: copilotd.rpc.v1.SessionCompletionItem
 }
 var file_copilotd_rpc_v1_session_completions_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionCompletionsServiceRequestResponse.items:type_name -> copilotd.runtime.v1.SessionCompletionItem
+	4, // 0: copilotd.rpc.v1.SessionCompletionsServiceRequestResponse.items:type_name -> copilotd.rpc.v1.SessionCompletionItem
 	0, // 1: copilotd.rpc.v1.SessionCompletionsService.GetTriggerCharacters:input_type -> copilotd.rpc.v1.SessionCompletionsServiceGetTriggerCharactersRequest
 	2, // 2: copilotd.rpc.v1.SessionCompletionsService.Request:input_type -> copilotd.rpc.v1.SessionCompletionsServiceRequestRequest
 	1, // 3: copilotd.rpc.v1.SessionCompletionsService.GetTriggerCharacters:output_type -> copilotd.rpc.v1.SessionCompletionsServiceGetTriggerCharactersResponse
@@ -284,6 +283,7 @@ func file_copilotd_rpc_v1_session_completions_service_proto_init() {
 	if File_copilotd_rpc_v1_session_completions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

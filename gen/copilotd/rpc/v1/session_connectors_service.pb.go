@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -91,8 +90,8 @@ func (x *SessionConnectorsServiceConnectConnectorsRequest) GetConnectorName() st
 
 // Stands for the bare JSON value of its field.
 type SessionConnectorsServiceConnectConnectorsResponse struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Result        *v1.ConnectorConnectResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Result        *ConnectorConnectResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,7 +126,7 @@ func (*SessionConnectorsServiceConnectConnectorsResponse) Descriptor() ([]byte, 
 	return file_copilotd_rpc_v1_session_connectors_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionConnectorsServiceConnectConnectorsResponse) GetResult() *v1.ConnectorConnectResult {
+func (x *SessionConnectorsServiceConnectConnectorsResponse) GetResult() *ConnectorConnectResult {
 	if x != nil {
 		return x.Result
 	}
@@ -217,8 +216,8 @@ func (x *SessionConnectorsServiceContinueConnectionRequest) GetDeadlineMs() int6
 
 // Stands for the bare JSON value of its field.
 type SessionConnectorsServiceContinueConnectionResponse struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Result        *v1.ConnectorConnectResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Result        *ConnectorConnectResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -253,7 +252,7 @@ func (*SessionConnectorsServiceContinueConnectionResponse) Descriptor() ([]byte,
 	return file_copilotd_rpc_v1_session_connectors_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionConnectorsServiceContinueConnectionResponse) GetResult() *v1.ConnectorConnectResult {
+func (x *SessionConnectorsServiceContinueConnectionResponse) GetResult() *ConnectorConnectResult {
 	if x != nil {
 		return x.Result
 	}
@@ -328,7 +327,7 @@ type SessionConnectorsServiceDisconnectResponse struct {
 	// `disconnected`. Required.
 	Disconnected bool `protobuf:"varint,1,opt,name=disconnected,proto3" json:"disconnected,omitempty"`
 	// `status`. Required.
-	Status        *v1.ConnectorStatus `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	Status        *ConnectorStatus `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,7 +369,7 @@ func (x *SessionConnectorsServiceDisconnectResponse) GetDisconnected() bool {
 	return false
 }
 
-func (x *SessionConnectorsServiceDisconnectResponse) GetStatus() *v1.ConnectorStatus {
+func (x *SessionConnectorsServiceDisconnectResponse) GetStatus() *ConnectorStatus {
 	if x != nil {
 		return x.Status
 	}
@@ -426,7 +425,7 @@ func (x *SessionConnectorsServiceGetAccountRequest) GetSessionId() string {
 type SessionConnectorsServiceGetAccountResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset stands for null.
-	Result        *v1.ConnectorSessionAccount `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Result        *ConnectorSessionAccount `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,7 +460,7 @@ func (*SessionConnectorsServiceGetAccountResponse) Descriptor() ([]byte, []int) 
 	return file_copilotd_rpc_v1_session_connectors_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionConnectorsServiceGetAccountResponse) GetResult() *v1.ConnectorSessionAccount {
+func (x *SessionConnectorsServiceGetAccountResponse) GetResult() *ConnectorSessionAccount {
 	if x != nil {
 		return x.Result
 	}
@@ -518,7 +517,7 @@ type SessionConnectorsServiceGetCapabilitiesResponse struct {
 	// `apiVersion`. Required. Range: at least 0.
 	ApiVersion int64 `protobuf:"varint,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
 	// `availability`. Required.
-	Availability v1.ConnectorAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.runtime.v1.ConnectorAvailability" json:"availability,omitempty"`
+	Availability ConnectorAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.rpc.v1.ConnectorAvailability" json:"availability,omitempty"`
 	// What the runtime sent for `availability` that the enum lacks.
 	AvailabilityRaw string `protobuf:"bytes,3,opt,name=availability_raw,json=availabilityRaw,proto3" json:"availability_raw,omitempty"`
 	// `consentContinuation`. Required.
@@ -576,11 +575,11 @@ func (x *SessionConnectorsServiceGetCapabilitiesResponse) GetApiVersion() int64 
 	return 0
 }
 
-func (x *SessionConnectorsServiceGetCapabilitiesResponse) GetAvailability() v1.ConnectorAvailability {
+func (x *SessionConnectorsServiceGetCapabilitiesResponse) GetAvailability() ConnectorAvailability {
 	if x != nil {
 		return x.Availability
 	}
-	return v1.ConnectorAvailability(0)
+	return ConnectorAvailability_CONNECTOR_AVAILABILITY_UNSPECIFIED
 }
 
 func (x *SessionConnectorsServiceGetCapabilitiesResponse) GetAvailabilityRaw() string {
@@ -689,17 +688,17 @@ type SessionConnectorsServiceGetStatusResponse struct {
 	// `apiVersion`. Required. Range: at least 0.
 	ApiVersion int64 `protobuf:"varint,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
 	// `availability`. Required.
-	Availability v1.ConnectorAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.runtime.v1.ConnectorAvailability" json:"availability,omitempty"`
+	Availability ConnectorAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.rpc.v1.ConnectorAvailability" json:"availability,omitempty"`
 	// What the runtime sent for `availability` that the enum lacks.
 	AvailabilityRaw string `protobuf:"bytes,3,opt,name=availability_raw,json=availabilityRaw,proto3" json:"availability_raw,omitempty"`
 	// `accountId`.
 	AccountId *string `protobuf:"bytes,4,opt,name=account_id,json=accountId,proto3,oneof" json:"account_id,omitempty"`
 	// `catalog`.
-	Catalog *v1.ConnectorCatalogResult `protobuf:"bytes,5,opt,name=catalog,proto3" json:"catalog,omitempty"`
+	Catalog *ConnectorCatalogResult `protobuf:"bytes,5,opt,name=catalog,proto3" json:"catalog,omitempty"`
 	// `authorizationRequirement`.
-	AuthorizationRequirement *v1.ConnectorAuthorizationRequirement `protobuf:"bytes,6,opt,name=authorization_requirement,json=authorizationRequirement,proto3" json:"authorization_requirement,omitempty"`
+	AuthorizationRequirement *ConnectorAuthorizationRequirement `protobuf:"bytes,6,opt,name=authorization_requirement,json=authorizationRequirement,proto3" json:"authorization_requirement,omitempty"`
 	// `runtimeServers`. Required.
-	RuntimeServers []*v1.ConnectorRuntimeStatus `protobuf:"bytes,7,rep,name=runtime_servers,json=runtimeServers,proto3" json:"runtime_servers,omitempty"`
+	RuntimeServers []*ConnectorRuntimeStatus `protobuf:"bytes,7,rep,name=runtime_servers,json=runtimeServers,proto3" json:"runtime_servers,omitempty"`
 	// `pendingConnections`. Required. Range: at least 0.
 	PendingConnections int64 `protobuf:"varint,8,opt,name=pending_connections,json=pendingConnections,proto3" json:"pending_connections,omitempty"`
 	unknownFields      protoimpl.UnknownFields
@@ -743,11 +742,11 @@ func (x *SessionConnectorsServiceGetStatusResponse) GetApiVersion() int64 {
 	return 0
 }
 
-func (x *SessionConnectorsServiceGetStatusResponse) GetAvailability() v1.ConnectorAvailability {
+func (x *SessionConnectorsServiceGetStatusResponse) GetAvailability() ConnectorAvailability {
 	if x != nil {
 		return x.Availability
 	}
-	return v1.ConnectorAvailability(0)
+	return ConnectorAvailability_CONNECTOR_AVAILABILITY_UNSPECIFIED
 }
 
 func (x *SessionConnectorsServiceGetStatusResponse) GetAvailabilityRaw() string {
@@ -764,21 +763,21 @@ func (x *SessionConnectorsServiceGetStatusResponse) GetAccountId() string {
 	return ""
 }
 
-func (x *SessionConnectorsServiceGetStatusResponse) GetCatalog() *v1.ConnectorCatalogResult {
+func (x *SessionConnectorsServiceGetStatusResponse) GetCatalog() *ConnectorCatalogResult {
 	if x != nil {
 		return x.Catalog
 	}
 	return nil
 }
 
-func (x *SessionConnectorsServiceGetStatusResponse) GetAuthorizationRequirement() *v1.ConnectorAuthorizationRequirement {
+func (x *SessionConnectorsServiceGetStatusResponse) GetAuthorizationRequirement() *ConnectorAuthorizationRequirement {
 	if x != nil {
 		return x.AuthorizationRequirement
 	}
 	return nil
 }
 
-func (x *SessionConnectorsServiceGetStatusResponse) GetRuntimeServers() []*v1.ConnectorRuntimeStatus {
+func (x *SessionConnectorsServiceGetStatusResponse) GetRuntimeServers() []*ConnectorRuntimeStatus {
 	if x != nil {
 		return x.RuntimeServers
 	}
@@ -853,7 +852,7 @@ type SessionConnectorsServiceListResponse struct {
 	// `refreshedAtMs`. Required. Range: at least 0.
 	RefreshedAtMs int64 `protobuf:"varint,2,opt,name=refreshed_at_ms,json=refreshedAtMs,proto3" json:"refreshed_at_ms,omitempty"`
 	// `connectors`. Required.
-	Connectors    []*v1.ConnectorCatalogEntry `protobuf:"bytes,3,rep,name=connectors,proto3" json:"connectors,omitempty"`
+	Connectors    []*ConnectorCatalogEntry `protobuf:"bytes,3,rep,name=connectors,proto3" json:"connectors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -902,7 +901,7 @@ func (x *SessionConnectorsServiceListResponse) GetRefreshedAtMs() int64 {
 	return 0
 }
 
-func (x *SessionConnectorsServiceListResponse) GetConnectors() []*v1.ConnectorCatalogEntry {
+func (x *SessionConnectorsServiceListResponse) GetConnectors() []*ConnectorCatalogEntry {
 	if x != nil {
 		return x.Connectors
 	}
@@ -986,17 +985,17 @@ type SessionConnectorsServiceReconcileResponse struct {
 	// `apiVersion`. Required. Range: at least 0.
 	ApiVersion int64 `protobuf:"varint,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
 	// `availability`. Required.
-	Availability v1.ConnectorAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.runtime.v1.ConnectorAvailability" json:"availability,omitempty"`
+	Availability ConnectorAvailability `protobuf:"varint,2,opt,name=availability,proto3,enum=copilotd.rpc.v1.ConnectorAvailability" json:"availability,omitempty"`
 	// What the runtime sent for `availability` that the enum lacks.
 	AvailabilityRaw string `protobuf:"bytes,3,opt,name=availability_raw,json=availabilityRaw,proto3" json:"availability_raw,omitempty"`
 	// `accountId`.
 	AccountId *string `protobuf:"bytes,4,opt,name=account_id,json=accountId,proto3,oneof" json:"account_id,omitempty"`
 	// `catalog`.
-	Catalog *v1.ConnectorCatalogResult `protobuf:"bytes,5,opt,name=catalog,proto3" json:"catalog,omitempty"`
+	Catalog *ConnectorCatalogResult `protobuf:"bytes,5,opt,name=catalog,proto3" json:"catalog,omitempty"`
 	// `authorizationRequirement`.
-	AuthorizationRequirement *v1.ConnectorAuthorizationRequirement `protobuf:"bytes,6,opt,name=authorization_requirement,json=authorizationRequirement,proto3" json:"authorization_requirement,omitempty"`
+	AuthorizationRequirement *ConnectorAuthorizationRequirement `protobuf:"bytes,6,opt,name=authorization_requirement,json=authorizationRequirement,proto3" json:"authorization_requirement,omitempty"`
 	// `runtimeServers`. Required.
-	RuntimeServers []*v1.ConnectorRuntimeStatus `protobuf:"bytes,7,rep,name=runtime_servers,json=runtimeServers,proto3" json:"runtime_servers,omitempty"`
+	RuntimeServers []*ConnectorRuntimeStatus `protobuf:"bytes,7,rep,name=runtime_servers,json=runtimeServers,proto3" json:"runtime_servers,omitempty"`
 	// `pendingConnections`. Required. Range: at least 0.
 	PendingConnections int64 `protobuf:"varint,8,opt,name=pending_connections,json=pendingConnections,proto3" json:"pending_connections,omitempty"`
 	unknownFields      protoimpl.UnknownFields
@@ -1040,11 +1039,11 @@ func (x *SessionConnectorsServiceReconcileResponse) GetApiVersion() int64 {
 	return 0
 }
 
-func (x *SessionConnectorsServiceReconcileResponse) GetAvailability() v1.ConnectorAvailability {
+func (x *SessionConnectorsServiceReconcileResponse) GetAvailability() ConnectorAvailability {
 	if x != nil {
 		return x.Availability
 	}
-	return v1.ConnectorAvailability(0)
+	return ConnectorAvailability_CONNECTOR_AVAILABILITY_UNSPECIFIED
 }
 
 func (x *SessionConnectorsServiceReconcileResponse) GetAvailabilityRaw() string {
@@ -1061,21 +1060,21 @@ func (x *SessionConnectorsServiceReconcileResponse) GetAccountId() string {
 	return ""
 }
 
-func (x *SessionConnectorsServiceReconcileResponse) GetCatalog() *v1.ConnectorCatalogResult {
+func (x *SessionConnectorsServiceReconcileResponse) GetCatalog() *ConnectorCatalogResult {
 	if x != nil {
 		return x.Catalog
 	}
 	return nil
 }
 
-func (x *SessionConnectorsServiceReconcileResponse) GetAuthorizationRequirement() *v1.ConnectorAuthorizationRequirement {
+func (x *SessionConnectorsServiceReconcileResponse) GetAuthorizationRequirement() *ConnectorAuthorizationRequirement {
 	if x != nil {
 		return x.AuthorizationRequirement
 	}
 	return nil
 }
 
-func (x *SessionConnectorsServiceReconcileResponse) GetRuntimeServers() []*v1.ConnectorRuntimeStatus {
+func (x *SessionConnectorsServiceReconcileResponse) GetRuntimeServers() []*ConnectorRuntimeStatus {
 	if x != nil {
 		return x.RuntimeServers
 	}
@@ -1154,8 +1153,8 @@ func (x *SessionConnectorsServiceReconnectRequest) GetConnectorName() string {
 
 // Stands for the bare JSON value of its field.
 type SessionConnectorsServiceReconnectResponse struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Result        *v1.ConnectorConnectResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Result        *ConnectorConnectResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1190,7 +1189,7 @@ func (*SessionConnectorsServiceReconnectResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_connectors_service_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *SessionConnectorsServiceReconnectResponse) GetResult() *v1.ConnectorConnectResult {
+func (x *SessionConnectorsServiceReconnectResponse) GetResult() *ConnectorConnectResult {
 	if x != nil {
 		return x.Result
 	}
@@ -1258,7 +1257,7 @@ type SessionConnectorsServiceRefreshResponse struct {
 	// `refreshedAtMs`. Required. Range: at least 0.
 	RefreshedAtMs int64 `protobuf:"varint,2,opt,name=refreshed_at_ms,json=refreshedAtMs,proto3" json:"refreshed_at_ms,omitempty"`
 	// `connectors`. Required.
-	Connectors    []*v1.ConnectorCatalogEntry `protobuf:"bytes,3,rep,name=connectors,proto3" json:"connectors,omitempty"`
+	Connectors    []*ConnectorCatalogEntry `protobuf:"bytes,3,rep,name=connectors,proto3" json:"connectors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1307,7 +1306,7 @@ func (x *SessionConnectorsServiceRefreshResponse) GetRefreshedAtMs() int64 {
 	return 0
 }
 
-func (x *SessionConnectorsServiceRefreshResponse) GetConnectors() []*v1.ConnectorCatalogEntry {
+func (x *SessionConnectorsServiceRefreshResponse) GetConnectors() []*ConnectorCatalogEntry {
 	if x != nil {
 		return x.Connectors
 	}
@@ -1318,15 +1317,15 @@ var File_copilotd_rpc_v1_session_connectors_service_proto protoreflect.FileDescr
 
 const file_copilotd_rpc_v1_session_connectors_service_proto_rawDesc = "" +
 	"\n" +
-	"0copilotd/rpc/v1/session_connectors_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc6\x01\n" +
+	"0copilotd/rpc/v1/session_connectors_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xc6\x01\n" +
 	"0SessionConnectorsServiceConnectConnectorsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
 	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\x12+\n" +
-	"\x0econnector_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rconnectorName\"\x84\x01\n" +
-	"1SessionConnectorsServiceConnectConnectorsResponse\x12I\n" +
-	"\x06result\x18\x01 \x01(\v2+.copilotd.runtime.v1.ConnectorConnectResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa4\x02\n" +
+	"\x0econnector_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rconnectorName\"\x80\x01\n" +
+	"1SessionConnectorsServiceConnectConnectorsResponse\x12E\n" +
+	"\x06result\x18\x01 \x01(\v2'.copilotd.rpc.v1.ConnectorConnectResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa4\x02\n" +
 	"1SessionConnectorsServiceContinueConnectionRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12-\n" +
@@ -1334,30 +1333,30 @@ const file_copilotd_rpc_v1_session_connectors_service_proto_rawDesc = "" +
 	"\fmax_attempts\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\vmaxAttempts\x12.\n" +
 	"\x10poll_interval_ms\x18\x04 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0epollIntervalMs\x12%\n" +
 	"\vdeadline_ms\x18\x05 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
-	"deadlineMs\"\x85\x01\n" +
-	"2SessionConnectorsServiceContinueConnectionResponse\x12I\n" +
-	"\x06result\x18\x01 \x01(\v2+.copilotd.runtime.v1.ConnectorConnectResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xbf\x01\n" +
+	"deadlineMs\"\x81\x01\n" +
+	"2SessionConnectorsServiceContinueConnectionResponse\x12E\n" +
+	"\x06result\x18\x01 \x01(\v2'.copilotd.rpc.v1.ConnectorConnectResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xbf\x01\n" +
 	")SessionConnectorsServiceDisconnectRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
 	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\x12+\n" +
-	"\x0econnector_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rconnectorName\"\x9a\x01\n" +
+	"\x0econnector_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rconnectorName\"\x96\x01\n" +
 	"*SessionConnectorsServiceDisconnectResponse\x12(\n" +
-	"\fdisconnected\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\fdisconnected\x12B\n" +
-	"\x06status\x18\x02 \x01(\v2$.copilotd.runtime.v1.ConnectorStatusB\x04\xf8\xb8\x19\x01R\x06status\"m\n" +
+	"\fdisconnected\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\fdisconnected\x12>\n" +
+	"\x06status\x18\x02 \x01(\v2 .copilotd.rpc.v1.ConnectorStatusB\x04\xf8\xb8\x19\x01R\x06status\"m\n" +
 	")SessionConnectorsServiceGetAccountRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x82\x01\n" +
-	"*SessionConnectorsServiceGetAccountResponse\x12N\n" +
-	"\x06result\x18\x01 \x01(\v2,.copilotd.runtime.v1.ConnectorSessionAccountB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"r\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"~\n" +
+	"*SessionConnectorsServiceGetAccountResponse\x12J\n" +
+	"\x06result\x18\x01 \x01(\v2(.copilotd.rpc.v1.ConnectorSessionAccountB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"r\n" +
 	".SessionConnectorsServiceGetCapabilitiesRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xa9\x05\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xa5\x05\n" +
 	"/SessionConnectorsServiceGetCapabilitiesResponse\x12%\n" +
 	"\vapi_version\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
-	"apiVersion\x12T\n" +
-	"\favailability\x18\x02 \x01(\x0e2*.copilotd.runtime.v1.ConnectorAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
+	"apiVersion\x12P\n" +
+	"\favailability\x18\x02 \x01(\x0e2&.copilotd.rpc.v1.ConnectorAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
 	"\x10availability_raw\x18\x03 \x01(\tB\x14\xf2\xb8\x19\favailability\x90\xb9\x19\x03R\x0favailabilityRaw\x127\n" +
 	"\x14consent_continuation\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\x13consentContinuation\x12>\n" +
 	"\x18opaque_account_selection\x18\x05 \x01(\bB\x04\xf8\xb8\x19\x01R\x16opaqueAccountSelection\x12?\n" +
@@ -1371,29 +1370,29 @@ const file_copilotd_rpc_v1_session_connectors_service_proto_rawDesc = "" +
 	"\x13_targeted_reconcile\"l\n" +
 	"(SessionConnectorsServiceGetStatusRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xeb\x04\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xdb\x04\n" +
 	")SessionConnectorsServiceGetStatusResponse\x12%\n" +
 	"\vapi_version\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
-	"apiVersion\x12T\n" +
-	"\favailability\x18\x02 \x01(\x0e2*.copilotd.runtime.v1.ConnectorAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
+	"apiVersion\x12P\n" +
+	"\favailability\x18\x02 \x01(\x0e2&.copilotd.rpc.v1.ConnectorAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
 	"\x10availability_raw\x18\x03 \x01(\tB\x14\xf2\xb8\x19\favailability\x90\xb9\x19\x03R\x0favailabilityRaw\x12\"\n" +
 	"\n" +
-	"account_id\x18\x04 \x01(\tH\x00R\taccountId\x88\x01\x01\x12E\n" +
-	"\acatalog\x18\x05 \x01(\v2+.copilotd.runtime.v1.ConnectorCatalogResultR\acatalog\x12s\n" +
-	"\x19authorization_requirement\x18\x06 \x01(\v26.copilotd.runtime.v1.ConnectorAuthorizationRequirementR\x18authorizationRequirement\x12Z\n" +
-	"\x0fruntime_servers\x18\a \x03(\v2+.copilotd.runtime.v1.ConnectorRuntimeStatusB\x04\xf8\xb8\x19\x01R\x0eruntimeServers\x125\n" +
+	"account_id\x18\x04 \x01(\tH\x00R\taccountId\x88\x01\x01\x12A\n" +
+	"\acatalog\x18\x05 \x01(\v2'.copilotd.rpc.v1.ConnectorCatalogResultR\acatalog\x12o\n" +
+	"\x19authorization_requirement\x18\x06 \x01(\v22.copilotd.rpc.v1.ConnectorAuthorizationRequirementR\x18authorizationRequirement\x12V\n" +
+	"\x0fruntime_servers\x18\a \x03(\v2'.copilotd.rpc.v1.ConnectorRuntimeStatusB\x04\xf8\xb8\x19\x01R\x0eruntimeServers\x125\n" +
 	"\x13pending_connections\x18\b \x01(\x03B\x04\xf8\xb8\x19\x01R\x12pendingConnectionsB\r\n" +
 	"\v_account_id\"\x8c\x01\n" +
 	"#SessionConnectorsServiceListRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
-	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xc8\x01\n" +
+	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xc4\x01\n" +
 	"$SessionConnectorsServiceListResponse\x12 \n" +
 	"\brevision\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\brevision\x12,\n" +
-	"\x0frefreshed_at_ms\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12P\n" +
+	"\x0frefreshed_at_ms\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12L\n" +
 	"\n" +
-	"connectors\x18\x03 \x03(\v2*.copilotd.runtime.v1.ConnectorCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
+	"connectors\x18\x03 \x03(\v2&.copilotd.rpc.v1.ConnectorCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
 	"connectors\"\xa3\x02\n" +
 	"(SessionConnectorsServiceReconcileRequest\x12@\n" +
 	"\n" +
@@ -1403,17 +1402,17 @@ const file_copilotd_rpc_v1_session_connectors_service_proto_rawDesc = "" +
 	"\x0frefresh_catalog\x18\x03 \x01(\bH\x00R\x0erefreshCatalog\x88\x01\x01\x125\n" +
 	"\x14force_connector_name\x18\x04 \x01(\tH\x01R\x12forceConnectorName\x88\x01\x01B\x12\n" +
 	"\x10_refresh_catalogB\x17\n" +
-	"\x15_force_connector_name\"\xeb\x04\n" +
+	"\x15_force_connector_name\"\xdb\x04\n" +
 	")SessionConnectorsServiceReconcileResponse\x12%\n" +
 	"\vapi_version\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
-	"apiVersion\x12T\n" +
-	"\favailability\x18\x02 \x01(\x0e2*.copilotd.runtime.v1.ConnectorAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
+	"apiVersion\x12P\n" +
+	"\favailability\x18\x02 \x01(\x0e2&.copilotd.rpc.v1.ConnectorAvailabilityB\x04\xf8\xb8\x19\x01R\favailability\x12?\n" +
 	"\x10availability_raw\x18\x03 \x01(\tB\x14\xf2\xb8\x19\favailability\x90\xb9\x19\x03R\x0favailabilityRaw\x12\"\n" +
 	"\n" +
-	"account_id\x18\x04 \x01(\tH\x00R\taccountId\x88\x01\x01\x12E\n" +
-	"\acatalog\x18\x05 \x01(\v2+.copilotd.runtime.v1.ConnectorCatalogResultR\acatalog\x12s\n" +
-	"\x19authorization_requirement\x18\x06 \x01(\v26.copilotd.runtime.v1.ConnectorAuthorizationRequirementR\x18authorizationRequirement\x12Z\n" +
-	"\x0fruntime_servers\x18\a \x03(\v2+.copilotd.runtime.v1.ConnectorRuntimeStatusB\x04\xf8\xb8\x19\x01R\x0eruntimeServers\x125\n" +
+	"account_id\x18\x04 \x01(\tH\x00R\taccountId\x88\x01\x01\x12A\n" +
+	"\acatalog\x18\x05 \x01(\v2'.copilotd.rpc.v1.ConnectorCatalogResultR\acatalog\x12o\n" +
+	"\x19authorization_requirement\x18\x06 \x01(\v22.copilotd.rpc.v1.ConnectorAuthorizationRequirementR\x18authorizationRequirement\x12V\n" +
+	"\x0fruntime_servers\x18\a \x03(\v2'.copilotd.rpc.v1.ConnectorRuntimeStatusB\x04\xf8\xb8\x19\x01R\x0eruntimeServers\x125\n" +
 	"\x13pending_connections\x18\b \x01(\x03B\x04\xf8\xb8\x19\x01R\x12pendingConnectionsB\r\n" +
 	"\v_account_id\"\xbe\x01\n" +
 	"(SessionConnectorsServiceReconnectRequest\x12@\n" +
@@ -1421,19 +1420,19 @@ const file_copilotd_rpc_v1_session_connectors_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
 	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\x12+\n" +
-	"\x0econnector_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rconnectorName\"|\n" +
-	")SessionConnectorsServiceReconnectResponse\x12I\n" +
-	"\x06result\x18\x01 \x01(\v2+.copilotd.runtime.v1.ConnectorConnectResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x8f\x01\n" +
+	"\x0econnector_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rconnectorName\"x\n" +
+	")SessionConnectorsServiceReconnectResponse\x12E\n" +
+	"\x06result\x18\x01 \x01(\v2'.copilotd.rpc.v1.ConnectorConnectResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x8f\x01\n" +
 	"&SessionConnectorsServiceRefreshRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
-	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xcb\x01\n" +
+	"account_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\taccountId\"\xc7\x01\n" +
 	"'SessionConnectorsServiceRefreshResponse\x12 \n" +
 	"\brevision\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\brevision\x12,\n" +
-	"\x0frefreshed_at_ms\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12P\n" +
+	"\x0frefreshed_at_ms\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\rrefreshedAtMs\x12L\n" +
 	"\n" +
-	"connectors\x18\x03 \x03(\v2*.copilotd.runtime.v1.ConnectorCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
+	"connectors\x18\x03 \x03(\v2&.copilotd.rpc.v1.ConnectorCatalogEntryB\x04\xf8\xb8\x19\x01R\n" +
 	"connectors2\xb4\x0e\n" +
 	"\x18SessionConnectorsService\x12\xc5\x01\n" +
 	"\x11ConnectConnectors\x12A.copilotd.rpc.v1.SessionConnectorsServiceConnectConnectorsRequest\x1aB.copilotd.rpc.v1.SessionConnectorsServiceConnectConnectorsResponse\")\xe0\xba\x19\x02\xea\xba\x19\x03\x02\x03\x04\xf2\xba\x19\x1asession.connectors.connect\x12\xd3\x01\n" +
@@ -1484,32 +1483,32 @@ var file_copilotd_rpc_v1_session_connectors_service_proto_goTypes = []any{
 	(*SessionConnectorsServiceReconnectResponse)(nil),          // 17: copilotd.rpc.v1.SessionConnectorsServiceReconnectResponse
 	(*SessionConnectorsServiceRefreshRequest)(nil),             // 18: copilotd.rpc.v1.SessionConnectorsServiceRefreshRequest
 	(*SessionConnectorsServiceRefreshResponse)(nil),            // 19: copilotd.rpc.v1.SessionConnectorsServiceRefreshResponse
-	(*v1.ConnectorConnectResult)(nil),                          // 20: copilotd.runtime.v1.ConnectorConnectResult
-	(*v1.ConnectorStatus)(nil),                                 // 21: copilotd.runtime.v1.ConnectorStatus
-	(*v1.ConnectorSessionAccount)(nil),                         // 22: copilotd.runtime.v1.ConnectorSessionAccount
-	(v1.ConnectorAvailability)(0),                              // 23: copilotd.runtime.v1.ConnectorAvailability
-	(*v1.ConnectorCatalogResult)(nil),                          // 24: copilotd.runtime.v1.ConnectorCatalogResult
-	(*v1.ConnectorAuthorizationRequirement)(nil),               // 25: copilotd.runtime.v1.ConnectorAuthorizationRequirement
-	(*v1.ConnectorRuntimeStatus)(nil),                          // 26: copilotd.runtime.v1.ConnectorRuntimeStatus
-	(*v1.ConnectorCatalogEntry)(nil),                           // 27: copilotd.runtime.v1.ConnectorCatalogEntry
+	(*ConnectorConnectResult)(nil),                             // 20: copilotd.rpc.v1.ConnectorConnectResult
+	(*ConnectorStatus)(nil),                                    // 21: copilotd.rpc.v1.ConnectorStatus
+	(*ConnectorSessionAccount)(nil),                            // 22: copilotd.rpc.v1.ConnectorSessionAccount
+	(ConnectorAvailability)(0),                                 // 23: copilotd.rpc.v1.ConnectorAvailability
+	(*ConnectorCatalogResult)(nil),                             // 24: copilotd.rpc.v1.ConnectorCatalogResult
+	(*ConnectorAuthorizationRequirement)(nil),                  // 25: copilotd.rpc.v1.ConnectorAuthorizationRequirement
+	(*ConnectorRuntimeStatus)(nil),                             // 26: copilotd.rpc.v1.ConnectorRuntimeStatus
+	(*ConnectorCatalogEntry)(nil),                              // 27: copilotd.rpc.v1.ConnectorCatalogEntry
 }
 var file_copilotd_rpc_v1_session_connectors_service_proto_depIdxs = []int32{
-	20, // 0: copilotd.rpc.v1.SessionConnectorsServiceConnectConnectorsResponse.result:type_name -> copilotd.runtime.v1.ConnectorConnectResult
-	20, // 1: copilotd.rpc.v1.SessionConnectorsServiceContinueConnectionResponse.result:type_name -> copilotd.runtime.v1.ConnectorConnectResult
-	21, // 2: copilotd.rpc.v1.SessionConnectorsServiceDisconnectResponse.status:type_name -> copilotd.runtime.v1.ConnectorStatus
-	22, // 3: copilotd.rpc.v1.SessionConnectorsServiceGetAccountResponse.result:type_name -> copilotd.runtime.v1.ConnectorSessionAccount
-	23, // 4: copilotd.rpc.v1.SessionConnectorsServiceGetCapabilitiesResponse.availability:type_name -> copilotd.runtime.v1.ConnectorAvailability
-	23, // 5: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.availability:type_name -> copilotd.runtime.v1.ConnectorAvailability
-	24, // 6: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.catalog:type_name -> copilotd.runtime.v1.ConnectorCatalogResult
-	25, // 7: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.authorization_requirement:type_name -> copilotd.runtime.v1.ConnectorAuthorizationRequirement
-	26, // 8: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.runtime_servers:type_name -> copilotd.runtime.v1.ConnectorRuntimeStatus
-	27, // 9: copilotd.rpc.v1.SessionConnectorsServiceListResponse.connectors:type_name -> copilotd.runtime.v1.ConnectorCatalogEntry
-	23, // 10: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.availability:type_name -> copilotd.runtime.v1.ConnectorAvailability
-	24, // 11: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.catalog:type_name -> copilotd.runtime.v1.ConnectorCatalogResult
-	25, // 12: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.authorization_requirement:type_name -> copilotd.runtime.v1.ConnectorAuthorizationRequirement
-	26, // 13: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.runtime_servers:type_name -> copilotd.runtime.v1.ConnectorRuntimeStatus
-	20, // 14: copilotd.rpc.v1.SessionConnectorsServiceReconnectResponse.result:type_name -> copilotd.runtime.v1.ConnectorConnectResult
-	27, // 15: copilotd.rpc.v1.SessionConnectorsServiceRefreshResponse.connectors:type_name -> copilotd.runtime.v1.ConnectorCatalogEntry
+	20, // 0: copilotd.rpc.v1.SessionConnectorsServiceConnectConnectorsResponse.result:type_name -> copilotd.rpc.v1.ConnectorConnectResult
+	20, // 1: copilotd.rpc.v1.SessionConnectorsServiceContinueConnectionResponse.result:type_name -> copilotd.rpc.v1.ConnectorConnectResult
+	21, // 2: copilotd.rpc.v1.SessionConnectorsServiceDisconnectResponse.status:type_name -> copilotd.rpc.v1.ConnectorStatus
+	22, // 3: copilotd.rpc.v1.SessionConnectorsServiceGetAccountResponse.result:type_name -> copilotd.rpc.v1.ConnectorSessionAccount
+	23, // 4: copilotd.rpc.v1.SessionConnectorsServiceGetCapabilitiesResponse.availability:type_name -> copilotd.rpc.v1.ConnectorAvailability
+	23, // 5: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.availability:type_name -> copilotd.rpc.v1.ConnectorAvailability
+	24, // 6: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.catalog:type_name -> copilotd.rpc.v1.ConnectorCatalogResult
+	25, // 7: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.authorization_requirement:type_name -> copilotd.rpc.v1.ConnectorAuthorizationRequirement
+	26, // 8: copilotd.rpc.v1.SessionConnectorsServiceGetStatusResponse.runtime_servers:type_name -> copilotd.rpc.v1.ConnectorRuntimeStatus
+	27, // 9: copilotd.rpc.v1.SessionConnectorsServiceListResponse.connectors:type_name -> copilotd.rpc.v1.ConnectorCatalogEntry
+	23, // 10: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.availability:type_name -> copilotd.rpc.v1.ConnectorAvailability
+	24, // 11: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.catalog:type_name -> copilotd.rpc.v1.ConnectorCatalogResult
+	25, // 12: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.authorization_requirement:type_name -> copilotd.rpc.v1.ConnectorAuthorizationRequirement
+	26, // 13: copilotd.rpc.v1.SessionConnectorsServiceReconcileResponse.runtime_servers:type_name -> copilotd.rpc.v1.ConnectorRuntimeStatus
+	20, // 14: copilotd.rpc.v1.SessionConnectorsServiceReconnectResponse.result:type_name -> copilotd.rpc.v1.ConnectorConnectResult
+	27, // 15: copilotd.rpc.v1.SessionConnectorsServiceRefreshResponse.connectors:type_name -> copilotd.rpc.v1.ConnectorCatalogEntry
 	0,  // 16: copilotd.rpc.v1.SessionConnectorsService.ConnectConnectors:input_type -> copilotd.rpc.v1.SessionConnectorsServiceConnectConnectorsRequest
 	2,  // 17: copilotd.rpc.v1.SessionConnectorsService.ContinueConnection:input_type -> copilotd.rpc.v1.SessionConnectorsServiceContinueConnectionRequest
 	4,  // 18: copilotd.rpc.v1.SessionConnectorsService.Disconnect:input_type -> copilotd.rpc.v1.SessionConnectorsServiceDisconnectRequest
@@ -1542,6 +1541,7 @@ func file_copilotd_rpc_v1_session_connectors_service_proto_init() {
 	if File_copilotd_rpc_v1_session_connectors_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_connectors_service_proto_msgTypes[9].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_connectors_service_proto_msgTypes[11].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_connectors_service_proto_msgTypes[14].OneofWrappers = []any{}

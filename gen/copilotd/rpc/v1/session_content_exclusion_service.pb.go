@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -85,7 +84,7 @@ type SessionContentExclusionServiceCheckPathsResponse struct {
 	// `available`. Required.
 	Available bool `protobuf:"varint,1,opt,name=available,proto3" json:"available,omitempty"`
 	// `checks`. Required.
-	Checks        []*v1.ContentExclusionPathCheck `protobuf:"bytes,2,rep,name=checks,proto3" json:"checks,omitempty"`
+	Checks        []*ContentExclusionPathCheck `protobuf:"bytes,2,rep,name=checks,proto3" json:"checks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,7 +126,7 @@ func (x *SessionContentExclusionServiceCheckPathsResponse) GetAvailable() bool {
 	return false
 }
 
-func (x *SessionContentExclusionServiceCheckPathsResponse) GetChecks() []*v1.ContentExclusionPathCheck {
+func (x *SessionContentExclusionServiceCheckPathsResponse) GetChecks() []*ContentExclusionPathCheck {
 	if x != nil {
 		return x.Checks
 	}
@@ -138,14 +137,14 @@ var File_copilotd_rpc_v1_session_content_exclusion_service_proto protoreflect.Fi
 
 const file_copilotd_rpc_v1_session_content_exclusion_service_proto_rawDesc = "" +
 	"\n" +
-	"7copilotd/rpc/v1/session_content_exclusion_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x8f\x01\n" +
+	"7copilotd/rpc/v1/session_content_exclusion_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x8f\x01\n" +
 	"/SessionContentExclusionServiceCheckPathsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1a\n" +
-	"\x05paths\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x05paths\"\xa4\x01\n" +
+	"\x05paths\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x05paths\"\xa0\x01\n" +
 	"0SessionContentExclusionServiceCheckPathsResponse\x12\"\n" +
-	"\tavailable\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tavailable\x12L\n" +
-	"\x06checks\x18\x02 \x03(\v2..copilotd.runtime.v1.ContentExclusionPathCheckB\x04\xf8\xb8\x19\x01R\x06checks2\xe6\x01\n" +
+	"\tavailable\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tavailable\x12H\n" +
+	"\x06checks\x18\x02 \x03(\v2*.copilotd.rpc.v1.ContentExclusionPathCheckB\x04\xf8\xb8\x19\x01R\x06checks2\xe6\x01\n" +
 	"\x1eSessionContentExclusionService\x12\xc3\x01\n" +
 	"\n" +
 	"CheckPaths\x12@.copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsRequest\x1aA.copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsResponse\"0\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19#session.contentExclusion.checkPathsB\x8d\x01\n" +
@@ -167,10 +166,10 @@ var file_copilotd_rpc_v1_session_content_exclusion_service_proto_msgTypes = make
 var file_copilotd_rpc_v1_session_content_exclusion_service_proto_goTypes = []any{
 	(*SessionContentExclusionServiceCheckPathsRequest)(nil),  // 0: copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsRequest
 	(*SessionContentExclusionServiceCheckPathsResponse)(nil), // 1: copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsResponse
-	(*v1.ContentExclusionPathCheck)(nil),                     // 2: copilotd.runtime.v1.ContentExclusionPathCheck
+	(*ContentExclusionPathCheck)(nil),                        // 2: copilotd.rpc.v1.ContentExclusionPathCheck
 }
 var file_copilotd_rpc_v1_session_content_exclusion_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsResponse.checks:type_name -> copilotd.runtime.v1.ContentExclusionPathCheck
+	2, // 0: copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsResponse.checks:type_name -> copilotd.rpc.v1.ContentExclusionPathCheck
 	0, // 1: copilotd.rpc.v1.SessionContentExclusionService.CheckPaths:input_type -> copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsRequest
 	1, // 2: copilotd.rpc.v1.SessionContentExclusionService.CheckPaths:output_type -> copilotd.rpc.v1.SessionContentExclusionServiceCheckPathsResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -185,6 +184,7 @@ func file_copilotd_rpc_v1_session_content_exclusion_service_proto_init() {
 	if File_copilotd_rpc_v1_session_content_exclusion_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

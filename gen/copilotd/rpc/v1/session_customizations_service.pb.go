@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -78,7 +77,7 @@ type SessionCustomizationsServiceReloadResponse struct {
 	// `errors`. Required.
 	Errors []string `protobuf:"bytes,2,rep,name=errors,proto3" json:"errors,omitempty"`
 	// `outcomes`. Required.
-	Outcomes      []*v1.CustomizationReloadOutcome `protobuf:"bytes,3,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	Outcomes      []*CustomizationReloadOutcome `protobuf:"bytes,3,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,7 +126,7 @@ func (x *SessionCustomizationsServiceReloadResponse) GetErrors() []string {
 	return nil
 }
 
-func (x *SessionCustomizationsServiceReloadResponse) GetOutcomes() []*v1.CustomizationReloadOutcome {
+func (x *SessionCustomizationsServiceReloadResponse) GetOutcomes() []*CustomizationReloadOutcome {
 	if x != nil {
 		return x.Outcomes
 	}
@@ -138,14 +137,14 @@ var File_copilotd_rpc_v1_session_customizations_service_proto protoreflect.FileD
 
 const file_copilotd_rpc_v1_session_customizations_service_proto_rawDesc = "" +
 	"\n" +
-	"4copilotd/rpc/v1/session_customizations_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"m\n" +
+	"4copilotd/rpc/v1/session_customizations_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"m\n" +
 	")SessionCustomizationsServiceReloadRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xbf\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xbb\x01\n" +
 	"*SessionCustomizationsServiceReloadResponse\x12 \n" +
 	"\bwarnings\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\bwarnings\x12\x1c\n" +
-	"\x06errors\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x06errors\x12Q\n" +
-	"\boutcomes\x18\x03 \x03(\v2/.copilotd.runtime.v1.CustomizationReloadOutcomeB\x04\xf8\xb8\x19\x01R\boutcomes2\xd0\x01\n" +
+	"\x06errors\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x06errors\x12M\n" +
+	"\boutcomes\x18\x03 \x03(\v2+.copilotd.rpc.v1.CustomizationReloadOutcomeB\x04\xf8\xb8\x19\x01R\boutcomes2\xd0\x01\n" +
 	"\x1cSessionCustomizationsService\x12\xaf\x01\n" +
 	"\x06Reload\x12:.copilotd.rpc.v1.SessionCustomizationsServiceReloadRequest\x1a;.copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse\",\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x1dsession.customizations.reloadB\x8b\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B!SessionCustomizationsServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
@@ -166,10 +165,10 @@ var file_copilotd_rpc_v1_session_customizations_service_proto_msgTypes = make([]
 var file_copilotd_rpc_v1_session_customizations_service_proto_goTypes = []any{
 	(*SessionCustomizationsServiceReloadRequest)(nil),  // 0: copilotd.rpc.v1.SessionCustomizationsServiceReloadRequest
 	(*SessionCustomizationsServiceReloadResponse)(nil), // 1: copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse
-	(*v1.CustomizationReloadOutcome)(nil),              // 2: copilotd.runtime.v1.CustomizationReloadOutcome
+	(*CustomizationReloadOutcome)(nil),                 // 2: copilotd.rpc.v1.CustomizationReloadOutcome
 }
 var file_copilotd_rpc_v1_session_customizations_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse.outcomes:type_name -> copilotd.runtime.v1.CustomizationReloadOutcome
+	2, // 0: copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse.outcomes:type_name -> copilotd.rpc.v1.CustomizationReloadOutcome
 	0, // 1: copilotd.rpc.v1.SessionCustomizationsService.Reload:input_type -> copilotd.rpc.v1.SessionCustomizationsServiceReloadRequest
 	1, // 2: copilotd.rpc.v1.SessionCustomizationsService.Reload:output_type -> copilotd.rpc.v1.SessionCustomizationsServiceReloadResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -184,6 +183,7 @@ func file_copilotd_rpc_v1_session_customizations_service_proto_init() {
 	if File_copilotd_rpc_v1_session_customizations_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -31,11 +30,11 @@ type SessionDebugServiceCollectLogsRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `destination`. Required.
-	Destination *v1.DebugCollectLogsDestination `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	Destination *DebugCollectLogsDestination `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	// `include`.
-	Include *v1.DebugCollectLogsInclude `protobuf:"bytes,3,opt,name=include,proto3" json:"include,omitempty"`
+	Include *DebugCollectLogsInclude `protobuf:"bytes,3,opt,name=include,proto3" json:"include,omitempty"`
 	// `additionalEntries`.
-	AdditionalEntries *v1.DebugCollectLogsEntryList `protobuf:"bytes,4,opt,name=additional_entries,json=additionalEntries,proto3" json:"additional_entries,omitempty"`
+	AdditionalEntries *DebugCollectLogsEntryList `protobuf:"bytes,4,opt,name=additional_entries,json=additionalEntries,proto3" json:"additional_entries,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -77,21 +76,21 @@ func (x *SessionDebugServiceCollectLogsRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionDebugServiceCollectLogsRequest) GetDestination() *v1.DebugCollectLogsDestination {
+func (x *SessionDebugServiceCollectLogsRequest) GetDestination() *DebugCollectLogsDestination {
 	if x != nil {
 		return x.Destination
 	}
 	return nil
 }
 
-func (x *SessionDebugServiceCollectLogsRequest) GetInclude() *v1.DebugCollectLogsInclude {
+func (x *SessionDebugServiceCollectLogsRequest) GetInclude() *DebugCollectLogsInclude {
 	if x != nil {
 		return x.Include
 	}
 	return nil
 }
 
-func (x *SessionDebugServiceCollectLogsRequest) GetAdditionalEntries() *v1.DebugCollectLogsEntryList {
+func (x *SessionDebugServiceCollectLogsRequest) GetAdditionalEntries() *DebugCollectLogsEntryList {
 	if x != nil {
 		return x.AdditionalEntries
 	}
@@ -101,15 +100,15 @@ func (x *SessionDebugServiceCollectLogsRequest) GetAdditionalEntries() *v1.Debug
 type SessionDebugServiceCollectLogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `kind`. Required.
-	Kind v1.DebugCollectLogsResultKind `protobuf:"varint,1,opt,name=kind,proto3,enum=copilotd.runtime.v1.DebugCollectLogsResultKind" json:"kind,omitempty"`
+	Kind DebugCollectLogsResultKind `protobuf:"varint,1,opt,name=kind,proto3,enum=copilotd.rpc.v1.DebugCollectLogsResultKind" json:"kind,omitempty"`
 	// What the runtime sent for `kind` that the enum lacks.
 	KindRaw string `protobuf:"bytes,2,opt,name=kind_raw,json=kindRaw,proto3" json:"kind_raw,omitempty"`
 	// `path`. Required.
 	Path string `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
 	// `entries`. Required.
-	Entries []*v1.DebugCollectLogsCollectedEntry `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*DebugCollectLogsCollectedEntry `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
 	// `skippedEntries`.
-	SkippedEntries []*v1.DebugCollectLogsSkippedEntry `protobuf:"bytes,5,rep,name=skipped_entries,json=skippedEntries,proto3" json:"skipped_entries,omitempty"`
+	SkippedEntries []*DebugCollectLogsSkippedEntry `protobuf:"bytes,5,rep,name=skipped_entries,json=skippedEntries,proto3" json:"skipped_entries,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -144,11 +143,11 @@ func (*SessionDebugServiceCollectLogsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_debug_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionDebugServiceCollectLogsResponse) GetKind() v1.DebugCollectLogsResultKind {
+func (x *SessionDebugServiceCollectLogsResponse) GetKind() DebugCollectLogsResultKind {
 	if x != nil {
 		return x.Kind
 	}
-	return v1.DebugCollectLogsResultKind(0)
+	return DebugCollectLogsResultKind_DEBUG_COLLECT_LOGS_RESULT_KIND_UNSPECIFIED
 }
 
 func (x *SessionDebugServiceCollectLogsResponse) GetKindRaw() string {
@@ -165,14 +164,14 @@ func (x *SessionDebugServiceCollectLogsResponse) GetPath() string {
 	return ""
 }
 
-func (x *SessionDebugServiceCollectLogsResponse) GetEntries() []*v1.DebugCollectLogsCollectedEntry {
+func (x *SessionDebugServiceCollectLogsResponse) GetEntries() []*DebugCollectLogsCollectedEntry {
 	if x != nil {
 		return x.Entries
 	}
 	return nil
 }
 
-func (x *SessionDebugServiceCollectLogsResponse) GetSkippedEntries() []*v1.DebugCollectLogsSkippedEntry {
+func (x *SessionDebugServiceCollectLogsResponse) GetSkippedEntries() []*DebugCollectLogsSkippedEntry {
 	if x != nil {
 		return x.SkippedEntries
 	}
@@ -183,19 +182,19 @@ var File_copilotd_rpc_v1_session_debug_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_debug_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_debug_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xea\x02\n" +
+	"+copilotd/rpc/v1/session_debug_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xde\x02\n" +
 	"%SessionDebugServiceCollectLogsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12X\n" +
-	"\vdestination\x18\x02 \x01(\v20.copilotd.runtime.v1.DebugCollectLogsDestinationB\x04\xf8\xb8\x19\x01R\vdestination\x12F\n" +
-	"\ainclude\x18\x03 \x01(\v2,.copilotd.runtime.v1.DebugCollectLogsIncludeR\ainclude\x12]\n" +
-	"\x12additional_entries\x18\x04 \x01(\v2..copilotd.runtime.v1.DebugCollectLogsEntryListR\x11additionalEntries\"\xe7\x02\n" +
-	"&SessionDebugServiceCollectLogsResponse\x12I\n" +
-	"\x04kind\x18\x01 \x01(\x0e2/.copilotd.runtime.v1.DebugCollectLogsResultKindB\x04\xf8\xb8\x19\x01R\x04kind\x12'\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12T\n" +
+	"\vdestination\x18\x02 \x01(\v2,.copilotd.rpc.v1.DebugCollectLogsDestinationB\x04\xf8\xb8\x19\x01R\vdestination\x12B\n" +
+	"\ainclude\x18\x03 \x01(\v2(.copilotd.rpc.v1.DebugCollectLogsIncludeR\ainclude\x12Y\n" +
+	"\x12additional_entries\x18\x04 \x01(\v2*.copilotd.rpc.v1.DebugCollectLogsEntryListR\x11additionalEntries\"\xdb\x02\n" +
+	"&SessionDebugServiceCollectLogsResponse\x12E\n" +
+	"\x04kind\x18\x01 \x01(\x0e2+.copilotd.rpc.v1.DebugCollectLogsResultKindB\x04\xf8\xb8\x19\x01R\x04kind\x12'\n" +
 	"\bkind_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04kind\x90\xb9\x19\x03R\akindRaw\x12\x18\n" +
-	"\x04path\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12S\n" +
-	"\aentries\x18\x04 \x03(\v23.copilotd.runtime.v1.DebugCollectLogsCollectedEntryB\x04\xf8\xb8\x19\x01R\aentries\x12Z\n" +
-	"\x0fskipped_entries\x18\x05 \x03(\v21.copilotd.runtime.v1.DebugCollectLogsSkippedEntryR\x0eskippedEntries2\xbe\x01\n" +
+	"\x04path\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12O\n" +
+	"\aentries\x18\x04 \x03(\v2/.copilotd.rpc.v1.DebugCollectLogsCollectedEntryB\x04\xf8\xb8\x19\x01R\aentries\x12V\n" +
+	"\x0fskipped_entries\x18\x05 \x03(\v2-.copilotd.rpc.v1.DebugCollectLogsSkippedEntryR\x0eskippedEntries2\xbe\x01\n" +
 	"\x13SessionDebugService\x12\xa6\x01\n" +
 	"\vCollectLogs\x126.copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest\x1a7.copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse\"&\xe0\xba\x19\x05\xea\xba\x19\x01\x01\xf2\xba\x19\x19session.debug.collectLogsB\x82\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x18SessionDebugServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
@@ -216,20 +215,20 @@ var file_copilotd_rpc_v1_session_debug_service_proto_msgTypes = make([]protoimpl
 var file_copilotd_rpc_v1_session_debug_service_proto_goTypes = []any{
 	(*SessionDebugServiceCollectLogsRequest)(nil),  // 0: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest
 	(*SessionDebugServiceCollectLogsResponse)(nil), // 1: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse
-	(*v1.DebugCollectLogsDestination)(nil),         // 2: copilotd.runtime.v1.DebugCollectLogsDestination
-	(*v1.DebugCollectLogsInclude)(nil),             // 3: copilotd.runtime.v1.DebugCollectLogsInclude
-	(*v1.DebugCollectLogsEntryList)(nil),           // 4: copilotd.runtime.v1.DebugCollectLogsEntryList
-	(v1.DebugCollectLogsResultKind)(0),             // 5: copilotd.runtime.v1.DebugCollectLogsResultKind
-	(*v1.DebugCollectLogsCollectedEntry)(nil),      // 6: copilotd.runtime.v1.DebugCollectLogsCollectedEntry
-	(*v1.DebugCollectLogsSkippedEntry)(nil),        // 7: copilotd.runtime.v1.DebugCollectLogsSkippedEntry
+	(*DebugCollectLogsDestination)(nil),            // 2: copilotd.rpc.v1.DebugCollectLogsDestination
+	(*DebugCollectLogsInclude)(nil),                // 3: copilotd.rpc.v1.DebugCollectLogsInclude
+	(*DebugCollectLogsEntryList)(nil),              // 4: copilotd.rpc.v1.DebugCollectLogsEntryList
+	(DebugCollectLogsResultKind)(0),                // 5: copilotd.rpc.v1.DebugCollectLogsResultKind
+	(*DebugCollectLogsCollectedEntry)(nil),         // 6: copilotd.rpc.v1.DebugCollectLogsCollectedEntry
+	(*DebugCollectLogsSkippedEntry)(nil),           // 7: copilotd.rpc.v1.DebugCollectLogsSkippedEntry
 }
 var file_copilotd_rpc_v1_session_debug_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest.destination:type_name -> copilotd.runtime.v1.DebugCollectLogsDestination
-	3, // 1: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest.include:type_name -> copilotd.runtime.v1.DebugCollectLogsInclude
-	4, // 2: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest.additional_entries:type_name -> copilotd.runtime.v1.DebugCollectLogsEntryList
-	5, // 3: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse.kind:type_name -> copilotd.runtime.v1.DebugCollectLogsResultKind
-	6, // 4: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse.entries:type_name -> copilotd.runtime.v1.DebugCollectLogsCollectedEntry
-	7, // 5: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse.skipped_entries:type_name -> copilotd.runtime.v1.DebugCollectLogsSkippedEntry
+	2, // 0: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest.destination:type_name -> copilotd.rpc.v1.DebugCollectLogsDestination
+	3, // 1: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest.include:type_name -> copilotd.rpc.v1.DebugCollectLogsInclude
+	4, // 2: copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest.additional_entries:type_name -> copilotd.rpc.v1.DebugCollectLogsEntryList
+	5, // 3: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse.kind:type_name -> copilotd.rpc.v1.DebugCollectLogsResultKind
+	6, // 4: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse.entries:type_name -> copilotd.rpc.v1.DebugCollectLogsCollectedEntry
+	7, // 5: copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse.skipped_entries:type_name -> copilotd.rpc.v1.DebugCollectLogsSkippedEntry
 	0, // 6: copilotd.rpc.v1.SessionDebugService.CollectLogs:input_type -> copilotd.rpc.v1.SessionDebugServiceCollectLogsRequest
 	1, // 7: copilotd.rpc.v1.SessionDebugService.CollectLogs:output_type -> copilotd.rpc.v1.SessionDebugServiceCollectLogsResponse
 	7, // [7:8] is the sub-list for method output_type
@@ -244,6 +243,7 @@ func file_copilotd_rpc_v1_session_debug_service_proto_init() {
 	if File_copilotd_rpc_v1_session_debug_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

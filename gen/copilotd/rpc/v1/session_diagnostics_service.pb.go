@@ -130,7 +130,7 @@ type SessionDiagnosticsServiceReadRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `sources`. Required.
-	Sources []v1.DiagnosticSource `protobuf:"varint,2,rep,packed,name=sources,proto3,enum=copilotd.runtime.v1.DiagnosticSource" json:"sources,omitempty"`
+	Sources []DiagnosticSource `protobuf:"varint,2,rep,packed,name=sources,proto3,enum=copilotd.rpc.v1.DiagnosticSource" json:"sources,omitempty"`
 	// `cursor`.
 	Cursor *string `protobuf:"bytes,3,opt,name=cursor,proto3,oneof" json:"cursor,omitempty"`
 	// `max`. Above 0. Range: at most 500.
@@ -178,7 +178,7 @@ func (x *SessionDiagnosticsServiceReadRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionDiagnosticsServiceReadRequest) GetSources() []v1.DiagnosticSource {
+func (x *SessionDiagnosticsServiceReadRequest) GetSources() []DiagnosticSource {
 	if x != nil {
 		return x.Sources
 	}
@@ -209,11 +209,11 @@ func (x *SessionDiagnosticsServiceReadRequest) GetWaitMs() int64 {
 type SessionDiagnosticsServiceReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `entries`. Required.
-	Entries []*v1.DiagnosticEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*DiagnosticEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
 	// `cursor`. Required.
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// `cursorStatus`. Required.
-	CursorStatus v1.DiagnosticCursorStatus `protobuf:"varint,3,opt,name=cursor_status,json=cursorStatus,proto3,enum=copilotd.runtime.v1.DiagnosticCursorStatus" json:"cursor_status,omitempty"`
+	CursorStatus DiagnosticCursorStatus `protobuf:"varint,3,opt,name=cursor_status,json=cursorStatus,proto3,enum=copilotd.rpc.v1.DiagnosticCursorStatus" json:"cursor_status,omitempty"`
 	// What the runtime sent for `cursorStatus` that the enum lacks.
 	CursorStatusRaw string `protobuf:"bytes,4,opt,name=cursor_status_raw,json=cursorStatusRaw,proto3" json:"cursor_status_raw,omitempty"`
 	// `droppedCount`. Range: at least 0.
@@ -254,7 +254,7 @@ func (*SessionDiagnosticsServiceReadResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_diagnostics_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionDiagnosticsServiceReadResponse) GetEntries() []*v1.DiagnosticEntry {
+func (x *SessionDiagnosticsServiceReadResponse) GetEntries() []*DiagnosticEntry {
 	if x != nil {
 		return x.Entries
 	}
@@ -268,11 +268,11 @@ func (x *SessionDiagnosticsServiceReadResponse) GetCursor() string {
 	return ""
 }
 
-func (x *SessionDiagnosticsServiceReadResponse) GetCursorStatus() v1.DiagnosticCursorStatus {
+func (x *SessionDiagnosticsServiceReadResponse) GetCursorStatus() DiagnosticCursorStatus {
 	if x != nil {
 		return x.CursorStatus
 	}
-	return v1.DiagnosticCursorStatus(0)
+	return DiagnosticCursorStatus_DIAGNOSTIC_CURSOR_STATUS_UNSPECIFIED
 }
 
 func (x *SessionDiagnosticsServiceReadResponse) GetCursorStatusRaw() string {
@@ -300,28 +300,28 @@ var File_copilotd_rpc_v1_session_diagnostics_service_proto protoreflect.FileDesc
 
 const file_copilotd_rpc_v1_session_diagnostics_service_proto_rawDesc = "" +
 	"\n" +
-	"1copilotd/rpc/v1/session_diagnostics_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc2\x01\n" +
+	"1copilotd/rpc/v1/session_diagnostics_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc2\x01\n" +
 	")SessionDiagnosticsServiceConfigureRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12S\n" +
 	"\asources\x18\x02 \x01(\v23.copilotd.runtime.v1.DiagnosticSourcesConfigurationB\x04\xf8\xb8\x19\x01R\asources\"\x81\x01\n" +
 	"*SessionDiagnosticsServiceConfigureResponse\x12S\n" +
-	"\asources\x18\x01 \x01(\v23.copilotd.runtime.v1.DiagnosticSourcesConfigurationB\x04\xf8\xb8\x19\x01R\asources\"\xa0\x02\n" +
+	"\asources\x18\x01 \x01(\v23.copilotd.runtime.v1.DiagnosticSourcesConfigurationB\x04\xf8\xb8\x19\x01R\asources\"\x9c\x02\n" +
 	"$SessionDiagnosticsServiceReadRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12E\n" +
-	"\asources\x18\x02 \x03(\x0e2%.copilotd.runtime.v1.DiagnosticSourceB\x04\xf8\xb8\x19\x01R\asources\x12\x1b\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12A\n" +
+	"\asources\x18\x02 \x03(\x0e2!.copilotd.rpc.v1.DiagnosticSourceB\x04\xf8\xb8\x19\x01R\asources\x12\x1b\n" +
 	"\x06cursor\x18\x03 \x01(\tH\x00R\x06cursor\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x04 \x01(\x03H\x01R\x03max\x88\x01\x01\x12\x1c\n" +
 	"\await_ms\x18\x05 \x01(\x03H\x02R\x06waitMs\x88\x01\x01B\t\n" +
 	"\a_cursorB\x06\n" +
 	"\x04_maxB\n" +
 	"\n" +
-	"\b_wait_ms\"\x82\x03\n" +
-	"%SessionDiagnosticsServiceReadResponse\x12D\n" +
-	"\aentries\x18\x01 \x03(\v2$.copilotd.runtime.v1.DiagnosticEntryB\x04\xf8\xb8\x19\x01R\aentries\x12\x1c\n" +
-	"\x06cursor\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06cursor\x12V\n" +
-	"\rcursor_status\x18\x03 \x01(\x0e2+.copilotd.runtime.v1.DiagnosticCursorStatusB\x04\xf8\xb8\x19\x01R\fcursorStatus\x12@\n" +
+	"\b_wait_ms\"\xfa\x02\n" +
+	"%SessionDiagnosticsServiceReadResponse\x12@\n" +
+	"\aentries\x18\x01 \x03(\v2 .copilotd.rpc.v1.DiagnosticEntryB\x04\xf8\xb8\x19\x01R\aentries\x12\x1c\n" +
+	"\x06cursor\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06cursor\x12R\n" +
+	"\rcursor_status\x18\x03 \x01(\x0e2'.copilotd.rpc.v1.DiagnosticCursorStatusB\x04\xf8\xb8\x19\x01R\fcursorStatus\x12@\n" +
 	"\x11cursor_status_raw\x18\x04 \x01(\tB\x14\xf2\xb8\x19\fcursorStatus\x90\xb9\x19\x03R\x0fcursorStatusRaw\x12(\n" +
 	"\rdropped_count\x18\x05 \x01(\x03H\x00R\fdroppedCount\x88\x01\x01\x12\x1f\n" +
 	"\bhas_more\x18\x06 \x01(\bB\x04\xf8\xb8\x19\x01R\ahasMoreB\x10\n" +
@@ -350,16 +350,16 @@ var file_copilotd_rpc_v1_session_diagnostics_service_proto_goTypes = []any{
 	(*SessionDiagnosticsServiceReadRequest)(nil),       // 2: copilotd.rpc.v1.SessionDiagnosticsServiceReadRequest
 	(*SessionDiagnosticsServiceReadResponse)(nil),      // 3: copilotd.rpc.v1.SessionDiagnosticsServiceReadResponse
 	(*v1.DiagnosticSourcesConfiguration)(nil),          // 4: copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	(v1.DiagnosticSource)(0),                           // 5: copilotd.runtime.v1.DiagnosticSource
-	(*v1.DiagnosticEntry)(nil),                         // 6: copilotd.runtime.v1.DiagnosticEntry
-	(v1.DiagnosticCursorStatus)(0),                     // 7: copilotd.runtime.v1.DiagnosticCursorStatus
+	(DiagnosticSource)(0),                              // 5: copilotd.rpc.v1.DiagnosticSource
+	(*DiagnosticEntry)(nil),                            // 6: copilotd.rpc.v1.DiagnosticEntry
+	(DiagnosticCursorStatus)(0),                        // 7: copilotd.rpc.v1.DiagnosticCursorStatus
 }
 var file_copilotd_rpc_v1_session_diagnostics_service_proto_depIdxs = []int32{
 	4, // 0: copilotd.rpc.v1.SessionDiagnosticsServiceConfigureRequest.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
 	4, // 1: copilotd.rpc.v1.SessionDiagnosticsServiceConfigureResponse.sources:type_name -> copilotd.runtime.v1.DiagnosticSourcesConfiguration
-	5, // 2: copilotd.rpc.v1.SessionDiagnosticsServiceReadRequest.sources:type_name -> copilotd.runtime.v1.DiagnosticSource
-	6, // 3: copilotd.rpc.v1.SessionDiagnosticsServiceReadResponse.entries:type_name -> copilotd.runtime.v1.DiagnosticEntry
-	7, // 4: copilotd.rpc.v1.SessionDiagnosticsServiceReadResponse.cursor_status:type_name -> copilotd.runtime.v1.DiagnosticCursorStatus
+	5, // 2: copilotd.rpc.v1.SessionDiagnosticsServiceReadRequest.sources:type_name -> copilotd.rpc.v1.DiagnosticSource
+	6, // 3: copilotd.rpc.v1.SessionDiagnosticsServiceReadResponse.entries:type_name -> copilotd.rpc.v1.DiagnosticEntry
+	7, // 4: copilotd.rpc.v1.SessionDiagnosticsServiceReadResponse.cursor_status:type_name -> copilotd.rpc.v1.DiagnosticCursorStatus
 	0, // 5: copilotd.rpc.v1.SessionDiagnosticsService.Configure:input_type -> copilotd.rpc.v1.SessionDiagnosticsServiceConfigureRequest
 	2, // 6: copilotd.rpc.v1.SessionDiagnosticsService.Read:input_type -> copilotd.rpc.v1.SessionDiagnosticsServiceReadRequest
 	1, // 7: copilotd.rpc.v1.SessionDiagnosticsService.Configure:output_type -> copilotd.rpc.v1.SessionDiagnosticsServiceConfigureResponse
@@ -376,6 +376,7 @@ func file_copilotd_rpc_v1_session_diagnostics_service_proto_init() {
 	if File_copilotd_rpc_v1_session_diagnostics_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_diagnostics_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_diagnostics_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

@@ -37,13 +37,13 @@ type SessionEventLogServiceReadRequest struct {
 	// `waitMs`. Range: 0 to 30000.
 	WaitMs *int64 `protobuf:"varint,4,opt,name=wait_ms,json=waitMs,proto3,oneof" json:"wait_ms,omitempty"`
 	// `types`.
-	Types *v1.EventLogTypes `protobuf:"bytes,5,opt,name=types,proto3" json:"types,omitempty"`
+	Types *EventLogTypes `protobuf:"bytes,5,opt,name=types,proto3" json:"types,omitempty"`
 	// `agentScope`.
-	AgentScope v1.EventsAgentScope `protobuf:"varint,6,opt,name=agent_scope,json=agentScope,proto3,enum=copilotd.runtime.v1.EventsAgentScope" json:"agent_scope,omitempty"`
+	AgentScope EventsAgentScope `protobuf:"varint,6,opt,name=agent_scope,json=agentScope,proto3,enum=copilotd.rpc.v1.EventsAgentScope" json:"agent_scope,omitempty"`
 	// `agentIds`. Items: at least 1.
 	AgentIds *v1.StringList `protobuf:"bytes,7,opt,name=agent_ids,json=agentIds,proto3" json:"agent_ids,omitempty"`
 	// `direction`.
-	Direction v1.EventsReadDirection `protobuf:"varint,8,opt,name=direction,proto3,enum=copilotd.runtime.v1.EventsReadDirection" json:"direction,omitempty"`
+	Direction EventsReadDirection `protobuf:"varint,8,opt,name=direction,proto3,enum=copilotd.rpc.v1.EventsReadDirection" json:"direction,omitempty"`
 	// `includeEphemeral`.
 	IncludeEphemeral *bool `protobuf:"varint,9,opt,name=include_ephemeral,json=includeEphemeral,proto3,oneof" json:"include_ephemeral,omitempty"`
 	unknownFields    protoimpl.UnknownFields
@@ -108,18 +108,18 @@ func (x *SessionEventLogServiceReadRequest) GetWaitMs() int64 {
 	return 0
 }
 
-func (x *SessionEventLogServiceReadRequest) GetTypes() *v1.EventLogTypes {
+func (x *SessionEventLogServiceReadRequest) GetTypes() *EventLogTypes {
 	if x != nil {
 		return x.Types
 	}
 	return nil
 }
 
-func (x *SessionEventLogServiceReadRequest) GetAgentScope() v1.EventsAgentScope {
+func (x *SessionEventLogServiceReadRequest) GetAgentScope() EventsAgentScope {
 	if x != nil {
 		return x.AgentScope
 	}
-	return v1.EventsAgentScope(0)
+	return EventsAgentScope_EVENTS_AGENT_SCOPE_UNSPECIFIED
 }
 
 func (x *SessionEventLogServiceReadRequest) GetAgentIds() *v1.StringList {
@@ -129,11 +129,11 @@ func (x *SessionEventLogServiceReadRequest) GetAgentIds() *v1.StringList {
 	return nil
 }
 
-func (x *SessionEventLogServiceReadRequest) GetDirection() v1.EventsReadDirection {
+func (x *SessionEventLogServiceReadRequest) GetDirection() EventsReadDirection {
 	if x != nil {
 		return x.Direction
 	}
-	return v1.EventsReadDirection(0)
+	return EventsReadDirection_EVENTS_READ_DIRECTION_UNSPECIFIED
 }
 
 func (x *SessionEventLogServiceReadRequest) GetIncludeEphemeral() bool {
@@ -152,7 +152,7 @@ type SessionEventLogServiceReadResponse struct {
 	// `hasMore`. Required.
 	HasMore bool `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
 	// `cursorStatus`. Required.
-	CursorStatus v1.EventsCursorStatus `protobuf:"varint,4,opt,name=cursor_status,json=cursorStatus,proto3,enum=copilotd.runtime.v1.EventsCursorStatus" json:"cursor_status,omitempty"`
+	CursorStatus EventsCursorStatus `protobuf:"varint,4,opt,name=cursor_status,json=cursorStatus,proto3,enum=copilotd.rpc.v1.EventsCursorStatus" json:"cursor_status,omitempty"`
 	// What the runtime sent for `cursorStatus` that the enum lacks.
 	CursorStatusRaw string `protobuf:"bytes,5,opt,name=cursor_status_raw,json=cursorStatusRaw,proto3" json:"cursor_status_raw,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -210,11 +210,11 @@ func (x *SessionEventLogServiceReadResponse) GetHasMore() bool {
 	return false
 }
 
-func (x *SessionEventLogServiceReadResponse) GetCursorStatus() v1.EventsCursorStatus {
+func (x *SessionEventLogServiceReadResponse) GetCursorStatus() EventsCursorStatus {
 	if x != nil {
 		return x.CursorStatus
 	}
-	return v1.EventsCursorStatus(0)
+	return EventsCursorStatus_EVENTS_CURSOR_STATUS_UNSPECIFIED
 }
 
 func (x *SessionEventLogServiceReadResponse) GetCursorStatusRaw() string {
@@ -318,29 +318,29 @@ var File_copilotd_rpc_v1_session_event_log_service_proto protoreflect.FileDescri
 
 const file_copilotd_rpc_v1_session_event_log_service_proto_rawDesc = "" +
 	"\n" +
-	"/copilotd/rpc/v1/session_event_log_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa6\x04\n" +
+	"/copilotd/rpc/v1/session_event_log_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x9a\x04\n" +
 	"!SessionEventLogServiceReadRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
 	"\x06cursor\x18\x02 \x01(\tH\x00R\x06cursor\x88\x01\x01\x12\x15\n" +
 	"\x03max\x18\x03 \x01(\x03H\x01R\x03max\x88\x01\x01\x12\x1c\n" +
-	"\await_ms\x18\x04 \x01(\x03H\x02R\x06waitMs\x88\x01\x01\x128\n" +
-	"\x05types\x18\x05 \x01(\v2\".copilotd.runtime.v1.EventLogTypesR\x05types\x12F\n" +
-	"\vagent_scope\x18\x06 \x01(\x0e2%.copilotd.runtime.v1.EventsAgentScopeR\n" +
+	"\await_ms\x18\x04 \x01(\x03H\x02R\x06waitMs\x88\x01\x01\x124\n" +
+	"\x05types\x18\x05 \x01(\v2\x1e.copilotd.rpc.v1.EventLogTypesR\x05types\x12B\n" +
+	"\vagent_scope\x18\x06 \x01(\x0e2!.copilotd.rpc.v1.EventsAgentScopeR\n" +
 	"agentScope\x12<\n" +
-	"\tagent_ids\x18\a \x01(\v2\x1f.copilotd.runtime.v1.StringListR\bagentIds\x12F\n" +
-	"\tdirection\x18\b \x01(\x0e2(.copilotd.runtime.v1.EventsReadDirectionR\tdirection\x120\n" +
+	"\tagent_ids\x18\a \x01(\v2\x1f.copilotd.runtime.v1.StringListR\bagentIds\x12B\n" +
+	"\tdirection\x18\b \x01(\x0e2$.copilotd.rpc.v1.EventsReadDirectionR\tdirection\x120\n" +
 	"\x11include_ephemeral\x18\t \x01(\bH\x03R\x10includeEphemeral\x88\x01\x01B\t\n" +
 	"\a_cursorB\x06\n" +
 	"\x04_maxB\n" +
 	"\n" +
 	"\b_wait_msB\x14\n" +
-	"\x12_include_ephemeral\"\xba\x02\n" +
+	"\x12_include_ephemeral\"\xb6\x02\n" +
 	"\"SessionEventLogServiceReadResponse\x12?\n" +
 	"\x06events\x18\x01 \x03(\v2!.copilotd.runtime.v1.SessionEventB\x04\xf8\xb8\x19\x01R\x06events\x12\x1c\n" +
 	"\x06cursor\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06cursor\x12\x1f\n" +
-	"\bhas_more\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\ahasMore\x12R\n" +
-	"\rcursor_status\x18\x04 \x01(\x0e2'.copilotd.runtime.v1.EventsCursorStatusB\x04\xf8\xb8\x19\x01R\fcursorStatus\x12@\n" +
+	"\bhas_more\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\ahasMore\x12N\n" +
+	"\rcursor_status\x18\x04 \x01(\x0e2#.copilotd.rpc.v1.EventsCursorStatusB\x04\xf8\xb8\x19\x01R\fcursorStatus\x12@\n" +
 	"\x11cursor_status_raw\x18\x05 \x01(\tB\x14\xf2\xb8\x19\fcursorStatus\x90\xb9\x19\x03R\x0fcursorStatusRaw\"e\n" +
 	"!SessionEventLogServiceTailRequest\x12@\n" +
 	"\n" +
@@ -370,20 +370,20 @@ var file_copilotd_rpc_v1_session_event_log_service_proto_goTypes = []any{
 	(*SessionEventLogServiceReadResponse)(nil), // 1: copilotd.rpc.v1.SessionEventLogServiceReadResponse
 	(*SessionEventLogServiceTailRequest)(nil),  // 2: copilotd.rpc.v1.SessionEventLogServiceTailRequest
 	(*SessionEventLogServiceTailResponse)(nil), // 3: copilotd.rpc.v1.SessionEventLogServiceTailResponse
-	(*v1.EventLogTypes)(nil),                   // 4: copilotd.runtime.v1.EventLogTypes
-	(v1.EventsAgentScope)(0),                   // 5: copilotd.runtime.v1.EventsAgentScope
+	(*EventLogTypes)(nil),                      // 4: copilotd.rpc.v1.EventLogTypes
+	(EventsAgentScope)(0),                      // 5: copilotd.rpc.v1.EventsAgentScope
 	(*v1.StringList)(nil),                      // 6: copilotd.runtime.v1.StringList
-	(v1.EventsReadDirection)(0),                // 7: copilotd.runtime.v1.EventsReadDirection
+	(EventsReadDirection)(0),                   // 7: copilotd.rpc.v1.EventsReadDirection
 	(*v1.SessionEvent)(nil),                    // 8: copilotd.runtime.v1.SessionEvent
-	(v1.EventsCursorStatus)(0),                 // 9: copilotd.runtime.v1.EventsCursorStatus
+	(EventsCursorStatus)(0),                    // 9: copilotd.rpc.v1.EventsCursorStatus
 }
 var file_copilotd_rpc_v1_session_event_log_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionEventLogServiceReadRequest.types:type_name -> copilotd.runtime.v1.EventLogTypes
-	5, // 1: copilotd.rpc.v1.SessionEventLogServiceReadRequest.agent_scope:type_name -> copilotd.runtime.v1.EventsAgentScope
+	4, // 0: copilotd.rpc.v1.SessionEventLogServiceReadRequest.types:type_name -> copilotd.rpc.v1.EventLogTypes
+	5, // 1: copilotd.rpc.v1.SessionEventLogServiceReadRequest.agent_scope:type_name -> copilotd.rpc.v1.EventsAgentScope
 	6, // 2: copilotd.rpc.v1.SessionEventLogServiceReadRequest.agent_ids:type_name -> copilotd.runtime.v1.StringList
-	7, // 3: copilotd.rpc.v1.SessionEventLogServiceReadRequest.direction:type_name -> copilotd.runtime.v1.EventsReadDirection
+	7, // 3: copilotd.rpc.v1.SessionEventLogServiceReadRequest.direction:type_name -> copilotd.rpc.v1.EventsReadDirection
 	8, // 4: copilotd.rpc.v1.SessionEventLogServiceReadResponse.events:type_name -> copilotd.runtime.v1.SessionEvent
-	9, // 5: copilotd.rpc.v1.SessionEventLogServiceReadResponse.cursor_status:type_name -> copilotd.runtime.v1.EventsCursorStatus
+	9, // 5: copilotd.rpc.v1.SessionEventLogServiceReadResponse.cursor_status:type_name -> copilotd.rpc.v1.EventsCursorStatus
 	0, // 6: copilotd.rpc.v1.SessionEventLogService.Read:input_type -> copilotd.rpc.v1.SessionEventLogServiceReadRequest
 	2, // 7: copilotd.rpc.v1.SessionEventLogService.Tail:input_type -> copilotd.rpc.v1.SessionEventLogServiceTailRequest
 	1, // 8: copilotd.rpc.v1.SessionEventLogService.Read:output_type -> copilotd.rpc.v1.SessionEventLogServiceReadResponse
@@ -400,6 +400,7 @@ func file_copilotd_rpc_v1_session_event_log_service_proto_init() {
 	if File_copilotd_rpc_v1_session_event_log_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_event_log_service_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -254,7 +253,7 @@ func (x *SessionExtensionsServiceListRequest) GetSessionId() string {
 type SessionExtensionsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `extensions`. Required.
-	Extensions    []*v1.Extension `protobuf:"bytes,1,rep,name=extensions,proto3" json:"extensions,omitempty"`
+	Extensions    []*Extension `protobuf:"bytes,1,rep,name=extensions,proto3" json:"extensions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,7 +288,7 @@ func (*SessionExtensionsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_extensions_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionExtensionsServiceListResponse) GetExtensions() []*v1.Extension {
+func (x *SessionExtensionsServiceListResponse) GetExtensions() []*Extension {
 	if x != nil {
 		return x.Extensions
 	}
@@ -344,7 +343,7 @@ func (x *SessionExtensionsServiceReconcileRequest) GetSessionId() string {
 type SessionExtensionsServiceReconcileResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `extensions`. Required.
-	Extensions    []*v1.Extension `protobuf:"bytes,1,rep,name=extensions,proto3" json:"extensions,omitempty"`
+	Extensions    []*Extension `protobuf:"bytes,1,rep,name=extensions,proto3" json:"extensions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,7 +378,7 @@ func (*SessionExtensionsServiceReconcileResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_extensions_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionExtensionsServiceReconcileResponse) GetExtensions() []*v1.Extension {
+func (x *SessionExtensionsServiceReconcileResponse) GetExtensions() []*Extension {
 	if x != nil {
 		return x.Extensions
 	}
@@ -471,7 +470,7 @@ var File_copilotd_rpc_v1_session_extensions_service_proto protoreflect.FileDescr
 
 const file_copilotd_rpc_v1_session_extensions_service_proto_rawDesc = "" +
 	"\n" +
-	"0copilotd/rpc/v1/session_extensions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x80\x01\n" +
+	"0copilotd/rpc/v1/session_extensions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x80\x01\n" +
 	"&SessionExtensionsServiceDisableRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
@@ -484,17 +483,17 @@ const file_copilotd_rpc_v1_session_extensions_service_proto_rawDesc = "" +
 	"&SessionExtensionsServiceEnableResponse\"g\n" +
 	"#SessionExtensionsServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"l\n" +
-	"$SessionExtensionsServiceListResponse\x12D\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"h\n" +
+	"$SessionExtensionsServiceListResponse\x12@\n" +
 	"\n" +
-	"extensions\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.ExtensionB\x04\xf8\xb8\x19\x01R\n" +
+	"extensions\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.ExtensionB\x04\xf8\xb8\x19\x01R\n" +
 	"extensions\"l\n" +
 	"(SessionExtensionsServiceReconcileRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"q\n" +
-	")SessionExtensionsServiceReconcileResponse\x12D\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"m\n" +
+	")SessionExtensionsServiceReconcileResponse\x12@\n" +
 	"\n" +
-	"extensions\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.ExtensionB\x04\xf8\xb8\x19\x01R\n" +
+	"extensions\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.ExtensionB\x04\xf8\xb8\x19\x01R\n" +
 	"extensions\"i\n" +
 	"%SessionExtensionsServiceReloadRequest\x12@\n" +
 	"\n" +
@@ -532,11 +531,11 @@ var file_copilotd_rpc_v1_session_extensions_service_proto_goTypes = []any{
 	(*SessionExtensionsServiceReconcileResponse)(nil), // 7: copilotd.rpc.v1.SessionExtensionsServiceReconcileResponse
 	(*SessionExtensionsServiceReloadRequest)(nil),     // 8: copilotd.rpc.v1.SessionExtensionsServiceReloadRequest
 	(*SessionExtensionsServiceReloadResponse)(nil),    // 9: copilotd.rpc.v1.SessionExtensionsServiceReloadResponse
-	(*v1.Extension)(nil),                              // 10: copilotd.runtime.v1.Extension
+	(*Extension)(nil), // 10: copilotd.rpc.v1.Extension
 }
 var file_copilotd_rpc_v1_session_extensions_service_proto_depIdxs = []int32{
-	10, // 0: copilotd.rpc.v1.SessionExtensionsServiceListResponse.extensions:type_name -> copilotd.runtime.v1.Extension
-	10, // 1: copilotd.rpc.v1.SessionExtensionsServiceReconcileResponse.extensions:type_name -> copilotd.runtime.v1.Extension
+	10, // 0: copilotd.rpc.v1.SessionExtensionsServiceListResponse.extensions:type_name -> copilotd.rpc.v1.Extension
+	10, // 1: copilotd.rpc.v1.SessionExtensionsServiceReconcileResponse.extensions:type_name -> copilotd.rpc.v1.Extension
 	0,  // 2: copilotd.rpc.v1.SessionExtensionsService.Disable:input_type -> copilotd.rpc.v1.SessionExtensionsServiceDisableRequest
 	2,  // 3: copilotd.rpc.v1.SessionExtensionsService.Enable:input_type -> copilotd.rpc.v1.SessionExtensionsServiceEnableRequest
 	4,  // 4: copilotd.rpc.v1.SessionExtensionsService.List:input_type -> copilotd.rpc.v1.SessionExtensionsServiceListRequest
@@ -559,6 +558,7 @@ func file_copilotd_rpc_v1_session_extensions_service_proto_init() {
 	if File_copilotd_rpc_v1_session_extensions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

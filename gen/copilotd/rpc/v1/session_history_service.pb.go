@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -312,7 +311,7 @@ type SessionHistoryServiceCompactRequest struct {
 	// `customInstructions`. Length: at most 4000.
 	CustomInstructions *string `protobuf:"bytes,2,opt,name=custom_instructions,json=customInstructions,proto3,oneof" json:"custom_instructions,omitempty"`
 	// `trigger`.
-	Trigger v1.SessionHistoryCompactParamsTrigger `protobuf:"varint,3,opt,name=trigger,proto3,enum=copilotd.runtime.v1.SessionHistoryCompactParamsTrigger" json:"trigger,omitempty"`
+	Trigger SessionHistoryCompactParamsTrigger `protobuf:"varint,3,opt,name=trigger,proto3,enum=copilotd.rpc.v1.SessionHistoryCompactParamsTrigger" json:"trigger,omitempty"`
 	// `tokenLimit`. Range: at least 1.
 	TokenLimit    *int64 `protobuf:"varint,4,opt,name=token_limit,json=tokenLimit,proto3,oneof" json:"token_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -363,11 +362,11 @@ func (x *SessionHistoryServiceCompactRequest) GetCustomInstructions() string {
 	return ""
 }
 
-func (x *SessionHistoryServiceCompactRequest) GetTrigger() v1.SessionHistoryCompactParamsTrigger {
+func (x *SessionHistoryServiceCompactRequest) GetTrigger() SessionHistoryCompactParamsTrigger {
 	if x != nil {
 		return x.Trigger
 	}
-	return v1.SessionHistoryCompactParamsTrigger(0)
+	return SessionHistoryCompactParamsTrigger_SESSION_HISTORY_COMPACT_PARAMS_TRIGGER_UNSPECIFIED
 }
 
 func (x *SessionHistoryServiceCompactRequest) GetTokenLimit() int64 {
@@ -388,7 +387,7 @@ type SessionHistoryServiceCompactResponse struct {
 	// `summaryContent`.
 	SummaryContent *string `protobuf:"bytes,4,opt,name=summary_content,json=summaryContent,proto3,oneof" json:"summary_content,omitempty"`
 	// `contextWindow`.
-	ContextWindow *v1.HistoryCompactContextWindow `protobuf:"bytes,5,opt,name=context_window,json=contextWindow,proto3" json:"context_window,omitempty"`
+	ContextWindow *HistoryCompactContextWindow `protobuf:"bytes,5,opt,name=context_window,json=contextWindow,proto3" json:"context_window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,7 +450,7 @@ func (x *SessionHistoryServiceCompactResponse) GetSummaryContent() string {
 	return ""
 }
 
-func (x *SessionHistoryServiceCompactResponse) GetContextWindow() *v1.HistoryCompactContextWindow {
+func (x *SessionHistoryServiceCompactResponse) GetContextWindow() *HistoryCompactContextWindow {
 	if x != nil {
 		return x.ContextWindow
 	}
@@ -508,11 +507,11 @@ type SessionHistoryServiceListRewindPointsResponse struct {
 	// `fileChangeTrackingEnabled`. Required.
 	FileChangeTrackingEnabled bool `protobuf:"varint,1,opt,name=file_change_tracking_enabled,json=fileChangeTrackingEnabled,proto3" json:"file_change_tracking_enabled,omitempty"`
 	// `unavailableReason`.
-	UnavailableReason v1.HistoryRewindUnavailableReason `protobuf:"varint,2,opt,name=unavailable_reason,json=unavailableReason,proto3,enum=copilotd.runtime.v1.HistoryRewindUnavailableReason" json:"unavailable_reason,omitempty"`
+	UnavailableReason HistoryRewindUnavailableReason `protobuf:"varint,2,opt,name=unavailable_reason,json=unavailableReason,proto3,enum=copilotd.rpc.v1.HistoryRewindUnavailableReason" json:"unavailable_reason,omitempty"`
 	// What the runtime sent for `unavailableReason` that the enum lacks.
 	UnavailableReasonRaw string `protobuf:"bytes,3,opt,name=unavailable_reason_raw,json=unavailableReasonRaw,proto3" json:"unavailable_reason_raw,omitempty"`
 	// `points`. Required.
-	Points        []*v1.HistoryRewindPoint `protobuf:"bytes,4,rep,name=points,proto3" json:"points,omitempty"`
+	Points        []*HistoryRewindPoint `protobuf:"bytes,4,rep,name=points,proto3" json:"points,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -554,11 +553,11 @@ func (x *SessionHistoryServiceListRewindPointsResponse) GetFileChangeTrackingEna
 	return false
 }
 
-func (x *SessionHistoryServiceListRewindPointsResponse) GetUnavailableReason() v1.HistoryRewindUnavailableReason {
+func (x *SessionHistoryServiceListRewindPointsResponse) GetUnavailableReason() HistoryRewindUnavailableReason {
 	if x != nil {
 		return x.UnavailableReason
 	}
-	return v1.HistoryRewindUnavailableReason(0)
+	return HistoryRewindUnavailableReason_HISTORY_REWIND_UNAVAILABLE_REASON_UNSPECIFIED
 }
 
 func (x *SessionHistoryServiceListRewindPointsResponse) GetUnavailableReasonRaw() string {
@@ -568,7 +567,7 @@ func (x *SessionHistoryServiceListRewindPointsResponse) GetUnavailableReasonRaw(
 	return ""
 }
 
-func (x *SessionHistoryServiceListRewindPointsResponse) GetPoints() []*v1.HistoryRewindPoint {
+func (x *SessionHistoryServiceListRewindPointsResponse) GetPoints() []*HistoryRewindPoint {
 	if x != nil {
 		return x.Points
 	}
@@ -634,13 +633,13 @@ type SessionHistoryServicePreviewRewindResponse struct {
 	// `available`. Required.
 	Available bool `protobuf:"varint,1,opt,name=available,proto3" json:"available,omitempty"`
 	// `reason`.
-	Reason v1.HistoryRewindUnavailableReason `protobuf:"varint,2,opt,name=reason,proto3,enum=copilotd.runtime.v1.HistoryRewindUnavailableReason" json:"reason,omitempty"`
+	Reason HistoryRewindUnavailableReason `protobuf:"varint,2,opt,name=reason,proto3,enum=copilotd.rpc.v1.HistoryRewindUnavailableReason" json:"reason,omitempty"`
 	// What the runtime sent for `reason` that the enum lacks.
 	ReasonRaw string `protobuf:"bytes,3,opt,name=reason_raw,json=reasonRaw,proto3" json:"reason_raw,omitempty"`
 	// `fileCount`. Required. Range: at least 0.
 	FileCount int64 `protobuf:"varint,4,opt,name=file_count,json=fileCount,proto3" json:"file_count,omitempty"`
 	// `files`. Required.
-	Files         []*v1.HistoryRewindFilePreview `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
+	Files         []*HistoryRewindFilePreview `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,11 +681,11 @@ func (x *SessionHistoryServicePreviewRewindResponse) GetAvailable() bool {
 	return false
 }
 
-func (x *SessionHistoryServicePreviewRewindResponse) GetReason() v1.HistoryRewindUnavailableReason {
+func (x *SessionHistoryServicePreviewRewindResponse) GetReason() HistoryRewindUnavailableReason {
 	if x != nil {
 		return x.Reason
 	}
-	return v1.HistoryRewindUnavailableReason(0)
+	return HistoryRewindUnavailableReason_HISTORY_REWIND_UNAVAILABLE_REASON_UNSPECIFIED
 }
 
 func (x *SessionHistoryServicePreviewRewindResponse) GetReasonRaw() string {
@@ -703,7 +702,7 @@ func (x *SessionHistoryServicePreviewRewindResponse) GetFileCount() int64 {
 	return 0
 }
 
-func (x *SessionHistoryServicePreviewRewindResponse) GetFiles() []*v1.HistoryRewindFilePreview {
+func (x *SessionHistoryServicePreviewRewindResponse) GetFiles() []*HistoryRewindFilePreview {
 	if x != nil {
 		return x.Files
 	}
@@ -717,7 +716,7 @@ type SessionHistoryServiceRewindRequest struct {
 	// `eventId`. Required.
 	EventId string `protobuf:"bytes,2,opt,name=event_id,json=eventId,proto3" json:"event_id,omitempty"`
 	// `mode`. Required.
-	Mode          v1.HistoryRewindMode `protobuf:"varint,3,opt,name=mode,proto3,enum=copilotd.runtime.v1.HistoryRewindMode" json:"mode,omitempty"`
+	Mode          HistoryRewindMode `protobuf:"varint,3,opt,name=mode,proto3,enum=copilotd.rpc.v1.HistoryRewindMode" json:"mode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -766,17 +765,17 @@ func (x *SessionHistoryServiceRewindRequest) GetEventId() string {
 	return ""
 }
 
-func (x *SessionHistoryServiceRewindRequest) GetMode() v1.HistoryRewindMode {
+func (x *SessionHistoryServiceRewindRequest) GetMode() HistoryRewindMode {
 	if x != nil {
 		return x.Mode
 	}
-	return v1.HistoryRewindMode(0)
+	return HistoryRewindMode_HISTORY_REWIND_MODE_UNSPECIFIED
 }
 
 type SessionHistoryServiceRewindResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `outcome`. Required.
-	Outcome v1.HistoryRewindOutcome `protobuf:"varint,1,opt,name=outcome,proto3,enum=copilotd.runtime.v1.HistoryRewindOutcome" json:"outcome,omitempty"`
+	Outcome HistoryRewindOutcome `protobuf:"varint,1,opt,name=outcome,proto3,enum=copilotd.rpc.v1.HistoryRewindOutcome" json:"outcome,omitempty"`
 	// What the runtime sent for `outcome` that the enum lacks.
 	OutcomeRaw string `protobuf:"bytes,2,opt,name=outcome_raw,json=outcomeRaw,proto3" json:"outcome_raw,omitempty"`
 	// `eventsRemoved`. Range: at least 0.
@@ -784,7 +783,7 @@ type SessionHistoryServiceRewindResponse struct {
 	// `restoredFiles`. Required.
 	RestoredFiles []string `protobuf:"bytes,4,rep,name=restored_files,json=restoredFiles,proto3" json:"restored_files,omitempty"`
 	// `skippedFiles`. Required.
-	SkippedFiles []*v1.HistorySkippedFileRestore `protobuf:"bytes,5,rep,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
+	SkippedFiles []*HistorySkippedFileRestore `protobuf:"bytes,5,rep,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
 	// `error`.
 	Error         *string `protobuf:"bytes,6,opt,name=error,proto3,oneof" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -821,11 +820,11 @@ func (*SessionHistoryServiceRewindResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *SessionHistoryServiceRewindResponse) GetOutcome() v1.HistoryRewindOutcome {
+func (x *SessionHistoryServiceRewindResponse) GetOutcome() HistoryRewindOutcome {
 	if x != nil {
 		return x.Outcome
 	}
-	return v1.HistoryRewindOutcome(0)
+	return HistoryRewindOutcome_HISTORY_REWIND_OUTCOME_UNSPECIFIED
 }
 
 func (x *SessionHistoryServiceRewindResponse) GetOutcomeRaw() string {
@@ -849,7 +848,7 @@ func (x *SessionHistoryServiceRewindResponse) GetRestoredFiles() []string {
 	return nil
 }
 
-func (x *SessionHistoryServiceRewindResponse) GetSkippedFiles() []*v1.HistorySkippedFileRestore {
+func (x *SessionHistoryServiceRewindResponse) GetSkippedFiles() []*HistorySkippedFileRestore {
 	if x != nil {
 		return x.SkippedFiles
 	}
@@ -1074,7 +1073,7 @@ var File_copilotd_rpc_v1_session_history_service_proto protoreflect.FileDescript
 
 const file_copilotd_rpc_v1_session_history_service_proto_rawDesc = "" +
 	"\n" +
-	"-copilotd/rpc/v1/session_history_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"u\n" +
+	"-copilotd/rpc/v1/session_history_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"u\n" +
 	"1SessionHistoryServiceAbortManualCompactionRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"T\n" +
@@ -1090,55 +1089,55 @@ const file_copilotd_rpc_v1_session_history_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1c\n" +
 	"\x06prompt\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06prompt\"\\\n" +
 	")SessionHistoryServiceClearContextResponse\x12/\n" +
-	"\x10messages_cleared\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fmessagesCleared\"\xbe\x02\n" +
+	"\x10messages_cleared\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fmessagesCleared\"\xba\x02\n" +
 	"#SessionHistoryServiceCompactRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x124\n" +
-	"\x13custom_instructions\x18\x02 \x01(\tH\x00R\x12customInstructions\x88\x01\x01\x12Q\n" +
-	"\atrigger\x18\x03 \x01(\x0e27.copilotd.runtime.v1.SessionHistoryCompactParamsTriggerR\atrigger\x12$\n" +
+	"\x13custom_instructions\x18\x02 \x01(\tH\x00R\x12customInstructions\x88\x01\x01\x12M\n" +
+	"\atrigger\x18\x03 \x01(\x0e23.copilotd.rpc.v1.SessionHistoryCompactParamsTriggerR\atrigger\x12$\n" +
 	"\vtoken_limit\x18\x04 \x01(\x03H\x01R\n" +
 	"tokenLimit\x88\x01\x01B\x16\n" +
 	"\x14_custom_instructionsB\x0e\n" +
-	"\f_token_limit\"\xbf\x02\n" +
+	"\f_token_limit\"\xbb\x02\n" +
 	"$SessionHistoryServiceCompactResponse\x12\x1e\n" +
 	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\x12+\n" +
 	"\x0etokens_removed\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\rtokensRemoved\x12/\n" +
 	"\x10messages_removed\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fmessagesRemoved\x12,\n" +
-	"\x0fsummary_content\x18\x04 \x01(\tH\x00R\x0esummaryContent\x88\x01\x01\x12W\n" +
-	"\x0econtext_window\x18\x05 \x01(\v20.copilotd.runtime.v1.HistoryCompactContextWindowR\rcontextWindowB\x12\n" +
+	"\x0fsummary_content\x18\x04 \x01(\tH\x00R\x0esummaryContent\x88\x01\x01\x12S\n" +
+	"\x0econtext_window\x18\x05 \x01(\v2,.copilotd.rpc.v1.HistoryCompactContextWindowR\rcontextWindowB\x12\n" +
 	"\x10_summary_content\"p\n" +
 	",SessionHistoryServiceListRewindPointsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xf2\x02\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xea\x02\n" +
 	"-SessionHistoryServiceListRewindPointsResponse\x12E\n" +
-	"\x1cfile_change_tracking_enabled\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x19fileChangeTrackingEnabled\x12b\n" +
-	"\x12unavailable_reason\x18\x02 \x01(\x0e23.copilotd.runtime.v1.HistoryRewindUnavailableReasonR\x11unavailableReason\x12O\n" +
-	"\x16unavailable_reason_raw\x18\x03 \x01(\tB\x19\xf2\xb8\x19\x11unavailableReason\x90\xb9\x19\x03R\x14unavailableReasonRaw\x12E\n" +
-	"\x06points\x18\x04 \x03(\v2'.copilotd.runtime.v1.HistoryRewindPointB\x04\xf8\xb8\x19\x01R\x06points\"\x8e\x01\n" +
+	"\x1cfile_change_tracking_enabled\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x19fileChangeTrackingEnabled\x12^\n" +
+	"\x12unavailable_reason\x18\x02 \x01(\x0e2/.copilotd.rpc.v1.HistoryRewindUnavailableReasonR\x11unavailableReason\x12O\n" +
+	"\x16unavailable_reason_raw\x18\x03 \x01(\tB\x19\xf2\xb8\x19\x11unavailableReason\x90\xb9\x19\x03R\x14unavailableReasonRaw\x12A\n" +
+	"\x06points\x18\x04 \x03(\v2#.copilotd.rpc.v1.HistoryRewindPointB\x04\xf8\xb8\x19\x01R\x06points\"\x8e\x01\n" +
 	")SessionHistoryServicePreviewRewindRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1f\n" +
-	"\bevent_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\aeventId\"\xbc\x02\n" +
+	"\bevent_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\aeventId\"\xb4\x02\n" +
 	"*SessionHistoryServicePreviewRewindResponse\x12\"\n" +
-	"\tavailable\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tavailable\x12K\n" +
-	"\x06reason\x18\x02 \x01(\x0e23.copilotd.runtime.v1.HistoryRewindUnavailableReasonR\x06reason\x12-\n" +
+	"\tavailable\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tavailable\x12G\n" +
+	"\x06reason\x18\x02 \x01(\x0e2/.copilotd.rpc.v1.HistoryRewindUnavailableReasonR\x06reason\x12-\n" +
 	"\n" +
 	"reason_raw\x18\x03 \x01(\tB\x0e\xf2\xb8\x19\x06reason\x90\xb9\x19\x03R\treasonRaw\x12#\n" +
 	"\n" +
-	"file_count\x18\x04 \x01(\x03B\x04\xf8\xb8\x19\x01R\tfileCount\x12I\n" +
-	"\x05files\x18\x05 \x03(\v2-.copilotd.runtime.v1.HistoryRewindFilePreviewB\x04\xf8\xb8\x19\x01R\x05files\"\xc9\x01\n" +
+	"file_count\x18\x04 \x01(\x03B\x04\xf8\xb8\x19\x01R\tfileCount\x12E\n" +
+	"\x05files\x18\x05 \x03(\v2).copilotd.rpc.v1.HistoryRewindFilePreviewB\x04\xf8\xb8\x19\x01R\x05files\"\xc5\x01\n" +
 	"\"SessionHistoryServiceRewindRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1f\n" +
-	"\bevent_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\aeventId\x12@\n" +
-	"\x04mode\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.HistoryRewindModeB\x04\xf8\xb8\x19\x01R\x04mode\"\x8e\x03\n" +
-	"#SessionHistoryServiceRewindResponse\x12I\n" +
-	"\aoutcome\x18\x01 \x01(\x0e2).copilotd.runtime.v1.HistoryRewindOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x120\n" +
+	"\bevent_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\aeventId\x12<\n" +
+	"\x04mode\x18\x03 \x01(\x0e2\".copilotd.rpc.v1.HistoryRewindModeB\x04\xf8\xb8\x19\x01R\x04mode\"\x86\x03\n" +
+	"#SessionHistoryServiceRewindResponse\x12E\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2%.copilotd.rpc.v1.HistoryRewindOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x120\n" +
 	"\voutcome_raw\x18\x02 \x01(\tB\x0f\xf2\xb8\x19\aoutcome\x90\xb9\x19\x03R\n" +
 	"outcomeRaw\x12*\n" +
 	"\x0eevents_removed\x18\x03 \x01(\x03H\x00R\reventsRemoved\x88\x01\x01\x12+\n" +
-	"\x0erestored_files\x18\x04 \x03(\tB\x04\xf8\xb8\x19\x01R\rrestoredFiles\x12Y\n" +
-	"\rskipped_files\x18\x05 \x03(\v2..copilotd.runtime.v1.HistorySkippedFileRestoreB\x04\xf8\xb8\x19\x01R\fskippedFiles\x12\x19\n" +
+	"\x0erestored_files\x18\x04 \x03(\tB\x04\xf8\xb8\x19\x01R\rrestoredFiles\x12U\n" +
+	"\rskipped_files\x18\x05 \x03(\v2*.copilotd.rpc.v1.HistorySkippedFileRestoreB\x04\xf8\xb8\x19\x01R\fskippedFiles\x12\x19\n" +
 	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01B\x11\n" +
 	"\x0f_events_removedB\b\n" +
 	"\x06_error\"s\n" +
@@ -1201,25 +1200,25 @@ var file_copilotd_rpc_v1_session_history_service_proto_goTypes = []any{
 	(*SessionHistoryServiceSummarizeForHandoffResponse)(nil),        // 15: copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffResponse
 	(*SessionHistoryServiceTruncateRequest)(nil),                    // 16: copilotd.rpc.v1.SessionHistoryServiceTruncateRequest
 	(*SessionHistoryServiceTruncateResponse)(nil),                   // 17: copilotd.rpc.v1.SessionHistoryServiceTruncateResponse
-	(v1.SessionHistoryCompactParamsTrigger)(0),                      // 18: copilotd.runtime.v1.SessionHistoryCompactParamsTrigger
-	(*v1.HistoryCompactContextWindow)(nil),                          // 19: copilotd.runtime.v1.HistoryCompactContextWindow
-	(v1.HistoryRewindUnavailableReason)(0),                          // 20: copilotd.runtime.v1.HistoryRewindUnavailableReason
-	(*v1.HistoryRewindPoint)(nil),                                   // 21: copilotd.runtime.v1.HistoryRewindPoint
-	(*v1.HistoryRewindFilePreview)(nil),                             // 22: copilotd.runtime.v1.HistoryRewindFilePreview
-	(v1.HistoryRewindMode)(0),                                       // 23: copilotd.runtime.v1.HistoryRewindMode
-	(v1.HistoryRewindOutcome)(0),                                    // 24: copilotd.runtime.v1.HistoryRewindOutcome
-	(*v1.HistorySkippedFileRestore)(nil),                            // 25: copilotd.runtime.v1.HistorySkippedFileRestore
+	(SessionHistoryCompactParamsTrigger)(0),                         // 18: copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
+	(*HistoryCompactContextWindow)(nil),                             // 19: copilotd.rpc.v1.HistoryCompactContextWindow
+	(HistoryRewindUnavailableReason)(0),                             // 20: copilotd.rpc.v1.HistoryRewindUnavailableReason
+	(*HistoryRewindPoint)(nil),                                      // 21: copilotd.rpc.v1.HistoryRewindPoint
+	(*HistoryRewindFilePreview)(nil),                                // 22: copilotd.rpc.v1.HistoryRewindFilePreview
+	(HistoryRewindMode)(0),                                          // 23: copilotd.rpc.v1.HistoryRewindMode
+	(HistoryRewindOutcome)(0),                                       // 24: copilotd.rpc.v1.HistoryRewindOutcome
+	(*HistorySkippedFileRestore)(nil),                               // 25: copilotd.rpc.v1.HistorySkippedFileRestore
 }
 var file_copilotd_rpc_v1_session_history_service_proto_depIdxs = []int32{
-	18, // 0: copilotd.rpc.v1.SessionHistoryServiceCompactRequest.trigger:type_name -> copilotd.runtime.v1.SessionHistoryCompactParamsTrigger
-	19, // 1: copilotd.rpc.v1.SessionHistoryServiceCompactResponse.context_window:type_name -> copilotd.runtime.v1.HistoryCompactContextWindow
-	20, // 2: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.unavailable_reason:type_name -> copilotd.runtime.v1.HistoryRewindUnavailableReason
-	21, // 3: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.points:type_name -> copilotd.runtime.v1.HistoryRewindPoint
-	20, // 4: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse.reason:type_name -> copilotd.runtime.v1.HistoryRewindUnavailableReason
-	22, // 5: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse.files:type_name -> copilotd.runtime.v1.HistoryRewindFilePreview
-	23, // 6: copilotd.rpc.v1.SessionHistoryServiceRewindRequest.mode:type_name -> copilotd.runtime.v1.HistoryRewindMode
-	24, // 7: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.outcome:type_name -> copilotd.runtime.v1.HistoryRewindOutcome
-	25, // 8: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.skipped_files:type_name -> copilotd.runtime.v1.HistorySkippedFileRestore
+	18, // 0: copilotd.rpc.v1.SessionHistoryServiceCompactRequest.trigger:type_name -> copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
+	19, // 1: copilotd.rpc.v1.SessionHistoryServiceCompactResponse.context_window:type_name -> copilotd.rpc.v1.HistoryCompactContextWindow
+	20, // 2: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.unavailable_reason:type_name -> copilotd.rpc.v1.HistoryRewindUnavailableReason
+	21, // 3: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.points:type_name -> copilotd.rpc.v1.HistoryRewindPoint
+	20, // 4: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse.reason:type_name -> copilotd.rpc.v1.HistoryRewindUnavailableReason
+	22, // 5: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse.files:type_name -> copilotd.rpc.v1.HistoryRewindFilePreview
+	23, // 6: copilotd.rpc.v1.SessionHistoryServiceRewindRequest.mode:type_name -> copilotd.rpc.v1.HistoryRewindMode
+	24, // 7: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.outcome:type_name -> copilotd.rpc.v1.HistoryRewindOutcome
+	25, // 8: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.skipped_files:type_name -> copilotd.rpc.v1.HistorySkippedFileRestore
 	0,  // 9: copilotd.rpc.v1.SessionHistoryService.AbortManualCompaction:input_type -> copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionRequest
 	2,  // 10: copilotd.rpc.v1.SessionHistoryService.CancelBackgroundCompaction:input_type -> copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionRequest
 	4,  // 11: copilotd.rpc.v1.SessionHistoryService.ClearContext:input_type -> copilotd.rpc.v1.SessionHistoryServiceClearContextRequest
@@ -1250,6 +1249,7 @@ func file_copilotd_rpc_v1_session_history_service_proto_init() {
 	if File_copilotd_rpc_v1_session_history_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[7].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[13].OneofWrappers = []any{}

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -74,7 +73,7 @@ func (x *SessionInstructionsServiceGetSourcesRequest) GetSessionId() string {
 type SessionInstructionsServiceGetSourcesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sources`. Required.
-	Sources       []*v1.InstructionSource `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
+	Sources       []*InstructionSource `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,7 +108,7 @@ func (*SessionInstructionsServiceGetSourcesResponse) Descriptor() ([]byte, []int
 	return file_copilotd_rpc_v1_session_instructions_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionInstructionsServiceGetSourcesResponse) GetSources() []*v1.InstructionSource {
+func (x *SessionInstructionsServiceGetSourcesResponse) GetSources() []*InstructionSource {
 	if x != nil {
 		return x.Sources
 	}
@@ -164,7 +163,7 @@ func (x *SessionInstructionsServiceReloadRequest) GetSessionId() string {
 type SessionInstructionsServiceReloadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sources`. Required.
-	Sources       []*v1.InstructionSource `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
+	Sources       []*InstructionSource `protobuf:"bytes,1,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,7 +198,7 @@ func (*SessionInstructionsServiceReloadResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_instructions_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionInstructionsServiceReloadResponse) GetSources() []*v1.InstructionSource {
+func (x *SessionInstructionsServiceReloadResponse) GetSources() []*InstructionSource {
 	if x != nil {
 		return x.Sources
 	}
@@ -210,17 +209,17 @@ var File_copilotd_rpc_v1_session_instructions_service_proto protoreflect.FileDes
 
 const file_copilotd_rpc_v1_session_instructions_service_proto_rawDesc = "" +
 	"\n" +
-	"2copilotd/rpc/v1/session_instructions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"o\n" +
+	"2copilotd/rpc/v1/session_instructions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"o\n" +
 	"+SessionInstructionsServiceGetSourcesRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"v\n" +
-	",SessionInstructionsServiceGetSourcesResponse\x12F\n" +
-	"\asources\x18\x01 \x03(\v2&.copilotd.runtime.v1.InstructionSourceB\x04\xf8\xb8\x19\x01R\asources\"k\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"r\n" +
+	",SessionInstructionsServiceGetSourcesResponse\x12B\n" +
+	"\asources\x18\x01 \x03(\v2\".copilotd.rpc.v1.InstructionSourceB\x04\xf8\xb8\x19\x01R\asources\"k\n" +
 	"'SessionInstructionsServiceReloadRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"r\n" +
-	"(SessionInstructionsServiceReloadResponse\x12F\n" +
-	"\asources\x18\x01 \x03(\v2&.copilotd.runtime.v1.InstructionSourceB\x04\xf8\xb8\x19\x01R\asources2\x80\x03\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"n\n" +
+	"(SessionInstructionsServiceReloadResponse\x12B\n" +
+	"\asources\x18\x01 \x03(\v2\".copilotd.rpc.v1.InstructionSourceB\x04\xf8\xb8\x19\x01R\asources2\x80\x03\n" +
 	"\x1aSessionInstructionsService\x12\xb7\x01\n" +
 	"\n" +
 	"GetSources\x12<.copilotd.rpc.v1.SessionInstructionsServiceGetSourcesRequest\x1a=.copilotd.rpc.v1.SessionInstructionsServiceGetSourcesResponse\",\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x1fsession.instructions.getSources\x12\xa7\x01\n" +
@@ -245,11 +244,11 @@ var file_copilotd_rpc_v1_session_instructions_service_proto_goTypes = []any{
 	(*SessionInstructionsServiceGetSourcesResponse)(nil), // 1: copilotd.rpc.v1.SessionInstructionsServiceGetSourcesResponse
 	(*SessionInstructionsServiceReloadRequest)(nil),      // 2: copilotd.rpc.v1.SessionInstructionsServiceReloadRequest
 	(*SessionInstructionsServiceReloadResponse)(nil),     // 3: copilotd.rpc.v1.SessionInstructionsServiceReloadResponse
-	(*v1.InstructionSource)(nil),                         // 4: copilotd.runtime.v1.InstructionSource
+	(*InstructionSource)(nil),                            // 4: copilotd.rpc.v1.InstructionSource
 }
 var file_copilotd_rpc_v1_session_instructions_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionInstructionsServiceGetSourcesResponse.sources:type_name -> copilotd.runtime.v1.InstructionSource
-	4, // 1: copilotd.rpc.v1.SessionInstructionsServiceReloadResponse.sources:type_name -> copilotd.runtime.v1.InstructionSource
+	4, // 0: copilotd.rpc.v1.SessionInstructionsServiceGetSourcesResponse.sources:type_name -> copilotd.rpc.v1.InstructionSource
+	4, // 1: copilotd.rpc.v1.SessionInstructionsServiceReloadResponse.sources:type_name -> copilotd.rpc.v1.InstructionSource
 	0, // 2: copilotd.rpc.v1.SessionInstructionsService.GetSources:input_type -> copilotd.rpc.v1.SessionInstructionsServiceGetSourcesRequest
 	2, // 3: copilotd.rpc.v1.SessionInstructionsService.Reload:input_type -> copilotd.rpc.v1.SessionInstructionsServiceReloadRequest
 	1, // 4: copilotd.rpc.v1.SessionInstructionsService.GetSources:output_type -> copilotd.rpc.v1.SessionInstructionsServiceGetSourcesResponse
@@ -266,6 +265,7 @@ func file_copilotd_rpc_v1_session_instructions_service_proto_init() {
 	if File_copilotd_rpc_v1_session_instructions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -33,7 +32,7 @@ type SessionLimitPredictionServicePredictRequest struct {
 	// `modelId`.
 	ModelId *string `protobuf:"bytes,2,opt,name=model_id,json=modelId,proto3,oneof" json:"model_id,omitempty"`
 	// `clientType`.
-	ClientType    v1.SessionLimitPredictionClientType `protobuf:"varint,3,opt,name=client_type,json=clientType,proto3,enum=copilotd.runtime.v1.SessionLimitPredictionClientType" json:"client_type,omitempty"`
+	ClientType    SessionLimitPredictionClientType `protobuf:"varint,3,opt,name=client_type,json=clientType,proto3,enum=copilotd.rpc.v1.SessionLimitPredictionClientType" json:"client_type,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -82,17 +81,17 @@ func (x *SessionLimitPredictionServicePredictRequest) GetModelId() string {
 	return ""
 }
 
-func (x *SessionLimitPredictionServicePredictRequest) GetClientType() v1.SessionLimitPredictionClientType {
+func (x *SessionLimitPredictionServicePredictRequest) GetClientType() SessionLimitPredictionClientType {
 	if x != nil {
 		return x.ClientType
 	}
-	return v1.SessionLimitPredictionClientType(0)
+	return SessionLimitPredictionClientType_SESSION_LIMIT_PREDICTION_CLIENT_TYPE_UNSPECIFIED
 }
 
 // Stands for the bare JSON value of its field.
 type SessionLimitPredictionServicePredictResponse struct {
-	state         protoimpl.MessageState           `protogen:"open.v1"`
-	Result        *v1.SessionLimitPredictionResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState        `protogen:"open.v1"`
+	Result        *SessionLimitPredictionResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,7 +126,7 @@ func (*SessionLimitPredictionServicePredictResponse) Descriptor() ([]byte, []int
 	return file_copilotd_rpc_v1_session_limit_prediction_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionLimitPredictionServicePredictResponse) GetResult() *v1.SessionLimitPredictionResult {
+func (x *SessionLimitPredictionServicePredictResponse) GetResult() *SessionLimitPredictionResult {
 	if x != nil {
 		return x.Result
 	}
@@ -138,16 +137,16 @@ var File_copilotd_rpc_v1_session_limit_prediction_service_proto protoreflect.Fil
 
 const file_copilotd_rpc_v1_session_limit_prediction_service_proto_rawDesc = "" +
 	"\n" +
-	"6copilotd/rpc/v1/session_limit_prediction_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xf4\x01\n" +
+	"6copilotd/rpc/v1/session_limit_prediction_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xf0\x01\n" +
 	"+SessionLimitPredictionServicePredictRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1e\n" +
-	"\bmodel_id\x18\x02 \x01(\tH\x00R\amodelId\x88\x01\x01\x12V\n" +
-	"\vclient_type\x18\x03 \x01(\x0e25.copilotd.runtime.v1.SessionLimitPredictionClientTypeR\n" +
+	"\bmodel_id\x18\x02 \x01(\tH\x00R\amodelId\x88\x01\x01\x12R\n" +
+	"\vclient_type\x18\x03 \x01(\x0e21.copilotd.rpc.v1.SessionLimitPredictionClientTypeR\n" +
 	"clientTypeB\v\n" +
-	"\t_model_id\"\x85\x01\n" +
-	",SessionLimitPredictionServicePredictResponse\x12O\n" +
-	"\x06result\x18\x01 \x01(\v21.copilotd.runtime.v1.SessionLimitPredictionResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xd1\x01\n" +
+	"\t_model_id\"\x81\x01\n" +
+	",SessionLimitPredictionServicePredictResponse\x12K\n" +
+	"\x06result\x18\x01 \x01(\v2-.copilotd.rpc.v1.SessionLimitPredictionResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xd1\x01\n" +
 	"\x1dSessionLimitPredictionService\x12\xaf\x01\n" +
 	"\aPredict\x12<.copilotd.rpc.v1.SessionLimitPredictionServicePredictRequest\x1a=.copilotd.rpc.v1.SessionLimitPredictionServicePredictResponse\"'\xe0\xba\x19\x01\xf2\xba\x19\x1fsession.limitPrediction.predictB\x8c\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\"SessionLimitPredictionServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
@@ -168,12 +167,12 @@ var file_copilotd_rpc_v1_session_limit_prediction_service_proto_msgTypes = make(
 var file_copilotd_rpc_v1_session_limit_prediction_service_proto_goTypes = []any{
 	(*SessionLimitPredictionServicePredictRequest)(nil),  // 0: copilotd.rpc.v1.SessionLimitPredictionServicePredictRequest
 	(*SessionLimitPredictionServicePredictResponse)(nil), // 1: copilotd.rpc.v1.SessionLimitPredictionServicePredictResponse
-	(v1.SessionLimitPredictionClientType)(0),             // 2: copilotd.runtime.v1.SessionLimitPredictionClientType
-	(*v1.SessionLimitPredictionResult)(nil),              // 3: copilotd.runtime.v1.SessionLimitPredictionResult
+	(SessionLimitPredictionClientType)(0),                // 2: copilotd.rpc.v1.SessionLimitPredictionClientType
+	(*SessionLimitPredictionResult)(nil),                 // 3: copilotd.rpc.v1.SessionLimitPredictionResult
 }
 var file_copilotd_rpc_v1_session_limit_prediction_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionLimitPredictionServicePredictRequest.client_type:type_name -> copilotd.runtime.v1.SessionLimitPredictionClientType
-	3, // 1: copilotd.rpc.v1.SessionLimitPredictionServicePredictResponse.result:type_name -> copilotd.runtime.v1.SessionLimitPredictionResult
+	2, // 0: copilotd.rpc.v1.SessionLimitPredictionServicePredictRequest.client_type:type_name -> copilotd.rpc.v1.SessionLimitPredictionClientType
+	3, // 1: copilotd.rpc.v1.SessionLimitPredictionServicePredictResponse.result:type_name -> copilotd.rpc.v1.SessionLimitPredictionResult
 	0, // 2: copilotd.rpc.v1.SessionLimitPredictionService.Predict:input_type -> copilotd.rpc.v1.SessionLimitPredictionServicePredictRequest
 	1, // 3: copilotd.rpc.v1.SessionLimitPredictionService.Predict:output_type -> copilotd.rpc.v1.SessionLimitPredictionServicePredictResponse
 	3, // [3:4] is the sub-list for method output_type
@@ -188,6 +187,7 @@ func file_copilotd_rpc_v1_session_limit_prediction_service_proto_init() {
 	if File_copilotd_rpc_v1_session_limit_prediction_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_limit_prediction_service_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -209,9 +208,9 @@ func (x *SessionMcpAppsServiceDiagnoseRequest) GetServerName() string {
 type SessionMcpAppsServiceDiagnoseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `capability`. Required.
-	Capability *v1.McpAppsDiagnoseCapability `protobuf:"bytes,1,opt,name=capability,proto3" json:"capability,omitempty"`
+	Capability *McpAppsDiagnoseCapability `protobuf:"bytes,1,opt,name=capability,proto3" json:"capability,omitempty"`
 	// `server`. Required.
-	Server        *v1.McpAppsDiagnoseServer `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
+	Server        *McpAppsDiagnoseServer `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,14 +245,14 @@ func (*SessionMcpAppsServiceDiagnoseResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_apps_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionMcpAppsServiceDiagnoseResponse) GetCapability() *v1.McpAppsDiagnoseCapability {
+func (x *SessionMcpAppsServiceDiagnoseResponse) GetCapability() *McpAppsDiagnoseCapability {
 	if x != nil {
 		return x.Capability
 	}
 	return nil
 }
 
-func (x *SessionMcpAppsServiceDiagnoseResponse) GetServer() *v1.McpAppsDiagnoseServer {
+func (x *SessionMcpAppsServiceDiagnoseResponse) GetServer() *McpAppsDiagnoseServer {
 	if x != nil {
 		return x.Server
 	}
@@ -308,7 +307,7 @@ func (x *SessionMcpAppsServiceGetHostContextRequest) GetSessionId() string {
 type SessionMcpAppsServiceGetHostContextResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `context`. Required.
-	Context       *v1.McpAppsHostContextDetails `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
+	Context       *McpAppsHostContextDetails `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,7 +342,7 @@ func (*SessionMcpAppsServiceGetHostContextResponse) Descriptor() ([]byte, []int)
 	return file_copilotd_rpc_v1_session_mcp_apps_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionMcpAppsServiceGetHostContextResponse) GetContext() *v1.McpAppsHostContextDetails {
+func (x *SessionMcpAppsServiceGetHostContextResponse) GetContext() *McpAppsHostContextDetails {
 	if x != nil {
 		return x.Context
 	}
@@ -524,7 +523,7 @@ func (x *SessionMcpAppsServiceReadResourceRequest) GetUri() string {
 type SessionMcpAppsServiceReadResourceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contents`. Required.
-	Contents      []*v1.McpAppsResourceContent `protobuf:"bytes,1,rep,name=contents,proto3" json:"contents,omitempty"`
+	Contents      []*McpAppsResourceContent `protobuf:"bytes,1,rep,name=contents,proto3" json:"contents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -559,7 +558,7 @@ func (*SessionMcpAppsServiceReadResourceResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_apps_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SessionMcpAppsServiceReadResourceResponse) GetContents() []*v1.McpAppsResourceContent {
+func (x *SessionMcpAppsServiceReadResourceResponse) GetContents() []*McpAppsResourceContent {
 	if x != nil {
 		return x.Contents
 	}
@@ -571,7 +570,7 @@ type SessionMcpAppsServiceSetHostContextRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `context`. Required.
-	Context       *v1.McpAppsSetHostContextDetails `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
+	Context       *McpAppsSetHostContextDetails `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,7 +612,7 @@ func (x *SessionMcpAppsServiceSetHostContextRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionMcpAppsServiceSetHostContextRequest) GetContext() *v1.McpAppsSetHostContextDetails {
+func (x *SessionMcpAppsServiceSetHostContextRequest) GetContext() *McpAppsSetHostContextDetails {
 	if x != nil {
 		return x.Context
 	}
@@ -660,7 +659,7 @@ var File_copilotd_rpc_v1_session_mcp_apps_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_mcp_apps_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_mcp_apps_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x93\x02\n" +
+	".copilotd/rpc/v1/session_mcp_apps_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x93\x02\n" +
 	"$SessionMcpAppsServiceCallToolRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
@@ -676,17 +675,17 @@ const file_copilotd_rpc_v1_session_mcp_apps_service_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
-	"serverName\"\xc7\x01\n" +
-	"%SessionMcpAppsServiceDiagnoseResponse\x12T\n" +
+	"serverName\"\xbf\x01\n" +
+	"%SessionMcpAppsServiceDiagnoseResponse\x12P\n" +
 	"\n" +
-	"capability\x18\x01 \x01(\v2..copilotd.runtime.v1.McpAppsDiagnoseCapabilityB\x04\xf8\xb8\x19\x01R\n" +
-	"capability\x12H\n" +
-	"\x06server\x18\x02 \x01(\v2*.copilotd.runtime.v1.McpAppsDiagnoseServerB\x04\xf8\xb8\x19\x01R\x06server\"n\n" +
+	"capability\x18\x01 \x01(\v2*.copilotd.rpc.v1.McpAppsDiagnoseCapabilityB\x04\xf8\xb8\x19\x01R\n" +
+	"capability\x12D\n" +
+	"\x06server\x18\x02 \x01(\v2&.copilotd.rpc.v1.McpAppsDiagnoseServerB\x04\xf8\xb8\x19\x01R\x06server\"n\n" +
 	"*SessionMcpAppsServiceGetHostContextRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"}\n" +
-	"+SessionMcpAppsServiceGetHostContextResponse\x12N\n" +
-	"\acontext\x18\x01 \x01(\v2..copilotd.runtime.v1.McpAppsHostContextDetailsB\x04\xf8\xb8\x19\x01R\acontext\"\xc4\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"y\n" +
+	"+SessionMcpAppsServiceGetHostContextResponse\x12J\n" +
+	"\acontext\x18\x01 \x01(\v2*.copilotd.rpc.v1.McpAppsHostContextDetailsB\x04\xf8\xb8\x19\x01R\acontext\"\xc4\x01\n" +
 	"%SessionMcpAppsServiceListToolsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
@@ -701,13 +700,13 @@ const file_copilotd_rpc_v1_session_mcp_apps_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverName\x12\x16\n" +
-	"\x03uri\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x03uri\"z\n" +
-	")SessionMcpAppsServiceReadResourceResponse\x12M\n" +
-	"\bcontents\x18\x01 \x03(\v2+.copilotd.runtime.v1.McpAppsResourceContentB\x04\xf8\xb8\x19\x01R\bcontents\"\xc1\x01\n" +
+	"\x03uri\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x03uri\"v\n" +
+	")SessionMcpAppsServiceReadResourceResponse\x12I\n" +
+	"\bcontents\x18\x01 \x03(\v2'.copilotd.rpc.v1.McpAppsResourceContentB\x04\xf8\xb8\x19\x01R\bcontents\"\xbd\x01\n" +
 	"*SessionMcpAppsServiceSetHostContextRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12Q\n" +
-	"\acontext\x18\x02 \x01(\v21.copilotd.runtime.v1.McpAppsSetHostContextDetailsB\x04\xf8\xb8\x19\x01R\acontext\"-\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12M\n" +
+	"\acontext\x18\x02 \x01(\v2-.copilotd.rpc.v1.McpAppsSetHostContextDetailsB\x04\xf8\xb8\x19\x01R\acontext\"-\n" +
 	"+SessionMcpAppsServiceSetHostContextResponse2\x9a\b\n" +
 	"\x15SessionMcpAppsService\x12\xa1\x01\n" +
 	"\bCallTool\x125.copilotd.rpc.v1.SessionMcpAppsServiceCallToolRequest\x1a6.copilotd.rpc.v1.SessionMcpAppsServiceCallToolResponse\"&\xe0\xba\x19\x02\xea\xba\x19\x01\x05\xf2\xba\x19\x19session.mcp.apps.callTool\x12\x9c\x01\n" +
@@ -744,18 +743,18 @@ var file_copilotd_rpc_v1_session_mcp_apps_service_proto_goTypes = []any{
 	(*SessionMcpAppsServiceReadResourceResponse)(nil),   // 9: copilotd.rpc.v1.SessionMcpAppsServiceReadResourceResponse
 	(*SessionMcpAppsServiceSetHostContextRequest)(nil),  // 10: copilotd.rpc.v1.SessionMcpAppsServiceSetHostContextRequest
 	(*SessionMcpAppsServiceSetHostContextResponse)(nil), // 11: copilotd.rpc.v1.SessionMcpAppsServiceSetHostContextResponse
-	(*v1.McpAppsDiagnoseCapability)(nil),                // 12: copilotd.runtime.v1.McpAppsDiagnoseCapability
-	(*v1.McpAppsDiagnoseServer)(nil),                    // 13: copilotd.runtime.v1.McpAppsDiagnoseServer
-	(*v1.McpAppsHostContextDetails)(nil),                // 14: copilotd.runtime.v1.McpAppsHostContextDetails
-	(*v1.McpAppsResourceContent)(nil),                   // 15: copilotd.runtime.v1.McpAppsResourceContent
-	(*v1.McpAppsSetHostContextDetails)(nil),             // 16: copilotd.runtime.v1.McpAppsSetHostContextDetails
+	(*McpAppsDiagnoseCapability)(nil),                   // 12: copilotd.rpc.v1.McpAppsDiagnoseCapability
+	(*McpAppsDiagnoseServer)(nil),                       // 13: copilotd.rpc.v1.McpAppsDiagnoseServer
+	(*McpAppsHostContextDetails)(nil),                   // 14: copilotd.rpc.v1.McpAppsHostContextDetails
+	(*McpAppsResourceContent)(nil),                      // 15: copilotd.rpc.v1.McpAppsResourceContent
+	(*McpAppsSetHostContextDetails)(nil),                // 16: copilotd.rpc.v1.McpAppsSetHostContextDetails
 }
 var file_copilotd_rpc_v1_session_mcp_apps_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.SessionMcpAppsServiceDiagnoseResponse.capability:type_name -> copilotd.runtime.v1.McpAppsDiagnoseCapability
-	13, // 1: copilotd.rpc.v1.SessionMcpAppsServiceDiagnoseResponse.server:type_name -> copilotd.runtime.v1.McpAppsDiagnoseServer
-	14, // 2: copilotd.rpc.v1.SessionMcpAppsServiceGetHostContextResponse.context:type_name -> copilotd.runtime.v1.McpAppsHostContextDetails
-	15, // 3: copilotd.rpc.v1.SessionMcpAppsServiceReadResourceResponse.contents:type_name -> copilotd.runtime.v1.McpAppsResourceContent
-	16, // 4: copilotd.rpc.v1.SessionMcpAppsServiceSetHostContextRequest.context:type_name -> copilotd.runtime.v1.McpAppsSetHostContextDetails
+	12, // 0: copilotd.rpc.v1.SessionMcpAppsServiceDiagnoseResponse.capability:type_name -> copilotd.rpc.v1.McpAppsDiagnoseCapability
+	13, // 1: copilotd.rpc.v1.SessionMcpAppsServiceDiagnoseResponse.server:type_name -> copilotd.rpc.v1.McpAppsDiagnoseServer
+	14, // 2: copilotd.rpc.v1.SessionMcpAppsServiceGetHostContextResponse.context:type_name -> copilotd.rpc.v1.McpAppsHostContextDetails
+	15, // 3: copilotd.rpc.v1.SessionMcpAppsServiceReadResourceResponse.contents:type_name -> copilotd.rpc.v1.McpAppsResourceContent
+	16, // 4: copilotd.rpc.v1.SessionMcpAppsServiceSetHostContextRequest.context:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetails
 	0,  // 5: copilotd.rpc.v1.SessionMcpAppsService.CallTool:input_type -> copilotd.rpc.v1.SessionMcpAppsServiceCallToolRequest
 	2,  // 6: copilotd.rpc.v1.SessionMcpAppsService.Diagnose:input_type -> copilotd.rpc.v1.SessionMcpAppsServiceDiagnoseRequest
 	4,  // 7: copilotd.rpc.v1.SessionMcpAppsService.GetHostContext:input_type -> copilotd.rpc.v1.SessionMcpAppsServiceGetHostContextRequest
@@ -780,6 +779,7 @@ func file_copilotd_rpc_v1_session_mcp_apps_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mcp_apps_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

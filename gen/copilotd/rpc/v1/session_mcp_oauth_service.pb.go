@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
@@ -352,7 +351,7 @@ type SessionMcpOauthServiceLoginRequest struct {
 	// `publicClient`.
 	PublicClient *bool `protobuf:"varint,8,opt,name=public_client,json=publicClient,proto3,oneof" json:"public_client,omitempty"`
 	// `grantType`.
-	GrantType v1.McpOauthLoginGrantType `protobuf:"varint,9,opt,name=grant_type,json=grantType,proto3,enum=copilotd.runtime.v1.McpOauthLoginGrantType" json:"grant_type,omitempty"`
+	GrantType McpOauthLoginGrantType `protobuf:"varint,9,opt,name=grant_type,json=grantType,proto3,enum=copilotd.rpc.v1.McpOauthLoginGrantType" json:"grant_type,omitempty"`
 	// `redirectUri`.
 	RedirectUri *string `protobuf:"bytes,10,opt,name=redirect_uri,json=redirectUri,proto3,oneof" json:"redirect_uri,omitempty"`
 	// `loginId`.
@@ -449,11 +448,11 @@ func (x *SessionMcpOauthServiceLoginRequest) GetPublicClient() bool {
 	return false
 }
 
-func (x *SessionMcpOauthServiceLoginRequest) GetGrantType() v1.McpOauthLoginGrantType {
+func (x *SessionMcpOauthServiceLoginRequest) GetGrantType() McpOauthLoginGrantType {
 	if x != nil {
 		return x.GrantType
 	}
-	return v1.McpOauthLoginGrantType(0)
+	return McpOauthLoginGrantType_MCP_OAUTH_LOGIN_GRANT_TYPE_UNSPECIFIED
 }
 
 func (x *SessionMcpOauthServiceLoginRequest) GetRedirectUri() string {
@@ -482,7 +481,7 @@ type SessionMcpOauthServiceLoginResponse struct {
 	// `loginId`.
 	LoginId *string `protobuf:"bytes,1,opt,name=login_id,json=loginId,proto3,oneof" json:"login_id,omitempty"`
 	// `status`.
-	Status v1.McpOwnedOauthLoginStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.runtime.v1.McpOwnedOauthLoginStatus" json:"status,omitempty"`
+	Status McpOwnedOauthLoginStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.rpc.v1.McpOwnedOauthLoginStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,3,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `authorizationUrl`.
@@ -530,11 +529,11 @@ func (x *SessionMcpOauthServiceLoginResponse) GetLoginId() string {
 	return ""
 }
 
-func (x *SessionMcpOauthServiceLoginResponse) GetStatus() v1.McpOwnedOauthLoginStatus {
+func (x *SessionMcpOauthServiceLoginResponse) GetStatus() McpOwnedOauthLoginStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.McpOwnedOauthLoginStatus(0)
+	return McpOwnedOauthLoginStatus_MCP_OWNED_OAUTH_LOGIN_STATUS_UNSPECIFIED
 }
 
 func (x *SessionMcpOauthServiceLoginResponse) GetStatusRaw() string {
@@ -767,8 +766,8 @@ func (x *SessionMcpOauthServiceProbeRequest) GetServerName() string {
 
 // Stands for the bare JSON value of its field.
 type SessionMcpOauthServiceProbeResponse struct {
-	state         protoimpl.MessageState  `protogen:"open.v1"`
-	Result        *v1.McpOauthProbeResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *McpOauthProbeResult   `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -803,7 +802,7 @@ func (*SessionMcpOauthServiceProbeResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_oauth_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionMcpOauthServiceProbeResponse) GetResult() *v1.McpOauthProbeResult {
+func (x *SessionMcpOauthServiceProbeResponse) GetResult() *McpOauthProbeResult {
 	if x != nil {
 		return x.Result
 	}
@@ -814,7 +813,7 @@ var File_copilotd_rpc_v1_session_mcp_oauth_service_proto protoreflect.FileDescri
 
 const file_copilotd_rpc_v1_session_mcp_oauth_service_proto_rawDesc = "" +
 	"\n" +
-	"/copilotd/rpc/v1/session_mcp_oauth_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x02\n" +
+	"/copilotd/rpc/v1/session_mcp_oauth_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x02\n" +
 	"7SessionMcpOauthServiceAuthenticationStateChangedRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12$\n" +
@@ -836,7 +835,7 @@ const file_copilotd_rpc_v1_session_mcp_oauth_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12/\n" +
 	"\x10authorization_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fauthorizationId\x12+\n" +
 	"\fcallback_url\x18\x03 \x01(\tB\b\xf8\xb8\x19\x01\xa8\xba\x19\x01R\vcallbackUrl\"(\n" +
-	"&SessionMcpOauthServiceCompleteResponse\"\x94\x06\n" +
+	"&SessionMcpOauthServiceCompleteResponse\"\x90\x06\n" +
 	"\"SessionMcpOauthServiceLoginRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
@@ -848,9 +847,9 @@ const file_copilotd_rpc_v1_session_mcp_oauth_service_proto_rawDesc = "" +
 	"\x18callback_success_message\x18\x05 \x01(\tH\x02R\x16callbackSuccessMessage\x88\x01\x01\x12 \n" +
 	"\tclient_id\x18\x06 \x01(\tH\x03R\bclientId\x88\x01\x01\x12.\n" +
 	"\rclient_secret\x18\a \x01(\tB\x04\xa8\xba\x19\x01H\x04R\fclientSecret\x88\x01\x01\x12(\n" +
-	"\rpublic_client\x18\b \x01(\bH\x05R\fpublicClient\x88\x01\x01\x12J\n" +
+	"\rpublic_client\x18\b \x01(\bH\x05R\fpublicClient\x88\x01\x01\x12F\n" +
 	"\n" +
-	"grant_type\x18\t \x01(\x0e2+.copilotd.runtime.v1.McpOauthLoginGrantTypeR\tgrantType\x12&\n" +
+	"grant_type\x18\t \x01(\x0e2'.copilotd.rpc.v1.McpOauthLoginGrantTypeR\tgrantType\x12&\n" +
 	"\fredirect_uri\x18\n" +
 	" \x01(\tH\x06R\vredirectUri\x88\x01\x01\x12\x1e\n" +
 	"\blogin_id\x18\v \x01(\tH\aR\aloginId\x88\x01\x01\x12=\n" +
@@ -864,10 +863,10 @@ const file_copilotd_rpc_v1_session_mcp_oauth_service_proto_rawDesc = "" +
 	"\x0e_public_clientB\x0f\n" +
 	"\r_redirect_uriB\v\n" +
 	"\t_login_idB\x1b\n" +
-	"\x19_expected_installation_id\"\xd5\x02\n" +
+	"\x19_expected_installation_id\"\xd1\x02\n" +
 	"#SessionMcpOauthServiceLoginResponse\x12\x1e\n" +
-	"\blogin_id\x18\x01 \x01(\tH\x00R\aloginId\x88\x01\x01\x12E\n" +
-	"\x06status\x18\x02 \x01(\x0e2-.copilotd.runtime.v1.McpOwnedOauthLoginStatusR\x06status\x12-\n" +
+	"\blogin_id\x18\x01 \x01(\tH\x00R\aloginId\x88\x01\x01\x12A\n" +
+	"\x06status\x18\x02 \x01(\x0e2).copilotd.rpc.v1.McpOwnedOauthLoginStatusR\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x03 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x120\n" +
 	"\x11authorization_url\x18\x04 \x01(\tH\x01R\x10authorizationUrl\x88\x01\x01\x12.\n" +
@@ -898,9 +897,9 @@ const file_copilotd_rpc_v1_session_mcp_oauth_service_proto_rawDesc = "" +
 	"\x18expected_installation_id\x18\x02 \x01(\tH\x00R\x16expectedInstallationId\x88\x01\x01\x12%\n" +
 	"\vserver_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverNameB\x1b\n" +
-	"\x19_expected_installation_id\"s\n" +
-	"#SessionMcpOauthServiceProbeResponse\x12F\n" +
-	"\x06result\x18\x01 \x01(\v2(.copilotd.runtime.v1.McpOauthProbeResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xc7\b\n" +
+	"\x19_expected_installation_id\"o\n" +
+	"#SessionMcpOauthServiceProbeResponse\x12B\n" +
+	"\x06result\x18\x01 \x01(\v2$.copilotd.rpc.v1.McpOauthProbeResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xc7\b\n" +
 	"\x16SessionMcpOauthService\x12\xe7\x01\n" +
 	"\x1aAuthenticationStateChanged\x12H.copilotd.rpc.v1.SessionMcpOauthServiceAuthenticationStateChangedRequest\x1aI.copilotd.rpc.v1.SessionMcpOauthServiceAuthenticationStateChangedResponse\"4\xe0\xba\x19\x02\xf2\xba\x19,session.mcp.oauth.authenticationStateChanged\x12\xab\x01\n" +
 	"\vCancelLogin\x129.copilotd.rpc.v1.SessionMcpOauthServiceCancelLoginRequest\x1a:.copilotd.rpc.v1.SessionMcpOauthServiceCancelLoginResponse\"%\xe0\xba\x19\x02\xf2\xba\x19\x1dsession.mcp.oauth.cancelLogin\x12\xa5\x01\n" +
@@ -936,16 +935,16 @@ var file_copilotd_rpc_v1_session_mcp_oauth_service_proto_goTypes = []any{
 	(*SessionMcpOauthServicePrepareLoginResponse)(nil),               // 9: copilotd.rpc.v1.SessionMcpOauthServicePrepareLoginResponse
 	(*SessionMcpOauthServiceProbeRequest)(nil),                       // 10: copilotd.rpc.v1.SessionMcpOauthServiceProbeRequest
 	(*SessionMcpOauthServiceProbeResponse)(nil),                      // 11: copilotd.rpc.v1.SessionMcpOauthServiceProbeResponse
-	(v1.McpOauthLoginGrantType)(0),                                   // 12: copilotd.runtime.v1.McpOauthLoginGrantType
-	(v1.McpOwnedOauthLoginStatus)(0),                                 // 13: copilotd.runtime.v1.McpOwnedOauthLoginStatus
+	(McpOauthLoginGrantType)(0),                                      // 12: copilotd.rpc.v1.McpOauthLoginGrantType
+	(McpOwnedOauthLoginStatus)(0),                                    // 13: copilotd.rpc.v1.McpOwnedOauthLoginStatus
 	(*timestamppb.Timestamp)(nil),                                    // 14: google.protobuf.Timestamp
-	(*v1.McpOauthProbeResult)(nil),                                   // 15: copilotd.runtime.v1.McpOauthProbeResult
+	(*McpOauthProbeResult)(nil),                                      // 15: copilotd.rpc.v1.McpOauthProbeResult
 }
 var file_copilotd_rpc_v1_session_mcp_oauth_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.SessionMcpOauthServiceLoginRequest.grant_type:type_name -> copilotd.runtime.v1.McpOauthLoginGrantType
-	13, // 1: copilotd.rpc.v1.SessionMcpOauthServiceLoginResponse.status:type_name -> copilotd.runtime.v1.McpOwnedOauthLoginStatus
+	12, // 0: copilotd.rpc.v1.SessionMcpOauthServiceLoginRequest.grant_type:type_name -> copilotd.rpc.v1.McpOauthLoginGrantType
+	13, // 1: copilotd.rpc.v1.SessionMcpOauthServiceLoginResponse.status:type_name -> copilotd.rpc.v1.McpOwnedOauthLoginStatus
 	14, // 2: copilotd.rpc.v1.SessionMcpOauthServicePrepareLoginResponse.expires_at:type_name -> google.protobuf.Timestamp
-	15, // 3: copilotd.rpc.v1.SessionMcpOauthServiceProbeResponse.result:type_name -> copilotd.runtime.v1.McpOauthProbeResult
+	15, // 3: copilotd.rpc.v1.SessionMcpOauthServiceProbeResponse.result:type_name -> copilotd.rpc.v1.McpOauthProbeResult
 	0,  // 4: copilotd.rpc.v1.SessionMcpOauthService.AuthenticationStateChanged:input_type -> copilotd.rpc.v1.SessionMcpOauthServiceAuthenticationStateChangedRequest
 	2,  // 5: copilotd.rpc.v1.SessionMcpOauthService.CancelLogin:input_type -> copilotd.rpc.v1.SessionMcpOauthServiceCancelLoginRequest
 	4,  // 6: copilotd.rpc.v1.SessionMcpOauthService.Complete:input_type -> copilotd.rpc.v1.SessionMcpOauthServiceCompleteRequest
@@ -970,6 +969,7 @@ func file_copilotd_rpc_v1_session_mcp_oauth_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mcp_oauth_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_mcp_oauth_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_oauth_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_oauth_service_proto_msgTypes[7].OneofWrappers = []any{}

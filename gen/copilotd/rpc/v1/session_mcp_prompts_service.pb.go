@@ -103,7 +103,7 @@ type SessionMcpPromptsServiceGetResponse struct {
 	// `description`.
 	Description *string `protobuf:"bytes,1,opt,name=description,proto3,oneof" json:"description,omitempty"`
 	// `messages`. Required.
-	Messages []*v1.McpPromptMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	Messages []*McpPromptMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	// `_meta`, as the text of a JSON object.
 	MetaJson string `protobuf:"bytes,3,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
 	// `additionalProperties`, as the text of a JSON object.
@@ -149,7 +149,7 @@ func (x *SessionMcpPromptsServiceGetResponse) GetDescription() string {
 	return ""
 }
 
-func (x *SessionMcpPromptsServiceGetResponse) GetMessages() []*v1.McpPromptMessage {
+func (x *SessionMcpPromptsServiceGetResponse) GetMessages() []*McpPromptMessage {
 	if x != nil {
 		return x.Messages
 	}
@@ -236,7 +236,7 @@ func (x *SessionMcpPromptsServiceListRequest) GetCursor() string {
 type SessionMcpPromptsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `prompts`. Required.
-	Prompts []*v1.McpPrompt `protobuf:"bytes,1,rep,name=prompts,proto3" json:"prompts,omitempty"`
+	Prompts []*McpPrompt `protobuf:"bytes,1,rep,name=prompts,proto3" json:"prompts,omitempty"`
 	// `nextCursor`.
 	NextCursor *string `protobuf:"bytes,2,opt,name=next_cursor,json=nextCursor,proto3,oneof" json:"next_cursor,omitempty"`
 	// `_meta`, as the text of a JSON object.
@@ -277,7 +277,7 @@ func (*SessionMcpPromptsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_prompts_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionMcpPromptsServiceListResponse) GetPrompts() []*v1.McpPrompt {
+func (x *SessionMcpPromptsServiceListResponse) GetPrompts() []*McpPrompt {
 	if x != nil {
 		return x.Prompts
 	}
@@ -309,7 +309,7 @@ var File_copilotd_rpc_v1_session_mcp_prompts_service_proto protoreflect.FileDesc
 
 const file_copilotd_rpc_v1_session_mcp_prompts_service_proto_rawDesc = "" +
 	"\n" +
-	"1copilotd/rpc/v1/session_mcp_prompts_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xf2\x01\n" +
+	"1copilotd/rpc/v1/session_mcp_prompts_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xf2\x01\n" +
 	"\"SessionMcpPromptsServiceGetRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
@@ -317,10 +317,10 @@ const file_copilotd_rpc_v1_session_mcp_prompts_service_proto_rawDesc = "" +
 	"serverName\x12%\n" +
 	"\vprompt_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"promptName\x12<\n" +
-	"\targuments\x18\x04 \x01(\v2\x1e.copilotd.runtime.v1.StringMapR\targuments\"\x95\x02\n" +
+	"\targuments\x18\x04 \x01(\v2\x1e.copilotd.runtime.v1.StringMapR\targuments\"\x91\x02\n" +
 	"#SessionMcpPromptsServiceGetResponse\x12%\n" +
-	"\vdescription\x18\x01 \x01(\tH\x00R\vdescription\x88\x01\x01\x12G\n" +
-	"\bmessages\x18\x02 \x03(\v2%.copilotd.runtime.v1.McpPromptMessageB\x04\xf8\xb8\x19\x01R\bmessages\x12*\n" +
+	"\vdescription\x18\x01 \x01(\tH\x00R\vdescription\x88\x01\x01\x12C\n" +
+	"\bmessages\x18\x02 \x03(\v2!.copilotd.rpc.v1.McpPromptMessageB\x04\xf8\xb8\x19\x01R\bmessages\x12*\n" +
 	"\tmeta_json\x18\x03 \x01(\tB\r\xf2\xb8\x19\x05_meta\x88\xb9\x19\x01R\bmetaJson\x12B\n" +
 	"\x1aadditional_properties_json\x18\x04 \x01(\tB\x04\x88\xb9\x19\x01R\x18additionalPropertiesJsonB\x0e\n" +
 	"\f_description\"\xb6\x01\n" +
@@ -330,9 +330,9 @@ const file_copilotd_rpc_v1_session_mcp_prompts_service_proto_rawDesc = "" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverName\x12\x1b\n" +
 	"\x06cursor\x18\x03 \x01(\tH\x00R\x06cursor\x88\x01\x01B\t\n" +
-	"\a_cursor\"\x8c\x02\n" +
-	"$SessionMcpPromptsServiceListResponse\x12>\n" +
-	"\aprompts\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.McpPromptB\x04\xf8\xb8\x19\x01R\aprompts\x12$\n" +
+	"\a_cursor\"\x88\x02\n" +
+	"$SessionMcpPromptsServiceListResponse\x12:\n" +
+	"\aprompts\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.McpPromptB\x04\xf8\xb8\x19\x01R\aprompts\x12$\n" +
 	"\vnext_cursor\x18\x02 \x01(\tH\x00R\n" +
 	"nextCursor\x88\x01\x01\x12*\n" +
 	"\tmeta_json\x18\x03 \x01(\tB\r\xf2\xb8\x19\x05_meta\x88\xb9\x19\x01R\bmetaJson\x12B\n" +
@@ -362,13 +362,13 @@ var file_copilotd_rpc_v1_session_mcp_prompts_service_proto_goTypes = []any{
 	(*SessionMcpPromptsServiceListRequest)(nil),  // 2: copilotd.rpc.v1.SessionMcpPromptsServiceListRequest
 	(*SessionMcpPromptsServiceListResponse)(nil), // 3: copilotd.rpc.v1.SessionMcpPromptsServiceListResponse
 	(*v1.StringMap)(nil),                         // 4: copilotd.runtime.v1.StringMap
-	(*v1.McpPromptMessage)(nil),                  // 5: copilotd.runtime.v1.McpPromptMessage
-	(*v1.McpPrompt)(nil),                         // 6: copilotd.runtime.v1.McpPrompt
+	(*McpPromptMessage)(nil),                     // 5: copilotd.rpc.v1.McpPromptMessage
+	(*McpPrompt)(nil),                            // 6: copilotd.rpc.v1.McpPrompt
 }
 var file_copilotd_rpc_v1_session_mcp_prompts_service_proto_depIdxs = []int32{
 	4, // 0: copilotd.rpc.v1.SessionMcpPromptsServiceGetRequest.arguments:type_name -> copilotd.runtime.v1.StringMap
-	5, // 1: copilotd.rpc.v1.SessionMcpPromptsServiceGetResponse.messages:type_name -> copilotd.runtime.v1.McpPromptMessage
-	6, // 2: copilotd.rpc.v1.SessionMcpPromptsServiceListResponse.prompts:type_name -> copilotd.runtime.v1.McpPrompt
+	5, // 1: copilotd.rpc.v1.SessionMcpPromptsServiceGetResponse.messages:type_name -> copilotd.rpc.v1.McpPromptMessage
+	6, // 2: copilotd.rpc.v1.SessionMcpPromptsServiceListResponse.prompts:type_name -> copilotd.rpc.v1.McpPrompt
 	0, // 3: copilotd.rpc.v1.SessionMcpPromptsService.Get:input_type -> copilotd.rpc.v1.SessionMcpPromptsServiceGetRequest
 	2, // 4: copilotd.rpc.v1.SessionMcpPromptsService.List:input_type -> copilotd.rpc.v1.SessionMcpPromptsServiceListRequest
 	1, // 5: copilotd.rpc.v1.SessionMcpPromptsService.Get:output_type -> copilotd.rpc.v1.SessionMcpPromptsServiceGetResponse
@@ -385,6 +385,7 @@ func file_copilotd_rpc_v1_session_mcp_prompts_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mcp_prompts_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_mcp_prompts_service_proto_msgTypes[1].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_prompts_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_prompts_service_proto_msgTypes[3].OneofWrappers = []any{}

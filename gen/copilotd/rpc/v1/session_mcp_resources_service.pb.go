@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -92,7 +91,7 @@ func (x *SessionMcpResourcesServiceListRequest) GetCursor() string {
 type SessionMcpResourcesServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `resources`. Required.
-	Resources []*v1.McpResource `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	Resources []*McpResource `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
 	// `nextCursor`.
 	NextCursor    *string `protobuf:"bytes,2,opt,name=next_cursor,json=nextCursor,proto3,oneof" json:"next_cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -129,7 +128,7 @@ func (*SessionMcpResourcesServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_resources_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionMcpResourcesServiceListResponse) GetResources() []*v1.McpResource {
+func (x *SessionMcpResourcesServiceListResponse) GetResources() []*McpResource {
 	if x != nil {
 		return x.Resources
 	}
@@ -209,7 +208,7 @@ func (x *SessionMcpResourcesServiceListTemplatesRequest) GetCursor() string {
 type SessionMcpResourcesServiceListTemplatesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `resourceTemplates`. Required.
-	ResourceTemplates []*v1.McpResourceTemplate `protobuf:"bytes,1,rep,name=resource_templates,json=resourceTemplates,proto3" json:"resource_templates,omitempty"`
+	ResourceTemplates []*McpResourceTemplate `protobuf:"bytes,1,rep,name=resource_templates,json=resourceTemplates,proto3" json:"resource_templates,omitempty"`
 	// `nextCursor`.
 	NextCursor    *string `protobuf:"bytes,2,opt,name=next_cursor,json=nextCursor,proto3,oneof" json:"next_cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -246,7 +245,7 @@ func (*SessionMcpResourcesServiceListTemplatesResponse) Descriptor() ([]byte, []
 	return file_copilotd_rpc_v1_session_mcp_resources_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionMcpResourcesServiceListTemplatesResponse) GetResourceTemplates() []*v1.McpResourceTemplate {
+func (x *SessionMcpResourcesServiceListTemplatesResponse) GetResourceTemplates() []*McpResourceTemplate {
 	if x != nil {
 		return x.ResourceTemplates
 	}
@@ -326,7 +325,7 @@ func (x *SessionMcpResourcesServiceReadRequest) GetUri() string {
 type SessionMcpResourcesServiceReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contents`. Required.
-	Contents      []*v1.McpResourceContent `protobuf:"bytes,1,rep,name=contents,proto3" json:"contents,omitempty"`
+	Contents      []*McpResourceContent `protobuf:"bytes,1,rep,name=contents,proto3" json:"contents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -361,7 +360,7 @@ func (*SessionMcpResourcesServiceReadResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_resources_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionMcpResourcesServiceReadResponse) GetContents() []*v1.McpResourceContent {
+func (x *SessionMcpResourcesServiceReadResponse) GetContents() []*McpResourceContent {
 	if x != nil {
 		return x.Contents
 	}
@@ -372,16 +371,16 @@ var File_copilotd_rpc_v1_session_mcp_resources_service_proto protoreflect.FileDe
 
 const file_copilotd_rpc_v1_session_mcp_resources_service_proto_rawDesc = "" +
 	"\n" +
-	"3copilotd/rpc/v1/session_mcp_resources_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xb8\x01\n" +
+	"3copilotd/rpc/v1/session_mcp_resources_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xb8\x01\n" +
 	"%SessionMcpResourcesServiceListRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverName\x12\x1b\n" +
 	"\x06cursor\x18\x03 \x01(\tH\x00R\x06cursor\x88\x01\x01B\t\n" +
-	"\a_cursor\"\xa4\x01\n" +
-	"&SessionMcpResourcesServiceListResponse\x12D\n" +
-	"\tresources\x18\x01 \x03(\v2 .copilotd.runtime.v1.McpResourceB\x04\xf8\xb8\x19\x01R\tresources\x12$\n" +
+	"\a_cursor\"\xa0\x01\n" +
+	"&SessionMcpResourcesServiceListResponse\x12@\n" +
+	"\tresources\x18\x01 \x03(\v2\x1c.copilotd.rpc.v1.McpResourceB\x04\xf8\xb8\x19\x01R\tresources\x12$\n" +
 	"\vnext_cursor\x18\x02 \x01(\tH\x00R\n" +
 	"nextCursor\x88\x01\x01B\x0e\n" +
 	"\f_next_cursor\"\xc1\x01\n" +
@@ -391,9 +390,9 @@ const file_copilotd_rpc_v1_session_mcp_resources_service_proto_rawDesc = "" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverName\x12\x1b\n" +
 	"\x06cursor\x18\x03 \x01(\tH\x00R\x06cursor\x88\x01\x01B\t\n" +
-	"\a_cursor\"\xc6\x01\n" +
-	"/SessionMcpResourcesServiceListTemplatesResponse\x12]\n" +
-	"\x12resource_templates\x18\x01 \x03(\v2(.copilotd.runtime.v1.McpResourceTemplateB\x04\xf8\xb8\x19\x01R\x11resourceTemplates\x12$\n" +
+	"\a_cursor\"\xc2\x01\n" +
+	"/SessionMcpResourcesServiceListTemplatesResponse\x12Y\n" +
+	"\x12resource_templates\x18\x01 \x03(\v2$.copilotd.rpc.v1.McpResourceTemplateB\x04\xf8\xb8\x19\x01R\x11resourceTemplates\x12$\n" +
 	"\vnext_cursor\x18\x02 \x01(\tH\x00R\n" +
 	"nextCursor\x88\x01\x01B\x0e\n" +
 	"\f_next_cursor\"\xa8\x01\n" +
@@ -402,9 +401,9 @@ const file_copilotd_rpc_v1_session_mcp_resources_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverName\x12\x16\n" +
-	"\x03uri\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x03uri\"s\n" +
-	"&SessionMcpResourcesServiceReadResponse\x12I\n" +
-	"\bcontents\x18\x01 \x03(\v2'.copilotd.runtime.v1.McpResourceContentB\x04\xf8\xb8\x19\x01R\bcontents2\x9a\x04\n" +
+	"\x03uri\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x03uri\"o\n" +
+	"&SessionMcpResourcesServiceReadResponse\x12E\n" +
+	"\bcontents\x18\x01 \x03(\v2#.copilotd.rpc.v1.McpResourceContentB\x04\xf8\xb8\x19\x01R\bcontents2\x9a\x04\n" +
 	"\x1aSessionMcpResourcesService\x12\x9b\x01\n" +
 	"\x04List\x126.copilotd.rpc.v1.SessionMcpResourcesServiceListRequest\x1a7.copilotd.rpc.v1.SessionMcpResourcesServiceListResponse\"\"\xe0\xba\x19\x01\xf2\xba\x19\x1asession.mcp.resources.list\x12\xbf\x01\n" +
 	"\rListTemplates\x12?.copilotd.rpc.v1.SessionMcpResourcesServiceListTemplatesRequest\x1a@.copilotd.rpc.v1.SessionMcpResourcesServiceListTemplatesResponse\"+\xe0\xba\x19\x01\xf2\xba\x19#session.mcp.resources.listTemplates\x12\x9b\x01\n" +
@@ -431,14 +430,14 @@ var file_copilotd_rpc_v1_session_mcp_resources_service_proto_goTypes = []any{
 	(*SessionMcpResourcesServiceListTemplatesResponse)(nil), // 3: copilotd.rpc.v1.SessionMcpResourcesServiceListTemplatesResponse
 	(*SessionMcpResourcesServiceReadRequest)(nil),           // 4: copilotd.rpc.v1.SessionMcpResourcesServiceReadRequest
 	(*SessionMcpResourcesServiceReadResponse)(nil),          // 5: copilotd.rpc.v1.SessionMcpResourcesServiceReadResponse
-	(*v1.McpResource)(nil),                                  // 6: copilotd.runtime.v1.McpResource
-	(*v1.McpResourceTemplate)(nil),                          // 7: copilotd.runtime.v1.McpResourceTemplate
-	(*v1.McpResourceContent)(nil),                           // 8: copilotd.runtime.v1.McpResourceContent
+	(*McpResource)(nil),         // 6: copilotd.rpc.v1.McpResource
+	(*McpResourceTemplate)(nil), // 7: copilotd.rpc.v1.McpResourceTemplate
+	(*McpResourceContent)(nil),  // 8: copilotd.rpc.v1.McpResourceContent
 }
 var file_copilotd_rpc_v1_session_mcp_resources_service_proto_depIdxs = []int32{
-	6, // 0: copilotd.rpc.v1.SessionMcpResourcesServiceListResponse.resources:type_name -> copilotd.runtime.v1.McpResource
-	7, // 1: copilotd.rpc.v1.SessionMcpResourcesServiceListTemplatesResponse.resource_templates:type_name -> copilotd.runtime.v1.McpResourceTemplate
-	8, // 2: copilotd.rpc.v1.SessionMcpResourcesServiceReadResponse.contents:type_name -> copilotd.runtime.v1.McpResourceContent
+	6, // 0: copilotd.rpc.v1.SessionMcpResourcesServiceListResponse.resources:type_name -> copilotd.rpc.v1.McpResource
+	7, // 1: copilotd.rpc.v1.SessionMcpResourcesServiceListTemplatesResponse.resource_templates:type_name -> copilotd.rpc.v1.McpResourceTemplate
+	8, // 2: copilotd.rpc.v1.SessionMcpResourcesServiceReadResponse.contents:type_name -> copilotd.rpc.v1.McpResourceContent
 	0, // 3: copilotd.rpc.v1.SessionMcpResourcesService.List:input_type -> copilotd.rpc.v1.SessionMcpResourcesServiceListRequest
 	2, // 4: copilotd.rpc.v1.SessionMcpResourcesService.ListTemplates:input_type -> copilotd.rpc.v1.SessionMcpResourcesServiceListTemplatesRequest
 	4, // 5: copilotd.rpc.v1.SessionMcpResourcesService.Read:input_type -> copilotd.rpc.v1.SessionMcpResourcesServiceReadRequest
@@ -457,6 +456,7 @@ func file_copilotd_rpc_v1_session_mcp_resources_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mcp_resources_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_mcp_resources_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_resources_service_proto_msgTypes[1].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_resources_service_proto_msgTypes[2].OneofWrappers = []any{}

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -407,7 +406,7 @@ func (x *SessionMcpServiceExecuteSamplingRequest) GetRequestJson() string {
 type SessionMcpServiceExecuteSamplingResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `action`. Required.
-	Action v1.McpSamplingExecutionAction `protobuf:"varint,1,opt,name=action,proto3,enum=copilotd.runtime.v1.McpSamplingExecutionAction" json:"action,omitempty"`
+	Action McpSamplingExecutionAction `protobuf:"varint,1,opt,name=action,proto3,enum=copilotd.rpc.v1.McpSamplingExecutionAction" json:"action,omitempty"`
 	// What the runtime sent for `action` that the enum lacks.
 	ActionRaw string `protobuf:"bytes,2,opt,name=action_raw,json=actionRaw,proto3" json:"action_raw,omitempty"`
 	// `result`, as the text of a JSON object.
@@ -448,11 +447,11 @@ func (*SessionMcpServiceExecuteSamplingResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionMcpServiceExecuteSamplingResponse) GetAction() v1.McpSamplingExecutionAction {
+func (x *SessionMcpServiceExecuteSamplingResponse) GetAction() McpSamplingExecutionAction {
 	if x != nil {
 		return x.Action
 	}
-	return v1.McpSamplingExecutionAction(0)
+	return McpSamplingExecutionAction_MCP_SAMPLING_EXECUTION_ACTION_UNSPECIFIED
 }
 
 func (x *SessionMcpServiceExecuteSamplingResponse) GetActionRaw() string {
@@ -623,7 +622,7 @@ func (x *SessionMcpServiceListConfiguredRequest) GetSessionId() string {
 type SessionMcpServiceListConfiguredResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `servers`. Required.
-	Servers       []*v1.McpConfiguredServer `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
+	Servers       []*McpConfiguredServer `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -658,7 +657,7 @@ func (*SessionMcpServiceListConfiguredResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionMcpServiceListConfiguredResponse) GetServers() []*v1.McpConfiguredServer {
+func (x *SessionMcpServiceListConfiguredResponse) GetServers() []*McpConfiguredServer {
 	if x != nil {
 		return x.Servers
 	}
@@ -713,9 +712,9 @@ func (x *SessionMcpServiceListRequest) GetSessionId() string {
 type SessionMcpServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `servers`. Required.
-	Servers []*v1.McpServer `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
+	Servers []*McpServer `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
 	// `host`.
-	Host          *v1.McpHostState `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	Host          *McpHostState `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -750,14 +749,14 @@ func (*SessionMcpServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_service_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *SessionMcpServiceListResponse) GetServers() []*v1.McpServer {
+func (x *SessionMcpServiceListResponse) GetServers() []*McpServer {
 	if x != nil {
 		return x.Servers
 	}
 	return nil
 }
 
-func (x *SessionMcpServiceListResponse) GetHost() *v1.McpHostState {
+func (x *SessionMcpServiceListResponse) GetHost() *McpHostState {
 	if x != nil {
 		return x.Host
 	}
@@ -821,7 +820,7 @@ func (x *SessionMcpServiceListToolsRequest) GetServerName() string {
 type SessionMcpServiceListToolsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `tools`. Required.
-	Tools         []*v1.McpTools `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	Tools         []*McpTools `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -856,7 +855,7 @@ func (*SessionMcpServiceListToolsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_service_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *SessionMcpServiceListToolsResponse) GetTools() []*v1.McpTools {
+func (x *SessionMcpServiceListToolsResponse) GetTools() []*McpTools {
 	if x != nil {
 		return x.Tools
 	}
@@ -1131,7 +1130,7 @@ type SessionMcpServiceRestartServerRequest struct {
 	// `serverName`. Required.
 	ServerName string `protobuf:"bytes,2,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
 	// `config`.
-	Config *v1.McpSerializableServerConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	Config *McpSerializableServerConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	// `expectedInstallationId`.
 	ExpectedInstallationId *string `protobuf:"bytes,4,opt,name=expected_installation_id,json=expectedInstallationId,proto3,oneof" json:"expected_installation_id,omitempty"`
 	unknownFields          protoimpl.UnknownFields
@@ -1182,7 +1181,7 @@ func (x *SessionMcpServiceRestartServerRequest) GetServerName() string {
 	return ""
 }
 
-func (x *SessionMcpServiceRestartServerRequest) GetConfig() *v1.McpSerializableServerConfig {
+func (x *SessionMcpServiceRestartServerRequest) GetConfig() *McpSerializableServerConfig {
 	if x != nil {
 		return x.Config
 	}
@@ -1237,7 +1236,7 @@ type SessionMcpServiceSetEnvValueModeRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `mode`. Required.
-	Mode          v1.McpSetEnvValueModeDetails `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.runtime.v1.McpSetEnvValueModeDetails" json:"mode,omitempty"`
+	Mode          McpSetEnvValueModeDetails `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.rpc.v1.McpSetEnvValueModeDetails" json:"mode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1279,17 +1278,17 @@ func (x *SessionMcpServiceSetEnvValueModeRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionMcpServiceSetEnvValueModeRequest) GetMode() v1.McpSetEnvValueModeDetails {
+func (x *SessionMcpServiceSetEnvValueModeRequest) GetMode() McpSetEnvValueModeDetails {
 	if x != nil {
 		return x.Mode
 	}
-	return v1.McpSetEnvValueModeDetails(0)
+	return McpSetEnvValueModeDetails_MCP_SET_ENV_VALUE_MODE_DETAILS_UNSPECIFIED
 }
 
 type SessionMcpServiceSetEnvValueModeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `mode`. Required.
-	Mode v1.McpSetEnvValueModeDetails `protobuf:"varint,1,opt,name=mode,proto3,enum=copilotd.runtime.v1.McpSetEnvValueModeDetails" json:"mode,omitempty"`
+	Mode McpSetEnvValueModeDetails `protobuf:"varint,1,opt,name=mode,proto3,enum=copilotd.rpc.v1.McpSetEnvValueModeDetails" json:"mode,omitempty"`
 	// What the runtime sent for `mode` that the enum lacks.
 	ModeRaw       string `protobuf:"bytes,2,opt,name=mode_raw,json=modeRaw,proto3" json:"mode_raw,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1326,11 +1325,11 @@ func (*SessionMcpServiceSetEnvValueModeResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_mcp_service_proto_rawDescGZIP(), []int{25}
 }
 
-func (x *SessionMcpServiceSetEnvValueModeResponse) GetMode() v1.McpSetEnvValueModeDetails {
+func (x *SessionMcpServiceSetEnvValueModeResponse) GetMode() McpSetEnvValueModeDetails {
 	if x != nil {
 		return x.Mode
 	}
-	return v1.McpSetEnvValueModeDetails(0)
+	return McpSetEnvValueModeDetails_MCP_SET_ENV_VALUE_MODE_DETAILS_UNSPECIFIED
 }
 
 func (x *SessionMcpServiceSetEnvValueModeResponse) GetModeRaw() string {
@@ -1347,7 +1346,7 @@ type SessionMcpServiceStartServerRequest struct {
 	// `serverName`. Required.
 	ServerName string `protobuf:"bytes,2,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
 	// `config`.
-	Config *v1.McpSerializableServerConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	Config *McpSerializableServerConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
 	// `expectedInstallationId`.
 	ExpectedInstallationId *string `protobuf:"bytes,4,opt,name=expected_installation_id,json=expectedInstallationId,proto3,oneof" json:"expected_installation_id,omitempty"`
 	unknownFields          protoimpl.UnknownFields
@@ -1398,7 +1397,7 @@ func (x *SessionMcpServiceStartServerRequest) GetServerName() string {
 	return ""
 }
 
-func (x *SessionMcpServiceStartServerRequest) GetConfig() *v1.McpSerializableServerConfig {
+func (x *SessionMcpServiceStartServerRequest) GetConfig() *McpSerializableServerConfig {
 	if x != nil {
 		return x.Config
 	}
@@ -1551,7 +1550,7 @@ var File_copilotd_rpc_v1_session_mcp_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_mcp_service_proto_rawDesc = "" +
 	"\n" +
-	")copilotd/rpc/v1/session_mcp_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x98\x01\n" +
+	")copilotd/rpc/v1/session_mcp_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x98\x01\n" +
 	"/SessionMcpServiceCancelSamplingExecutionRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
@@ -1583,9 +1582,9 @@ const file_copilotd_rpc_v1_session_mcp_service_proto_rawDesc = "" +
 	"\vserver_name\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"serverName\x123\n" +
 	"\x13mcp_request_id_json\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x10mcpRequestIdJson\x12+\n" +
-	"\frequest_json\x18\x05 \x01(\tB\b\xf8\xb8\x19\x01\x88\xb9\x19\x01R\vrequestJson\"\xf4\x01\n" +
-	"(SessionMcpServiceExecuteSamplingResponse\x12M\n" +
-	"\x06action\x18\x01 \x01(\x0e2/.copilotd.runtime.v1.McpSamplingExecutionActionB\x04\xf8\xb8\x19\x01R\x06action\x12-\n" +
+	"\frequest_json\x18\x05 \x01(\tB\b\xf8\xb8\x19\x01\x88\xb9\x19\x01R\vrequestJson\"\xf0\x01\n" +
+	"(SessionMcpServiceExecuteSamplingResponse\x12I\n" +
+	"\x06action\x18\x01 \x01(\x0e2+.copilotd.rpc.v1.McpSamplingExecutionActionB\x04\xf8\xb8\x19\x01R\x06action\x12-\n" +
 	"\n" +
 	"action_raw\x18\x02 \x01(\tB\x0e\xf2\xb8\x19\x06action\x90\xb9\x19\x03R\tactionRaw\x12%\n" +
 	"\vresult_json\x18\x03 \x01(\tB\x04\x88\xb9\x19\x01R\n" +
@@ -1601,22 +1600,22 @@ const file_copilotd_rpc_v1_session_mcp_service_proto_rawDesc = "" +
 	"\arunning\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\arunning\"j\n" +
 	"&SessionMcpServiceListConfiguredRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"s\n" +
-	"'SessionMcpServiceListConfiguredResponse\x12H\n" +
-	"\aservers\x18\x01 \x03(\v2(.copilotd.runtime.v1.McpConfiguredServerB\x04\xf8\xb8\x19\x01R\aservers\"`\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"o\n" +
+	"'SessionMcpServiceListConfiguredResponse\x12D\n" +
+	"\aservers\x18\x01 \x03(\v2$.copilotd.rpc.v1.McpConfiguredServerB\x04\xf8\xb8\x19\x01R\aservers\"`\n" +
 	"\x1cSessionMcpServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x96\x01\n" +
-	"\x1dSessionMcpServiceListResponse\x12>\n" +
-	"\aservers\x18\x01 \x03(\v2\x1e.copilotd.runtime.v1.McpServerB\x04\xf8\xb8\x19\x01R\aservers\x125\n" +
-	"\x04host\x18\x02 \x01(\v2!.copilotd.runtime.v1.McpHostStateR\x04host\"\x8c\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x8e\x01\n" +
+	"\x1dSessionMcpServiceListResponse\x12:\n" +
+	"\aservers\x18\x01 \x03(\v2\x1a.copilotd.rpc.v1.McpServerB\x04\xf8\xb8\x19\x01R\aservers\x121\n" +
+	"\x04host\x18\x02 \x01(\v2\x1d.copilotd.rpc.v1.McpHostStateR\x04host\"\x8c\x01\n" +
 	"!SessionMcpServiceListToolsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
-	"serverName\"_\n" +
-	"\"SessionMcpServiceListToolsResponse\x129\n" +
-	"\x05tools\x18\x01 \x03(\v2\x1d.copilotd.runtime.v1.McpToolsB\x04\xf8\xb8\x19\x01R\x05tools\"s\n" +
+	"serverName\"[\n" +
+	"\"SessionMcpServiceListToolsResponse\x125\n" +
+	"\x05tools\x18\x01 \x03(\v2\x19.copilotd.rpc.v1.McpToolsB\x04\xf8\xb8\x19\x01R\x05tools\"s\n" +
 	"/SessionMcpServiceMoveLoadingToBackgroundRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"h\n" +
@@ -1630,29 +1629,29 @@ const file_copilotd_rpc_v1_session_mcp_service_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"G\n" +
 	"%SessionMcpServiceRemoveGitHubResponse\x12\x1e\n" +
-	"\aremoved\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\aremoved\"\xbd\x02\n" +
+	"\aremoved\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\aremoved\"\xb9\x02\n" +
 	"%SessionMcpServiceRestartServerRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
-	"serverName\x12H\n" +
-	"\x06config\x18\x03 \x01(\v20.copilotd.runtime.v1.McpSerializableServerConfigR\x06config\x12D\n" +
+	"serverName\x12D\n" +
+	"\x06config\x18\x03 \x01(\v2,.copilotd.rpc.v1.McpSerializableServerConfigR\x06config\x12D\n" +
 	"\x18expected_installation_id\x18\x04 \x01(\tB\x05\x92\xba\x19\x01\x02H\x00R\x16expectedInstallationId\x88\x01\x01B\x1b\n" +
 	"\x19_expected_installation_id\"(\n" +
-	"&SessionMcpServiceRestartServerResponse\"\xb5\x01\n" +
+	"&SessionMcpServiceRestartServerResponse\"\xb1\x01\n" +
 	"'SessionMcpServiceSetEnvValueModeRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12H\n" +
-	"\x04mode\x18\x02 \x01(\x0e2..copilotd.runtime.v1.McpSetEnvValueModeDetailsB\x04\xf8\xb8\x19\x01R\x04mode\"\x9d\x01\n" +
-	"(SessionMcpServiceSetEnvValueModeResponse\x12H\n" +
-	"\x04mode\x18\x01 \x01(\x0e2..copilotd.runtime.v1.McpSetEnvValueModeDetailsB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
-	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\"\xbb\x02\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12D\n" +
+	"\x04mode\x18\x02 \x01(\x0e2*.copilotd.rpc.v1.McpSetEnvValueModeDetailsB\x04\xf8\xb8\x19\x01R\x04mode\"\x99\x01\n" +
+	"(SessionMcpServiceSetEnvValueModeResponse\x12D\n" +
+	"\x04mode\x18\x01 \x01(\x0e2*.copilotd.rpc.v1.McpSetEnvValueModeDetailsB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
+	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\"\xb7\x02\n" +
 	"#SessionMcpServiceStartServerRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12%\n" +
 	"\vserver_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
-	"serverName\x12H\n" +
-	"\x06config\x18\x03 \x01(\v20.copilotd.runtime.v1.McpSerializableServerConfigR\x06config\x12D\n" +
+	"serverName\x12D\n" +
+	"\x06config\x18\x03 \x01(\v2,.copilotd.rpc.v1.McpSerializableServerConfigR\x06config\x12D\n" +
 	"\x18expected_installation_id\x18\x04 \x01(\tB\x05\x92\xba\x19\x01\x02H\x00R\x16expectedInstallationId\x88\x01\x01B\x1b\n" +
 	"\x19_expected_installation_id\"&\n" +
 	"$SessionMcpServiceStartServerResponse\"\xe9\x01\n" +
@@ -1727,24 +1726,24 @@ var file_copilotd_rpc_v1_session_mcp_service_proto_goTypes = []any{
 	(*SessionMcpServiceStartServerResponse)(nil),             // 27: copilotd.rpc.v1.SessionMcpServiceStartServerResponse
 	(*SessionMcpServiceStopServerRequest)(nil),               // 28: copilotd.rpc.v1.SessionMcpServiceStopServerRequest
 	(*SessionMcpServiceStopServerResponse)(nil),              // 29: copilotd.rpc.v1.SessionMcpServiceStopServerResponse
-	(v1.McpSamplingExecutionAction)(0),                       // 30: copilotd.runtime.v1.McpSamplingExecutionAction
-	(*v1.McpConfiguredServer)(nil),                           // 31: copilotd.runtime.v1.McpConfiguredServer
-	(*v1.McpServer)(nil),                                     // 32: copilotd.runtime.v1.McpServer
-	(*v1.McpHostState)(nil),                                  // 33: copilotd.runtime.v1.McpHostState
-	(*v1.McpTools)(nil),                                      // 34: copilotd.runtime.v1.McpTools
-	(*v1.McpSerializableServerConfig)(nil),                   // 35: copilotd.runtime.v1.McpSerializableServerConfig
-	(v1.McpSetEnvValueModeDetails)(0),                        // 36: copilotd.runtime.v1.McpSetEnvValueModeDetails
+	(McpSamplingExecutionAction)(0),                          // 30: copilotd.rpc.v1.McpSamplingExecutionAction
+	(*McpConfiguredServer)(nil),                              // 31: copilotd.rpc.v1.McpConfiguredServer
+	(*McpServer)(nil),                                        // 32: copilotd.rpc.v1.McpServer
+	(*McpHostState)(nil),                                     // 33: copilotd.rpc.v1.McpHostState
+	(*McpTools)(nil),                                         // 34: copilotd.rpc.v1.McpTools
+	(*McpSerializableServerConfig)(nil),                      // 35: copilotd.rpc.v1.McpSerializableServerConfig
+	(McpSetEnvValueModeDetails)(0),                           // 36: copilotd.rpc.v1.McpSetEnvValueModeDetails
 }
 var file_copilotd_rpc_v1_session_mcp_service_proto_depIdxs = []int32{
-	30, // 0: copilotd.rpc.v1.SessionMcpServiceExecuteSamplingResponse.action:type_name -> copilotd.runtime.v1.McpSamplingExecutionAction
-	31, // 1: copilotd.rpc.v1.SessionMcpServiceListConfiguredResponse.servers:type_name -> copilotd.runtime.v1.McpConfiguredServer
-	32, // 2: copilotd.rpc.v1.SessionMcpServiceListResponse.servers:type_name -> copilotd.runtime.v1.McpServer
-	33, // 3: copilotd.rpc.v1.SessionMcpServiceListResponse.host:type_name -> copilotd.runtime.v1.McpHostState
-	34, // 4: copilotd.rpc.v1.SessionMcpServiceListToolsResponse.tools:type_name -> copilotd.runtime.v1.McpTools
-	35, // 5: copilotd.rpc.v1.SessionMcpServiceRestartServerRequest.config:type_name -> copilotd.runtime.v1.McpSerializableServerConfig
-	36, // 6: copilotd.rpc.v1.SessionMcpServiceSetEnvValueModeRequest.mode:type_name -> copilotd.runtime.v1.McpSetEnvValueModeDetails
-	36, // 7: copilotd.rpc.v1.SessionMcpServiceSetEnvValueModeResponse.mode:type_name -> copilotd.runtime.v1.McpSetEnvValueModeDetails
-	35, // 8: copilotd.rpc.v1.SessionMcpServiceStartServerRequest.config:type_name -> copilotd.runtime.v1.McpSerializableServerConfig
+	30, // 0: copilotd.rpc.v1.SessionMcpServiceExecuteSamplingResponse.action:type_name -> copilotd.rpc.v1.McpSamplingExecutionAction
+	31, // 1: copilotd.rpc.v1.SessionMcpServiceListConfiguredResponse.servers:type_name -> copilotd.rpc.v1.McpConfiguredServer
+	32, // 2: copilotd.rpc.v1.SessionMcpServiceListResponse.servers:type_name -> copilotd.rpc.v1.McpServer
+	33, // 3: copilotd.rpc.v1.SessionMcpServiceListResponse.host:type_name -> copilotd.rpc.v1.McpHostState
+	34, // 4: copilotd.rpc.v1.SessionMcpServiceListToolsResponse.tools:type_name -> copilotd.rpc.v1.McpTools
+	35, // 5: copilotd.rpc.v1.SessionMcpServiceRestartServerRequest.config:type_name -> copilotd.rpc.v1.McpSerializableServerConfig
+	36, // 6: copilotd.rpc.v1.SessionMcpServiceSetEnvValueModeRequest.mode:type_name -> copilotd.rpc.v1.McpSetEnvValueModeDetails
+	36, // 7: copilotd.rpc.v1.SessionMcpServiceSetEnvValueModeResponse.mode:type_name -> copilotd.rpc.v1.McpSetEnvValueModeDetails
+	35, // 8: copilotd.rpc.v1.SessionMcpServiceStartServerRequest.config:type_name -> copilotd.rpc.v1.McpSerializableServerConfig
 	0,  // 9: copilotd.rpc.v1.SessionMcpService.CancelSamplingExecution:input_type -> copilotd.rpc.v1.SessionMcpServiceCancelSamplingExecutionRequest
 	2,  // 10: copilotd.rpc.v1.SessionMcpService.Disable:input_type -> copilotd.rpc.v1.SessionMcpServiceDisableRequest
 	4,  // 11: copilotd.rpc.v1.SessionMcpService.Enable:input_type -> copilotd.rpc.v1.SessionMcpServiceEnableRequest
@@ -1787,6 +1786,7 @@ func file_copilotd_rpc_v1_session_mcp_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mcp_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_mcp_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mcp_service_proto_msgTypes[7].OneofWrappers = []any{}

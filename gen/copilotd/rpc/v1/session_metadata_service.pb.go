@@ -210,7 +210,7 @@ func (x *SessionMetadataServiceContextInfoRequest) GetProviderId() string {
 type SessionMetadataServiceContextInfoResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contextInfo`. Unset stands for null.
-	ContextInfo   *v1.SessionContextInfo `protobuf:"bytes,1,opt,name=context_info,json=contextInfo,proto3" json:"context_info,omitempty"`
+	ContextInfo   *SessionContextInfo `protobuf:"bytes,1,opt,name=context_info,json=contextInfo,proto3" json:"context_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,7 +245,7 @@ func (*SessionMetadataServiceContextInfoResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_metadata_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionMetadataServiceContextInfoResponse) GetContextInfo() *v1.SessionContextInfo {
+func (x *SessionMetadataServiceContextInfoResponse) GetContextInfo() *SessionContextInfo {
 	if x != nil {
 		return x.ContextInfo
 	}
@@ -390,7 +390,7 @@ func (x *SessionMetadataServiceGetContextAttributionRequest) GetSessionId() stri
 type SessionMetadataServiceGetContextAttributionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contextAttribution`. Unset stands for null.
-	ContextAttribution *v1.SessionContextAttribution `protobuf:"bytes,1,opt,name=context_attribution,json=contextAttribution,proto3" json:"context_attribution,omitempty"`
+	ContextAttribution *SessionContextAttribution `protobuf:"bytes,1,opt,name=context_attribution,json=contextAttribution,proto3" json:"context_attribution,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -425,7 +425,7 @@ func (*SessionMetadataServiceGetContextAttributionResponse) Descriptor() ([]byte
 	return file_copilotd_rpc_v1_session_metadata_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionMetadataServiceGetContextAttributionResponse) GetContextAttribution() *v1.SessionContextAttribution {
+func (x *SessionMetadataServiceGetContextAttributionResponse) GetContextAttribution() *SessionContextAttribution {
 	if x != nil {
 		return x.ContextAttribution
 	}
@@ -491,7 +491,7 @@ type SessionMetadataServiceGetContextHeaviestMessagesResponse struct {
 	// `totalTokens`. Required. Range: at least 0.
 	TotalTokens int64 `protobuf:"varint,1,opt,name=total_tokens,json=totalTokens,proto3" json:"total_tokens,omitempty"`
 	// `messages`. Required.
-	Messages      []*v1.ContextHeaviestMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	Messages      []*ContextHeaviestMessage `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -533,7 +533,7 @@ func (x *SessionMetadataServiceGetContextHeaviestMessagesResponse) GetTotalToken
 	return 0
 }
 
-func (x *SessionMetadataServiceGetContextHeaviestMessagesResponse) GetMessages() []*v1.ContextHeaviestMessage {
+func (x *SessionMetadataServiceGetContextHeaviestMessagesResponse) GetMessages() []*ContextHeaviestMessage {
 	if x != nil {
 		return x.Messages
 	}
@@ -752,7 +752,7 @@ type SessionMetadataServiceRecordContextChangeRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `context`. Required.
-	Context       *v1.SessionWorkingDirectoryContext `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
+	Context       *SessionWorkingDirectoryContext `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -794,7 +794,7 @@ func (x *SessionMetadataServiceRecordContextChangeRequest) GetSessionId() string
 	return ""
 }
 
-func (x *SessionMetadataServiceRecordContextChangeRequest) GetContext() *v1.SessionWorkingDirectoryContext {
+func (x *SessionMetadataServiceRecordContextChangeRequest) GetContext() *SessionWorkingDirectoryContext {
 	if x != nil {
 		return x.Context
 	}
@@ -1000,13 +1000,13 @@ type SessionMetadataServiceSnapshotResponse struct {
 	// `clientName`.
 	ClientName *string `protobuf:"bytes,8,opt,name=client_name,json=clientName,proto3,oneof" json:"client_name,omitempty"`
 	// `remoteMetadata`.
-	RemoteMetadata *v1.MetadataSnapshotRemoteMetadata `protobuf:"bytes,9,opt,name=remote_metadata,json=remoteMetadata,proto3" json:"remote_metadata,omitempty"`
+	RemoteMetadata *MetadataSnapshotRemoteMetadata `protobuf:"bytes,9,opt,name=remote_metadata,json=remoteMetadata,proto3" json:"remote_metadata,omitempty"`
 	// `summary`.
 	Summary *string `protobuf:"bytes,10,opt,name=summary,proto3,oneof" json:"summary,omitempty"`
 	// `workingDirectory`. Required.
 	WorkingDirectory string `protobuf:"bytes,11,opt,name=working_directory,json=workingDirectory,proto3" json:"working_directory,omitempty"`
 	// `currentMode`. Required.
-	CurrentMode v1.MetadataSnapshotCurrentMode `protobuf:"varint,12,opt,name=current_mode,json=currentMode,proto3,enum=copilotd.runtime.v1.MetadataSnapshotCurrentMode" json:"current_mode,omitempty"`
+	CurrentMode MetadataSnapshotCurrentMode `protobuf:"varint,12,opt,name=current_mode,json=currentMode,proto3,enum=copilotd.rpc.v1.MetadataSnapshotCurrentMode" json:"current_mode,omitempty"`
 	// What the runtime sent for `currentMode` that the enum lacks.
 	CurrentModeRaw string `protobuf:"bytes,13,opt,name=current_mode_raw,json=currentModeRaw,proto3" json:"current_mode_raw,omitempty"`
 	// `selectedModel`.
@@ -1018,7 +1018,7 @@ type SessionMetadataServiceSnapshotResponse struct {
 	// What the runtime sent for `indexedSearch` that the enum lacks.
 	IndexedSearchRaw string `protobuf:"bytes,17,opt,name=indexed_search_raw,json=indexedSearchRaw,proto3" json:"indexed_search_raw,omitempty"`
 	// `workspace`. Unset stands for null.
-	Workspace     *v1.WorkspaceSummary `protobuf:"bytes,18,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Workspace     *WorkspaceSummary `protobuf:"bytes,18,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1109,7 +1109,7 @@ func (x *SessionMetadataServiceSnapshotResponse) GetClientName() string {
 	return ""
 }
 
-func (x *SessionMetadataServiceSnapshotResponse) GetRemoteMetadata() *v1.MetadataSnapshotRemoteMetadata {
+func (x *SessionMetadataServiceSnapshotResponse) GetRemoteMetadata() *MetadataSnapshotRemoteMetadata {
 	if x != nil {
 		return x.RemoteMetadata
 	}
@@ -1130,11 +1130,11 @@ func (x *SessionMetadataServiceSnapshotResponse) GetWorkingDirectory() string {
 	return ""
 }
 
-func (x *SessionMetadataServiceSnapshotResponse) GetCurrentMode() v1.MetadataSnapshotCurrentMode {
+func (x *SessionMetadataServiceSnapshotResponse) GetCurrentMode() MetadataSnapshotCurrentMode {
 	if x != nil {
 		return x.CurrentMode
 	}
-	return v1.MetadataSnapshotCurrentMode(0)
+	return MetadataSnapshotCurrentMode_METADATA_SNAPSHOT_CURRENT_MODE_UNSPECIFIED
 }
 
 func (x *SessionMetadataServiceSnapshotResponse) GetCurrentModeRaw() string {
@@ -1172,7 +1172,7 @@ func (x *SessionMetadataServiceSnapshotResponse) GetIndexedSearchRaw() string {
 	return ""
 }
 
-func (x *SessionMetadataServiceSnapshotResponse) GetWorkspace() *v1.WorkspaceSummary {
+func (x *SessionMetadataServiceSnapshotResponse) GetWorkspace() *WorkspaceSummary {
 	if x != nil {
 		return x.Workspace
 	}
@@ -1300,7 +1300,7 @@ var File_copilotd_rpc_v1_session_metadata_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_metadata_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_metadata_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"i\n" +
+	".copilotd/rpc/v1/session_metadata_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"i\n" +
 	"%SessionMetadataServiceActivityRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"z\n" +
@@ -1316,9 +1316,9 @@ const file_copilotd_rpc_v1_session_metadata_service_proto_rawDesc = "" +
 	"\vprovider_id\x18\x05 \x01(\tH\x01R\n" +
 	"providerId\x88\x01\x01B\x11\n" +
 	"\x0f_selected_modelB\x0e\n" +
-	"\f_provider_id\"\x81\x01\n" +
-	")SessionMetadataServiceContextInfoResponse\x12T\n" +
-	"\fcontext_info\x18\x01 \x01(\v2'.copilotd.runtime.v1.SessionContextInfoB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\vcontextInfo\"r\n" +
+	"\f_provider_id\"}\n" +
+	")SessionMetadataServiceContextInfoResponse\x12P\n" +
+	"\fcontext_info\x18\x01 \x01(\v2#.copilotd.rpc.v1.SessionContextInfoB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\vcontextInfo\"r\n" +
 	".SessionMetadataServiceGetClientMetadataRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xdc\x01\n" +
@@ -1329,17 +1329,17 @@ const file_copilotd_rpc_v1_session_metadata_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01:\x04\xa0\xb8\x19\x02\"v\n" +
 	"2SessionMetadataServiceGetContextAttributionRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xa0\x01\n" +
-	"3SessionMetadataServiceGetContextAttributionResponse\x12i\n" +
-	"\x13context_attribution\x18\x01 \x01(\v2..copilotd.runtime.v1.SessionContextAttributionB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x12contextAttribution\"\xa0\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x9c\x01\n" +
+	"3SessionMetadataServiceGetContextAttributionResponse\x12e\n" +
+	"\x13context_attribution\x18\x01 \x01(\v2*.copilotd.rpc.v1.SessionContextAttributionB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x12contextAttribution\"\xa0\x01\n" +
 	"7SessionMetadataServiceGetContextHeaviestMessagesRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x19\n" +
 	"\x05limit\x18\x02 \x01(\x03H\x00R\x05limit\x88\x01\x01B\b\n" +
-	"\x06_limit\"\xb2\x01\n" +
+	"\x06_limit\"\xae\x01\n" +
 	"8SessionMetadataServiceGetContextHeaviestMessagesResponse\x12'\n" +
-	"\ftotal_tokens\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\vtotalTokens\x12M\n" +
-	"\bmessages\x18\x02 \x03(\v2+.copilotd.runtime.v1.ContextHeaviestMessageB\x04\xf8\xb8\x19\x01R\bmessages\"m\n" +
+	"\ftotal_tokens\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\vtotalTokens\x12I\n" +
+	"\bmessages\x18\x02 \x03(\v2'.copilotd.rpc.v1.ContextHeaviestMessageB\x04\xf8\xb8\x19\x01R\bmessages\"m\n" +
 	")SessionMetadataServiceIsProcessingRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"R\n" +
@@ -1354,11 +1354,11 @@ const file_copilotd_rpc_v1_session_metadata_service_proto_rawDesc = "" +
 	"4SessionMetadataServiceRecomputeContextTokensResponse\x12'\n" +
 	"\ftotal_tokens\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\vtotalTokens\x126\n" +
 	"\x14messages_token_count\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x12messagesTokenCount\x122\n" +
-	"\x12system_token_count\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x10systemTokenCount\"\xc9\x01\n" +
+	"\x12system_token_count\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x10systemTokenCount\"\xc5\x01\n" +
 	"0SessionMetadataServiceRecordContextChangeRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12S\n" +
-	"\acontext\x18\x02 \x01(\v23.copilotd.runtime.v1.SessionWorkingDirectoryContextB\x04\xf8\xb8\x19\x01R\acontext\"3\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12O\n" +
+	"\acontext\x18\x02 \x01(\v2/.copilotd.rpc.v1.SessionWorkingDirectoryContextB\x04\xf8\xb8\x19\x01R\acontext\"3\n" +
 	"1SessionMetadataServiceRecordContextChangeResponse\"\xa7\x01\n" +
 	"0SessionMetadataServiceSetWorkingDirectoryRequest\x12@\n" +
 	"\n" +
@@ -1368,7 +1368,7 @@ const file_copilotd_rpc_v1_session_metadata_service_proto_rawDesc = "" +
 	"\x11working_directory\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\"i\n" +
 	"%SessionMetadataServiceSnapshotRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xb0\t\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xa4\t\n" +
 	"&SessionMetadataServiceSnapshotResponse\x12#\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\tsessionId\x12?\n" +
@@ -1380,18 +1380,18 @@ const file_copilotd_rpc_v1_session_metadata_service_proto_rawDesc = "" +
 	"\x0eworkspace_path\x18\x06 \x01(\tB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\rworkspacePath\x88\x01\x01\x12&\n" +
 	"\finitial_name\x18\a \x01(\tH\x01R\vinitialName\x88\x01\x01\x12$\n" +
 	"\vclient_name\x18\b \x01(\tH\x02R\n" +
-	"clientName\x88\x01\x01\x12\\\n" +
-	"\x0fremote_metadata\x18\t \x01(\v23.copilotd.runtime.v1.MetadataSnapshotRemoteMetadataR\x0eremoteMetadata\x12\x1d\n" +
+	"clientName\x88\x01\x01\x12X\n" +
+	"\x0fremote_metadata\x18\t \x01(\v2/.copilotd.rpc.v1.MetadataSnapshotRemoteMetadataR\x0eremoteMetadata\x12\x1d\n" +
 	"\asummary\x18\n" +
 	" \x01(\tH\x03R\asummary\x88\x01\x01\x121\n" +
-	"\x11working_directory\x18\v \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\x12Y\n" +
-	"\fcurrent_mode\x18\f \x01(\x0e20.copilotd.runtime.v1.MetadataSnapshotCurrentModeB\x04\xf8\xb8\x19\x01R\vcurrentMode\x12=\n" +
+	"\x11working_directory\x18\v \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\x12U\n" +
+	"\fcurrent_mode\x18\f \x01(\x0e2,.copilotd.rpc.v1.MetadataSnapshotCurrentModeB\x04\xf8\xb8\x19\x01R\vcurrentMode\x12=\n" +
 	"\x10current_mode_raw\x18\r \x01(\tB\x13\xf2\xb8\x19\vcurrentMode\x90\xb9\x19\x03R\x0ecurrentModeRaw\x12*\n" +
 	"\x0eselected_model\x18\x0e \x01(\tH\x04R\rselectedModel\x88\x01\x01\x12Y\n" +
 	"\x0esession_limits\x18\x0f \x01(\v2(.copilotd.runtime.v1.SessionLimitsConfigB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\rsessionLimits\x12N\n" +
 	"\x0eindexed_search\x18\x10 \x01(\x0e2'.copilotd.runtime.v1.IndexedSearchStateR\rindexedSearch\x12C\n" +
-	"\x12indexed_search_raw\x18\x11 \x01(\tB\x15\xf2\xb8\x19\rindexedSearch\x90\xb9\x19\x03R\x10indexedSearchRaw\x12M\n" +
-	"\tworkspace\x18\x12 \x01(\v2%.copilotd.runtime.v1.WorkspaceSummaryB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspaceB\x11\n" +
+	"\x12indexed_search_raw\x18\x11 \x01(\tB\x15\xf2\xb8\x19\rindexedSearch\x90\xb9\x19\x03R\x10indexedSearchRaw\x12I\n" +
+	"\tworkspace\x18\x12 \x01(\v2!.copilotd.rpc.v1.WorkspaceSummaryB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspaceB\x11\n" +
 	"\x0f_workspace_pathB\x0f\n" +
 	"\r_initial_nameB\x0e\n" +
 	"\f_client_nameB\n" +
@@ -1460,34 +1460,34 @@ var file_copilotd_rpc_v1_session_metadata_service_proto_goTypes = []any{
 	(*SessionMetadataServiceSnapshotResponse)(nil),                   // 19: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse
 	(*SessionMetadataServiceUpdateClientMetadataRequest)(nil),        // 20: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataRequest
 	(*SessionMetadataServiceUpdateClientMetadataResponse)(nil),       // 21: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataResponse
-	nil,                                  // 22: copilotd.rpc.v1.SessionMetadataServiceGetClientMetadataResponse.ResultsEntry
-	nil,                                  // 23: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataResponse.ResultsEntry
-	(*v1.SessionContextInfo)(nil),        // 24: copilotd.runtime.v1.SessionContextInfo
-	(*v1.SessionContextAttribution)(nil), // 25: copilotd.runtime.v1.SessionContextAttribution
-	(*v1.ContextHeaviestMessage)(nil),    // 26: copilotd.runtime.v1.ContextHeaviestMessage
-	(*v1.SessionWorkingDirectoryContext)(nil), // 27: copilotd.runtime.v1.SessionWorkingDirectoryContext
-	(*timestamppb.Timestamp)(nil),             // 28: google.protobuf.Timestamp
-	(*v1.MetadataSnapshotRemoteMetadata)(nil), // 29: copilotd.runtime.v1.MetadataSnapshotRemoteMetadata
-	(v1.MetadataSnapshotCurrentMode)(0),       // 30: copilotd.runtime.v1.MetadataSnapshotCurrentMode
-	(*v1.SessionLimitsConfig)(nil),            // 31: copilotd.runtime.v1.SessionLimitsConfig
-	(v1.IndexedSearchState)(0),                // 32: copilotd.runtime.v1.IndexedSearchState
-	(*v1.WorkspaceSummary)(nil),               // 33: copilotd.runtime.v1.WorkspaceSummary
-	(*v1.StringList)(nil),                     // 34: copilotd.runtime.v1.StringList
-	(*v1.StringMap)(nil),                      // 35: copilotd.runtime.v1.StringMap
+	nil,                                    // 22: copilotd.rpc.v1.SessionMetadataServiceGetClientMetadataResponse.ResultsEntry
+	nil,                                    // 23: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataResponse.ResultsEntry
+	(*SessionContextInfo)(nil),             // 24: copilotd.rpc.v1.SessionContextInfo
+	(*SessionContextAttribution)(nil),      // 25: copilotd.rpc.v1.SessionContextAttribution
+	(*ContextHeaviestMessage)(nil),         // 26: copilotd.rpc.v1.ContextHeaviestMessage
+	(*SessionWorkingDirectoryContext)(nil), // 27: copilotd.rpc.v1.SessionWorkingDirectoryContext
+	(*timestamppb.Timestamp)(nil),          // 28: google.protobuf.Timestamp
+	(*MetadataSnapshotRemoteMetadata)(nil), // 29: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata
+	(MetadataSnapshotCurrentMode)(0),       // 30: copilotd.rpc.v1.MetadataSnapshotCurrentMode
+	(*v1.SessionLimitsConfig)(nil),         // 31: copilotd.runtime.v1.SessionLimitsConfig
+	(v1.IndexedSearchState)(0),             // 32: copilotd.runtime.v1.IndexedSearchState
+	(*WorkspaceSummary)(nil),               // 33: copilotd.rpc.v1.WorkspaceSummary
+	(*v1.StringList)(nil),                  // 34: copilotd.runtime.v1.StringList
+	(*v1.StringMap)(nil),                   // 35: copilotd.runtime.v1.StringMap
 }
 var file_copilotd_rpc_v1_session_metadata_service_proto_depIdxs = []int32{
-	24, // 0: copilotd.rpc.v1.SessionMetadataServiceContextInfoResponse.context_info:type_name -> copilotd.runtime.v1.SessionContextInfo
+	24, // 0: copilotd.rpc.v1.SessionMetadataServiceContextInfoResponse.context_info:type_name -> copilotd.rpc.v1.SessionContextInfo
 	22, // 1: copilotd.rpc.v1.SessionMetadataServiceGetClientMetadataResponse.results:type_name -> copilotd.rpc.v1.SessionMetadataServiceGetClientMetadataResponse.ResultsEntry
-	25, // 2: copilotd.rpc.v1.SessionMetadataServiceGetContextAttributionResponse.context_attribution:type_name -> copilotd.runtime.v1.SessionContextAttribution
-	26, // 3: copilotd.rpc.v1.SessionMetadataServiceGetContextHeaviestMessagesResponse.messages:type_name -> copilotd.runtime.v1.ContextHeaviestMessage
-	27, // 4: copilotd.rpc.v1.SessionMetadataServiceRecordContextChangeRequest.context:type_name -> copilotd.runtime.v1.SessionWorkingDirectoryContext
+	25, // 2: copilotd.rpc.v1.SessionMetadataServiceGetContextAttributionResponse.context_attribution:type_name -> copilotd.rpc.v1.SessionContextAttribution
+	26, // 3: copilotd.rpc.v1.SessionMetadataServiceGetContextHeaviestMessagesResponse.messages:type_name -> copilotd.rpc.v1.ContextHeaviestMessage
+	27, // 4: copilotd.rpc.v1.SessionMetadataServiceRecordContextChangeRequest.context:type_name -> copilotd.rpc.v1.SessionWorkingDirectoryContext
 	28, // 5: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.start_time:type_name -> google.protobuf.Timestamp
 	28, // 6: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.modified_time:type_name -> google.protobuf.Timestamp
-	29, // 7: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.remote_metadata:type_name -> copilotd.runtime.v1.MetadataSnapshotRemoteMetadata
-	30, // 8: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.current_mode:type_name -> copilotd.runtime.v1.MetadataSnapshotCurrentMode
+	29, // 7: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.remote_metadata:type_name -> copilotd.rpc.v1.MetadataSnapshotRemoteMetadata
+	30, // 8: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.current_mode:type_name -> copilotd.rpc.v1.MetadataSnapshotCurrentMode
 	31, // 9: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.session_limits:type_name -> copilotd.runtime.v1.SessionLimitsConfig
 	32, // 10: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.indexed_search:type_name -> copilotd.runtime.v1.IndexedSearchState
-	33, // 11: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.workspace:type_name -> copilotd.runtime.v1.WorkspaceSummary
+	33, // 11: copilotd.rpc.v1.SessionMetadataServiceSnapshotResponse.workspace:type_name -> copilotd.rpc.v1.WorkspaceSummary
 	34, // 12: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataRequest.remove:type_name -> copilotd.runtime.v1.StringList
 	35, // 13: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataRequest.set:type_name -> copilotd.runtime.v1.StringMap
 	23, // 14: copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataResponse.results:type_name -> copilotd.rpc.v1.SessionMetadataServiceUpdateClientMetadataResponse.ResultsEntry
@@ -1525,6 +1525,7 @@ func file_copilotd_rpc_v1_session_metadata_service_proto_init() {
 	if File_copilotd_rpc_v1_session_metadata_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_metadata_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_metadata_service_proto_msgTypes[8].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_metadata_service_proto_msgTypes[19].OneofWrappers = []any{}

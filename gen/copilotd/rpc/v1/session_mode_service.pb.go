@@ -152,7 +152,7 @@ type SessionModeServiceSetRequest struct {
 	// `persistPlanSelection`.
 	PersistPlanSelection *bool `protobuf:"varint,12,opt,name=persist_plan_selection,json=persistPlanSelection,proto3,oneof" json:"persist_plan_selection,omitempty"`
 	// `pickerSettingsContext`.
-	PickerSettingsContext *v1.ModelPickerSettingsContext `protobuf:"bytes,13,opt,name=picker_settings_context,json=pickerSettingsContext,proto3" json:"picker_settings_context,omitempty"`
+	PickerSettingsContext *ModelPickerSettingsContext `protobuf:"bytes,13,opt,name=picker_settings_context,json=pickerSettingsContext,proto3" json:"picker_settings_context,omitempty"`
 	// `planExitAction`.
 	PlanExitAction *string `protobuf:"bytes,14,opt,name=plan_exit_action,json=planExitAction,proto3,oneof" json:"plan_exit_action,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -273,7 +273,7 @@ func (x *SessionModeServiceSetRequest) GetPersistPlanSelection() bool {
 	return false
 }
 
-func (x *SessionModeServiceSetRequest) GetPickerSettingsContext() *v1.ModelPickerSettingsContext {
+func (x *SessionModeServiceSetRequest) GetPickerSettingsContext() *ModelPickerSettingsContext {
 	if x != nil {
 		return x.PickerSettingsContext
 	}
@@ -296,7 +296,7 @@ type SessionModeServiceSetResponse struct {
 	// `modeApplied`.
 	ModeApplied *bool `protobuf:"varint,3,opt,name=mode_applied,json=modeApplied,proto3,oneof" json:"mode_applied,omitempty"`
 	// `confirmation`.
-	Confirmation *v1.ModelSwitchConfirmation `protobuf:"bytes,4,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
+	Confirmation *ModelSwitchConfirmation `protobuf:"bytes,4,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
 	// `warning`.
 	Warning *string `protobuf:"bytes,5,opt,name=warning,proto3,oneof" json:"warning,omitempty"`
 	// `message`.
@@ -362,7 +362,7 @@ func (x *SessionModeServiceSetResponse) GetModeApplied() bool {
 	return false
 }
 
-func (x *SessionModeServiceSetResponse) GetConfirmation() *v1.ModelSwitchConfirmation {
+func (x *SessionModeServiceSetResponse) GetConfirmation() *ModelSwitchConfirmation {
 	if x != nil {
 		return x.Confirmation
 	}
@@ -408,14 +408,14 @@ var File_copilotd_rpc_v1_session_mode_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_mode_service_proto_rawDesc = "" +
 	"\n" +
-	"*copilotd/rpc/v1/session_mode_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"`\n" +
+	"*copilotd/rpc/v1/session_mode_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"`\n" +
 	"\x1cSessionModeServiceGetRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x8a\x01\n" +
 	"\x1dSessionModeServiceGetResponse\x12>\n" +
 	"\x06result\x18\x01 \x01(\x0e2 .copilotd.runtime.v1.SessionModeB\x04\xf8\xb8\x19\x01R\x06result\x12#\n" +
 	"\n" +
-	"result_raw\x18\x02 \x01(\tB\x04\x90\xb9\x19\x03R\tresultRaw:\x04\xa0\xb8\x19\x02\"\xf7\b\n" +
+	"result_raw\x18\x02 \x01(\tB\x04\x90\xb9\x19\x03R\tresultRaw:\x04\xa0\xb8\x19\x02\"\xf3\b\n" +
 	"\x1cSessionModeServiceSetRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12:\n" +
@@ -431,8 +431,8 @@ const file_copilotd_rpc_v1_session_mode_service_proto_rawDesc = "" +
 	"\x13compaction_decision\x18\n" +
 	" \x01(\tH\x06R\x12compactionDecision\x88\x01\x01\x121\n" +
 	"\x12restore_plan_model\x18\v \x01(\bH\aR\x10restorePlanModel\x88\x01\x01\x12A\n" +
-	"\x16persist_plan_selection\x18\f \x01(\bB\x06\x92\xba\x19\x02\x01\x04H\bR\x14persistPlanSelection\x88\x01\x01\x12o\n" +
-	"\x17picker_settings_context\x18\r \x01(\v2/.copilotd.runtime.v1.ModelPickerSettingsContextB\x06\x92\xba\x19\x02\x01\x04R\x15pickerSettingsContext\x12-\n" +
+	"\x16persist_plan_selection\x18\f \x01(\bB\x06\x92\xba\x19\x02\x01\x04H\bR\x14persistPlanSelection\x88\x01\x01\x12k\n" +
+	"\x17picker_settings_context\x18\r \x01(\v2+.copilotd.rpc.v1.ModelPickerSettingsContextB\x06\x92\xba\x19\x02\x01\x04R\x15pickerSettingsContext\x12-\n" +
 	"\x10plan_exit_action\x18\x0e \x01(\tH\tR\x0eplanExitAction\x88\x01\x01B$\n" +
 	"\"_inherit_plan_base_from_session_idB\x18\n" +
 	"\x16_plan_model_configuredB\r\n" +
@@ -443,12 +443,12 @@ const file_copilotd_rpc_v1_session_mode_service_proto_rawDesc = "" +
 	"\x14_compaction_decisionB\x15\n" +
 	"\x13_restore_plan_modelB\x19\n" +
 	"\x17_persist_plan_selectionB\x13\n" +
-	"\x11_plan_exit_action\"\xb5\x04\n" +
+	"\x11_plan_exit_action\"\xb1\x04\n" +
 	"\x1dSessionModeServiceSetResponse\x12\x1c\n" +
 	"\x06status\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06status\x12)\n" +
 	"\rmodel_changed\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\fmodelChanged\x12&\n" +
-	"\fmode_applied\x18\x03 \x01(\bH\x00R\vmodeApplied\x88\x01\x01\x12P\n" +
-	"\fconfirmation\x18\x04 \x01(\v2,.copilotd.runtime.v1.ModelSwitchConfirmationR\fconfirmation\x12\x1d\n" +
+	"\fmode_applied\x18\x03 \x01(\bH\x00R\vmodeApplied\x88\x01\x01\x12L\n" +
+	"\fconfirmation\x18\x04 \x01(\v2(.copilotd.rpc.v1.ModelSwitchConfirmationR\fconfirmation\x12\x1d\n" +
 	"\awarning\x18\x05 \x01(\tH\x01R\awarning\x88\x01\x01\x12\x1d\n" +
 	"\amessage\x18\x06 \x01(\tH\x02R\amessage\x88\x01\x01\x121\n" +
 	"\x14deprecation_warnings\x18\a \x03(\tR\x13deprecationWarnings\x126\n" +
@@ -485,15 +485,15 @@ var file_copilotd_rpc_v1_session_mode_service_proto_goTypes = []any{
 	(*SessionModeServiceSetRequest)(nil),  // 2: copilotd.rpc.v1.SessionModeServiceSetRequest
 	(*SessionModeServiceSetResponse)(nil), // 3: copilotd.rpc.v1.SessionModeServiceSetResponse
 	(v1.SessionMode)(0),                   // 4: copilotd.runtime.v1.SessionMode
-	(*v1.ModelPickerSettingsContext)(nil), // 5: copilotd.runtime.v1.ModelPickerSettingsContext
-	(*v1.ModelSwitchConfirmation)(nil),    // 6: copilotd.runtime.v1.ModelSwitchConfirmation
+	(*ModelPickerSettingsContext)(nil),    // 5: copilotd.rpc.v1.ModelPickerSettingsContext
+	(*ModelSwitchConfirmation)(nil),       // 6: copilotd.rpc.v1.ModelSwitchConfirmation
 }
 var file_copilotd_rpc_v1_session_mode_service_proto_depIdxs = []int32{
 	4, // 0: copilotd.rpc.v1.SessionModeServiceGetResponse.result:type_name -> copilotd.runtime.v1.SessionMode
 	4, // 1: copilotd.rpc.v1.SessionModeServiceSetRequest.mode:type_name -> copilotd.runtime.v1.SessionMode
 	4, // 2: copilotd.rpc.v1.SessionModeServiceSetRequest.expected_mode:type_name -> copilotd.runtime.v1.SessionMode
-	5, // 3: copilotd.rpc.v1.SessionModeServiceSetRequest.picker_settings_context:type_name -> copilotd.runtime.v1.ModelPickerSettingsContext
-	6, // 4: copilotd.rpc.v1.SessionModeServiceSetResponse.confirmation:type_name -> copilotd.runtime.v1.ModelSwitchConfirmation
+	5, // 3: copilotd.rpc.v1.SessionModeServiceSetRequest.picker_settings_context:type_name -> copilotd.rpc.v1.ModelPickerSettingsContext
+	6, // 4: copilotd.rpc.v1.SessionModeServiceSetResponse.confirmation:type_name -> copilotd.rpc.v1.ModelSwitchConfirmation
 	0, // 5: copilotd.rpc.v1.SessionModeService.Get:input_type -> copilotd.rpc.v1.SessionModeServiceGetRequest
 	2, // 6: copilotd.rpc.v1.SessionModeService.Set:input_type -> copilotd.rpc.v1.SessionModeServiceSetRequest
 	1, // 7: copilotd.rpc.v1.SessionModeService.Get:output_type -> copilotd.rpc.v1.SessionModeServiceGetResponse
@@ -510,6 +510,7 @@ func file_copilotd_rpc_v1_session_mode_service_proto_init() {
 	if File_copilotd_rpc_v1_session_mode_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_mode_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

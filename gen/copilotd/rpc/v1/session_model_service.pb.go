@@ -427,13 +427,13 @@ type SessionModelServiceListResponse struct {
 	// `list`, as JSON text. Required.
 	ListJson []string `protobuf:"bytes,1,rep,name=list_json,json=listJson,proto3" json:"list_json,omitempty"`
 	// `providers`.
-	Providers []*v1.ModelProviderDescriptor `protobuf:"bytes,2,rep,name=providers,proto3" json:"providers,omitempty"`
+	Providers []*ModelProviderDescriptor `protobuf:"bytes,2,rep,name=providers,proto3" json:"providers,omitempty"`
 	// `modelPriceCategories`.
-	ModelPriceCategories []*v1.SessionModelPriceCategory `protobuf:"bytes,3,rep,name=model_price_categories,json=modelPriceCategories,proto3" json:"model_price_categories,omitempty"`
+	ModelPriceCategories []*SessionModelPriceCategory `protobuf:"bytes,3,rep,name=model_price_categories,json=modelPriceCategories,proto3" json:"model_price_categories,omitempty"`
 	// `quotaSnapshots`, as the text of a JSON object.
 	QuotaSnapshotsJson string `protobuf:"bytes,4,opt,name=quota_snapshots_json,json=quotaSnapshotsJson,proto3" json:"quota_snapshots_json,omitempty"`
 	// `auto`.
-	Auto          *v1.AutoTierMetadata `protobuf:"bytes,5,opt,name=auto,proto3" json:"auto,omitempty"`
+	Auto          *AutoTierMetadata `protobuf:"bytes,5,opt,name=auto,proto3" json:"auto,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -475,14 +475,14 @@ func (x *SessionModelServiceListResponse) GetListJson() []string {
 	return nil
 }
 
-func (x *SessionModelServiceListResponse) GetProviders() []*v1.ModelProviderDescriptor {
+func (x *SessionModelServiceListResponse) GetProviders() []*ModelProviderDescriptor {
 	if x != nil {
 		return x.Providers
 	}
 	return nil
 }
 
-func (x *SessionModelServiceListResponse) GetModelPriceCategories() []*v1.SessionModelPriceCategory {
+func (x *SessionModelServiceListResponse) GetModelPriceCategories() []*SessionModelPriceCategory {
 	if x != nil {
 		return x.ModelPriceCategories
 	}
@@ -496,7 +496,7 @@ func (x *SessionModelServiceListResponse) GetQuotaSnapshotsJson() string {
 	return ""
 }
 
-func (x *SessionModelServiceListResponse) GetAuto() *v1.AutoTierMetadata {
+func (x *SessionModelServiceListResponse) GetAuto() *AutoTierMetadata {
 	if x != nil {
 		return x.Auto
 	}
@@ -803,7 +803,7 @@ func (x *SessionModelServiceSwitchAutoTierRequest) GetSource() v1.ModelChangeSou
 type SessionModelServiceSwitchAutoTierResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `status`. Required.
-	Status v1.ModelSwitchAutoTierStatus `protobuf:"varint,1,opt,name=status,proto3,enum=copilotd.runtime.v1.ModelSwitchAutoTierStatus" json:"status,omitempty"`
+	Status ModelSwitchAutoTierStatus `protobuf:"varint,1,opt,name=status,proto3,enum=copilotd.rpc.v1.ModelSwitchAutoTierStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,2,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `effectiveAutoTier`. Length: at least 1. Known values: efficiency, balance, intelligence, fast.
@@ -848,11 +848,11 @@ func (*SessionModelServiceSwitchAutoTierResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_model_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionModelServiceSwitchAutoTierResponse) GetStatus() v1.ModelSwitchAutoTierStatus {
+func (x *SessionModelServiceSwitchAutoTierResponse) GetStatus() ModelSwitchAutoTierStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.ModelSwitchAutoTierStatus(0)
+	return ModelSwitchAutoTierStatus_MODEL_SWITCH_AUTO_TIER_STATUS_UNSPECIFIED
 }
 
 func (x *SessionModelServiceSwitchAutoTierResponse) GetStatusRaw() string {
@@ -929,7 +929,7 @@ type SessionModelServiceSwitchToRequest struct {
 	// `requireAvailable`.
 	RequireAvailable *bool `protobuf:"varint,18,opt,name=require_available,json=requireAvailable,proto3,oneof" json:"require_available,omitempty"`
 	// `pickerPersistence`.
-	PickerPersistence *v1.ModelPickerPersistenceRequest `protobuf:"bytes,19,opt,name=picker_persistence,json=pickerPersistence,proto3" json:"picker_persistence,omitempty"`
+	PickerPersistence *ModelPickerPersistenceRequest `protobuf:"bytes,19,opt,name=picker_persistence,json=pickerPersistence,proto3" json:"picker_persistence,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -1090,7 +1090,7 @@ func (x *SessionModelServiceSwitchToRequest) GetRequireAvailable() bool {
 	return false
 }
 
-func (x *SessionModelServiceSwitchToRequest) GetPickerPersistence() *v1.ModelPickerPersistenceRequest {
+func (x *SessionModelServiceSwitchToRequest) GetPickerPersistence() *ModelPickerPersistenceRequest {
 	if x != nil {
 		return x.PickerPersistence
 	}
@@ -1108,7 +1108,7 @@ type SessionModelServiceSwitchToResponse struct {
 	// `status`.
 	Status *string `protobuf:"bytes,4,opt,name=status,proto3,oneof" json:"status,omitempty"`
 	// `confirmation`.
-	Confirmation *v1.ModelSwitchConfirmation `protobuf:"bytes,5,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
+	Confirmation *ModelSwitchConfirmation `protobuf:"bytes,5,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
 	// `persistenceError`.
 	PersistenceError *string `protobuf:"bytes,6,opt,name=persistence_error,json=persistenceError,proto3,oneof" json:"persistence_error,omitempty"`
 	// `message`.
@@ -1118,7 +1118,7 @@ type SessionModelServiceSwitchToResponse struct {
 	// `deprecationWarnings`.
 	DeprecationWarnings []string `protobuf:"bytes,9,rep,name=deprecation_warnings,json=deprecationWarnings,proto3" json:"deprecation_warnings,omitempty"`
 	// `modelState`.
-	ModelState    *v1.CurrentModel `protobuf:"bytes,10,opt,name=model_state,json=modelState,proto3" json:"model_state,omitempty"`
+	ModelState    *CurrentModel `protobuf:"bytes,10,opt,name=model_state,json=modelState,proto3" json:"model_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1181,7 +1181,7 @@ func (x *SessionModelServiceSwitchToResponse) GetStatus() string {
 	return ""
 }
 
-func (x *SessionModelServiceSwitchToResponse) GetConfirmation() *v1.ModelSwitchConfirmation {
+func (x *SessionModelServiceSwitchToResponse) GetConfirmation() *ModelSwitchConfirmation {
 	if x != nil {
 		return x.Confirmation
 	}
@@ -1216,7 +1216,7 @@ func (x *SessionModelServiceSwitchToResponse) GetDeprecationWarnings() []string 
 	return nil
 }
 
-func (x *SessionModelServiceSwitchToResponse) GetModelState() *v1.CurrentModel {
+func (x *SessionModelServiceSwitchToResponse) GetModelState() *CurrentModel {
 	if x != nil {
 		return x.ModelState
 	}
@@ -1227,7 +1227,7 @@ var File_copilotd_rpc_v1_session_model_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_model_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"h\n" +
+	"+copilotd/rpc/v1/session_model_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"h\n" +
 	"$SessionModelServiceGetCurrentRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xb5\x05\n" +
@@ -1277,13 +1277,13 @@ const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\"\n" +
 	"\n" +
 	"skip_cache\x18\x02 \x01(\bH\x00R\tskipCache\x88\x01\x01B\r\n" +
-	"\v_skip_cache\"\xe9\x02\n" +
+	"\v_skip_cache\"\xdd\x02\n" +
 	"\x1fSessionModelServiceListResponse\x12!\n" +
-	"\tlist_json\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\blistJson\x12J\n" +
-	"\tproviders\x18\x02 \x03(\v2,.copilotd.runtime.v1.ModelProviderDescriptorR\tproviders\x12d\n" +
-	"\x16model_price_categories\x18\x03 \x03(\v2..copilotd.runtime.v1.SessionModelPriceCategoryR\x14modelPriceCategories\x126\n" +
-	"\x14quota_snapshots_json\x18\x04 \x01(\tB\x04\x88\xb9\x19\x01R\x12quotaSnapshotsJson\x129\n" +
-	"\x04auto\x18\x05 \x01(\v2%.copilotd.runtime.v1.AutoTierMetadataR\x04auto\"\x82\x02\n" +
+	"\tlist_json\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\blistJson\x12F\n" +
+	"\tproviders\x18\x02 \x03(\v2(.copilotd.rpc.v1.ModelProviderDescriptorR\tproviders\x12`\n" +
+	"\x16model_price_categories\x18\x03 \x03(\v2*.copilotd.rpc.v1.SessionModelPriceCategoryR\x14modelPriceCategories\x126\n" +
+	"\x14quota_snapshots_json\x18\x04 \x01(\tB\x04\x88\xb9\x19\x01R\x12quotaSnapshotsJson\x125\n" +
+	"\x04auto\x18\x05 \x01(\v2!.copilotd.rpc.v1.AutoTierMetadataR\x04auto\"\x82\x02\n" +
 	"*SessionModelServiceSetAllowedModelsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12F\n" +
@@ -1308,9 +1308,9 @@ const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"\tauto_tier\x18\x02 \x01(\tB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\bautoTier\x88\x01\x01\x12>\n" +
 	"\x06source\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.ModelChangeSourceR\x06sourceB\f\n" +
 	"\n" +
-	"_auto_tier\"\xdc\x03\n" +
-	")SessionModelServiceSwitchAutoTierResponse\x12L\n" +
-	"\x06status\x18\x01 \x01(\x0e2..copilotd.runtime.v1.ModelSwitchAutoTierStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"_auto_tier\"\xd8\x03\n" +
+	")SessionModelServiceSwitchAutoTierResponse\x12H\n" +
+	"\x06status\x18\x01 \x01(\x0e2*.copilotd.rpc.v1.ModelSwitchAutoTierStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x02 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x123\n" +
 	"\x13effective_auto_tier\x18\x03 \x01(\tH\x00R\x11effectiveAutoTier\x88\x01\x01\x12/\n" +
@@ -1320,7 +1320,7 @@ const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"\x14_effective_auto_tierB\x14\n" +
 	"\x12_pending_auto_tierB\x17\n" +
 	"\x15_activating_auto_tierB\x17\n" +
-	"\x15_superseded_auto_tier\"\xf7\n" +
+	"\x15_superseded_auto_tier\"\xf3\n" +
 	"\n" +
 	"\"SessionModelServiceSwitchToRequest\x12@\n" +
 	"\n" +
@@ -1344,8 +1344,8 @@ const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"\n" +
 	"repo_scope\x18\x10 \x01(\tH\x06R\trepoScope\x88\x01\x01\x121\n" +
 	"\x12model_change_scope\x18\x11 \x01(\tH\aR\x10modelChangeScope\x88\x01\x01\x120\n" +
-	"\x11require_available\x18\x12 \x01(\bH\bR\x10requireAvailable\x88\x01\x01\x12i\n" +
-	"\x12picker_persistence\x18\x13 \x01(\v22.copilotd.runtime.v1.ModelPickerPersistenceRequestB\x06\x92\xba\x19\x02\x01\x04R\x11pickerPersistenceB\x0e\n" +
+	"\x11require_available\x18\x12 \x01(\bH\bR\x10requireAvailable\x88\x01\x01\x12e\n" +
+	"\x12picker_persistence\x18\x13 \x01(\v2..copilotd.rpc.v1.ModelPickerPersistenceRequestB\x06\x92\xba\x19\x02\x01\x04R\x11pickerPersistenceB\x0e\n" +
 	"\f_provider_idB\f\n" +
 	"\n" +
 	"_auto_tierB\x13\n" +
@@ -1355,19 +1355,19 @@ const file_copilotd_rpc_v1_session_model_service_proto_rawDesc = "" +
 	"\x19_run_compaction_preflightB\r\n" +
 	"\v_repo_scopeB\x15\n" +
 	"\x13_model_change_scopeB\x14\n" +
-	"\x12_require_available\"\xbc\x04\n" +
+	"\x12_require_available\"\xb4\x04\n" +
 	"#SessionModelServiceSwitchToResponse\x12\x1e\n" +
 	"\bqueue_id\x18\x01 \x01(\tH\x00R\aqueueId\x88\x01\x01\x12\x1e\n" +
 	"\bmodel_id\x18\x02 \x01(\tH\x01R\amodelId\x88\x01\x01\x12\x1f\n" +
 	"\bdeferred\x18\x03 \x01(\bH\x02R\bdeferred\x88\x01\x01\x12\x1b\n" +
-	"\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12P\n" +
-	"\fconfirmation\x18\x05 \x01(\v2,.copilotd.runtime.v1.ModelSwitchConfirmationR\fconfirmation\x120\n" +
+	"\x06status\x18\x04 \x01(\tH\x03R\x06status\x88\x01\x01\x12L\n" +
+	"\fconfirmation\x18\x05 \x01(\v2(.copilotd.rpc.v1.ModelSwitchConfirmationR\fconfirmation\x120\n" +
 	"\x11persistence_error\x18\x06 \x01(\tH\x04R\x10persistenceError\x88\x01\x01\x12\x1d\n" +
 	"\amessage\x18\a \x01(\tH\x05R\amessage\x88\x01\x01\x12\x1d\n" +
 	"\awarning\x18\b \x01(\tH\x06R\awarning\x88\x01\x01\x121\n" +
-	"\x14deprecation_warnings\x18\t \x03(\tR\x13deprecationWarnings\x12B\n" +
+	"\x14deprecation_warnings\x18\t \x03(\tR\x13deprecationWarnings\x12>\n" +
 	"\vmodel_state\x18\n" +
-	" \x01(\v2!.copilotd.runtime.v1.CurrentModelR\n" +
+	" \x01(\v2\x1d.copilotd.rpc.v1.CurrentModelR\n" +
 	"modelStateB\v\n" +
 	"\t_queue_idB\v\n" +
 	"\t_model_idB\v\n" +
@@ -1418,35 +1418,35 @@ var file_copilotd_rpc_v1_session_model_service_proto_goTypes = []any{
 	(*SessionModelServiceSwitchToRequest)(nil),               // 12: copilotd.rpc.v1.SessionModelServiceSwitchToRequest
 	(*SessionModelServiceSwitchToResponse)(nil),              // 13: copilotd.rpc.v1.SessionModelServiceSwitchToResponse
 	(v1.ContextTier)(0),                                      // 14: copilotd.runtime.v1.ContextTier
-	(*v1.ModelProviderDescriptor)(nil),                       // 15: copilotd.runtime.v1.ModelProviderDescriptor
-	(*v1.SessionModelPriceCategory)(nil),                     // 16: copilotd.runtime.v1.SessionModelPriceCategory
-	(*v1.AutoTierMetadata)(nil),                              // 17: copilotd.runtime.v1.AutoTierMetadata
+	(*ModelProviderDescriptor)(nil),                          // 15: copilotd.rpc.v1.ModelProviderDescriptor
+	(*SessionModelPriceCategory)(nil),                        // 16: copilotd.rpc.v1.SessionModelPriceCategory
+	(*AutoTierMetadata)(nil),                                 // 17: copilotd.rpc.v1.AutoTierMetadata
 	(*v1.StringList)(nil),                                    // 18: copilotd.runtime.v1.StringList
 	(v1.ModelChangeSource)(0),                                // 19: copilotd.runtime.v1.ModelChangeSource
-	(v1.ModelSwitchAutoTierStatus)(0),                        // 20: copilotd.runtime.v1.ModelSwitchAutoTierStatus
+	(ModelSwitchAutoTierStatus)(0),                           // 20: copilotd.rpc.v1.ModelSwitchAutoTierStatus
 	(v1.ReasoningSummary)(0),                                 // 21: copilotd.runtime.v1.ReasoningSummary
 	(v1.Verbosity)(0),                                        // 22: copilotd.runtime.v1.Verbosity
 	(*v1.ModelCapabilitiesOverride)(nil),                     // 23: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(*v1.ModelPickerPersistenceRequest)(nil),                 // 24: copilotd.runtime.v1.ModelPickerPersistenceRequest
-	(*v1.ModelSwitchConfirmation)(nil),                       // 25: copilotd.runtime.v1.ModelSwitchConfirmation
-	(*v1.CurrentModel)(nil),                                  // 26: copilotd.runtime.v1.CurrentModel
+	(*ModelPickerPersistenceRequest)(nil),                    // 24: copilotd.rpc.v1.ModelPickerPersistenceRequest
+	(*ModelSwitchConfirmation)(nil),                          // 25: copilotd.rpc.v1.ModelSwitchConfirmation
+	(*CurrentModel)(nil),                                     // 26: copilotd.rpc.v1.CurrentModel
 }
 var file_copilotd_rpc_v1_session_model_service_proto_depIdxs = []int32{
 	14, // 0: copilotd.rpc.v1.SessionModelServiceGetCurrentResponse.context_tier:type_name -> copilotd.runtime.v1.ContextTier
-	15, // 1: copilotd.rpc.v1.SessionModelServiceListResponse.providers:type_name -> copilotd.runtime.v1.ModelProviderDescriptor
-	16, // 2: copilotd.rpc.v1.SessionModelServiceListResponse.model_price_categories:type_name -> copilotd.runtime.v1.SessionModelPriceCategory
-	17, // 3: copilotd.rpc.v1.SessionModelServiceListResponse.auto:type_name -> copilotd.runtime.v1.AutoTierMetadata
+	15, // 1: copilotd.rpc.v1.SessionModelServiceListResponse.providers:type_name -> copilotd.rpc.v1.ModelProviderDescriptor
+	16, // 2: copilotd.rpc.v1.SessionModelServiceListResponse.model_price_categories:type_name -> copilotd.rpc.v1.SessionModelPriceCategory
+	17, // 3: copilotd.rpc.v1.SessionModelServiceListResponse.auto:type_name -> copilotd.rpc.v1.AutoTierMetadata
 	18, // 4: copilotd.rpc.v1.SessionModelServiceSetAllowedModelsRequest.allowed_models:type_name -> copilotd.runtime.v1.StringList
 	19, // 5: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierRequest.source:type_name -> copilotd.runtime.v1.ModelChangeSource
-	20, // 6: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierResponse.status:type_name -> copilotd.runtime.v1.ModelSwitchAutoTierStatus
+	20, // 6: copilotd.rpc.v1.SessionModelServiceSwitchAutoTierResponse.status:type_name -> copilotd.rpc.v1.ModelSwitchAutoTierStatus
 	21, // 7: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.reasoning_summary:type_name -> copilotd.runtime.v1.ReasoningSummary
 	22, // 8: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.verbosity:type_name -> copilotd.runtime.v1.Verbosity
 	23, // 9: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.model_capabilities:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
 	14, // 10: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.context_tier:type_name -> copilotd.runtime.v1.ContextTier
 	19, // 11: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.source:type_name -> copilotd.runtime.v1.ModelChangeSource
-	24, // 12: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.picker_persistence:type_name -> copilotd.runtime.v1.ModelPickerPersistenceRequest
-	25, // 13: copilotd.rpc.v1.SessionModelServiceSwitchToResponse.confirmation:type_name -> copilotd.runtime.v1.ModelSwitchConfirmation
-	26, // 14: copilotd.rpc.v1.SessionModelServiceSwitchToResponse.model_state:type_name -> copilotd.runtime.v1.CurrentModel
+	24, // 12: copilotd.rpc.v1.SessionModelServiceSwitchToRequest.picker_persistence:type_name -> copilotd.rpc.v1.ModelPickerPersistenceRequest
+	25, // 13: copilotd.rpc.v1.SessionModelServiceSwitchToResponse.confirmation:type_name -> copilotd.rpc.v1.ModelSwitchConfirmation
+	26, // 14: copilotd.rpc.v1.SessionModelServiceSwitchToResponse.model_state:type_name -> copilotd.rpc.v1.CurrentModel
 	0,  // 15: copilotd.rpc.v1.SessionModelService.GetCurrent:input_type -> copilotd.rpc.v1.SessionModelServiceGetCurrentRequest
 	2,  // 16: copilotd.rpc.v1.SessionModelService.GetReasoningSummaries:input_type -> copilotd.rpc.v1.SessionModelServiceGetReasoningSummariesRequest
 	4,  // 17: copilotd.rpc.v1.SessionModelService.List:input_type -> copilotd.rpc.v1.SessionModelServiceListRequest
@@ -1473,6 +1473,7 @@ func file_copilotd_rpc_v1_session_model_service_proto_init() {
 	if File_copilotd_rpc_v1_session_model_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[1].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_model_service_proto_msgTypes[3].OneofWrappers = []any{}

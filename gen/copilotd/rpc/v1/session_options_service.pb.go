@@ -39,7 +39,7 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `reasoningEffort`.
 	ReasoningEffort *string `protobuf:"bytes,5,opt,name=reasoning_effort,json=reasoningEffort,proto3,oneof" json:"reasoning_effort,omitempty"`
 	// `reasoningSummary`.
-	ReasoningSummary v1.OptionsUpdateReasoningSummary `protobuf:"varint,6,opt,name=reasoning_summary,json=reasoningSummary,proto3,enum=copilotd.runtime.v1.OptionsUpdateReasoningSummary" json:"reasoning_summary,omitempty"`
+	ReasoningSummary OptionsUpdateReasoningSummary `protobuf:"varint,6,opt,name=reasoning_summary,json=reasoningSummary,proto3,enum=copilotd.rpc.v1.OptionsUpdateReasoningSummary" json:"reasoning_summary,omitempty"`
 	// `verbosity`.
 	Verbosity v1.Verbosity `protobuf:"varint,7,opt,name=verbosity,proto3,enum=copilotd.runtime.v1.Verbosity" json:"verbosity,omitempty"`
 	// `clientName`.
@@ -49,7 +49,7 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `integrationId`.
 	IntegrationId *string `protobuf:"bytes,10,opt,name=integration_id,json=integrationId,proto3,oneof" json:"integration_id,omitempty"`
 	// `featureFlags`.
-	FeatureFlags *v1.BoolMap `protobuf:"bytes,11,opt,name=feature_flags,json=featureFlags,proto3" json:"feature_flags,omitempty"`
+	FeatureFlags *BoolMap `protobuf:"bytes,11,opt,name=feature_flags,json=featureFlags,proto3" json:"feature_flags,omitempty"`
 	// `isExperimentalMode`.
 	IsExperimentalMode *bool `protobuf:"varint,12,opt,name=is_experimental_mode,json=isExperimentalMode,proto3,oneof" json:"is_experimental_mode,omitempty"`
 	// `provider`.
@@ -69,11 +69,11 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `excludedBuiltinAgents`.
 	ExcludedBuiltinAgents *v1.StringList `protobuf:"bytes,20,opt,name=excluded_builtin_agents,json=excludedBuiltinAgents,proto3" json:"excluded_builtin_agents,omitempty"`
 	// `toolFilterPrecedence`.
-	ToolFilterPrecedence v1.OptionsUpdateToolFilterPrecedence `protobuf:"varint,21,opt,name=tool_filter_precedence,json=toolFilterPrecedence,proto3,enum=copilotd.runtime.v1.OptionsUpdateToolFilterPrecedence" json:"tool_filter_precedence,omitempty"`
+	ToolFilterPrecedence OptionsUpdateToolFilterPrecedence `protobuf:"varint,21,opt,name=tool_filter_precedence,json=toolFilterPrecedence,proto3,enum=copilotd.rpc.v1.OptionsUpdateToolFilterPrecedence" json:"tool_filter_precedence,omitempty"`
 	// `enableScriptSafety`.
 	EnableScriptSafety *bool `protobuf:"varint,22,opt,name=enable_script_safety,json=enableScriptSafety,proto3,oneof" json:"enable_script_safety,omitempty"`
 	// `shell`.
-	Shell *v1.ShellOptions `protobuf:"bytes,23,opt,name=shell,proto3" json:"shell,omitempty"`
+	Shell *ShellOptions `protobuf:"bytes,23,opt,name=shell,proto3" json:"shell,omitempty"`
 	// `shellInitProfile`.
 	//
 	// Deprecated: Marked as deprecated in copilotd/rpc/v1/session_options_service.proto.
@@ -83,11 +83,11 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `sandboxConfig`.
 	SandboxConfig *v1.SandboxConfig `protobuf:"bytes,26,opt,name=sandbox_config,json=sandboxConfig,proto3" json:"sandbox_config,omitempty"`
 	// `sandboxConfigSource`.
-	SandboxConfigSource v1.SandboxConfigSource `protobuf:"varint,27,opt,name=sandbox_config_source,json=sandboxConfigSource,proto3,enum=copilotd.runtime.v1.SandboxConfigSource" json:"sandbox_config_source,omitempty"`
+	SandboxConfigSource SandboxConfigSource `protobuf:"varint,27,opt,name=sandbox_config_source,json=sandboxConfigSource,proto3,enum=copilotd.rpc.v1.SandboxConfigSource" json:"sandbox_config_source,omitempty"`
 	// `logInteractiveShells`.
 	LogInteractiveShells *bool `protobuf:"varint,28,opt,name=log_interactive_shells,json=logInteractiveShells,proto3,oneof" json:"log_interactive_shells,omitempty"`
 	// `envValueMode`.
-	EnvValueMode v1.OptionsUpdateEnvValueMode `protobuf:"varint,29,opt,name=env_value_mode,json=envValueMode,proto3,enum=copilotd.runtime.v1.OptionsUpdateEnvValueMode" json:"env_value_mode,omitempty"`
+	EnvValueMode OptionsUpdateEnvValueMode `protobuf:"varint,29,opt,name=env_value_mode,json=envValueMode,proto3,enum=copilotd.rpc.v1.OptionsUpdateEnvValueMode" json:"env_value_mode,omitempty"`
 	// `allowAllMcpServerInstructions`.
 	AllowAllMcpServerInstructions *bool `protobuf:"varint,30,opt,name=allow_all_mcp_server_instructions,json=allowAllMcpServerInstructions,proto3,oneof" json:"allow_all_mcp_server_instructions,omitempty"`
 	// `skillDirectories`.
@@ -111,7 +111,7 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `maxInlineBinaryBytes`. Range: at least 0.
 	MaxInlineBinaryBytes *int64 `protobuf:"varint,40,opt,name=max_inline_binary_bytes,json=maxInlineBinaryBytes,proto3,oneof" json:"max_inline_binary_bytes,omitempty"`
 	// `installedPlugins`.
-	InstalledPlugins *v1.SessionInstalledPluginList `protobuf:"bytes,41,opt,name=installed_plugins,json=installedPlugins,proto3" json:"installed_plugins,omitempty"`
+	InstalledPlugins *SessionInstalledPluginList `protobuf:"bytes,41,opt,name=installed_plugins,json=installedPlugins,proto3" json:"installed_plugins,omitempty"`
 	// `customAgentsLocalOnly`.
 	CustomAgentsLocalOnly *bool `protobuf:"varint,42,opt,name=custom_agents_local_only,json=customAgentsLocalOnly,proto3,oneof" json:"custom_agents_local_only,omitempty"`
 	// `suppressCustomAgentPrompt`.
@@ -143,11 +143,11 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `eventsLogIncludesSubagents`.
 	EventsLogIncludesSubagents *bool `protobuf:"varint,56,opt,name=events_log_includes_subagents,json=eventsLogIncludesSubagents,proto3,oneof" json:"events_log_includes_subagents,omitempty"`
 	// `additionalContentExclusionPolicies`.
-	AdditionalContentExclusionPolicies *v1.OptionsUpdateAdditionalContentExclusionPolicyList `protobuf:"bytes,57,opt,name=additional_content_exclusion_policies,json=additionalContentExclusionPolicies,proto3" json:"additional_content_exclusion_policies,omitempty"`
+	AdditionalContentExclusionPolicies *OptionsUpdateAdditionalContentExclusionPolicyList `protobuf:"bytes,57,opt,name=additional_content_exclusion_policies,json=additionalContentExclusionPolicies,proto3" json:"additional_content_exclusion_policies,omitempty"`
 	// `manageScheduleEnabled`.
 	ManageScheduleEnabled *bool `protobuf:"varint,58,opt,name=manage_schedule_enabled,json=manageScheduleEnabled,proto3,oneof" json:"manage_schedule_enabled,omitempty"`
 	// `sessionCapabilities`.
-	SessionCapabilities *v1.SessionCapabilityList `protobuf:"bytes,59,opt,name=session_capabilities,json=sessionCapabilities,proto3" json:"session_capabilities,omitempty"`
+	SessionCapabilities *SessionCapabilityList `protobuf:"bytes,59,opt,name=session_capabilities,json=sessionCapabilities,proto3" json:"session_capabilities,omitempty"`
 	// `skipEmbeddingRetrieval`.
 	SkipEmbeddingRetrieval *bool `protobuf:"varint,60,opt,name=skip_embedding_retrieval,json=skipEmbeddingRetrieval,proto3,oneof" json:"skip_embedding_retrieval,omitempty"`
 	// `organizationCustomInstructions`.
@@ -161,7 +161,7 @@ type SessionOptionsServiceUpdateRequest struct {
 	// `enableSkills`.
 	EnableSkills *bool `protobuf:"varint,65,opt,name=enable_skills,json=enableSkills,proto3,oneof" json:"enable_skills,omitempty"`
 	// `contextTier`.
-	ContextTier v1.OptionsUpdateContextTier `protobuf:"varint,66,opt,name=context_tier,json=contextTier,proto3,enum=copilotd.runtime.v1.OptionsUpdateContextTier" json:"context_tier,omitempty"`
+	ContextTier OptionsUpdateContextTier `protobuf:"varint,66,opt,name=context_tier,json=contextTier,proto3,enum=copilotd.rpc.v1.OptionsUpdateContextTier" json:"context_tier,omitempty"`
 	// `sessionLimits`.
 	SessionLimits *v1.SessionLimitsConfig `protobuf:"bytes,67,opt,name=session_limits,json=sessionLimits,proto3" json:"session_limits,omitempty"`
 	// Stands for null in `sessionLimits`, which differs from leaving it out.
@@ -237,11 +237,11 @@ func (x *SessionOptionsServiceUpdateRequest) GetReasoningEffort() string {
 	return ""
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetReasoningSummary() v1.OptionsUpdateReasoningSummary {
+func (x *SessionOptionsServiceUpdateRequest) GetReasoningSummary() OptionsUpdateReasoningSummary {
 	if x != nil {
 		return x.ReasoningSummary
 	}
-	return v1.OptionsUpdateReasoningSummary(0)
+	return OptionsUpdateReasoningSummary_OPTIONS_UPDATE_REASONING_SUMMARY_UNSPECIFIED
 }
 
 func (x *SessionOptionsServiceUpdateRequest) GetVerbosity() v1.Verbosity {
@@ -272,7 +272,7 @@ func (x *SessionOptionsServiceUpdateRequest) GetIntegrationId() string {
 	return ""
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetFeatureFlags() *v1.BoolMap {
+func (x *SessionOptionsServiceUpdateRequest) GetFeatureFlags() *BoolMap {
 	if x != nil {
 		return x.FeatureFlags
 	}
@@ -342,11 +342,11 @@ func (x *SessionOptionsServiceUpdateRequest) GetExcludedBuiltinAgents() *v1.Stri
 	return nil
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetToolFilterPrecedence() v1.OptionsUpdateToolFilterPrecedence {
+func (x *SessionOptionsServiceUpdateRequest) GetToolFilterPrecedence() OptionsUpdateToolFilterPrecedence {
 	if x != nil {
 		return x.ToolFilterPrecedence
 	}
-	return v1.OptionsUpdateToolFilterPrecedence(0)
+	return OptionsUpdateToolFilterPrecedence_OPTIONS_UPDATE_TOOL_FILTER_PRECEDENCE_UNSPECIFIED
 }
 
 func (x *SessionOptionsServiceUpdateRequest) GetEnableScriptSafety() bool {
@@ -356,7 +356,7 @@ func (x *SessionOptionsServiceUpdateRequest) GetEnableScriptSafety() bool {
 	return false
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetShell() *v1.ShellOptions {
+func (x *SessionOptionsServiceUpdateRequest) GetShell() *ShellOptions {
 	if x != nil {
 		return x.Shell
 	}
@@ -385,11 +385,11 @@ func (x *SessionOptionsServiceUpdateRequest) GetSandboxConfig() *v1.SandboxConfi
 	return nil
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetSandboxConfigSource() v1.SandboxConfigSource {
+func (x *SessionOptionsServiceUpdateRequest) GetSandboxConfigSource() SandboxConfigSource {
 	if x != nil {
 		return x.SandboxConfigSource
 	}
-	return v1.SandboxConfigSource(0)
+	return SandboxConfigSource_SANDBOX_CONFIG_SOURCE_UNSPECIFIED
 }
 
 func (x *SessionOptionsServiceUpdateRequest) GetLogInteractiveShells() bool {
@@ -399,11 +399,11 @@ func (x *SessionOptionsServiceUpdateRequest) GetLogInteractiveShells() bool {
 	return false
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetEnvValueMode() v1.OptionsUpdateEnvValueMode {
+func (x *SessionOptionsServiceUpdateRequest) GetEnvValueMode() OptionsUpdateEnvValueMode {
 	if x != nil {
 		return x.EnvValueMode
 	}
-	return v1.OptionsUpdateEnvValueMode(0)
+	return OptionsUpdateEnvValueMode_OPTIONS_UPDATE_ENV_VALUE_MODE_UNSPECIFIED
 }
 
 func (x *SessionOptionsServiceUpdateRequest) GetAllowAllMcpServerInstructions() bool {
@@ -483,7 +483,7 @@ func (x *SessionOptionsServiceUpdateRequest) GetMaxInlineBinaryBytes() int64 {
 	return 0
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetInstalledPlugins() *v1.SessionInstalledPluginList {
+func (x *SessionOptionsServiceUpdateRequest) GetInstalledPlugins() *SessionInstalledPluginList {
 	if x != nil {
 		return x.InstalledPlugins
 	}
@@ -595,7 +595,7 @@ func (x *SessionOptionsServiceUpdateRequest) GetEventsLogIncludesSubagents() boo
 	return false
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetAdditionalContentExclusionPolicies() *v1.OptionsUpdateAdditionalContentExclusionPolicyList {
+func (x *SessionOptionsServiceUpdateRequest) GetAdditionalContentExclusionPolicies() *OptionsUpdateAdditionalContentExclusionPolicyList {
 	if x != nil {
 		return x.AdditionalContentExclusionPolicies
 	}
@@ -609,7 +609,7 @@ func (x *SessionOptionsServiceUpdateRequest) GetManageScheduleEnabled() bool {
 	return false
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetSessionCapabilities() *v1.SessionCapabilityList {
+func (x *SessionOptionsServiceUpdateRequest) GetSessionCapabilities() *SessionCapabilityList {
 	if x != nil {
 		return x.SessionCapabilities
 	}
@@ -658,11 +658,11 @@ func (x *SessionOptionsServiceUpdateRequest) GetEnableSkills() bool {
 	return false
 }
 
-func (x *SessionOptionsServiceUpdateRequest) GetContextTier() v1.OptionsUpdateContextTier {
+func (x *SessionOptionsServiceUpdateRequest) GetContextTier() OptionsUpdateContextTier {
 	if x != nil {
 		return x.ContextTier
 	}
-	return v1.OptionsUpdateContextTier(0)
+	return OptionsUpdateContextTier_OPTIONS_UPDATE_CONTEXT_TIER_UNSPECIFIED
 }
 
 func (x *SessionOptionsServiceUpdateRequest) GetSessionLimits() *v1.SessionLimitsConfig {
@@ -744,22 +744,22 @@ var File_copilotd_rpc_v1_session_options_service_proto protoreflect.FileDescript
 
 const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\n" +
-	"-copilotd/rpc/v1/session_options_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xaa/\n" +
+	"-copilotd/rpc/v1/session_options_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x82/\n" +
 	"\"SessionOptionsServiceUpdateRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12e\n" +
 	"\x10image_generation\x18\x02 \x01(\v23.copilotd.runtime.v1.ProtocolImageGenerationOptionsB\x05\x92\xba\x19\x01\x03R\x0fimageGeneration\x12\x19\n" +
 	"\x05model\x18\x03 \x01(\tH\x00R\x05model\x88\x01\x01\x12p\n" +
 	"\x1cmodel_capabilities_overrides\x18\x04 \x01(\v2..copilotd.runtime.v1.ModelCapabilitiesOverrideR\x1amodelCapabilitiesOverrides\x12.\n" +
-	"\x10reasoning_effort\x18\x05 \x01(\tH\x01R\x0freasoningEffort\x88\x01\x01\x12_\n" +
-	"\x11reasoning_summary\x18\x06 \x01(\x0e22.copilotd.runtime.v1.OptionsUpdateReasoningSummaryR\x10reasoningSummary\x12<\n" +
+	"\x10reasoning_effort\x18\x05 \x01(\tH\x01R\x0freasoningEffort\x88\x01\x01\x12[\n" +
+	"\x11reasoning_summary\x18\x06 \x01(\x0e2..copilotd.rpc.v1.OptionsUpdateReasoningSummaryR\x10reasoningSummary\x12<\n" +
 	"\tverbosity\x18\a \x01(\x0e2\x1e.copilotd.runtime.v1.VerbosityR\tverbosity\x12$\n" +
 	"\vclient_name\x18\b \x01(\tH\x02R\n" +
 	"clientName\x88\x01\x01\x12+\n" +
 	"\x0flsp_client_name\x18\t \x01(\tH\x03R\rlspClientName\x88\x01\x01\x122\n" +
 	"\x0eintegration_id\x18\n" +
-	" \x01(\tB\x06\x92\xba\x19\x02\x02\x03H\x04R\rintegrationId\x88\x01\x01\x12I\n" +
-	"\rfeature_flags\x18\v \x01(\v2\x1c.copilotd.runtime.v1.BoolMapB\x06\x92\xba\x19\x02\x02\x05R\ffeatureFlags\x12=\n" +
+	" \x01(\tB\x06\x92\xba\x19\x02\x02\x03H\x04R\rintegrationId\x88\x01\x01\x12E\n" +
+	"\rfeature_flags\x18\v \x01(\v2\x18.copilotd.rpc.v1.BoolMapB\x06\x92\xba\x19\x02\x02\x05R\ffeatureFlags\x12=\n" +
 	"\x14is_experimental_mode\x18\f \x01(\bB\x06\x92\xba\x19\x02\x02\x05H\x05R\x12isExperimentalMode\x88\x01\x01\x12?\n" +
 	"\bprovider\x18\r \x01(\v2#.copilotd.runtime.v1.ProviderConfigR\bprovider\x12;\n" +
 	"\x04capi\x18\x0e \x01(\v2'.copilotd.runtime.v1.CapiSessionOptionsR\x04capi\x128\n" +
@@ -768,16 +768,16 @@ const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\x0eexcluded_tools\x18\x11 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\rexcludedTools\x12W\n" +
 	"\x17included_builtin_agents\x18\x12 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x15includedBuiltinAgents\x12c\n" +
 	"\x1fincluded_builtin_agents_is_null\x18\x13 \x01(\bB\x1d\xf2\xb8\x19\x15includedBuiltinAgents\x90\xb9\x19\x02R\x1bincludedBuiltinAgentsIsNull\x12W\n" +
-	"\x17excluded_builtin_agents\x18\x14 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x15excludedBuiltinAgents\x12l\n" +
-	"\x16tool_filter_precedence\x18\x15 \x01(\x0e26.copilotd.runtime.v1.OptionsUpdateToolFilterPrecedenceR\x14toolFilterPrecedence\x12=\n" +
-	"\x14enable_script_safety\x18\x16 \x01(\bB\x06\x92\xba\x19\x02\x02\x05H\aR\x12enableScriptSafety\x88\x01\x01\x12?\n" +
-	"\x05shell\x18\x17 \x01(\v2!.copilotd.runtime.v1.ShellOptionsB\x06\x92\xba\x19\x02\x01\x02R\x05shell\x12:\n" +
+	"\x17excluded_builtin_agents\x18\x14 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x15excludedBuiltinAgents\x12h\n" +
+	"\x16tool_filter_precedence\x18\x15 \x01(\x0e22.copilotd.rpc.v1.OptionsUpdateToolFilterPrecedenceR\x14toolFilterPrecedence\x12=\n" +
+	"\x14enable_script_safety\x18\x16 \x01(\bB\x06\x92\xba\x19\x02\x02\x05H\aR\x12enableScriptSafety\x88\x01\x01\x12;\n" +
+	"\x05shell\x18\x17 \x01(\v2\x1d.copilotd.rpc.v1.ShellOptionsB\x06\x92\xba\x19\x02\x01\x02R\x05shell\x12:\n" +
 	"\x12shell_init_profile\x18\x18 \x01(\tB\a\x92\xba\x19\x01\x02\x18\x01H\bR\x10shellInitProfile\x88\x01\x01\x12V\n" +
 	"\x13shell_process_flags\x18\x19 \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x02R\x11shellProcessFlags\x12Q\n" +
-	"\x0esandbox_config\x18\x1a \x01(\v2\".copilotd.runtime.v1.SandboxConfigB\x06\x92\xba\x19\x02\x01\x02R\rsandboxConfig\x12c\n" +
-	"\x15sandbox_config_source\x18\x1b \x01(\x0e2(.copilotd.runtime.v1.SandboxConfigSourceB\x05\x92\xba\x19\x01\x02R\x13sandboxConfigSource\x12@\n" +
-	"\x16log_interactive_shells\x18\x1c \x01(\bB\x05\x92\xba\x19\x01\x01H\tR\x14logInteractiveShells\x88\x01\x01\x12[\n" +
-	"\x0eenv_value_mode\x18\x1d \x01(\x0e2..copilotd.runtime.v1.OptionsUpdateEnvValueModeB\x05\x92\xba\x19\x01\x02R\fenvValueMode\x12M\n" +
+	"\x0esandbox_config\x18\x1a \x01(\v2\".copilotd.runtime.v1.SandboxConfigB\x06\x92\xba\x19\x02\x01\x02R\rsandboxConfig\x12_\n" +
+	"\x15sandbox_config_source\x18\x1b \x01(\x0e2$.copilotd.rpc.v1.SandboxConfigSourceB\x05\x92\xba\x19\x01\x02R\x13sandboxConfigSource\x12@\n" +
+	"\x16log_interactive_shells\x18\x1c \x01(\bB\x05\x92\xba\x19\x01\x01H\tR\x14logInteractiveShells\x88\x01\x01\x12W\n" +
+	"\x0eenv_value_mode\x18\x1d \x01(\x0e2*.copilotd.rpc.v1.OptionsUpdateEnvValueModeB\x05\x92\xba\x19\x01\x02R\fenvValueMode\x12M\n" +
 	"!allow_all_mcp_server_instructions\x18\x1e \x01(\bH\n" +
 	"R\x1dallowAllMcpServerInstructions\x88\x01\x01\x12S\n" +
 	"\x11skill_directories\x18\x1f \x01(\v2\x1f.copilotd.runtime.v1.StringListB\x05\x92\xba\x19\x01\x01R\x10skillDirectories\x12U\n" +
@@ -789,8 +789,8 @@ const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\x1fincluded_builtin_skills_is_null\x18% \x01(\bB\x1d\xf2\xb8\x19\x15includedBuiltinSkills\x90\xb9\x19\x02R\x1bincludedBuiltinSkillsIsNull\x12H\n" +
 	"\x0fdisabled_skills\x18& \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x0edisabledSkills\x12^\n" +
 	"&enable_on_demand_instruction_discovery\x18' \x01(\bB\x05\x92\xba\x19\x01\x01H\vR\"enableOnDemandInstructionDiscovery\x88\x01\x01\x12:\n" +
-	"\x17max_inline_binary_bytes\x18( \x01(\x03H\fR\x14maxInlineBinaryBytes\x88\x01\x01\x12f\n" +
-	"\x11installed_plugins\x18) \x01(\v2/.copilotd.runtime.v1.SessionInstalledPluginListB\b\x92\xba\x19\x04\x01\x02\x03\x05R\x10installedPlugins\x12I\n" +
+	"\x17max_inline_binary_bytes\x18( \x01(\x03H\fR\x14maxInlineBinaryBytes\x88\x01\x01\x12b\n" +
+	"\x11installed_plugins\x18) \x01(\v2+.copilotd.rpc.v1.SessionInstalledPluginListB\b\x92\xba\x19\x04\x01\x02\x03\x05R\x10installedPlugins\x12I\n" +
 	"\x18custom_agents_local_only\x18* \x01(\bB\v\x92\xba\x19\x03\x02\x03\x05\x98\xba\x19\x01H\rR\x15customAgentsLocalOnly\x88\x01\x01\x12D\n" +
 	"\x1csuppress_custom_agent_prompt\x18+ \x01(\bH\x0eR\x19suppressCustomAgentPrompt\x88\x01\x01\x12H\n" +
 	"\x18skip_custom_instructions\x18, \x01(\bB\t\x92\xba\x19\x01\x01\x98\xba\x19\x01H\x0fR\x16skipCustomInstructions\x88\x01\x01\x12a\n" +
@@ -806,17 +806,17 @@ const file_copilotd_rpc_v1_session_options_service_proto_rawDesc = "" +
 	"\x1aenable_reasoning_summaries\x185 \x01(\bH\x17R\x18enableReasoningSummaries\x88\x01\x01\x12/\n" +
 	"\ragent_context\x186 \x01(\tB\x05\x92\xba\x19\x01\x02H\x18R\fagentContext\x88\x01\x01\x12<\n" +
 	"\x14events_log_directory\x187 \x01(\tB\x05\x92\xba\x19\x01\x01H\x19R\x12eventsLogDirectory\x88\x01\x01\x12F\n" +
-	"\x1devents_log_includes_subagents\x188 \x01(\bH\x1aR\x1aeventsLogIncludesSubagents\x88\x01\x01\x12\xa0\x01\n" +
-	"%additional_content_exclusion_policies\x189 \x01(\v2F.copilotd.runtime.v1.OptionsUpdateAdditionalContentExclusionPolicyListB\x05\x92\xba\x19\x01\x02R\"additionalContentExclusionPolicies\x12B\n" +
-	"\x17manage_schedule_enabled\x18: \x01(\bB\x05\x92\xba\x19\x01\x02H\x1bR\x15manageScheduleEnabled\x88\x01\x01\x12e\n" +
-	"\x14session_capabilities\x18; \x01(\v2*.copilotd.runtime.v1.SessionCapabilityListB\x06\x92\xba\x19\x02\x02\x05R\x13sessionCapabilities\x12H\n" +
+	"\x1devents_log_includes_subagents\x188 \x01(\bH\x1aR\x1aeventsLogIncludesSubagents\x88\x01\x01\x12\x9c\x01\n" +
+	"%additional_content_exclusion_policies\x189 \x01(\v2B.copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyListB\x05\x92\xba\x19\x01\x02R\"additionalContentExclusionPolicies\x12B\n" +
+	"\x17manage_schedule_enabled\x18: \x01(\bB\x05\x92\xba\x19\x01\x02H\x1bR\x15manageScheduleEnabled\x88\x01\x01\x12a\n" +
+	"\x14session_capabilities\x18; \x01(\v2&.copilotd.rpc.v1.SessionCapabilityListB\x06\x92\xba\x19\x02\x02\x05R\x13sessionCapabilities\x12H\n" +
 	"\x18skip_embedding_retrieval\x18< \x01(\bB\t\x92\xba\x19\x01\x03\x98\xba\x19\x01H\x1cR\x16skipEmbeddingRetrieval\x88\x01\x01\x12M\n" +
 	" organization_custom_instructions\x18= \x01(\tH\x1dR\x1eorganizationCustomInstructions\x88\x01\x01\x128\n" +
 	"\x11enable_file_hooks\x18> \x01(\bB\a\x92\xba\x19\x03\x01\x02\x05H\x1eR\x0fenableFileHooks\x88\x01\x01\x12H\n" +
 	"\x1aenable_host_git_operations\x18? \x01(\bB\x06\x92\xba\x19\x02\x01\x02H\x1fR\x17enableHostGitOperations\x88\x01\x01\x12=\n" +
 	"\x14enable_session_store\x18@ \x01(\bB\x06\x92\xba\x19\x02\x01\x04H R\x12enableSessionStore\x88\x01\x01\x12(\n" +
-	"\renable_skills\x18A \x01(\bH!R\fenableSkills\x88\x01\x01\x12P\n" +
-	"\fcontext_tier\x18B \x01(\x0e2-.copilotd.runtime.v1.OptionsUpdateContextTierR\vcontextTier\x12O\n" +
+	"\renable_skills\x18A \x01(\bH!R\fenableSkills\x88\x01\x01\x12L\n" +
+	"\fcontext_tier\x18B \x01(\x0e2).copilotd.rpc.v1.OptionsUpdateContextTierR\vcontextTier\x12O\n" +
 	"\x0esession_limits\x18C \x01(\v2(.copilotd.runtime.v1.SessionLimitsConfigR\rsessionLimits\x12J\n" +
 	"\x16session_limits_is_null\x18D \x01(\bB\x15\xf2\xb8\x19\rsessionLimits\x90\xb9\x19\x02R\x13sessionLimitsIsNull\x12C\n" +
 	"\tautopilot\x18E \x01(\v2%.copilotd.runtime.v1.AutopilotOptionsR\tautopilotB\b\n" +
@@ -876,46 +876,46 @@ func file_copilotd_rpc_v1_session_options_service_proto_rawDescGZIP() []byte {
 
 var file_copilotd_rpc_v1_session_options_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_copilotd_rpc_v1_session_options_service_proto_goTypes = []any{
-	(*SessionOptionsServiceUpdateRequest)(nil),                   // 0: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest
-	(*SessionOptionsServiceUpdateResponse)(nil),                  // 1: copilotd.rpc.v1.SessionOptionsServiceUpdateResponse
-	(*v1.ProtocolImageGenerationOptions)(nil),                    // 2: copilotd.runtime.v1.ProtocolImageGenerationOptions
-	(*v1.ModelCapabilitiesOverride)(nil),                         // 3: copilotd.runtime.v1.ModelCapabilitiesOverride
-	(v1.OptionsUpdateReasoningSummary)(0),                        // 4: copilotd.runtime.v1.OptionsUpdateReasoningSummary
-	(v1.Verbosity)(0),                                            // 5: copilotd.runtime.v1.Verbosity
-	(*v1.BoolMap)(nil),                                           // 6: copilotd.runtime.v1.BoolMap
-	(*v1.ProviderConfig)(nil),                                    // 7: copilotd.runtime.v1.ProviderConfig
-	(*v1.CapiSessionOptions)(nil),                                // 8: copilotd.runtime.v1.CapiSessionOptions
-	(*v1.StringList)(nil),                                        // 9: copilotd.runtime.v1.StringList
-	(v1.OptionsUpdateToolFilterPrecedence)(0),                    // 10: copilotd.runtime.v1.OptionsUpdateToolFilterPrecedence
-	(*v1.ShellOptions)(nil),                                      // 11: copilotd.runtime.v1.ShellOptions
-	(*v1.SandboxConfig)(nil),                                     // 12: copilotd.runtime.v1.SandboxConfig
-	(v1.SandboxConfigSource)(0),                                  // 13: copilotd.runtime.v1.SandboxConfigSource
-	(v1.OptionsUpdateEnvValueMode)(0),                            // 14: copilotd.runtime.v1.OptionsUpdateEnvValueMode
-	(*v1.SessionInstalledPluginList)(nil),                        // 15: copilotd.runtime.v1.SessionInstalledPluginList
-	(*v1.OptionsUpdateAdditionalContentExclusionPolicyList)(nil), // 16: copilotd.runtime.v1.OptionsUpdateAdditionalContentExclusionPolicyList
-	(*v1.SessionCapabilityList)(nil),                             // 17: copilotd.runtime.v1.SessionCapabilityList
-	(v1.OptionsUpdateContextTier)(0),                             // 18: copilotd.runtime.v1.OptionsUpdateContextTier
-	(*v1.SessionLimitsConfig)(nil),                               // 19: copilotd.runtime.v1.SessionLimitsConfig
-	(*v1.AutopilotOptions)(nil),                                  // 20: copilotd.runtime.v1.AutopilotOptions
+	(*SessionOptionsServiceUpdateRequest)(nil),                // 0: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest
+	(*SessionOptionsServiceUpdateResponse)(nil),               // 1: copilotd.rpc.v1.SessionOptionsServiceUpdateResponse
+	(*v1.ProtocolImageGenerationOptions)(nil),                 // 2: copilotd.runtime.v1.ProtocolImageGenerationOptions
+	(*v1.ModelCapabilitiesOverride)(nil),                      // 3: copilotd.runtime.v1.ModelCapabilitiesOverride
+	(OptionsUpdateReasoningSummary)(0),                        // 4: copilotd.rpc.v1.OptionsUpdateReasoningSummary
+	(v1.Verbosity)(0),                                         // 5: copilotd.runtime.v1.Verbosity
+	(*BoolMap)(nil),                                           // 6: copilotd.rpc.v1.BoolMap
+	(*v1.ProviderConfig)(nil),                                 // 7: copilotd.runtime.v1.ProviderConfig
+	(*v1.CapiSessionOptions)(nil),                             // 8: copilotd.runtime.v1.CapiSessionOptions
+	(*v1.StringList)(nil),                                     // 9: copilotd.runtime.v1.StringList
+	(OptionsUpdateToolFilterPrecedence)(0),                    // 10: copilotd.rpc.v1.OptionsUpdateToolFilterPrecedence
+	(*ShellOptions)(nil),                                      // 11: copilotd.rpc.v1.ShellOptions
+	(*v1.SandboxConfig)(nil),                                  // 12: copilotd.runtime.v1.SandboxConfig
+	(SandboxConfigSource)(0),                                  // 13: copilotd.rpc.v1.SandboxConfigSource
+	(OptionsUpdateEnvValueMode)(0),                            // 14: copilotd.rpc.v1.OptionsUpdateEnvValueMode
+	(*SessionInstalledPluginList)(nil),                        // 15: copilotd.rpc.v1.SessionInstalledPluginList
+	(*OptionsUpdateAdditionalContentExclusionPolicyList)(nil), // 16: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyList
+	(*SessionCapabilityList)(nil),                             // 17: copilotd.rpc.v1.SessionCapabilityList
+	(OptionsUpdateContextTier)(0),                             // 18: copilotd.rpc.v1.OptionsUpdateContextTier
+	(*v1.SessionLimitsConfig)(nil),                            // 19: copilotd.runtime.v1.SessionLimitsConfig
+	(*v1.AutopilotOptions)(nil),                               // 20: copilotd.runtime.v1.AutopilotOptions
 }
 var file_copilotd_rpc_v1_session_options_service_proto_depIdxs = []int32{
 	2,  // 0: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.image_generation:type_name -> copilotd.runtime.v1.ProtocolImageGenerationOptions
 	3,  // 1: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.model_capabilities_overrides:type_name -> copilotd.runtime.v1.ModelCapabilitiesOverride
-	4,  // 2: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.reasoning_summary:type_name -> copilotd.runtime.v1.OptionsUpdateReasoningSummary
+	4,  // 2: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.reasoning_summary:type_name -> copilotd.rpc.v1.OptionsUpdateReasoningSummary
 	5,  // 3: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.verbosity:type_name -> copilotd.runtime.v1.Verbosity
-	6,  // 4: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.feature_flags:type_name -> copilotd.runtime.v1.BoolMap
+	6,  // 4: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.feature_flags:type_name -> copilotd.rpc.v1.BoolMap
 	7,  // 5: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.provider:type_name -> copilotd.runtime.v1.ProviderConfig
 	8,  // 6: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.capi:type_name -> copilotd.runtime.v1.CapiSessionOptions
 	9,  // 7: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.available_tools:type_name -> copilotd.runtime.v1.StringList
 	9,  // 8: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.excluded_tools:type_name -> copilotd.runtime.v1.StringList
 	9,  // 9: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.included_builtin_agents:type_name -> copilotd.runtime.v1.StringList
 	9,  // 10: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.excluded_builtin_agents:type_name -> copilotd.runtime.v1.StringList
-	10, // 11: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.tool_filter_precedence:type_name -> copilotd.runtime.v1.OptionsUpdateToolFilterPrecedence
-	11, // 12: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.shell:type_name -> copilotd.runtime.v1.ShellOptions
+	10, // 11: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.tool_filter_precedence:type_name -> copilotd.rpc.v1.OptionsUpdateToolFilterPrecedence
+	11, // 12: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.shell:type_name -> copilotd.rpc.v1.ShellOptions
 	9,  // 13: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.shell_process_flags:type_name -> copilotd.runtime.v1.StringList
 	12, // 14: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.sandbox_config:type_name -> copilotd.runtime.v1.SandboxConfig
-	13, // 15: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.sandbox_config_source:type_name -> copilotd.runtime.v1.SandboxConfigSource
-	14, // 16: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.env_value_mode:type_name -> copilotd.runtime.v1.OptionsUpdateEnvValueMode
+	13, // 15: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.sandbox_config_source:type_name -> copilotd.rpc.v1.SandboxConfigSource
+	14, // 16: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.env_value_mode:type_name -> copilotd.rpc.v1.OptionsUpdateEnvValueMode
 	9,  // 17: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.skill_directories:type_name -> copilotd.runtime.v1.StringList
 	9,  // 18: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.agent_directories:type_name -> copilotd.runtime.v1.StringList
 	9,  // 19: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.instruction_directories:type_name -> copilotd.runtime.v1.StringList
@@ -923,11 +923,11 @@ var file_copilotd_rpc_v1_session_options_service_proto_depIdxs = []int32{
 	9,  // 21: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.ignored_skills_locations:type_name -> copilotd.runtime.v1.StringList
 	9,  // 22: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.included_builtin_skills:type_name -> copilotd.runtime.v1.StringList
 	9,  // 23: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.disabled_skills:type_name -> copilotd.runtime.v1.StringList
-	15, // 24: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.installed_plugins:type_name -> copilotd.runtime.v1.SessionInstalledPluginList
+	15, // 24: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.installed_plugins:type_name -> copilotd.rpc.v1.SessionInstalledPluginList
 	9,  // 25: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.disabled_instruction_sources:type_name -> copilotd.runtime.v1.StringList
-	16, // 26: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.additional_content_exclusion_policies:type_name -> copilotd.runtime.v1.OptionsUpdateAdditionalContentExclusionPolicyList
-	17, // 27: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.session_capabilities:type_name -> copilotd.runtime.v1.SessionCapabilityList
-	18, // 28: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.context_tier:type_name -> copilotd.runtime.v1.OptionsUpdateContextTier
+	16, // 26: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.additional_content_exclusion_policies:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyList
+	17, // 27: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.session_capabilities:type_name -> copilotd.rpc.v1.SessionCapabilityList
+	18, // 28: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.context_tier:type_name -> copilotd.rpc.v1.OptionsUpdateContextTier
 	19, // 29: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.session_limits:type_name -> copilotd.runtime.v1.SessionLimitsConfig
 	20, // 30: copilotd.rpc.v1.SessionOptionsServiceUpdateRequest.autopilot:type_name -> copilotd.runtime.v1.AutopilotOptions
 	0,  // 31: copilotd.rpc.v1.SessionOptionsService.Update:input_type -> copilotd.rpc.v1.SessionOptionsServiceUpdateRequest
@@ -944,6 +944,7 @@ func file_copilotd_rpc_v1_session_options_service_proto_init() {
 	if File_copilotd_rpc_v1_session_options_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_options_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_options_service_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}

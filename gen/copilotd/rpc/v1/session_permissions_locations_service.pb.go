@@ -33,7 +33,7 @@ type SessionPermissionsLocationsServiceAddToolApprovalRequest struct {
 	// `locationKey`. Required.
 	LocationKey string `protobuf:"bytes,2,opt,name=location_key,json=locationKey,proto3" json:"location_key,omitempty"`
 	// `approval`. Required.
-	Approval      *v1.PermissionsLocationsAddToolApprovalDetails `protobuf:"bytes,3,opt,name=approval,proto3" json:"approval,omitempty"`
+	Approval      *PermissionsLocationsAddToolApprovalDetails `protobuf:"bytes,3,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -82,7 +82,7 @@ func (x *SessionPermissionsLocationsServiceAddToolApprovalRequest) GetLocationKe
 	return ""
 }
 
-func (x *SessionPermissionsLocationsServiceAddToolApprovalRequest) GetApproval() *v1.PermissionsLocationsAddToolApprovalDetails {
+func (x *SessionPermissionsLocationsServiceAddToolApprovalRequest) GetApproval() *PermissionsLocationsAddToolApprovalDetails {
 	if x != nil {
 		return x.Approval
 	}
@@ -193,7 +193,7 @@ type SessionPermissionsLocationsServiceApplyResponse struct {
 	// `locationKey`. Required.
 	LocationKey string `protobuf:"bytes,1,opt,name=location_key,json=locationKey,proto3" json:"location_key,omitempty"`
 	// `locationType`. Required.
-	LocationType v1.PermissionLocationType `protobuf:"varint,2,opt,name=location_type,json=locationType,proto3,enum=copilotd.runtime.v1.PermissionLocationType" json:"location_type,omitempty"`
+	LocationType PermissionLocationType `protobuf:"varint,2,opt,name=location_type,json=locationType,proto3,enum=copilotd.rpc.v1.PermissionLocationType" json:"location_type,omitempty"`
 	// What the runtime sent for `locationType` that the enum lacks.
 	LocationTypeRaw string `protobuf:"bytes,3,opt,name=location_type_raw,json=locationTypeRaw,proto3" json:"location_type_raw,omitempty"`
 	// `changed`. Required.
@@ -245,11 +245,11 @@ func (x *SessionPermissionsLocationsServiceApplyResponse) GetLocationKey() strin
 	return ""
 }
 
-func (x *SessionPermissionsLocationsServiceApplyResponse) GetLocationType() v1.PermissionLocationType {
+func (x *SessionPermissionsLocationsServiceApplyResponse) GetLocationType() PermissionLocationType {
 	if x != nil {
 		return x.LocationType
 	}
-	return v1.PermissionLocationType(0)
+	return PermissionLocationType_PERMISSION_LOCATION_TYPE_UNSPECIFIED
 }
 
 func (x *SessionPermissionsLocationsServiceApplyResponse) GetLocationTypeRaw() string {
@@ -346,7 +346,7 @@ type SessionPermissionsLocationsServiceResolveResponse struct {
 	// `locationKey`. Required.
 	LocationKey string `protobuf:"bytes,1,opt,name=location_key,json=locationKey,proto3" json:"location_key,omitempty"`
 	// `locationType`. Required.
-	LocationType v1.PermissionLocationType `protobuf:"varint,2,opt,name=location_type,json=locationType,proto3,enum=copilotd.runtime.v1.PermissionLocationType" json:"location_type,omitempty"`
+	LocationType PermissionLocationType `protobuf:"varint,2,opt,name=location_type,json=locationType,proto3,enum=copilotd.rpc.v1.PermissionLocationType" json:"location_type,omitempty"`
 	// What the runtime sent for `locationType` that the enum lacks.
 	LocationTypeRaw string `protobuf:"bytes,3,opt,name=location_type_raw,json=locationTypeRaw,proto3" json:"location_type_raw,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -390,11 +390,11 @@ func (x *SessionPermissionsLocationsServiceResolveResponse) GetLocationKey() str
 	return ""
 }
 
-func (x *SessionPermissionsLocationsServiceResolveResponse) GetLocationType() v1.PermissionLocationType {
+func (x *SessionPermissionsLocationsServiceResolveResponse) GetLocationType() PermissionLocationType {
 	if x != nil {
 		return x.LocationType
 	}
-	return v1.PermissionLocationType(0)
+	return PermissionLocationType_PERMISSION_LOCATION_TYPE_UNSPECIFIED
 }
 
 func (x *SessionPermissionsLocationsServiceResolveResponse) GetLocationTypeRaw() string {
@@ -408,21 +408,21 @@ var File_copilotd_rpc_v1_session_permissions_locations_service_proto protoreflec
 
 const file_copilotd_rpc_v1_session_permissions_locations_service_proto_rawDesc = "" +
 	"\n" +
-	";copilotd/rpc/v1/session_permissions_locations_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x88\x02\n" +
+	";copilotd/rpc/v1/session_permissions_locations_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x84\x02\n" +
 	"8SessionPermissionsLocationsServiceAddToolApprovalRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12'\n" +
-	"\flocation_key\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vlocationKey\x12a\n" +
-	"\bapproval\x18\x03 \x01(\v2?.copilotd.runtime.v1.PermissionsLocationsAddToolApprovalDetailsB\x04\xf8\xb8\x19\x01R\bapproval\"[\n" +
+	"\flocation_key\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vlocationKey\x12]\n" +
+	"\bapproval\x18\x03 \x01(\v2;.copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsB\x04\xf8\xb8\x19\x01R\bapproval\"[\n" +
 	"9SessionPermissionsLocationsServiceAddToolApprovalResponse\x12\x1e\n" +
 	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\"\xa5\x01\n" +
 	".SessionPermissionsLocationsServiceApplyRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x121\n" +
-	"\x11working_directory\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\"\xd6\x03\n" +
+	"\x11working_directory\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\"\xd2\x03\n" +
 	"/SessionPermissionsLocationsServiceApplyResponse\x12'\n" +
-	"\flocation_key\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vlocationKey\x12V\n" +
-	"\rlocation_type\x18\x02 \x01(\x0e2+.copilotd.runtime.v1.PermissionLocationTypeB\x04\xf8\xb8\x19\x01R\flocationType\x12@\n" +
+	"\flocation_key\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vlocationKey\x12R\n" +
+	"\rlocation_type\x18\x02 \x01(\x0e2'.copilotd.rpc.v1.PermissionLocationTypeB\x04\xf8\xb8\x19\x01R\flocationType\x12@\n" +
 	"\x11location_type_raw\x18\x03 \x01(\tB\x14\xf2\xb8\x19\flocationType\x90\xb9\x19\x03R\x0flocationTypeRaw\x12\x1e\n" +
 	"\achanged\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\achanged\x122\n" +
 	"\x12applied_rule_count\x18\x05 \x01(\x03B\x04\xf8\xb8\x19\x01R\x10appliedRuleCount\x12<\n" +
@@ -431,10 +431,10 @@ const file_copilotd_rpc_v1_session_permissions_locations_service_proto_rawDesc =
 	"0SessionPermissionsLocationsServiceResolveRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x121\n" +
-	"\x11working_directory\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\"\xf6\x01\n" +
+	"\x11working_directory\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x10workingDirectory\"\xf2\x01\n" +
 	"1SessionPermissionsLocationsServiceResolveResponse\x12'\n" +
-	"\flocation_key\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vlocationKey\x12V\n" +
-	"\rlocation_type\x18\x02 \x01(\x0e2+.copilotd.runtime.v1.PermissionLocationTypeB\x04\xf8\xb8\x19\x01R\flocationType\x12@\n" +
+	"\flocation_key\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\vlocationKey\x12R\n" +
+	"\rlocation_type\x18\x02 \x01(\x0e2'.copilotd.rpc.v1.PermissionLocationTypeB\x04\xf8\xb8\x19\x01R\flocationType\x12@\n" +
 	"\x11location_type_raw\x18\x03 \x01(\tB\x14\xf2\xb8\x19\flocationType\x90\xb9\x19\x03R\x0flocationTypeRaw2\x97\x05\n" +
 	"\"SessionPermissionsLocationsService\x12\xe7\x01\n" +
 	"\x0fAddToolApproval\x12I.copilotd.rpc.v1.SessionPermissionsLocationsServiceAddToolApprovalRequest\x1aJ.copilotd.rpc.v1.SessionPermissionsLocationsServiceAddToolApprovalResponse\"=\xe0\xba\x19\x04\xea\xba\x19\x04\x01\x02\x04\x05\xf2\xba\x19-session.permissions.locations.addToolApproval\x12\xbe\x01\n" +
@@ -462,15 +462,15 @@ var file_copilotd_rpc_v1_session_permissions_locations_service_proto_goTypes = [
 	(*SessionPermissionsLocationsServiceApplyResponse)(nil),           // 3: copilotd.rpc.v1.SessionPermissionsLocationsServiceApplyResponse
 	(*SessionPermissionsLocationsServiceResolveRequest)(nil),          // 4: copilotd.rpc.v1.SessionPermissionsLocationsServiceResolveRequest
 	(*SessionPermissionsLocationsServiceResolveResponse)(nil),         // 5: copilotd.rpc.v1.SessionPermissionsLocationsServiceResolveResponse
-	(*v1.PermissionsLocationsAddToolApprovalDetails)(nil),             // 6: copilotd.runtime.v1.PermissionsLocationsAddToolApprovalDetails
-	(v1.PermissionLocationType)(0),                                    // 7: copilotd.runtime.v1.PermissionLocationType
+	(*PermissionsLocationsAddToolApprovalDetails)(nil),                // 6: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails
+	(PermissionLocationType)(0),                                       // 7: copilotd.rpc.v1.PermissionLocationType
 	(*v1.PermissionRule)(nil),                                         // 8: copilotd.runtime.v1.PermissionRule
 }
 var file_copilotd_rpc_v1_session_permissions_locations_service_proto_depIdxs = []int32{
-	6, // 0: copilotd.rpc.v1.SessionPermissionsLocationsServiceAddToolApprovalRequest.approval:type_name -> copilotd.runtime.v1.PermissionsLocationsAddToolApprovalDetails
-	7, // 1: copilotd.rpc.v1.SessionPermissionsLocationsServiceApplyResponse.location_type:type_name -> copilotd.runtime.v1.PermissionLocationType
+	6, // 0: copilotd.rpc.v1.SessionPermissionsLocationsServiceAddToolApprovalRequest.approval:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails
+	7, // 1: copilotd.rpc.v1.SessionPermissionsLocationsServiceApplyResponse.location_type:type_name -> copilotd.rpc.v1.PermissionLocationType
 	8, // 2: copilotd.rpc.v1.SessionPermissionsLocationsServiceApplyResponse.applied_rules:type_name -> copilotd.runtime.v1.PermissionRule
-	7, // 3: copilotd.rpc.v1.SessionPermissionsLocationsServiceResolveResponse.location_type:type_name -> copilotd.runtime.v1.PermissionLocationType
+	7, // 3: copilotd.rpc.v1.SessionPermissionsLocationsServiceResolveResponse.location_type:type_name -> copilotd.rpc.v1.PermissionLocationType
 	0, // 4: copilotd.rpc.v1.SessionPermissionsLocationsService.AddToolApproval:input_type -> copilotd.rpc.v1.SessionPermissionsLocationsServiceAddToolApprovalRequest
 	2, // 5: copilotd.rpc.v1.SessionPermissionsLocationsService.Apply:input_type -> copilotd.rpc.v1.SessionPermissionsLocationsServiceApplyRequest
 	4, // 6: copilotd.rpc.v1.SessionPermissionsLocationsService.Resolve:input_type -> copilotd.rpc.v1.SessionPermissionsLocationsServiceResolveRequest
@@ -489,6 +489,7 @@ func file_copilotd_rpc_v1_session_permissions_locations_service_proto_init() {
 	if File_copilotd_rpc_v1_session_permissions_locations_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -35,13 +35,13 @@ type SessionPermissionsServiceConfigureRequest struct {
 	// `approveAllReadPermissionRequests`.
 	ApproveAllReadPermissionRequests *bool `protobuf:"varint,3,opt,name=approve_all_read_permission_requests,json=approveAllReadPermissionRequests,proto3,oneof" json:"approve_all_read_permission_requests,omitempty"`
 	// `rules`.
-	Rules *v1.PermissionRulesSet `protobuf:"bytes,4,opt,name=rules,proto3" json:"rules,omitempty"`
+	Rules *PermissionRulesSet `protobuf:"bytes,4,opt,name=rules,proto3" json:"rules,omitempty"`
 	// `paths`.
-	Paths *v1.PermissionPathsConfig `protobuf:"bytes,5,opt,name=paths,proto3" json:"paths,omitempty"`
+	Paths *PermissionPathsConfig `protobuf:"bytes,5,opt,name=paths,proto3" json:"paths,omitempty"`
 	// `urls`.
-	Urls *v1.PermissionUrlsConfig `protobuf:"bytes,6,opt,name=urls,proto3" json:"urls,omitempty"`
+	Urls *PermissionUrlsConfig `protobuf:"bytes,6,opt,name=urls,proto3" json:"urls,omitempty"`
 	// `additionalContentExclusionPolicies`.
-	AdditionalContentExclusionPolicies *v1.PermissionsConfigureAdditionalContentExclusionPolicyList `protobuf:"bytes,7,opt,name=additional_content_exclusion_policies,json=additionalContentExclusionPolicies,proto3" json:"additional_content_exclusion_policies,omitempty"`
+	AdditionalContentExclusionPolicies *PermissionsConfigureAdditionalContentExclusionPolicyList `protobuf:"bytes,7,opt,name=additional_content_exclusion_policies,json=additionalContentExclusionPolicies,proto3" json:"additional_content_exclusion_policies,omitempty"`
 	// `assistedApprovalInstructions`.
 	AssistedApprovalInstructions *string `protobuf:"bytes,8,opt,name=assisted_approval_instructions,json=assistedApprovalInstructions,proto3,oneof" json:"assisted_approval_instructions,omitempty"`
 	unknownFields                protoimpl.UnknownFields
@@ -99,28 +99,28 @@ func (x *SessionPermissionsServiceConfigureRequest) GetApproveAllReadPermissionR
 	return false
 }
 
-func (x *SessionPermissionsServiceConfigureRequest) GetRules() *v1.PermissionRulesSet {
+func (x *SessionPermissionsServiceConfigureRequest) GetRules() *PermissionRulesSet {
 	if x != nil {
 		return x.Rules
 	}
 	return nil
 }
 
-func (x *SessionPermissionsServiceConfigureRequest) GetPaths() *v1.PermissionPathsConfig {
+func (x *SessionPermissionsServiceConfigureRequest) GetPaths() *PermissionPathsConfig {
 	if x != nil {
 		return x.Paths
 	}
 	return nil
 }
 
-func (x *SessionPermissionsServiceConfigureRequest) GetUrls() *v1.PermissionUrlsConfig {
+func (x *SessionPermissionsServiceConfigureRequest) GetUrls() *PermissionUrlsConfig {
 	if x != nil {
 		return x.Urls
 	}
 	return nil
 }
 
-func (x *SessionPermissionsServiceConfigureRequest) GetAdditionalContentExclusionPolicies() *v1.PermissionsConfigureAdditionalContentExclusionPolicyList {
+func (x *SessionPermissionsServiceConfigureRequest) GetAdditionalContentExclusionPolicies() *PermissionsConfigureAdditionalContentExclusionPolicyList {
 	if x != nil {
 		return x.AdditionalContentExclusionPolicies
 	}
@@ -283,11 +283,11 @@ type SessionPermissionsServiceModifyRulesRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `scope`. Required.
-	Scope v1.PermissionsModifyRulesScope `protobuf:"varint,2,opt,name=scope,proto3,enum=copilotd.runtime.v1.PermissionsModifyRulesScope" json:"scope,omitempty"`
+	Scope PermissionsModifyRulesScope `protobuf:"varint,2,opt,name=scope,proto3,enum=copilotd.rpc.v1.PermissionsModifyRulesScope" json:"scope,omitempty"`
 	// `add`.
-	Add *v1.PermissionRuleList `protobuf:"bytes,3,opt,name=add,proto3" json:"add,omitempty"`
+	Add *PermissionRuleList `protobuf:"bytes,3,opt,name=add,proto3" json:"add,omitempty"`
 	// `remove`.
-	Remove *v1.PermissionRuleList `protobuf:"bytes,4,opt,name=remove,proto3" json:"remove,omitempty"`
+	Remove *PermissionRuleList `protobuf:"bytes,4,opt,name=remove,proto3" json:"remove,omitempty"`
 	// `removeAll`.
 	RemoveAll     *bool `protobuf:"varint,5,opt,name=remove_all,json=removeAll,proto3,oneof" json:"remove_all,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -331,21 +331,21 @@ func (x *SessionPermissionsServiceModifyRulesRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionPermissionsServiceModifyRulesRequest) GetScope() v1.PermissionsModifyRulesScope {
+func (x *SessionPermissionsServiceModifyRulesRequest) GetScope() PermissionsModifyRulesScope {
 	if x != nil {
 		return x.Scope
 	}
-	return v1.PermissionsModifyRulesScope(0)
+	return PermissionsModifyRulesScope_PERMISSIONS_MODIFY_RULES_SCOPE_UNSPECIFIED
 }
 
-func (x *SessionPermissionsServiceModifyRulesRequest) GetAdd() *v1.PermissionRuleList {
+func (x *SessionPermissionsServiceModifyRulesRequest) GetAdd() *PermissionRuleList {
 	if x != nil {
 		return x.Add
 	}
 	return nil
 }
 
-func (x *SessionPermissionsServiceModifyRulesRequest) GetRemove() *v1.PermissionRuleList {
+func (x *SessionPermissionsServiceModifyRulesRequest) GetRemove() *PermissionRuleList {
 	if x != nil {
 		return x.Remove
 	}
@@ -551,7 +551,7 @@ func (x *SessionPermissionsServicePendingRequestsRequest) GetSessionId() string 
 type SessionPermissionsServicePendingRequestsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `items`. Required.
-	Items         []*v1.PendingPermissionRequest `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	Items         []*PendingPermissionRequest `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -586,7 +586,7 @@ func (*SessionPermissionsServicePendingRequestsResponse) Descriptor() ([]byte, [
 	return file_copilotd_rpc_v1_session_permissions_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SessionPermissionsServicePendingRequestsResponse) GetItems() []*v1.PendingPermissionRequest {
+func (x *SessionPermissionsServicePendingRequestsResponse) GetItems() []*PendingPermissionRequest {
 	if x != nil {
 		return x.Items
 	}
@@ -699,7 +699,7 @@ type SessionPermissionsServiceSetApproveAllRequest struct {
 	// `enabled`. Required.
 	Enabled bool `protobuf:"varint,2,opt,name=enabled,proto3" json:"enabled,omitempty"`
 	// `source`.
-	Source        v1.PermissionsSetApproveAllSource `protobuf:"varint,3,opt,name=source,proto3,enum=copilotd.runtime.v1.PermissionsSetApproveAllSource" json:"source,omitempty"`
+	Source        PermissionsSetApproveAllSource `protobuf:"varint,3,opt,name=source,proto3,enum=copilotd.rpc.v1.PermissionsSetApproveAllSource" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -748,11 +748,11 @@ func (x *SessionPermissionsServiceSetApproveAllRequest) GetEnabled() bool {
 	return false
 }
 
-func (x *SessionPermissionsServiceSetApproveAllRequest) GetSource() v1.PermissionsSetApproveAllSource {
+func (x *SessionPermissionsServiceSetApproveAllRequest) GetSource() PermissionsSetApproveAllSource {
 	if x != nil {
 		return x.Source
 	}
-	return v1.PermissionsSetApproveAllSource(0)
+	return PermissionsSetApproveAllSource_PERMISSIONS_SET_APPROVE_ALL_SOURCE_UNSPECIFIED
 }
 
 type SessionPermissionsServiceSetApproveAllResponse struct {
@@ -809,7 +809,7 @@ type SessionPermissionsServiceSetModeRequest struct {
 	// `assistedApprovalModel`.
 	AssistedApprovalModel *string `protobuf:"bytes,3,opt,name=assisted_approval_model,json=assistedApprovalModel,proto3,oneof" json:"assisted_approval_model,omitempty"`
 	// `source`.
-	Source        v1.PermissionModeSource `protobuf:"varint,4,opt,name=source,proto3,enum=copilotd.runtime.v1.PermissionModeSource" json:"source,omitempty"`
+	Source        PermissionModeSource `protobuf:"varint,4,opt,name=source,proto3,enum=copilotd.rpc.v1.PermissionModeSource" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -865,11 +865,11 @@ func (x *SessionPermissionsServiceSetModeRequest) GetAssistedApprovalModel() str
 	return ""
 }
 
-func (x *SessionPermissionsServiceSetModeRequest) GetSource() v1.PermissionModeSource {
+func (x *SessionPermissionsServiceSetModeRequest) GetSource() PermissionModeSource {
 	if x != nil {
 		return x.Source
 	}
-	return v1.PermissionModeSource(0)
+	return PermissionModeSource_PERMISSION_MODE_SOURCE_UNSPECIFIED
 }
 
 type SessionPermissionsServiceSetModeResponse struct {
@@ -939,16 +939,16 @@ var File_copilotd_rpc_v1_session_permissions_service_proto protoreflect.FileDesc
 
 const file_copilotd_rpc_v1_session_permissions_service_proto_rawDesc = "" +
 	"\n" +
-	"1copilotd/rpc/v1/session_permissions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc2\x06\n" +
+	"1copilotd/rpc/v1/session_permissions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xb2\x06\n" +
 	")SessionPermissionsServiceConfigureRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12S\n" +
 	"$approve_all_tool_permission_requests\x18\x02 \x01(\bH\x00R approveAllToolPermissionRequests\x88\x01\x01\x12S\n" +
-	"$approve_all_read_permission_requests\x18\x03 \x01(\bH\x01R approveAllReadPermissionRequests\x88\x01\x01\x12=\n" +
-	"\x05rules\x18\x04 \x01(\v2'.copilotd.runtime.v1.PermissionRulesSetR\x05rules\x12H\n" +
-	"\x05paths\x18\x05 \x01(\v2*.copilotd.runtime.v1.PermissionPathsConfigB\x06\x92\xba\x19\x02\x01\x02R\x05paths\x12=\n" +
-	"\x04urls\x18\x06 \x01(\v2).copilotd.runtime.v1.PermissionUrlsConfigR\x04urls\x12\xa0\x01\n" +
-	"%additional_content_exclusion_policies\x18\a \x01(\v2M.copilotd.runtime.v1.PermissionsConfigureAdditionalContentExclusionPolicyListR\"additionalContentExclusionPolicies\x12I\n" +
+	"$approve_all_read_permission_requests\x18\x03 \x01(\bH\x01R approveAllReadPermissionRequests\x88\x01\x01\x129\n" +
+	"\x05rules\x18\x04 \x01(\v2#.copilotd.rpc.v1.PermissionRulesSetR\x05rules\x12D\n" +
+	"\x05paths\x18\x05 \x01(\v2&.copilotd.rpc.v1.PermissionPathsConfigB\x06\x92\xba\x19\x02\x01\x02R\x05paths\x129\n" +
+	"\x04urls\x18\x06 \x01(\v2%.copilotd.rpc.v1.PermissionUrlsConfigR\x04urls\x12\x9c\x01\n" +
+	"%additional_content_exclusion_policies\x18\a \x01(\v2I.copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyListR\"additionalContentExclusionPolicies\x12I\n" +
 	"\x1eassisted_approval_instructions\x18\b \x01(\tH\x02R\x1cassistedApprovalInstructions\x88\x01\x01B'\n" +
 	"%_approve_all_tool_permission_requestsB'\n" +
 	"%_approve_all_read_permission_requestsB!\n" +
@@ -960,13 +960,13 @@ const file_copilotd_rpc_v1_session_permissions_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x92\x01\n" +
 	"(SessionPermissionsServiceGetModeResponse\x12=\n" +
 	"\x04mode\x18\x01 \x01(\x0e2#.copilotd.runtime.v1.PermissionModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
-	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\"\xec\x02\n" +
+	"\bmode_raw\x18\x02 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\"\xe0\x02\n" +
 	"+SessionPermissionsServiceModifyRulesRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12L\n" +
-	"\x05scope\x18\x02 \x01(\x0e20.copilotd.runtime.v1.PermissionsModifyRulesScopeB\x04\xf8\xb8\x19\x01R\x05scope\x129\n" +
-	"\x03add\x18\x03 \x01(\v2'.copilotd.runtime.v1.PermissionRuleListR\x03add\x12?\n" +
-	"\x06remove\x18\x04 \x01(\v2'.copilotd.runtime.v1.PermissionRuleListR\x06remove\x12\"\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12H\n" +
+	"\x05scope\x18\x02 \x01(\x0e2,.copilotd.rpc.v1.PermissionsModifyRulesScopeB\x04\xf8\xb8\x19\x01R\x05scope\x125\n" +
+	"\x03add\x18\x03 \x01(\v2#.copilotd.rpc.v1.PermissionRuleListR\x03add\x12;\n" +
+	"\x06remove\x18\x04 \x01(\v2#.copilotd.rpc.v1.PermissionRuleListR\x06remove\x12\"\n" +
 	"\n" +
 	"remove_all\x18\x05 \x01(\bH\x00R\tremoveAll\x88\x01\x01B\r\n" +
 	"\v_remove_all\"N\n" +
@@ -980,29 +980,29 @@ const file_copilotd_rpc_v1_session_permissions_service_proto_rawDesc = "" +
 	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\"s\n" +
 	"/SessionPermissionsServicePendingRequestsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"}\n" +
-	"0SessionPermissionsServicePendingRequestsResponse\x12I\n" +
-	"\x05items\x18\x01 \x03(\v2-.copilotd.runtime.v1.PendingPermissionRequestB\x04\xf8\xb8\x19\x01R\x05items\"\xbe\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"y\n" +
+	"0SessionPermissionsServicePendingRequestsResponse\x12E\n" +
+	"\x05items\x18\x01 \x03(\v2).copilotd.rpc.v1.PendingPermissionRequestB\x04\xf8\xb8\x19\x01R\x05items\"\xbe\x01\n" +
 	"5SessionPermissionsServiceResetSessionApprovalsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12.\n" +
 	"\x10include_location\x18\x02 \x01(\bH\x00R\x0fincludeLocation\x88\x01\x01B\x13\n" +
 	"\x11_include_location\"X\n" +
 	"6SessionPermissionsServiceResetSessionApprovalsResponse\x12\x1e\n" +
-	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\"\xde\x01\n" +
+	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\"\xda\x01\n" +
 	"-SessionPermissionsServiceSetApproveAllRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1e\n" +
-	"\aenabled\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\aenabled\x12K\n" +
-	"\x06source\x18\x03 \x01(\x0e23.copilotd.runtime.v1.PermissionsSetApproveAllSourceR\x06source\"P\n" +
+	"\aenabled\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\aenabled\x12G\n" +
+	"\x06source\x18\x03 \x01(\x0e2/.copilotd.rpc.v1.PermissionsSetApproveAllSourceR\x06source\"P\n" +
 	".SessionPermissionsServiceSetApproveAllResponse\x12\x1e\n" +
-	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\"\xc6\x02\n" +
+	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\"\xc2\x02\n" +
 	"'SessionPermissionsServiceSetModeRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12=\n" +
 	"\x04mode\x18\x02 \x01(\x0e2#.copilotd.runtime.v1.PermissionModeB\x04\xf8\xb8\x19\x01R\x04mode\x12;\n" +
-	"\x17assisted_approval_model\x18\x03 \x01(\tH\x00R\x15assistedApprovalModel\x88\x01\x01\x12A\n" +
-	"\x06source\x18\x04 \x01(\x0e2).copilotd.runtime.v1.PermissionModeSourceR\x06sourceB\x1a\n" +
+	"\x17assisted_approval_model\x18\x03 \x01(\tH\x00R\x15assistedApprovalModel\x88\x01\x01\x12=\n" +
+	"\x06source\x18\x04 \x01(\x0e2%.copilotd.rpc.v1.PermissionModeSourceR\x06sourceB\x1a\n" +
 	"\x18_assisted_approval_model\"\xb2\x01\n" +
 	"(SessionPermissionsServiceSetModeResponse\x12\x1e\n" +
 	"\asuccess\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\asuccess\x12=\n" +
@@ -1033,46 +1033,46 @@ func file_copilotd_rpc_v1_session_permissions_service_proto_rawDescGZIP() []byte
 
 var file_copilotd_rpc_v1_session_permissions_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_copilotd_rpc_v1_session_permissions_service_proto_goTypes = []any{
-	(*SessionPermissionsServiceConfigureRequest)(nil),                   // 0: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest
-	(*SessionPermissionsServiceConfigureResponse)(nil),                  // 1: copilotd.rpc.v1.SessionPermissionsServiceConfigureResponse
-	(*SessionPermissionsServiceGetModeRequest)(nil),                     // 2: copilotd.rpc.v1.SessionPermissionsServiceGetModeRequest
-	(*SessionPermissionsServiceGetModeResponse)(nil),                    // 3: copilotd.rpc.v1.SessionPermissionsServiceGetModeResponse
-	(*SessionPermissionsServiceModifyRulesRequest)(nil),                 // 4: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest
-	(*SessionPermissionsServiceModifyRulesResponse)(nil),                // 5: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesResponse
-	(*SessionPermissionsServiceNotifyPromptShownRequest)(nil),           // 6: copilotd.rpc.v1.SessionPermissionsServiceNotifyPromptShownRequest
-	(*SessionPermissionsServiceNotifyPromptShownResponse)(nil),          // 7: copilotd.rpc.v1.SessionPermissionsServiceNotifyPromptShownResponse
-	(*SessionPermissionsServicePendingRequestsRequest)(nil),             // 8: copilotd.rpc.v1.SessionPermissionsServicePendingRequestsRequest
-	(*SessionPermissionsServicePendingRequestsResponse)(nil),            // 9: copilotd.rpc.v1.SessionPermissionsServicePendingRequestsResponse
-	(*SessionPermissionsServiceResetSessionApprovalsRequest)(nil),       // 10: copilotd.rpc.v1.SessionPermissionsServiceResetSessionApprovalsRequest
-	(*SessionPermissionsServiceResetSessionApprovalsResponse)(nil),      // 11: copilotd.rpc.v1.SessionPermissionsServiceResetSessionApprovalsResponse
-	(*SessionPermissionsServiceSetApproveAllRequest)(nil),               // 12: copilotd.rpc.v1.SessionPermissionsServiceSetApproveAllRequest
-	(*SessionPermissionsServiceSetApproveAllResponse)(nil),              // 13: copilotd.rpc.v1.SessionPermissionsServiceSetApproveAllResponse
-	(*SessionPermissionsServiceSetModeRequest)(nil),                     // 14: copilotd.rpc.v1.SessionPermissionsServiceSetModeRequest
-	(*SessionPermissionsServiceSetModeResponse)(nil),                    // 15: copilotd.rpc.v1.SessionPermissionsServiceSetModeResponse
-	(*v1.PermissionRulesSet)(nil),                                       // 16: copilotd.runtime.v1.PermissionRulesSet
-	(*v1.PermissionPathsConfig)(nil),                                    // 17: copilotd.runtime.v1.PermissionPathsConfig
-	(*v1.PermissionUrlsConfig)(nil),                                     // 18: copilotd.runtime.v1.PermissionUrlsConfig
-	(*v1.PermissionsConfigureAdditionalContentExclusionPolicyList)(nil), // 19: copilotd.runtime.v1.PermissionsConfigureAdditionalContentExclusionPolicyList
-	(v1.PermissionMode)(0),                                              // 20: copilotd.runtime.v1.PermissionMode
-	(v1.PermissionsModifyRulesScope)(0),                                 // 21: copilotd.runtime.v1.PermissionsModifyRulesScope
-	(*v1.PermissionRuleList)(nil),                                       // 22: copilotd.runtime.v1.PermissionRuleList
-	(*v1.PendingPermissionRequest)(nil),                                 // 23: copilotd.runtime.v1.PendingPermissionRequest
-	(v1.PermissionsSetApproveAllSource)(0),                              // 24: copilotd.runtime.v1.PermissionsSetApproveAllSource
-	(v1.PermissionModeSource)(0),                                        // 25: copilotd.runtime.v1.PermissionModeSource
+	(*SessionPermissionsServiceConfigureRequest)(nil),                // 0: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest
+	(*SessionPermissionsServiceConfigureResponse)(nil),               // 1: copilotd.rpc.v1.SessionPermissionsServiceConfigureResponse
+	(*SessionPermissionsServiceGetModeRequest)(nil),                  // 2: copilotd.rpc.v1.SessionPermissionsServiceGetModeRequest
+	(*SessionPermissionsServiceGetModeResponse)(nil),                 // 3: copilotd.rpc.v1.SessionPermissionsServiceGetModeResponse
+	(*SessionPermissionsServiceModifyRulesRequest)(nil),              // 4: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest
+	(*SessionPermissionsServiceModifyRulesResponse)(nil),             // 5: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesResponse
+	(*SessionPermissionsServiceNotifyPromptShownRequest)(nil),        // 6: copilotd.rpc.v1.SessionPermissionsServiceNotifyPromptShownRequest
+	(*SessionPermissionsServiceNotifyPromptShownResponse)(nil),       // 7: copilotd.rpc.v1.SessionPermissionsServiceNotifyPromptShownResponse
+	(*SessionPermissionsServicePendingRequestsRequest)(nil),          // 8: copilotd.rpc.v1.SessionPermissionsServicePendingRequestsRequest
+	(*SessionPermissionsServicePendingRequestsResponse)(nil),         // 9: copilotd.rpc.v1.SessionPermissionsServicePendingRequestsResponse
+	(*SessionPermissionsServiceResetSessionApprovalsRequest)(nil),    // 10: copilotd.rpc.v1.SessionPermissionsServiceResetSessionApprovalsRequest
+	(*SessionPermissionsServiceResetSessionApprovalsResponse)(nil),   // 11: copilotd.rpc.v1.SessionPermissionsServiceResetSessionApprovalsResponse
+	(*SessionPermissionsServiceSetApproveAllRequest)(nil),            // 12: copilotd.rpc.v1.SessionPermissionsServiceSetApproveAllRequest
+	(*SessionPermissionsServiceSetApproveAllResponse)(nil),           // 13: copilotd.rpc.v1.SessionPermissionsServiceSetApproveAllResponse
+	(*SessionPermissionsServiceSetModeRequest)(nil),                  // 14: copilotd.rpc.v1.SessionPermissionsServiceSetModeRequest
+	(*SessionPermissionsServiceSetModeResponse)(nil),                 // 15: copilotd.rpc.v1.SessionPermissionsServiceSetModeResponse
+	(*PermissionRulesSet)(nil),                                       // 16: copilotd.rpc.v1.PermissionRulesSet
+	(*PermissionPathsConfig)(nil),                                    // 17: copilotd.rpc.v1.PermissionPathsConfig
+	(*PermissionUrlsConfig)(nil),                                     // 18: copilotd.rpc.v1.PermissionUrlsConfig
+	(*PermissionsConfigureAdditionalContentExclusionPolicyList)(nil), // 19: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyList
+	(v1.PermissionMode)(0),                                           // 20: copilotd.runtime.v1.PermissionMode
+	(PermissionsModifyRulesScope)(0),                                 // 21: copilotd.rpc.v1.PermissionsModifyRulesScope
+	(*PermissionRuleList)(nil),                                       // 22: copilotd.rpc.v1.PermissionRuleList
+	(*PendingPermissionRequest)(nil),                                 // 23: copilotd.rpc.v1.PendingPermissionRequest
+	(PermissionsSetApproveAllSource)(0),                              // 24: copilotd.rpc.v1.PermissionsSetApproveAllSource
+	(PermissionModeSource)(0),                                        // 25: copilotd.rpc.v1.PermissionModeSource
 }
 var file_copilotd_rpc_v1_session_permissions_service_proto_depIdxs = []int32{
-	16, // 0: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.rules:type_name -> copilotd.runtime.v1.PermissionRulesSet
-	17, // 1: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.paths:type_name -> copilotd.runtime.v1.PermissionPathsConfig
-	18, // 2: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.urls:type_name -> copilotd.runtime.v1.PermissionUrlsConfig
-	19, // 3: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.additional_content_exclusion_policies:type_name -> copilotd.runtime.v1.PermissionsConfigureAdditionalContentExclusionPolicyList
+	16, // 0: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.rules:type_name -> copilotd.rpc.v1.PermissionRulesSet
+	17, // 1: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.paths:type_name -> copilotd.rpc.v1.PermissionPathsConfig
+	18, // 2: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.urls:type_name -> copilotd.rpc.v1.PermissionUrlsConfig
+	19, // 3: copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest.additional_content_exclusion_policies:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyList
 	20, // 4: copilotd.rpc.v1.SessionPermissionsServiceGetModeResponse.mode:type_name -> copilotd.runtime.v1.PermissionMode
-	21, // 5: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest.scope:type_name -> copilotd.runtime.v1.PermissionsModifyRulesScope
-	22, // 6: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest.add:type_name -> copilotd.runtime.v1.PermissionRuleList
-	22, // 7: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest.remove:type_name -> copilotd.runtime.v1.PermissionRuleList
-	23, // 8: copilotd.rpc.v1.SessionPermissionsServicePendingRequestsResponse.items:type_name -> copilotd.runtime.v1.PendingPermissionRequest
-	24, // 9: copilotd.rpc.v1.SessionPermissionsServiceSetApproveAllRequest.source:type_name -> copilotd.runtime.v1.PermissionsSetApproveAllSource
+	21, // 5: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest.scope:type_name -> copilotd.rpc.v1.PermissionsModifyRulesScope
+	22, // 6: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest.add:type_name -> copilotd.rpc.v1.PermissionRuleList
+	22, // 7: copilotd.rpc.v1.SessionPermissionsServiceModifyRulesRequest.remove:type_name -> copilotd.rpc.v1.PermissionRuleList
+	23, // 8: copilotd.rpc.v1.SessionPermissionsServicePendingRequestsResponse.items:type_name -> copilotd.rpc.v1.PendingPermissionRequest
+	24, // 9: copilotd.rpc.v1.SessionPermissionsServiceSetApproveAllRequest.source:type_name -> copilotd.rpc.v1.PermissionsSetApproveAllSource
 	20, // 10: copilotd.rpc.v1.SessionPermissionsServiceSetModeRequest.mode:type_name -> copilotd.runtime.v1.PermissionMode
-	25, // 11: copilotd.rpc.v1.SessionPermissionsServiceSetModeRequest.source:type_name -> copilotd.runtime.v1.PermissionModeSource
+	25, // 11: copilotd.rpc.v1.SessionPermissionsServiceSetModeRequest.source:type_name -> copilotd.rpc.v1.PermissionModeSource
 	20, // 12: copilotd.rpc.v1.SessionPermissionsServiceSetModeResponse.mode:type_name -> copilotd.runtime.v1.PermissionMode
 	0,  // 13: copilotd.rpc.v1.SessionPermissionsService.Configure:input_type -> copilotd.rpc.v1.SessionPermissionsServiceConfigureRequest
 	2,  // 14: copilotd.rpc.v1.SessionPermissionsService.GetMode:input_type -> copilotd.rpc.v1.SessionPermissionsServiceGetModeRequest
@@ -1102,6 +1102,7 @@ func file_copilotd_rpc_v1_session_permissions_service_proto_init() {
 	if File_copilotd_rpc_v1_session_permissions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_permissions_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_permissions_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_permissions_service_proto_msgTypes[10].OneofWrappers = []any{}

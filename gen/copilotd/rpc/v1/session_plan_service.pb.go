@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -263,7 +262,7 @@ func (x *SessionPlanServiceReadSqlTodosRequest) GetSessionId() string {
 type SessionPlanServiceReadSqlTodosResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `rows`. Required.
-	Rows          []*v1.PlanSqlTodosRow `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
+	Rows          []*PlanSqlTodosRow `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,7 +297,7 @@ func (*SessionPlanServiceReadSqlTodosResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_plan_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionPlanServiceReadSqlTodosResponse) GetRows() []*v1.PlanSqlTodosRow {
+func (x *SessionPlanServiceReadSqlTodosResponse) GetRows() []*PlanSqlTodosRow {
 	if x != nil {
 		return x.Rows
 	}
@@ -353,9 +352,9 @@ func (x *SessionPlanServiceReadSqlTodosWithDependenciesRequest) GetSessionId() s
 type SessionPlanServiceReadSqlTodosWithDependenciesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `rows`. Required.
-	Rows []*v1.PlanSqlTodosRow `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
+	Rows []*PlanSqlTodosRow `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
 	// `dependencies`. Required.
-	Dependencies  []*v1.PlanSqlTodoDependency `protobuf:"bytes,2,rep,name=dependencies,proto3" json:"dependencies,omitempty"`
+	Dependencies  []*PlanSqlTodoDependency `protobuf:"bytes,2,rep,name=dependencies,proto3" json:"dependencies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,14 +389,14 @@ func (*SessionPlanServiceReadSqlTodosWithDependenciesResponse) Descriptor() ([]b
 	return file_copilotd_rpc_v1_session_plan_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionPlanServiceReadSqlTodosWithDependenciesResponse) GetRows() []*v1.PlanSqlTodosRow {
+func (x *SessionPlanServiceReadSqlTodosWithDependenciesResponse) GetRows() []*PlanSqlTodosRow {
 	if x != nil {
 		return x.Rows
 	}
 	return nil
 }
 
-func (x *SessionPlanServiceReadSqlTodosWithDependenciesResponse) GetDependencies() []*v1.PlanSqlTodoDependency {
+func (x *SessionPlanServiceReadSqlTodosWithDependenciesResponse) GetDependencies() []*PlanSqlTodoDependency {
 	if x != nil {
 		return x.Dependencies
 	}
@@ -498,7 +497,7 @@ var File_copilotd_rpc_v1_session_plan_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_plan_service_proto_rawDesc = "" +
 	"\n" +
-	"*copilotd/rpc/v1/session_plan_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"c\n" +
+	"*copilotd/rpc/v1/session_plan_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"c\n" +
 	"\x1fSessionPlanServiceDeleteRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\"\n" +
@@ -515,15 +514,15 @@ const file_copilotd_rpc_v1_session_plan_service_proto_rawDesc = "" +
 	"\x05_path\"i\n" +
 	"%SessionPlanServiceReadSqlTodosRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"h\n" +
-	"&SessionPlanServiceReadSqlTodosResponse\x12>\n" +
-	"\x04rows\x18\x01 \x03(\v2$.copilotd.runtime.v1.PlanSqlTodosRowB\x04\xf8\xb8\x19\x01R\x04rows\"y\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"d\n" +
+	"&SessionPlanServiceReadSqlTodosResponse\x12:\n" +
+	"\x04rows\x18\x01 \x03(\v2 .copilotd.rpc.v1.PlanSqlTodosRowB\x04\xf8\xb8\x19\x01R\x04rows\"y\n" +
 	"5SessionPlanServiceReadSqlTodosWithDependenciesRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xce\x01\n" +
-	"6SessionPlanServiceReadSqlTodosWithDependenciesResponse\x12>\n" +
-	"\x04rows\x18\x01 \x03(\v2$.copilotd.runtime.v1.PlanSqlTodosRowB\x04\xf8\xb8\x19\x01R\x04rows\x12T\n" +
-	"\fdependencies\x18\x02 \x03(\v2*.copilotd.runtime.v1.PlanSqlTodoDependencyB\x04\xf8\xb8\x19\x01R\fdependencies\"\x83\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xc6\x01\n" +
+	"6SessionPlanServiceReadSqlTodosWithDependenciesResponse\x12:\n" +
+	"\x04rows\x18\x01 \x03(\v2 .copilotd.rpc.v1.PlanSqlTodosRowB\x04\xf8\xb8\x19\x01R\x04rows\x12P\n" +
+	"\fdependencies\x18\x02 \x03(\v2&.copilotd.rpc.v1.PlanSqlTodoDependencyB\x04\xf8\xb8\x19\x01R\fdependencies\"\x83\x01\n" +
 	"\x1fSessionPlanServiceUpdateRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1e\n" +
@@ -561,13 +560,13 @@ var file_copilotd_rpc_v1_session_plan_service_proto_goTypes = []any{
 	(*SessionPlanServiceReadSqlTodosWithDependenciesResponse)(nil), // 7: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosWithDependenciesResponse
 	(*SessionPlanServiceUpdateRequest)(nil),                        // 8: copilotd.rpc.v1.SessionPlanServiceUpdateRequest
 	(*SessionPlanServiceUpdateResponse)(nil),                       // 9: copilotd.rpc.v1.SessionPlanServiceUpdateResponse
-	(*v1.PlanSqlTodosRow)(nil),                                     // 10: copilotd.runtime.v1.PlanSqlTodosRow
-	(*v1.PlanSqlTodoDependency)(nil),                               // 11: copilotd.runtime.v1.PlanSqlTodoDependency
+	(*PlanSqlTodosRow)(nil),                                        // 10: copilotd.rpc.v1.PlanSqlTodosRow
+	(*PlanSqlTodoDependency)(nil),                                  // 11: copilotd.rpc.v1.PlanSqlTodoDependency
 }
 var file_copilotd_rpc_v1_session_plan_service_proto_depIdxs = []int32{
-	10, // 0: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosResponse.rows:type_name -> copilotd.runtime.v1.PlanSqlTodosRow
-	10, // 1: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosWithDependenciesResponse.rows:type_name -> copilotd.runtime.v1.PlanSqlTodosRow
-	11, // 2: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosWithDependenciesResponse.dependencies:type_name -> copilotd.runtime.v1.PlanSqlTodoDependency
+	10, // 0: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosResponse.rows:type_name -> copilotd.rpc.v1.PlanSqlTodosRow
+	10, // 1: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosWithDependenciesResponse.rows:type_name -> copilotd.rpc.v1.PlanSqlTodosRow
+	11, // 2: copilotd.rpc.v1.SessionPlanServiceReadSqlTodosWithDependenciesResponse.dependencies:type_name -> copilotd.rpc.v1.PlanSqlTodoDependency
 	0,  // 3: copilotd.rpc.v1.SessionPlanService.Delete:input_type -> copilotd.rpc.v1.SessionPlanServiceDeleteRequest
 	2,  // 4: copilotd.rpc.v1.SessionPlanService.Read:input_type -> copilotd.rpc.v1.SessionPlanServiceReadRequest
 	4,  // 5: copilotd.rpc.v1.SessionPlanService.ReadSqlTodos:input_type -> copilotd.rpc.v1.SessionPlanServiceReadSqlTodosRequest
@@ -590,6 +589,7 @@ func file_copilotd_rpc_v1_session_plan_service_proto_init() {
 	if File_copilotd_rpc_v1_session_plan_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_plan_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

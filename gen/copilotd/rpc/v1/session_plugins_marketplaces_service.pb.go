@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -191,7 +190,7 @@ func (x *SessionPluginsMarketplacesServiceBrowseRequest) GetName() string {
 type SessionPluginsMarketplacesServiceBrowseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugins`. Required.
-	Plugins       []*v1.MarketplacePluginInfo `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*MarketplacePluginInfo `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,7 +225,7 @@ func (*SessionPluginsMarketplacesServiceBrowseResponse) Descriptor() ([]byte, []
 	return file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionPluginsMarketplacesServiceBrowseResponse) GetPlugins() []*v1.MarketplacePluginInfo {
+func (x *SessionPluginsMarketplacesServiceBrowseResponse) GetPlugins() []*MarketplacePluginInfo {
 	if x != nil {
 		return x.Plugins
 	}
@@ -281,7 +280,7 @@ func (x *SessionPluginsMarketplacesServiceListRequest) GetSessionId() string {
 type SessionPluginsMarketplacesServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `marketplaces`. Required.
-	Marketplaces  []*v1.MarketplaceInfo `protobuf:"bytes,1,rep,name=marketplaces,proto3" json:"marketplaces,omitempty"`
+	Marketplaces  []*MarketplaceInfo `protobuf:"bytes,1,rep,name=marketplaces,proto3" json:"marketplaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,7 +315,7 @@ func (*SessionPluginsMarketplacesServiceListResponse) Descriptor() ([]byte, []in
 	return file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionPluginsMarketplacesServiceListResponse) GetMarketplaces() []*v1.MarketplaceInfo {
+func (x *SessionPluginsMarketplacesServiceListResponse) GetMarketplaces() []*MarketplaceInfo {
 	if x != nil {
 		return x.Marketplaces
 	}
@@ -380,7 +379,7 @@ func (x *SessionPluginsMarketplacesServiceRefreshRequest) GetName() string {
 type SessionPluginsMarketplacesServiceRefreshResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `results`. Required.
-	Results       []*v1.MarketplaceRefreshEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	Results       []*MarketplaceRefreshEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,7 +414,7 @@ func (*SessionPluginsMarketplacesServiceRefreshResponse) Descriptor() ([]byte, [
 	return file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionPluginsMarketplacesServiceRefreshResponse) GetResults() []*v1.MarketplaceRefreshEntry {
+func (x *SessionPluginsMarketplacesServiceRefreshResponse) GetResults() []*MarketplaceRefreshEntry {
 	if x != nil {
 		return x.Results
 	}
@@ -543,7 +542,7 @@ var File_copilotd_rpc_v1_session_plugins_marketplaces_service_proto protoreflect
 
 const file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_rawDesc = "" +
 	"\n" +
-	":copilotd/rpc/v1/session_plugins_marketplaces_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xd5\x01\n" +
+	":copilotd/rpc/v1/session_plugins_marketplaces_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xd5\x01\n" +
 	"+SessionPluginsMarketplacesServiceAddRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1c\n" +
@@ -555,21 +554,21 @@ const file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_rawDesc = 
 	".SessionPluginsMarketplacesServiceBrowseRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
-	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"}\n" +
-	"/SessionPluginsMarketplacesServiceBrowseResponse\x12J\n" +
-	"\aplugins\x18\x01 \x03(\v2*.copilotd.runtime.v1.MarketplacePluginInfoB\x04\xf8\xb8\x19\x01R\aplugins\"p\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\"y\n" +
+	"/SessionPluginsMarketplacesServiceBrowseResponse\x12F\n" +
+	"\aplugins\x18\x01 \x03(\v2&.copilotd.rpc.v1.MarketplacePluginInfoB\x04\xf8\xb8\x19\x01R\aplugins\"p\n" +
 	",SessionPluginsMarketplacesServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x7f\n" +
-	"-SessionPluginsMarketplacesServiceListResponse\x12N\n" +
-	"\fmarketplaces\x18\x01 \x03(\v2$.copilotd.runtime.v1.MarketplaceInfoB\x04\xf8\xb8\x19\x01R\fmarketplaces\"\x95\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"{\n" +
+	"-SessionPluginsMarketplacesServiceListResponse\x12J\n" +
+	"\fmarketplaces\x18\x01 \x03(\v2 .copilotd.rpc.v1.MarketplaceInfoB\x04\xf8\xb8\x19\x01R\fmarketplaces\"\x95\x01\n" +
 	"/SessionPluginsMarketplacesServiceRefreshRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x17\n" +
 	"\x04name\x18\x02 \x01(\tH\x00R\x04name\x88\x01\x01B\a\n" +
-	"\x05_name\"\x80\x01\n" +
-	"0SessionPluginsMarketplacesServiceRefreshResponse\x12L\n" +
-	"\aresults\x18\x01 \x03(\v2,.copilotd.runtime.v1.MarketplaceRefreshEntryB\x04\xf8\xb8\x19\x01R\aresults\"\xb1\x01\n" +
+	"\x05_name\"|\n" +
+	"0SessionPluginsMarketplacesServiceRefreshResponse\x12H\n" +
+	"\aresults\x18\x01 \x03(\v2(.copilotd.rpc.v1.MarketplaceRefreshEntryB\x04\xf8\xb8\x19\x01R\aresults\"\xb1\x01\n" +
 	".SessionPluginsMarketplacesServiceRemoveRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
@@ -611,14 +610,14 @@ var file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_goTypes = []
 	(*SessionPluginsMarketplacesServiceRefreshResponse)(nil), // 7: copilotd.rpc.v1.SessionPluginsMarketplacesServiceRefreshResponse
 	(*SessionPluginsMarketplacesServiceRemoveRequest)(nil),   // 8: copilotd.rpc.v1.SessionPluginsMarketplacesServiceRemoveRequest
 	(*SessionPluginsMarketplacesServiceRemoveResponse)(nil),  // 9: copilotd.rpc.v1.SessionPluginsMarketplacesServiceRemoveResponse
-	(*v1.MarketplacePluginInfo)(nil),                         // 10: copilotd.runtime.v1.MarketplacePluginInfo
-	(*v1.MarketplaceInfo)(nil),                               // 11: copilotd.runtime.v1.MarketplaceInfo
-	(*v1.MarketplaceRefreshEntry)(nil),                       // 12: copilotd.runtime.v1.MarketplaceRefreshEntry
+	(*MarketplacePluginInfo)(nil),                            // 10: copilotd.rpc.v1.MarketplacePluginInfo
+	(*MarketplaceInfo)(nil),                                  // 11: copilotd.rpc.v1.MarketplaceInfo
+	(*MarketplaceRefreshEntry)(nil),                          // 12: copilotd.rpc.v1.MarketplaceRefreshEntry
 }
 var file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_depIdxs = []int32{
-	10, // 0: copilotd.rpc.v1.SessionPluginsMarketplacesServiceBrowseResponse.plugins:type_name -> copilotd.runtime.v1.MarketplacePluginInfo
-	11, // 1: copilotd.rpc.v1.SessionPluginsMarketplacesServiceListResponse.marketplaces:type_name -> copilotd.runtime.v1.MarketplaceInfo
-	12, // 2: copilotd.rpc.v1.SessionPluginsMarketplacesServiceRefreshResponse.results:type_name -> copilotd.runtime.v1.MarketplaceRefreshEntry
+	10, // 0: copilotd.rpc.v1.SessionPluginsMarketplacesServiceBrowseResponse.plugins:type_name -> copilotd.rpc.v1.MarketplacePluginInfo
+	11, // 1: copilotd.rpc.v1.SessionPluginsMarketplacesServiceListResponse.marketplaces:type_name -> copilotd.rpc.v1.MarketplaceInfo
+	12, // 2: copilotd.rpc.v1.SessionPluginsMarketplacesServiceRefreshResponse.results:type_name -> copilotd.rpc.v1.MarketplaceRefreshEntry
 	0,  // 3: copilotd.rpc.v1.SessionPluginsMarketplacesService.Add:input_type -> copilotd.rpc.v1.SessionPluginsMarketplacesServiceAddRequest
 	2,  // 4: copilotd.rpc.v1.SessionPluginsMarketplacesService.Browse:input_type -> copilotd.rpc.v1.SessionPluginsMarketplacesServiceBrowseRequest
 	4,  // 5: copilotd.rpc.v1.SessionPluginsMarketplacesService.List:input_type -> copilotd.rpc.v1.SessionPluginsMarketplacesServiceListRequest
@@ -641,6 +640,7 @@ func file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_init() {
 	if File_copilotd_rpc_v1_session_plugins_marketplaces_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_plugins_marketplaces_service_proto_msgTypes[8].OneofWrappers = []any{}

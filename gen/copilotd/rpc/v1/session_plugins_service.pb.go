@@ -263,11 +263,11 @@ func (x *SessionPluginsServiceInstallRequest) GetSource() string {
 type SessionPluginsServiceInstallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugin`. Required.
-	Plugin *v1.InstalledPluginInfo `protobuf:"bytes,1,opt,name=plugin,proto3" json:"plugin,omitempty"`
+	Plugin *InstalledPluginInfo `protobuf:"bytes,1,opt,name=plugin,proto3" json:"plugin,omitempty"`
 	// `skillsInstalled`. Required.
 	SkillsInstalled int64 `protobuf:"varint,2,opt,name=skills_installed,json=skillsInstalled,proto3" json:"skills_installed,omitempty"`
 	// `stagingMode`.
-	StagingMode v1.PluginInstallStagingMode `protobuf:"varint,3,opt,name=staging_mode,json=stagingMode,proto3,enum=copilotd.runtime.v1.PluginInstallStagingMode" json:"staging_mode,omitempty"`
+	StagingMode PluginInstallStagingMode `protobuf:"varint,3,opt,name=staging_mode,json=stagingMode,proto3,enum=copilotd.rpc.v1.PluginInstallStagingMode" json:"staging_mode,omitempty"`
 	// What the runtime sent for `stagingMode` that the enum lacks.
 	StagingModeRaw string `protobuf:"bytes,4,opt,name=staging_mode_raw,json=stagingModeRaw,proto3" json:"staging_mode_raw,omitempty"`
 	// `postInstallMessage`.
@@ -308,7 +308,7 @@ func (*SessionPluginsServiceInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionPluginsServiceInstallResponse) GetPlugin() *v1.InstalledPluginInfo {
+func (x *SessionPluginsServiceInstallResponse) GetPlugin() *InstalledPluginInfo {
 	if x != nil {
 		return x.Plugin
 	}
@@ -322,11 +322,11 @@ func (x *SessionPluginsServiceInstallResponse) GetSkillsInstalled() int64 {
 	return 0
 }
 
-func (x *SessionPluginsServiceInstallResponse) GetStagingMode() v1.PluginInstallStagingMode {
+func (x *SessionPluginsServiceInstallResponse) GetStagingMode() PluginInstallStagingMode {
 	if x != nil {
 		return x.StagingMode
 	}
-	return v1.PluginInstallStagingMode(0)
+	return PluginInstallStagingMode_PLUGIN_INSTALL_STAGING_MODE_UNSPECIFIED
 }
 
 func (x *SessionPluginsServiceInstallResponse) GetStagingModeRaw() string {
@@ -398,7 +398,7 @@ func (x *SessionPluginsServiceListRequest) GetSessionId() string {
 type SessionPluginsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugins`. Required.
-	Plugins       []*v1.Plugin `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*Plugin `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,7 +433,7 @@ func (*SessionPluginsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionPluginsServiceListResponse) GetPlugins() []*v1.Plugin {
+func (x *SessionPluginsServiceListResponse) GetPlugins() []*Plugin {
 	if x != nil {
 		return x.Plugins
 	}
@@ -623,7 +623,7 @@ func (x *SessionPluginsServiceRetryManagedRequest) GetPlugins() *v1.StringList {
 type SessionPluginsServiceRetryManagedResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `plugins`. Required.
-	Plugins       []*v1.ManagedPluginRetryEntry `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
+	Plugins       []*ManagedPluginRetryEntry `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -658,7 +658,7 @@ func (*SessionPluginsServiceRetryManagedResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionPluginsServiceRetryManagedResponse) GetPlugins() []*v1.ManagedPluginRetryEntry {
+func (x *SessionPluginsServiceRetryManagedResponse) GetPlugins() []*ManagedPluginRetryEntry {
 	if x != nil {
 		return x.Plugins
 	}
@@ -894,7 +894,7 @@ var File_copilotd_rpc_v1_session_plugins_service_proto protoreflect.FileDescript
 
 const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"\n" +
-	"-copilotd/rpc/v1/session_plugins_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x83\x01\n" +
+	"-copilotd/rpc/v1/session_plugins_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x83\x01\n" +
 	"#SessionPluginsServiceDisableRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1a\n" +
@@ -908,11 +908,11 @@ const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"#SessionPluginsServiceInstallRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1c\n" +
-	"\x06source\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06source\"\xce\x03\n" +
-	"$SessionPluginsServiceInstallResponse\x12F\n" +
-	"\x06plugin\x18\x01 \x01(\v2(.copilotd.runtime.v1.InstalledPluginInfoB\x04\xf8\xb8\x19\x01R\x06plugin\x12/\n" +
-	"\x10skills_installed\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fskillsInstalled\x12P\n" +
-	"\fstaging_mode\x18\x03 \x01(\x0e2-.copilotd.runtime.v1.PluginInstallStagingModeR\vstagingMode\x12=\n" +
+	"\x06source\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06source\"\xc6\x03\n" +
+	"$SessionPluginsServiceInstallResponse\x12B\n" +
+	"\x06plugin\x18\x01 \x01(\v2$.copilotd.rpc.v1.InstalledPluginInfoB\x04\xf8\xb8\x19\x01R\x06plugin\x12/\n" +
+	"\x10skills_installed\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fskillsInstalled\x12L\n" +
+	"\fstaging_mode\x18\x03 \x01(\x0e2).copilotd.rpc.v1.PluginInstallStagingModeR\vstagingMode\x12=\n" +
 	"\x10staging_mode_raw\x18\x04 \x01(\tB\x13\xf2\xb8\x19\vstagingMode\x90\xb9\x19\x03R\x0estagingModeRaw\x125\n" +
 	"\x14post_install_message\x18\x05 \x01(\tH\x00R\x12postInstallMessage\x88\x01\x01\x124\n" +
 	"\x13deprecation_warning\x18\x06 \x01(\tH\x01R\x12deprecationWarning\x88\x01\x01B\x17\n" +
@@ -920,9 +920,9 @@ const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"\x14_deprecation_warning\"d\n" +
 	" SessionPluginsServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"`\n" +
-	"!SessionPluginsServiceListResponse\x12;\n" +
-	"\aplugins\x18\x01 \x03(\v2\x1b.copilotd.runtime.v1.PluginB\x04\xf8\xb8\x19\x01R\aplugins\"\xae\x03\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\\\n" +
+	"!SessionPluginsServiceListResponse\x127\n" +
+	"\aplugins\x18\x01 \x03(\v2\x17.copilotd.rpc.v1.PluginB\x04\xf8\xb8\x19\x01R\aplugins\"\xae\x03\n" +
 	"\"SessionPluginsServiceReloadRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\"\n" +
@@ -941,9 +941,9 @@ const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"(SessionPluginsServiceRetryManagedRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x129\n" +
-	"\aplugins\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\aplugins\"y\n" +
-	")SessionPluginsServiceRetryManagedResponse\x12L\n" +
-	"\aplugins\x18\x01 \x03(\v2,.copilotd.runtime.v1.ManagedPluginRetryEntryB\x04\xf8\xb8\x19\x01R\aplugins\"\x97\x02\n" +
+	"\aplugins\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\aplugins\"u\n" +
+	")SessionPluginsServiceRetryManagedResponse\x12H\n" +
+	"\aplugins\x18\x01 \x03(\v2(.copilotd.rpc.v1.ManagedPluginRetryEntryB\x04\xf8\xb8\x19\x01R\aplugins\"\x97\x02\n" +
 	"%SessionPluginsServiceUninstallRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
@@ -1005,18 +1005,18 @@ var file_copilotd_rpc_v1_session_plugins_service_proto_goTypes = []any{
 	(*SessionPluginsServiceUninstallResponse)(nil),    // 13: copilotd.rpc.v1.SessionPluginsServiceUninstallResponse
 	(*SessionPluginsServiceUpdateRequest)(nil),        // 14: copilotd.rpc.v1.SessionPluginsServiceUpdateRequest
 	(*SessionPluginsServiceUpdateResponse)(nil),       // 15: copilotd.rpc.v1.SessionPluginsServiceUpdateResponse
-	(*v1.InstalledPluginInfo)(nil),                    // 16: copilotd.runtime.v1.InstalledPluginInfo
-	(v1.PluginInstallStagingMode)(0),                  // 17: copilotd.runtime.v1.PluginInstallStagingMode
-	(*v1.Plugin)(nil),                                 // 18: copilotd.runtime.v1.Plugin
+	(*InstalledPluginInfo)(nil),                       // 16: copilotd.rpc.v1.InstalledPluginInfo
+	(PluginInstallStagingMode)(0),                     // 17: copilotd.rpc.v1.PluginInstallStagingMode
+	(*Plugin)(nil),                                    // 18: copilotd.rpc.v1.Plugin
 	(*v1.StringList)(nil),                             // 19: copilotd.runtime.v1.StringList
-	(*v1.ManagedPluginRetryEntry)(nil),                // 20: copilotd.runtime.v1.ManagedPluginRetryEntry
+	(*ManagedPluginRetryEntry)(nil),                   // 20: copilotd.rpc.v1.ManagedPluginRetryEntry
 }
 var file_copilotd_rpc_v1_session_plugins_service_proto_depIdxs = []int32{
-	16, // 0: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.plugin:type_name -> copilotd.runtime.v1.InstalledPluginInfo
-	17, // 1: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.staging_mode:type_name -> copilotd.runtime.v1.PluginInstallStagingMode
-	18, // 2: copilotd.rpc.v1.SessionPluginsServiceListResponse.plugins:type_name -> copilotd.runtime.v1.Plugin
+	16, // 0: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.plugin:type_name -> copilotd.rpc.v1.InstalledPluginInfo
+	17, // 1: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.staging_mode:type_name -> copilotd.rpc.v1.PluginInstallStagingMode
+	18, // 2: copilotd.rpc.v1.SessionPluginsServiceListResponse.plugins:type_name -> copilotd.rpc.v1.Plugin
 	19, // 3: copilotd.rpc.v1.SessionPluginsServiceRetryManagedRequest.plugins:type_name -> copilotd.runtime.v1.StringList
-	20, // 4: copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse.plugins:type_name -> copilotd.runtime.v1.ManagedPluginRetryEntry
+	20, // 4: copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse.plugins:type_name -> copilotd.rpc.v1.ManagedPluginRetryEntry
 	0,  // 5: copilotd.rpc.v1.SessionPluginsService.Disable:input_type -> copilotd.rpc.v1.SessionPluginsServiceDisableRequest
 	2,  // 6: copilotd.rpc.v1.SessionPluginsService.Enable:input_type -> copilotd.rpc.v1.SessionPluginsServiceEnableRequest
 	4,  // 7: copilotd.rpc.v1.SessionPluginsService.Install:input_type -> copilotd.rpc.v1.SessionPluginsServiceInstallRequest
@@ -1045,6 +1045,7 @@ func file_copilotd_rpc_v1_session_plugins_service_proto_init() {
 	if File_copilotd_rpc_v1_session_plugins_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[5].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[8].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[12].OneofWrappers = []any{}

@@ -31,7 +31,7 @@ type SessionProvidersModelsServiceListRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `instance`. Required.
-	Instance      *v1.ModelProviderInstanceReference `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance      *ModelProviderInstanceReference `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,7 +73,7 @@ func (x *SessionProvidersModelsServiceListRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionProvidersModelsServiceListRequest) GetInstance() *v1.ModelProviderInstanceReference {
+func (x *SessionProvidersModelsServiceListRequest) GetInstance() *ModelProviderInstanceReference {
 	if x != nil {
 		return x.Instance
 	}
@@ -83,9 +83,9 @@ func (x *SessionProvidersModelsServiceListRequest) GetInstance() *v1.ModelProvid
 type SessionProvidersModelsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `outcome`. Required.
-	Outcome *v1.ModelProviderOperationOutcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *ModelProviderOperationOutcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// `models`. Required.
-	Models        []*v1.DiscoveredModel `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
+	Models        []*DiscoveredModel `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -120,14 +120,14 @@ func (*SessionProvidersModelsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_providers_models_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionProvidersModelsServiceListResponse) GetOutcome() *v1.ModelProviderOperationOutcome {
+func (x *SessionProvidersModelsServiceListResponse) GetOutcome() *ModelProviderOperationOutcome {
 	if x != nil {
 		return x.Outcome
 	}
 	return nil
 }
 
-func (x *SessionProvidersModelsServiceListResponse) GetModels() []*v1.DiscoveredModel {
+func (x *SessionProvidersModelsServiceListResponse) GetModels() []*DiscoveredModel {
 	if x != nil {
 		return x.Models
 	}
@@ -139,9 +139,9 @@ type SessionProvidersModelsServicePrepareConfigurationRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `instance`. Required.
-	Instance *v1.ModelProviderInstance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *ModelProviderInstance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	// `model`. Required.
-	Model         *v1.DiscoveredModel `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
+	Model         *DiscoveredModel `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,14 +183,14 @@ func (x *SessionProvidersModelsServicePrepareConfigurationRequest) GetSessionId(
 	return ""
 }
 
-func (x *SessionProvidersModelsServicePrepareConfigurationRequest) GetInstance() *v1.ModelProviderInstance {
+func (x *SessionProvidersModelsServicePrepareConfigurationRequest) GetInstance() *ModelProviderInstance {
 	if x != nil {
 		return x.Instance
 	}
 	return nil
 }
 
-func (x *SessionProvidersModelsServicePrepareConfigurationRequest) GetModel() *v1.DiscoveredModel {
+func (x *SessionProvidersModelsServicePrepareConfigurationRequest) GetModel() *DiscoveredModel {
 	if x != nil {
 		return x.Model
 	}
@@ -206,15 +206,15 @@ type SessionProvidersModelsServicePrepareConfigurationResponse struct {
 	// `selectionId`. Required.
 	SelectionId string `protobuf:"bytes,3,opt,name=selection_id,json=selectionId,proto3" json:"selection_id,omitempty"`
 	// `providerDisposition`. Required.
-	ProviderDisposition v1.ModelProviderConfigurationDisposition `protobuf:"varint,4,opt,name=provider_disposition,json=providerDisposition,proto3,enum=copilotd.runtime.v1.ModelProviderConfigurationDisposition" json:"provider_disposition,omitempty"`
+	ProviderDisposition ModelProviderConfigurationDisposition `protobuf:"varint,4,opt,name=provider_disposition,json=providerDisposition,proto3,enum=copilotd.rpc.v1.ModelProviderConfigurationDisposition" json:"provider_disposition,omitempty"`
 	// What the runtime sent for `providerDisposition` that the enum lacks.
 	ProviderDispositionRaw string `protobuf:"bytes,5,opt,name=provider_disposition_raw,json=providerDispositionRaw,proto3" json:"provider_disposition_raw,omitempty"`
 	// `modelDisposition`. Required.
-	ModelDisposition v1.ModelProviderConfigurationDisposition `protobuf:"varint,6,opt,name=model_disposition,json=modelDisposition,proto3,enum=copilotd.runtime.v1.ModelProviderConfigurationDisposition" json:"model_disposition,omitempty"`
+	ModelDisposition ModelProviderConfigurationDisposition `protobuf:"varint,6,opt,name=model_disposition,json=modelDisposition,proto3,enum=copilotd.rpc.v1.ModelProviderConfigurationDisposition" json:"model_disposition,omitempty"`
 	// What the runtime sent for `modelDisposition` that the enum lacks.
 	ModelDispositionRaw string `protobuf:"bytes,7,opt,name=model_disposition_raw,json=modelDispositionRaw,proto3" json:"model_disposition_raw,omitempty"`
 	// `warnings`. Required.
-	Warnings      []*v1.ModelProviderWarning `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings      []*ModelProviderWarning `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,11 +270,11 @@ func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetSelection
 	return ""
 }
 
-func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetProviderDisposition() v1.ModelProviderConfigurationDisposition {
+func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetProviderDisposition() ModelProviderConfigurationDisposition {
 	if x != nil {
 		return x.ProviderDisposition
 	}
-	return v1.ModelProviderConfigurationDisposition(0)
+	return ModelProviderConfigurationDisposition_MODEL_PROVIDER_CONFIGURATION_DISPOSITION_UNSPECIFIED
 }
 
 func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetProviderDispositionRaw() string {
@@ -284,11 +284,11 @@ func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetProviderD
 	return ""
 }
 
-func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetModelDisposition() v1.ModelProviderConfigurationDisposition {
+func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetModelDisposition() ModelProviderConfigurationDisposition {
 	if x != nil {
 		return x.ModelDisposition
 	}
-	return v1.ModelProviderConfigurationDisposition(0)
+	return ModelProviderConfigurationDisposition_MODEL_PROVIDER_CONFIGURATION_DISPOSITION_UNSPECIFIED
 }
 
 func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetModelDispositionRaw() string {
@@ -298,7 +298,7 @@ func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetModelDisp
 	return ""
 }
 
-func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetWarnings() []*v1.ModelProviderWarning {
+func (x *SessionProvidersModelsServicePrepareConfigurationResponse) GetWarnings() []*ModelProviderWarning {
 	if x != nil {
 		return x.Warnings
 	}
@@ -309,28 +309,28 @@ var File_copilotd_rpc_v1_session_providers_models_service_proto protoreflect.Fil
 
 const file_copilotd_rpc_v1_session_providers_models_service_proto_rawDesc = "" +
 	"\n" +
-	"6copilotd/rpc/v1/session_providers_models_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc3\x01\n" +
+	"6copilotd/rpc/v1/session_providers_models_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xbf\x01\n" +
 	"(SessionProvidersModelsServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12U\n" +
-	"\binstance\x18\x02 \x01(\v23.copilotd.runtime.v1.ModelProviderInstanceReferenceB\x04\xf8\xb8\x19\x01R\binstance\"\xc3\x01\n" +
-	")SessionProvidersModelsServiceListResponse\x12R\n" +
-	"\aoutcome\x18\x01 \x01(\v22.copilotd.runtime.v1.ModelProviderOperationOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12B\n" +
-	"\x06models\x18\x02 \x03(\v2$.copilotd.runtime.v1.DiscoveredModelB\x04\xf8\xb8\x19\x01R\x06models\"\x8c\x02\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12Q\n" +
+	"\binstance\x18\x02 \x01(\v2/.copilotd.rpc.v1.ModelProviderInstanceReferenceB\x04\xf8\xb8\x19\x01R\binstance\"\xbb\x01\n" +
+	")SessionProvidersModelsServiceListResponse\x12N\n" +
+	"\aoutcome\x18\x01 \x01(\v2..copilotd.rpc.v1.ModelProviderOperationOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12>\n" +
+	"\x06models\x18\x02 \x03(\v2 .copilotd.rpc.v1.DiscoveredModelB\x04\xf8\xb8\x19\x01R\x06models\"\x84\x02\n" +
 	"8SessionProvidersModelsServicePrepareConfigurationRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12L\n" +
-	"\binstance\x18\x02 \x01(\v2*.copilotd.runtime.v1.ModelProviderInstanceB\x04\xf8\xb8\x19\x01R\binstance\x12@\n" +
-	"\x05model\x18\x03 \x01(\v2$.copilotd.runtime.v1.DiscoveredModelB\x04\xf8\xb8\x19\x01R\x05model\"\xcc\x05\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12H\n" +
+	"\binstance\x18\x02 \x01(\v2&.copilotd.rpc.v1.ModelProviderInstanceB\x04\xf8\xb8\x19\x01R\binstance\x12<\n" +
+	"\x05model\x18\x03 \x01(\v2 .copilotd.rpc.v1.DiscoveredModelB\x04\xf8\xb8\x19\x01R\x05model\"\xc0\x05\n" +
 	"9SessionProvidersModelsServicePrepareConfigurationResponse\x12J\n" +
 	"\bprovider\x18\x01 \x01(\v2(.copilotd.runtime.v1.NamedProviderConfigB\x04\xf8\xb8\x19\x01R\bprovider\x12D\n" +
 	"\x05model\x18\x02 \x01(\v2(.copilotd.runtime.v1.ProviderModelConfigB\x04\xf8\xb8\x19\x01R\x05model\x12'\n" +
-	"\fselection_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\vselectionId\x12s\n" +
-	"\x14provider_disposition\x18\x04 \x01(\x0e2:.copilotd.runtime.v1.ModelProviderConfigurationDispositionB\x04\xf8\xb8\x19\x01R\x13providerDisposition\x12U\n" +
-	"\x18provider_disposition_raw\x18\x05 \x01(\tB\x1b\xf2\xb8\x19\x13providerDisposition\x90\xb9\x19\x03R\x16providerDispositionRaw\x12m\n" +
-	"\x11model_disposition\x18\x06 \x01(\x0e2:.copilotd.runtime.v1.ModelProviderConfigurationDispositionB\x04\xf8\xb8\x19\x01R\x10modelDisposition\x12L\n" +
-	"\x15model_disposition_raw\x18\a \x01(\tB\x18\xf2\xb8\x19\x10modelDisposition\x90\xb9\x19\x03R\x13modelDispositionRaw\x12K\n" +
-	"\bwarnings\x18\b \x03(\v2).copilotd.runtime.v1.ModelProviderWarningB\x04\xf8\xb8\x19\x01R\bwarnings2\xb9\x03\n" +
+	"\fselection_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\vselectionId\x12o\n" +
+	"\x14provider_disposition\x18\x04 \x01(\x0e26.copilotd.rpc.v1.ModelProviderConfigurationDispositionB\x04\xf8\xb8\x19\x01R\x13providerDisposition\x12U\n" +
+	"\x18provider_disposition_raw\x18\x05 \x01(\tB\x1b\xf2\xb8\x19\x13providerDisposition\x90\xb9\x19\x03R\x16providerDispositionRaw\x12i\n" +
+	"\x11model_disposition\x18\x06 \x01(\x0e26.copilotd.rpc.v1.ModelProviderConfigurationDispositionB\x04\xf8\xb8\x19\x01R\x10modelDisposition\x12L\n" +
+	"\x15model_disposition_raw\x18\a \x01(\tB\x18\xf2\xb8\x19\x10modelDisposition\x90\xb9\x19\x03R\x13modelDispositionRaw\x12G\n" +
+	"\bwarnings\x18\b \x03(\v2%.copilotd.rpc.v1.ModelProviderWarningB\x04\xf8\xb8\x19\x01R\bwarnings2\xb9\x03\n" +
 	"\x1dSessionProvidersModelsService\x12\xaa\x01\n" +
 	"\x04List\x129.copilotd.rpc.v1.SessionProvidersModelsServiceListRequest\x1a:.copilotd.rpc.v1.SessionProvidersModelsServiceListResponse\"+\xe0\xba\x19\x02\xea\xba\x19\x02\x02\x03\xf2\xba\x19\x1dsession.providers.models.list\x12\xea\x01\n" +
 	"\x14PrepareConfiguration\x12I.copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest\x1aJ.copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse\";\xe0\xba\x19\x02\xea\xba\x19\x02\x02\x03\xf2\xba\x19-session.providers.models.prepareConfigurationB\x8c\x01\n" +
@@ -354,26 +354,26 @@ var file_copilotd_rpc_v1_session_providers_models_service_proto_goTypes = []any{
 	(*SessionProvidersModelsServiceListResponse)(nil),                 // 1: copilotd.rpc.v1.SessionProvidersModelsServiceListResponse
 	(*SessionProvidersModelsServicePrepareConfigurationRequest)(nil),  // 2: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest
 	(*SessionProvidersModelsServicePrepareConfigurationResponse)(nil), // 3: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse
-	(*v1.ModelProviderInstanceReference)(nil),                         // 4: copilotd.runtime.v1.ModelProviderInstanceReference
-	(*v1.ModelProviderOperationOutcome)(nil),                          // 5: copilotd.runtime.v1.ModelProviderOperationOutcome
-	(*v1.DiscoveredModel)(nil),                                        // 6: copilotd.runtime.v1.DiscoveredModel
-	(*v1.ModelProviderInstance)(nil),                                  // 7: copilotd.runtime.v1.ModelProviderInstance
+	(*ModelProviderInstanceReference)(nil),                            // 4: copilotd.rpc.v1.ModelProviderInstanceReference
+	(*ModelProviderOperationOutcome)(nil),                             // 5: copilotd.rpc.v1.ModelProviderOperationOutcome
+	(*DiscoveredModel)(nil),                                           // 6: copilotd.rpc.v1.DiscoveredModel
+	(*ModelProviderInstance)(nil),                                     // 7: copilotd.rpc.v1.ModelProviderInstance
 	(*v1.NamedProviderConfig)(nil),                                    // 8: copilotd.runtime.v1.NamedProviderConfig
 	(*v1.ProviderModelConfig)(nil),                                    // 9: copilotd.runtime.v1.ProviderModelConfig
-	(v1.ModelProviderConfigurationDisposition)(0),                     // 10: copilotd.runtime.v1.ModelProviderConfigurationDisposition
-	(*v1.ModelProviderWarning)(nil),                                   // 11: copilotd.runtime.v1.ModelProviderWarning
+	(ModelProviderConfigurationDisposition)(0),                        // 10: copilotd.rpc.v1.ModelProviderConfigurationDisposition
+	(*ModelProviderWarning)(nil),                                      // 11: copilotd.rpc.v1.ModelProviderWarning
 }
 var file_copilotd_rpc_v1_session_providers_models_service_proto_depIdxs = []int32{
-	4,  // 0: copilotd.rpc.v1.SessionProvidersModelsServiceListRequest.instance:type_name -> copilotd.runtime.v1.ModelProviderInstanceReference
-	5,  // 1: copilotd.rpc.v1.SessionProvidersModelsServiceListResponse.outcome:type_name -> copilotd.runtime.v1.ModelProviderOperationOutcome
-	6,  // 2: copilotd.rpc.v1.SessionProvidersModelsServiceListResponse.models:type_name -> copilotd.runtime.v1.DiscoveredModel
-	7,  // 3: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest.instance:type_name -> copilotd.runtime.v1.ModelProviderInstance
-	6,  // 4: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest.model:type_name -> copilotd.runtime.v1.DiscoveredModel
+	4,  // 0: copilotd.rpc.v1.SessionProvidersModelsServiceListRequest.instance:type_name -> copilotd.rpc.v1.ModelProviderInstanceReference
+	5,  // 1: copilotd.rpc.v1.SessionProvidersModelsServiceListResponse.outcome:type_name -> copilotd.rpc.v1.ModelProviderOperationOutcome
+	6,  // 2: copilotd.rpc.v1.SessionProvidersModelsServiceListResponse.models:type_name -> copilotd.rpc.v1.DiscoveredModel
+	7,  // 3: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest.instance:type_name -> copilotd.rpc.v1.ModelProviderInstance
+	6,  // 4: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest.model:type_name -> copilotd.rpc.v1.DiscoveredModel
 	8,  // 5: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.provider:type_name -> copilotd.runtime.v1.NamedProviderConfig
 	9,  // 6: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.model:type_name -> copilotd.runtime.v1.ProviderModelConfig
-	10, // 7: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.provider_disposition:type_name -> copilotd.runtime.v1.ModelProviderConfigurationDisposition
-	10, // 8: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.model_disposition:type_name -> copilotd.runtime.v1.ModelProviderConfigurationDisposition
-	11, // 9: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.warnings:type_name -> copilotd.runtime.v1.ModelProviderWarning
+	10, // 7: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.provider_disposition:type_name -> copilotd.rpc.v1.ModelProviderConfigurationDisposition
+	10, // 8: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.model_disposition:type_name -> copilotd.rpc.v1.ModelProviderConfigurationDisposition
+	11, // 9: copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationResponse.warnings:type_name -> copilotd.rpc.v1.ModelProviderWarning
 	0,  // 10: copilotd.rpc.v1.SessionProvidersModelsService.List:input_type -> copilotd.rpc.v1.SessionProvidersModelsServiceListRequest
 	2,  // 11: copilotd.rpc.v1.SessionProvidersModelsService.PrepareConfiguration:input_type -> copilotd.rpc.v1.SessionProvidersModelsServicePrepareConfigurationRequest
 	1,  // 12: copilotd.rpc.v1.SessionProvidersModelsService.List:output_type -> copilotd.rpc.v1.SessionProvidersModelsServiceListResponse
@@ -390,6 +390,7 @@ func file_copilotd_rpc_v1_session_providers_models_service_proto_init() {
 	if File_copilotd_rpc_v1_session_providers_models_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

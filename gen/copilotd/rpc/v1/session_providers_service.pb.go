@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -92,9 +91,9 @@ func (x *SessionProvidersServiceDiscoverRequest) GetInputJson() string {
 type SessionProvidersServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `outcome`. Required.
-	Outcome *v1.ModelProviderOperationOutcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *ModelProviderOperationOutcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// `instances`. Required.
-	Instances     []*v1.ModelProviderInstance `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
+	Instances     []*ModelProviderInstance `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -129,14 +128,14 @@ func (*SessionProvidersServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_providers_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionProvidersServiceDiscoverResponse) GetOutcome() *v1.ModelProviderOperationOutcome {
+func (x *SessionProvidersServiceDiscoverResponse) GetOutcome() *ModelProviderOperationOutcome {
 	if x != nil {
 		return x.Outcome
 	}
 	return nil
 }
 
-func (x *SessionProvidersServiceDiscoverResponse) GetInstances() []*v1.ModelProviderInstance {
+func (x *SessionProvidersServiceDiscoverResponse) GetInstances() []*ModelProviderInstance {
 	if x != nil {
 		return x.Instances
 	}
@@ -191,7 +190,7 @@ func (x *SessionProvidersServiceGetCatalogRequest) GetSessionId() string {
 type SessionProvidersServiceGetCatalogResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `providers`. Required.
-	Providers     []*v1.ModelProviderAdapterDescriptor `protobuf:"bytes,1,rep,name=providers,proto3" json:"providers,omitempty"`
+	Providers     []*ModelProviderAdapterDescriptor `protobuf:"bytes,1,rep,name=providers,proto3" json:"providers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,7 +225,7 @@ func (*SessionProvidersServiceGetCatalogResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_providers_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionProvidersServiceGetCatalogResponse) GetProviders() []*v1.ModelProviderAdapterDescriptor {
+func (x *SessionProvidersServiceGetCatalogResponse) GetProviders() []*ModelProviderAdapterDescriptor {
 	if x != nil {
 		return x.Providers
 	}
@@ -238,7 +237,7 @@ type SessionProvidersServiceGetStatusRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `instance`. Required.
-	Instance      *v1.ModelProviderInstanceReference `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance      *ModelProviderInstanceReference `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,7 +279,7 @@ func (x *SessionProvidersServiceGetStatusRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionProvidersServiceGetStatusRequest) GetInstance() *v1.ModelProviderInstanceReference {
+func (x *SessionProvidersServiceGetStatusRequest) GetInstance() *ModelProviderInstanceReference {
 	if x != nil {
 		return x.Instance
 	}
@@ -290,9 +289,9 @@ func (x *SessionProvidersServiceGetStatusRequest) GetInstance() *v1.ModelProvide
 type SessionProvidersServiceGetStatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `outcome`. Required.
-	Outcome *v1.ModelProviderOperationOutcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *ModelProviderOperationOutcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// `instance`. Required.
-	Instance *v1.ModelProviderInstance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance *ModelProviderInstance `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	// `status`. Required.
 	Status string `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	// `version`.
@@ -331,14 +330,14 @@ func (*SessionProvidersServiceGetStatusResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_providers_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionProvidersServiceGetStatusResponse) GetOutcome() *v1.ModelProviderOperationOutcome {
+func (x *SessionProvidersServiceGetStatusResponse) GetOutcome() *ModelProviderOperationOutcome {
 	if x != nil {
 		return x.Outcome
 	}
 	return nil
 }
 
-func (x *SessionProvidersServiceGetStatusResponse) GetInstance() *v1.ModelProviderInstance {
+func (x *SessionProvidersServiceGetStatusResponse) GetInstance() *ModelProviderInstance {
 	if x != nil {
 		return x.Instance
 	}
@@ -363,29 +362,29 @@ var File_copilotd_rpc_v1_session_providers_service_proto protoreflect.FileDescri
 
 const file_copilotd_rpc_v1_session_providers_service_proto_rawDesc = "" +
 	"\n" +
-	"/copilotd/rpc/v1/session_providers_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xae\x01\n" +
+	"/copilotd/rpc/v1/session_providers_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xae\x01\n" +
 	"&SessionProvidersServiceDiscoverRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
 	"adapter_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\tadapterId\x12\x1d\n" +
 	"\n" +
-	"input_json\x18\x03 \x01(\tR\tinputJson\"\xcd\x01\n" +
-	"'SessionProvidersServiceDiscoverResponse\x12R\n" +
-	"\aoutcome\x18\x01 \x01(\v22.copilotd.runtime.v1.ModelProviderOperationOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12N\n" +
-	"\tinstances\x18\x02 \x03(\v2*.copilotd.runtime.v1.ModelProviderInstanceB\x04\xf8\xb8\x19\x01R\tinstances\"l\n" +
+	"input_json\x18\x03 \x01(\tR\tinputJson\"\xc5\x01\n" +
+	"'SessionProvidersServiceDiscoverResponse\x12N\n" +
+	"\aoutcome\x18\x01 \x01(\v2..copilotd.rpc.v1.ModelProviderOperationOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12J\n" +
+	"\tinstances\x18\x02 \x03(\v2&.copilotd.rpc.v1.ModelProviderInstanceB\x04\xf8\xb8\x19\x01R\tinstances\"l\n" +
 	"(SessionProvidersServiceGetCatalogRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x84\x01\n" +
-	")SessionProvidersServiceGetCatalogResponse\x12W\n" +
-	"\tproviders\x18\x01 \x03(\v23.copilotd.runtime.v1.ModelProviderAdapterDescriptorB\x04\xf8\xb8\x19\x01R\tproviders\"\xc2\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x80\x01\n" +
+	")SessionProvidersServiceGetCatalogResponse\x12S\n" +
+	"\tproviders\x18\x01 \x03(\v2/.copilotd.rpc.v1.ModelProviderAdapterDescriptorB\x04\xf8\xb8\x19\x01R\tproviders\"\xbe\x01\n" +
 	"'SessionProvidersServiceGetStatusRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12U\n" +
-	"\binstance\x18\x02 \x01(\v23.copilotd.runtime.v1.ModelProviderInstanceReferenceB\x04\xf8\xb8\x19\x01R\binstance\"\x95\x02\n" +
-	"(SessionProvidersServiceGetStatusResponse\x12R\n" +
-	"\aoutcome\x18\x01 \x01(\v22.copilotd.runtime.v1.ModelProviderOperationOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12L\n" +
-	"\binstance\x18\x02 \x01(\v2*.copilotd.runtime.v1.ModelProviderInstanceB\x04\xf8\xb8\x19\x01R\binstance\x12\x1c\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12Q\n" +
+	"\binstance\x18\x02 \x01(\v2/.copilotd.rpc.v1.ModelProviderInstanceReferenceB\x04\xf8\xb8\x19\x01R\binstance\"\x8d\x02\n" +
+	"(SessionProvidersServiceGetStatusResponse\x12N\n" +
+	"\aoutcome\x18\x01 \x01(\v2..copilotd.rpc.v1.ModelProviderOperationOutcomeB\x04\xf8\xb8\x19\x01R\aoutcome\x12H\n" +
+	"\binstance\x18\x02 \x01(\v2&.copilotd.rpc.v1.ModelProviderInstanceB\x04\xf8\xb8\x19\x01R\binstance\x12\x1c\n" +
 	"\x06status\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x06status\x12\x1d\n" +
 	"\aversion\x18\x04 \x01(\tH\x00R\aversion\x88\x01\x01B\n" +
 	"\n" +
@@ -417,18 +416,18 @@ var file_copilotd_rpc_v1_session_providers_service_proto_goTypes = []any{
 	(*SessionProvidersServiceGetCatalogResponse)(nil), // 3: copilotd.rpc.v1.SessionProvidersServiceGetCatalogResponse
 	(*SessionProvidersServiceGetStatusRequest)(nil),   // 4: copilotd.rpc.v1.SessionProvidersServiceGetStatusRequest
 	(*SessionProvidersServiceGetStatusResponse)(nil),  // 5: copilotd.rpc.v1.SessionProvidersServiceGetStatusResponse
-	(*v1.ModelProviderOperationOutcome)(nil),          // 6: copilotd.runtime.v1.ModelProviderOperationOutcome
-	(*v1.ModelProviderInstance)(nil),                  // 7: copilotd.runtime.v1.ModelProviderInstance
-	(*v1.ModelProviderAdapterDescriptor)(nil),         // 8: copilotd.runtime.v1.ModelProviderAdapterDescriptor
-	(*v1.ModelProviderInstanceReference)(nil),         // 9: copilotd.runtime.v1.ModelProviderInstanceReference
+	(*ModelProviderOperationOutcome)(nil),             // 6: copilotd.rpc.v1.ModelProviderOperationOutcome
+	(*ModelProviderInstance)(nil),                     // 7: copilotd.rpc.v1.ModelProviderInstance
+	(*ModelProviderAdapterDescriptor)(nil),            // 8: copilotd.rpc.v1.ModelProviderAdapterDescriptor
+	(*ModelProviderInstanceReference)(nil),            // 9: copilotd.rpc.v1.ModelProviderInstanceReference
 }
 var file_copilotd_rpc_v1_session_providers_service_proto_depIdxs = []int32{
-	6, // 0: copilotd.rpc.v1.SessionProvidersServiceDiscoverResponse.outcome:type_name -> copilotd.runtime.v1.ModelProviderOperationOutcome
-	7, // 1: copilotd.rpc.v1.SessionProvidersServiceDiscoverResponse.instances:type_name -> copilotd.runtime.v1.ModelProviderInstance
-	8, // 2: copilotd.rpc.v1.SessionProvidersServiceGetCatalogResponse.providers:type_name -> copilotd.runtime.v1.ModelProviderAdapterDescriptor
-	9, // 3: copilotd.rpc.v1.SessionProvidersServiceGetStatusRequest.instance:type_name -> copilotd.runtime.v1.ModelProviderInstanceReference
-	6, // 4: copilotd.rpc.v1.SessionProvidersServiceGetStatusResponse.outcome:type_name -> copilotd.runtime.v1.ModelProviderOperationOutcome
-	7, // 5: copilotd.rpc.v1.SessionProvidersServiceGetStatusResponse.instance:type_name -> copilotd.runtime.v1.ModelProviderInstance
+	6, // 0: copilotd.rpc.v1.SessionProvidersServiceDiscoverResponse.outcome:type_name -> copilotd.rpc.v1.ModelProviderOperationOutcome
+	7, // 1: copilotd.rpc.v1.SessionProvidersServiceDiscoverResponse.instances:type_name -> copilotd.rpc.v1.ModelProviderInstance
+	8, // 2: copilotd.rpc.v1.SessionProvidersServiceGetCatalogResponse.providers:type_name -> copilotd.rpc.v1.ModelProviderAdapterDescriptor
+	9, // 3: copilotd.rpc.v1.SessionProvidersServiceGetStatusRequest.instance:type_name -> copilotd.rpc.v1.ModelProviderInstanceReference
+	6, // 4: copilotd.rpc.v1.SessionProvidersServiceGetStatusResponse.outcome:type_name -> copilotd.rpc.v1.ModelProviderOperationOutcome
+	7, // 5: copilotd.rpc.v1.SessionProvidersServiceGetStatusResponse.instance:type_name -> copilotd.rpc.v1.ModelProviderInstance
 	0, // 6: copilotd.rpc.v1.SessionProvidersService.Discover:input_type -> copilotd.rpc.v1.SessionProvidersServiceDiscoverRequest
 	2, // 7: copilotd.rpc.v1.SessionProvidersService.GetCatalog:input_type -> copilotd.rpc.v1.SessionProvidersServiceGetCatalogRequest
 	4, // 8: copilotd.rpc.v1.SessionProvidersService.GetStatus:input_type -> copilotd.rpc.v1.SessionProvidersServiceGetStatusRequest
@@ -447,6 +446,7 @@ func file_copilotd_rpc_v1_session_providers_service_proto_init() {
 	if File_copilotd_rpc_v1_session_providers_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_providers_service_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -74,7 +73,7 @@ func (x *SessionQueueServicePendingItemsRequest) GetSessionId() string {
 type SessionQueueServicePendingItemsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `items`. Required.
-	Items []*v1.QueuePendingItems `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	Items []*QueuePendingItems `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
 	// `steeringMessages`. Required.
 	SteeringMessages []string `protobuf:"bytes,2,rep,name=steering_messages,json=steeringMessages,proto3" json:"steering_messages,omitempty"`
 	// `inFlightSteeringCount`. Range: at least 0.
@@ -115,7 +114,7 @@ func (*SessionQueueServicePendingItemsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_queue_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionQueueServicePendingItemsResponse) GetItems() []*v1.QueuePendingItems {
+func (x *SessionQueueServicePendingItemsResponse) GetItems() []*QueuePendingItems {
 	if x != nil {
 		return x.Items
 	}
@@ -147,12 +146,12 @@ var File_copilotd_rpc_v1_session_queue_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_queue_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_queue_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"j\n" +
+	"+copilotd/rpc/v1/session_queue_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"j\n" +
 	"&SessionQueueServicePendingItemsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xe2\x02\n" +
-	"'SessionQueueServicePendingItemsResponse\x12B\n" +
-	"\x05items\x18\x01 \x03(\v2&.copilotd.runtime.v1.QueuePendingItemsB\x04\xf8\xb8\x19\x01R\x05items\x121\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xde\x02\n" +
+	"'SessionQueueServicePendingItemsResponse\x12>\n" +
+	"\x05items\x18\x01 \x03(\v2\".copilotd.rpc.v1.QueuePendingItemsB\x04\xf8\xb8\x19\x01R\x05items\x121\n" +
 	"\x11steering_messages\x18\x02 \x03(\tB\x04\xf8\xb8\x19\x01R\x10steeringMessages\x12<\n" +
 	"\x18in_flight_steering_count\x18\x03 \x01(\x03H\x00R\x15inFlightSteeringCount\x88\x01\x01\x12D\n" +
 	"\x1cwithdrawable_turn_message_id\x18\x04 \x01(\tH\x01R\x19withdrawableTurnMessageId\x88\x01\x01B\x1b\n" +
@@ -178,10 +177,10 @@ var file_copilotd_rpc_v1_session_queue_service_proto_msgTypes = make([]protoimpl
 var file_copilotd_rpc_v1_session_queue_service_proto_goTypes = []any{
 	(*SessionQueueServicePendingItemsRequest)(nil),  // 0: copilotd.rpc.v1.SessionQueueServicePendingItemsRequest
 	(*SessionQueueServicePendingItemsResponse)(nil), // 1: copilotd.rpc.v1.SessionQueueServicePendingItemsResponse
-	(*v1.QueuePendingItems)(nil),                    // 2: copilotd.runtime.v1.QueuePendingItems
+	(*QueuePendingItems)(nil),                       // 2: copilotd.rpc.v1.QueuePendingItems
 }
 var file_copilotd_rpc_v1_session_queue_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.SessionQueueServicePendingItemsResponse.items:type_name -> copilotd.runtime.v1.QueuePendingItems
+	2, // 0: copilotd.rpc.v1.SessionQueueServicePendingItemsResponse.items:type_name -> copilotd.rpc.v1.QueuePendingItems
 	0, // 1: copilotd.rpc.v1.SessionQueueService.PendingItems:input_type -> copilotd.rpc.v1.SessionQueueServicePendingItemsRequest
 	1, // 2: copilotd.rpc.v1.SessionQueueService.PendingItems:output_type -> copilotd.rpc.v1.SessionQueueServicePendingItemsResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -196,6 +195,7 @@ func file_copilotd_rpc_v1_session_queue_service_proto_init() {
 	if File_copilotd_rpc_v1_session_queue_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_queue_service_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

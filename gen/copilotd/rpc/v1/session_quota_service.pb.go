@@ -74,7 +74,7 @@ func (x *SessionQuotaServiceGetRequest) GetSessionId() string {
 type SessionQuotaServiceGetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `snapshots`. Required.
-	Snapshots map[string]*v1.SessionQuotaSnapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Snapshots map[string]*SessionQuotaSnapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `providerQuotas`.
 	ProviderQuotas []*v1.ProviderQuotaState `protobuf:"bytes,2,rep,name=provider_quotas,json=providerQuotas,proto3" json:"provider_quotas,omitempty"`
 	// `isFreeUser`. Required.
@@ -82,7 +82,7 @@ type SessionQuotaServiceGetResponse struct {
 	// `isTbbUser`. Required.
 	IsTbbUser bool `protobuf:"varint,4,opt,name=is_tbb_user,json=isTbbUser,proto3" json:"is_tbb_user,omitempty"`
 	// `planTier`. Required.
-	PlanTier v1.SessionQuotaPlanTier `protobuf:"varint,5,opt,name=plan_tier,json=planTier,proto3,enum=copilotd.runtime.v1.SessionQuotaPlanTier" json:"plan_tier,omitempty"`
+	PlanTier SessionQuotaPlanTier `protobuf:"varint,5,opt,name=plan_tier,json=planTier,proto3,enum=copilotd.rpc.v1.SessionQuotaPlanTier" json:"plan_tier,omitempty"`
 	// What the runtime sent for `planTier` that the enum lacks.
 	PlanTierRaw string `protobuf:"bytes,6,opt,name=plan_tier_raw,json=planTierRaw,proto3" json:"plan_tier_raw,omitempty"`
 	// `premiumRequestsBillable`. Required.
@@ -100,7 +100,7 @@ type SessionQuotaServiceGetResponse struct {
 	// `upgradeUrl`.
 	UpgradeUrl *string `protobuf:"bytes,13,opt,name=upgrade_url,json=upgradeUrl,proto3,oneof" json:"upgrade_url,omitempty"`
 	// `delegateWarning`.
-	DelegateWarning *v1.SessionQuotaDelegateWarning `protobuf:"bytes,14,opt,name=delegate_warning,json=delegateWarning,proto3" json:"delegate_warning,omitempty"`
+	DelegateWarning *SessionQuotaDelegateWarning `protobuf:"bytes,14,opt,name=delegate_warning,json=delegateWarning,proto3" json:"delegate_warning,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -135,7 +135,7 @@ func (*SessionQuotaServiceGetResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_quota_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionQuotaServiceGetResponse) GetSnapshots() map[string]*v1.SessionQuotaSnapshot {
+func (x *SessionQuotaServiceGetResponse) GetSnapshots() map[string]*SessionQuotaSnapshot {
 	if x != nil {
 		return x.Snapshots
 	}
@@ -163,11 +163,11 @@ func (x *SessionQuotaServiceGetResponse) GetIsTbbUser() bool {
 	return false
 }
 
-func (x *SessionQuotaServiceGetResponse) GetPlanTier() v1.SessionQuotaPlanTier {
+func (x *SessionQuotaServiceGetResponse) GetPlanTier() SessionQuotaPlanTier {
 	if x != nil {
 		return x.PlanTier
 	}
-	return v1.SessionQuotaPlanTier(0)
+	return SessionQuotaPlanTier_SESSION_QUOTA_PLAN_TIER_UNSPECIFIED
 }
 
 func (x *SessionQuotaServiceGetResponse) GetPlanTierRaw() string {
@@ -226,7 +226,7 @@ func (x *SessionQuotaServiceGetResponse) GetUpgradeUrl() string {
 	return ""
 }
 
-func (x *SessionQuotaServiceGetResponse) GetDelegateWarning() *v1.SessionQuotaDelegateWarning {
+func (x *SessionQuotaServiceGetResponse) GetDelegateWarning() *SessionQuotaDelegateWarning {
 	if x != nil {
 		return x.DelegateWarning
 	}
@@ -281,7 +281,7 @@ func (x *SessionQuotaServiceRefreshRequest) GetSessionId() string {
 type SessionQuotaServiceRefreshResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `snapshots`. Required.
-	Snapshots map[string]*v1.SessionQuotaSnapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Snapshots map[string]*SessionQuotaSnapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `providerQuotas`.
 	ProviderQuotas []*v1.ProviderQuotaState `protobuf:"bytes,2,rep,name=provider_quotas,json=providerQuotas,proto3" json:"provider_quotas,omitempty"`
 	// `isFreeUser`. Required.
@@ -289,7 +289,7 @@ type SessionQuotaServiceRefreshResponse struct {
 	// `isTbbUser`. Required.
 	IsTbbUser bool `protobuf:"varint,4,opt,name=is_tbb_user,json=isTbbUser,proto3" json:"is_tbb_user,omitempty"`
 	// `planTier`. Required.
-	PlanTier v1.SessionQuotaPlanTier `protobuf:"varint,5,opt,name=plan_tier,json=planTier,proto3,enum=copilotd.runtime.v1.SessionQuotaPlanTier" json:"plan_tier,omitempty"`
+	PlanTier SessionQuotaPlanTier `protobuf:"varint,5,opt,name=plan_tier,json=planTier,proto3,enum=copilotd.rpc.v1.SessionQuotaPlanTier" json:"plan_tier,omitempty"`
 	// What the runtime sent for `planTier` that the enum lacks.
 	PlanTierRaw string `protobuf:"bytes,6,opt,name=plan_tier_raw,json=planTierRaw,proto3" json:"plan_tier_raw,omitempty"`
 	// `premiumRequestsBillable`. Required.
@@ -307,7 +307,7 @@ type SessionQuotaServiceRefreshResponse struct {
 	// `upgradeUrl`.
 	UpgradeUrl *string `protobuf:"bytes,13,opt,name=upgrade_url,json=upgradeUrl,proto3,oneof" json:"upgrade_url,omitempty"`
 	// `delegateWarning`.
-	DelegateWarning *v1.SessionQuotaDelegateWarning `protobuf:"bytes,14,opt,name=delegate_warning,json=delegateWarning,proto3" json:"delegate_warning,omitempty"`
+	DelegateWarning *SessionQuotaDelegateWarning `protobuf:"bytes,14,opt,name=delegate_warning,json=delegateWarning,proto3" json:"delegate_warning,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -342,7 +342,7 @@ func (*SessionQuotaServiceRefreshResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_quota_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionQuotaServiceRefreshResponse) GetSnapshots() map[string]*v1.SessionQuotaSnapshot {
+func (x *SessionQuotaServiceRefreshResponse) GetSnapshots() map[string]*SessionQuotaSnapshot {
 	if x != nil {
 		return x.Snapshots
 	}
@@ -370,11 +370,11 @@ func (x *SessionQuotaServiceRefreshResponse) GetIsTbbUser() bool {
 	return false
 }
 
-func (x *SessionQuotaServiceRefreshResponse) GetPlanTier() v1.SessionQuotaPlanTier {
+func (x *SessionQuotaServiceRefreshResponse) GetPlanTier() SessionQuotaPlanTier {
 	if x != nil {
 		return x.PlanTier
 	}
-	return v1.SessionQuotaPlanTier(0)
+	return SessionQuotaPlanTier_SESSION_QUOTA_PLAN_TIER_UNSPECIFIED
 }
 
 func (x *SessionQuotaServiceRefreshResponse) GetPlanTierRaw() string {
@@ -433,7 +433,7 @@ func (x *SessionQuotaServiceRefreshResponse) GetUpgradeUrl() string {
 	return ""
 }
 
-func (x *SessionQuotaServiceRefreshResponse) GetDelegateWarning() *v1.SessionQuotaDelegateWarning {
+func (x *SessionQuotaServiceRefreshResponse) GetDelegateWarning() *SessionQuotaDelegateWarning {
 	if x != nil {
 		return x.DelegateWarning
 	}
@@ -487,8 +487,8 @@ func (x *SessionQuotaServiceTakeWarningsRequest) GetSessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SessionQuotaServiceTakeWarningsResponse struct {
-	state         protoimpl.MessageState       `protogen:"open.v1"`
-	Results       []*v1.QuotaWarningProjection `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Results       []*QuotaWarningProjection `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -523,7 +523,7 @@ func (*SessionQuotaServiceTakeWarningsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_quota_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionQuotaServiceTakeWarningsResponse) GetResults() []*v1.QuotaWarningProjection {
+func (x *SessionQuotaServiceTakeWarningsResponse) GetResults() []*QuotaWarningProjection {
 	if x != nil {
 		return x.Results
 	}
@@ -534,17 +534,17 @@ var File_copilotd_rpc_v1_session_quota_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_quota_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_quota_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"a\n" +
+	"+copilotd/rpc/v1/session_quota_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"a\n" +
 	"\x1dSessionQuotaServiceGetRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xa9\b\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x9d\b\n" +
 	"\x1eSessionQuotaServiceGetResponse\x12b\n" +
 	"\tsnapshots\x18\x01 \x03(\v2>.copilotd.rpc.v1.SessionQuotaServiceGetResponse.SnapshotsEntryB\x04\xf8\xb8\x19\x01R\tsnapshots\x12P\n" +
 	"\x0fprovider_quotas\x18\x02 \x03(\v2'.copilotd.runtime.v1.ProviderQuotaStateR\x0eproviderQuotas\x12&\n" +
 	"\fis_free_user\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
 	"isFreeUser\x12$\n" +
-	"\vis_tbb_user\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\tisTbbUser\x12L\n" +
-	"\tplan_tier\x18\x05 \x01(\x0e2).copilotd.runtime.v1.SessionQuotaPlanTierB\x04\xf8\xb8\x19\x01R\bplanTier\x124\n" +
+	"\vis_tbb_user\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\tisTbbUser\x12H\n" +
+	"\tplan_tier\x18\x05 \x01(\x0e2%.copilotd.rpc.v1.SessionQuotaPlanTierB\x04\xf8\xb8\x19\x01R\bplanTier\x124\n" +
 	"\rplan_tier_raw\x18\x06 \x01(\tB\x10\xf2\xb8\x19\bplanTier\x90\xb9\x19\x03R\vplanTierRaw\x12@\n" +
 	"\x19premium_requests_billable\x18\a \x01(\bB\x04\xf8\xb8\x19\x01R\x17premiumRequestsBillable\x12?\n" +
 	"\x19model_cost_column_visible\x18\b \x01(\bB\x04\xf8\xb8\x19\x01R\x16modelCostColumnVisible\x123\n" +
@@ -554,22 +554,22 @@ const file_copilotd_rpc_v1_session_quota_service_proto_rawDesc = "" +
 	"\x19dynamic_workflows_enabled\x18\v \x01(\bB\x04\xf8\xb8\x19\x01R\x17dynamicWorkflowsEnabled\x12E\n" +
 	"\x1cdynamic_workflows_ui_visible\x18\f \x01(\bB\x04\xf8\xb8\x19\x01R\x19dynamicWorkflowsUiVisible\x12$\n" +
 	"\vupgrade_url\x18\r \x01(\tH\x00R\n" +
-	"upgradeUrl\x88\x01\x01\x12[\n" +
-	"\x10delegate_warning\x18\x0e \x01(\v20.copilotd.runtime.v1.SessionQuotaDelegateWarningR\x0fdelegateWarning\x1ag\n" +
+	"upgradeUrl\x88\x01\x01\x12W\n" +
+	"\x10delegate_warning\x18\x0e \x01(\v2,.copilotd.rpc.v1.SessionQuotaDelegateWarningR\x0fdelegateWarning\x1ac\n" +
 	"\x0eSnapshotsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12?\n" +
-	"\x05value\x18\x02 \x01(\v2).copilotd.runtime.v1.SessionQuotaSnapshotR\x05value:\x028\x01B\x0e\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12;\n" +
+	"\x05value\x18\x02 \x01(\v2%.copilotd.rpc.v1.SessionQuotaSnapshotR\x05value:\x028\x01B\x0e\n" +
 	"\f_upgrade_url\"e\n" +
 	"!SessionQuotaServiceRefreshRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xb1\b\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xa5\b\n" +
 	"\"SessionQuotaServiceRefreshResponse\x12f\n" +
 	"\tsnapshots\x18\x01 \x03(\v2B.copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.SnapshotsEntryB\x04\xf8\xb8\x19\x01R\tsnapshots\x12P\n" +
 	"\x0fprovider_quotas\x18\x02 \x03(\v2'.copilotd.runtime.v1.ProviderQuotaStateR\x0eproviderQuotas\x12&\n" +
 	"\fis_free_user\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
 	"isFreeUser\x12$\n" +
-	"\vis_tbb_user\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\tisTbbUser\x12L\n" +
-	"\tplan_tier\x18\x05 \x01(\x0e2).copilotd.runtime.v1.SessionQuotaPlanTierB\x04\xf8\xb8\x19\x01R\bplanTier\x124\n" +
+	"\vis_tbb_user\x18\x04 \x01(\bB\x04\xf8\xb8\x19\x01R\tisTbbUser\x12H\n" +
+	"\tplan_tier\x18\x05 \x01(\x0e2%.copilotd.rpc.v1.SessionQuotaPlanTierB\x04\xf8\xb8\x19\x01R\bplanTier\x124\n" +
 	"\rplan_tier_raw\x18\x06 \x01(\tB\x10\xf2\xb8\x19\bplanTier\x90\xb9\x19\x03R\vplanTierRaw\x12@\n" +
 	"\x19premium_requests_billable\x18\a \x01(\bB\x04\xf8\xb8\x19\x01R\x17premiumRequestsBillable\x12?\n" +
 	"\x19model_cost_column_visible\x18\b \x01(\bB\x04\xf8\xb8\x19\x01R\x16modelCostColumnVisible\x123\n" +
@@ -579,17 +579,17 @@ const file_copilotd_rpc_v1_session_quota_service_proto_rawDesc = "" +
 	"\x19dynamic_workflows_enabled\x18\v \x01(\bB\x04\xf8\xb8\x19\x01R\x17dynamicWorkflowsEnabled\x12E\n" +
 	"\x1cdynamic_workflows_ui_visible\x18\f \x01(\bB\x04\xf8\xb8\x19\x01R\x19dynamicWorkflowsUiVisible\x12$\n" +
 	"\vupgrade_url\x18\r \x01(\tH\x00R\n" +
-	"upgradeUrl\x88\x01\x01\x12[\n" +
-	"\x10delegate_warning\x18\x0e \x01(\v20.copilotd.runtime.v1.SessionQuotaDelegateWarningR\x0fdelegateWarning\x1ag\n" +
+	"upgradeUrl\x88\x01\x01\x12W\n" +
+	"\x10delegate_warning\x18\x0e \x01(\v2,.copilotd.rpc.v1.SessionQuotaDelegateWarningR\x0fdelegateWarning\x1ac\n" +
 	"\x0eSnapshotsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12?\n" +
-	"\x05value\x18\x02 \x01(\v2).copilotd.runtime.v1.SessionQuotaSnapshotR\x05value:\x028\x01B\x0e\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12;\n" +
+	"\x05value\x18\x02 \x01(\v2%.copilotd.rpc.v1.SessionQuotaSnapshotR\x05value:\x028\x01B\x0e\n" +
 	"\f_upgrade_url\"j\n" +
 	"&SessionQuotaServiceTakeWarningsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"v\n" +
-	"'SessionQuotaServiceTakeWarningsResponse\x12E\n" +
-	"\aresults\x18\x01 \x03(\v2+.copilotd.runtime.v1.QuotaWarningProjectionR\aresults:\x04\xa0\xb8\x19\x022\xda\x03\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"r\n" +
+	"'SessionQuotaServiceTakeWarningsResponse\x12A\n" +
+	"\aresults\x18\x01 \x03(\v2'.copilotd.rpc.v1.QuotaWarningProjectionR\aresults:\x04\xa0\xb8\x19\x022\xda\x03\n" +
 	"\x13SessionQuotaService\x12\x81\x01\n" +
 	"\x03Get\x12..copilotd.rpc.v1.SessionQuotaServiceGetRequest\x1a/.copilotd.rpc.v1.SessionQuotaServiceGetResponse\"\x19\xe0\xba\x19\x01\xf2\xba\x19\x11session.quota.get\x12\x96\x01\n" +
 	"\aRefresh\x122.copilotd.rpc.v1.SessionQuotaServiceRefreshRequest\x1a3.copilotd.rpc.v1.SessionQuotaServiceRefreshResponse\"\"\xe0\xba\x19\x02\xea\xba\x19\x01\x03\xf2\xba\x19\x15session.quota.refresh\x12\xa5\x01\n" +
@@ -616,26 +616,26 @@ var file_copilotd_rpc_v1_session_quota_service_proto_goTypes = []any{
 	(*SessionQuotaServiceRefreshResponse)(nil),      // 3: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse
 	(*SessionQuotaServiceTakeWarningsRequest)(nil),  // 4: copilotd.rpc.v1.SessionQuotaServiceTakeWarningsRequest
 	(*SessionQuotaServiceTakeWarningsResponse)(nil), // 5: copilotd.rpc.v1.SessionQuotaServiceTakeWarningsResponse
-	nil,                                    // 6: copilotd.rpc.v1.SessionQuotaServiceGetResponse.SnapshotsEntry
-	nil,                                    // 7: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.SnapshotsEntry
-	(*v1.ProviderQuotaState)(nil),          // 8: copilotd.runtime.v1.ProviderQuotaState
-	(v1.SessionQuotaPlanTier)(0),           // 9: copilotd.runtime.v1.SessionQuotaPlanTier
-	(*v1.SessionQuotaDelegateWarning)(nil), // 10: copilotd.runtime.v1.SessionQuotaDelegateWarning
-	(*v1.QuotaWarningProjection)(nil),      // 11: copilotd.runtime.v1.QuotaWarningProjection
-	(*v1.SessionQuotaSnapshot)(nil),        // 12: copilotd.runtime.v1.SessionQuotaSnapshot
+	nil,                                 // 6: copilotd.rpc.v1.SessionQuotaServiceGetResponse.SnapshotsEntry
+	nil,                                 // 7: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.SnapshotsEntry
+	(*v1.ProviderQuotaState)(nil),       // 8: copilotd.runtime.v1.ProviderQuotaState
+	(SessionQuotaPlanTier)(0),           // 9: copilotd.rpc.v1.SessionQuotaPlanTier
+	(*SessionQuotaDelegateWarning)(nil), // 10: copilotd.rpc.v1.SessionQuotaDelegateWarning
+	(*QuotaWarningProjection)(nil),      // 11: copilotd.rpc.v1.QuotaWarningProjection
+	(*SessionQuotaSnapshot)(nil),        // 12: copilotd.rpc.v1.SessionQuotaSnapshot
 }
 var file_copilotd_rpc_v1_session_quota_service_proto_depIdxs = []int32{
 	6,  // 0: copilotd.rpc.v1.SessionQuotaServiceGetResponse.snapshots:type_name -> copilotd.rpc.v1.SessionQuotaServiceGetResponse.SnapshotsEntry
 	8,  // 1: copilotd.rpc.v1.SessionQuotaServiceGetResponse.provider_quotas:type_name -> copilotd.runtime.v1.ProviderQuotaState
-	9,  // 2: copilotd.rpc.v1.SessionQuotaServiceGetResponse.plan_tier:type_name -> copilotd.runtime.v1.SessionQuotaPlanTier
-	10, // 3: copilotd.rpc.v1.SessionQuotaServiceGetResponse.delegate_warning:type_name -> copilotd.runtime.v1.SessionQuotaDelegateWarning
+	9,  // 2: copilotd.rpc.v1.SessionQuotaServiceGetResponse.plan_tier:type_name -> copilotd.rpc.v1.SessionQuotaPlanTier
+	10, // 3: copilotd.rpc.v1.SessionQuotaServiceGetResponse.delegate_warning:type_name -> copilotd.rpc.v1.SessionQuotaDelegateWarning
 	7,  // 4: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.snapshots:type_name -> copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.SnapshotsEntry
 	8,  // 5: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.provider_quotas:type_name -> copilotd.runtime.v1.ProviderQuotaState
-	9,  // 6: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.plan_tier:type_name -> copilotd.runtime.v1.SessionQuotaPlanTier
-	10, // 7: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.delegate_warning:type_name -> copilotd.runtime.v1.SessionQuotaDelegateWarning
-	11, // 8: copilotd.rpc.v1.SessionQuotaServiceTakeWarningsResponse.results:type_name -> copilotd.runtime.v1.QuotaWarningProjection
-	12, // 9: copilotd.rpc.v1.SessionQuotaServiceGetResponse.SnapshotsEntry.value:type_name -> copilotd.runtime.v1.SessionQuotaSnapshot
-	12, // 10: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.SnapshotsEntry.value:type_name -> copilotd.runtime.v1.SessionQuotaSnapshot
+	9,  // 6: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.plan_tier:type_name -> copilotd.rpc.v1.SessionQuotaPlanTier
+	10, // 7: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.delegate_warning:type_name -> copilotd.rpc.v1.SessionQuotaDelegateWarning
+	11, // 8: copilotd.rpc.v1.SessionQuotaServiceTakeWarningsResponse.results:type_name -> copilotd.rpc.v1.QuotaWarningProjection
+	12, // 9: copilotd.rpc.v1.SessionQuotaServiceGetResponse.SnapshotsEntry.value:type_name -> copilotd.rpc.v1.SessionQuotaSnapshot
+	12, // 10: copilotd.rpc.v1.SessionQuotaServiceRefreshResponse.SnapshotsEntry.value:type_name -> copilotd.rpc.v1.SessionQuotaSnapshot
 	0,  // 11: copilotd.rpc.v1.SessionQuotaService.Get:input_type -> copilotd.rpc.v1.SessionQuotaServiceGetRequest
 	2,  // 12: copilotd.rpc.v1.SessionQuotaService.Refresh:input_type -> copilotd.rpc.v1.SessionQuotaServiceRefreshRequest
 	4,  // 13: copilotd.rpc.v1.SessionQuotaService.TakeWarnings:input_type -> copilotd.rpc.v1.SessionQuotaServiceTakeWarningsRequest
@@ -654,6 +654,7 @@ func file_copilotd_rpc_v1_session_quota_service_proto_init() {
 	if File_copilotd_rpc_v1_session_quota_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_quota_service_proto_msgTypes[1].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_quota_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

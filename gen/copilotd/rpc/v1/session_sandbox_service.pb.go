@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -74,7 +73,7 @@ func (x *SessionSandboxServiceGetCredentialSuggestionsRequest) GetSessionId() st
 type SessionSandboxServiceGetCredentialSuggestionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `suggestions`. Required.
-	Suggestions   []*v1.SandboxCredentialSuggestion `protobuf:"bytes,1,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
+	Suggestions   []*SandboxCredentialSuggestion `protobuf:"bytes,1,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,7 +108,7 @@ func (*SessionSandboxServiceGetCredentialSuggestionsResponse) Descriptor() ([]by
 	return file_copilotd_rpc_v1_session_sandbox_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionSandboxServiceGetCredentialSuggestionsResponse) GetSuggestions() []*v1.SandboxCredentialSuggestion {
+func (x *SessionSandboxServiceGetCredentialSuggestionsResponse) GetSuggestions() []*SandboxCredentialSuggestion {
 	if x != nil {
 		return x.Suggestions
 	}
@@ -228,12 +227,12 @@ var File_copilotd_rpc_v1_session_sandbox_service_proto protoreflect.FileDescript
 
 const file_copilotd_rpc_v1_session_sandbox_service_proto_rawDesc = "" +
 	"\n" +
-	"-copilotd/rpc/v1/session_sandbox_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"x\n" +
+	"-copilotd/rpc/v1/session_sandbox_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"x\n" +
 	"4SessionSandboxServiceGetCredentialSuggestionsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x91\x01\n" +
-	"5SessionSandboxServiceGetCredentialSuggestionsResponse\x12X\n" +
-	"\vsuggestions\x18\x01 \x03(\v20.copilotd.runtime.v1.SandboxCredentialSuggestionB\x04\xf8\xb8\x19\x01R\vsuggestions\"t\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x8d\x01\n" +
+	"5SessionSandboxServiceGetCredentialSuggestionsResponse\x12T\n" +
+	"\vsuggestions\x18\x01 \x03(\v2,.copilotd.rpc.v1.SandboxCredentialSuggestionB\x04\xf8\xb8\x19\x01R\vsuggestions\"t\n" +
 	"0SessionSandboxServiceGetEnforcementStatusRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x9d\x01\n" +
@@ -265,10 +264,10 @@ var file_copilotd_rpc_v1_session_sandbox_service_proto_goTypes = []any{
 	(*SessionSandboxServiceGetCredentialSuggestionsResponse)(nil), // 1: copilotd.rpc.v1.SessionSandboxServiceGetCredentialSuggestionsResponse
 	(*SessionSandboxServiceGetEnforcementStatusRequest)(nil),      // 2: copilotd.rpc.v1.SessionSandboxServiceGetEnforcementStatusRequest
 	(*SessionSandboxServiceGetEnforcementStatusResponse)(nil),     // 3: copilotd.rpc.v1.SessionSandboxServiceGetEnforcementStatusResponse
-	(*v1.SandboxCredentialSuggestion)(nil),                        // 4: copilotd.runtime.v1.SandboxCredentialSuggestion
+	(*SandboxCredentialSuggestion)(nil),                           // 4: copilotd.rpc.v1.SandboxCredentialSuggestion
 }
 var file_copilotd_rpc_v1_session_sandbox_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionSandboxServiceGetCredentialSuggestionsResponse.suggestions:type_name -> copilotd.runtime.v1.SandboxCredentialSuggestion
+	4, // 0: copilotd.rpc.v1.SessionSandboxServiceGetCredentialSuggestionsResponse.suggestions:type_name -> copilotd.rpc.v1.SandboxCredentialSuggestion
 	0, // 1: copilotd.rpc.v1.SessionSandboxService.GetCredentialSuggestions:input_type -> copilotd.rpc.v1.SessionSandboxServiceGetCredentialSuggestionsRequest
 	2, // 2: copilotd.rpc.v1.SessionSandboxService.GetEnforcementStatus:input_type -> copilotd.rpc.v1.SessionSandboxServiceGetEnforcementStatusRequest
 	1, // 3: copilotd.rpc.v1.SessionSandboxService.GetCredentialSuggestions:output_type -> copilotd.rpc.v1.SessionSandboxServiceGetCredentialSuggestionsResponse
@@ -285,6 +284,7 @@ func file_copilotd_rpc_v1_session_sandbox_service_proto_init() {
 	if File_copilotd_rpc_v1_session_sandbox_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_sandbox_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -74,7 +73,7 @@ func (x *SessionScheduleServiceListRequest) GetSessionId() string {
 type SessionScheduleServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `entries`. Required.
-	Entries       []*v1.ScheduleEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries       []*ScheduleEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,7 +108,7 @@ func (*SessionScheduleServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_schedule_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionScheduleServiceListResponse) GetEntries() []*v1.ScheduleEntry {
+func (x *SessionScheduleServiceListResponse) GetEntries() []*ScheduleEntry {
 	if x != nil {
 		return x.Entries
 	}
@@ -173,7 +172,7 @@ func (x *SessionScheduleServiceStopRequest) GetId() int64 {
 type SessionScheduleServiceStopResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `entry`.
-	Entry         *v1.ScheduleEntry `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	Entry         *ScheduleEntry `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,7 +207,7 @@ func (*SessionScheduleServiceStopResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_schedule_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionScheduleServiceStopResponse) GetEntry() *v1.ScheduleEntry {
+func (x *SessionScheduleServiceStopResponse) GetEntry() *ScheduleEntry {
 	if x != nil {
 		return x.Entry
 	}
@@ -219,18 +218,18 @@ var File_copilotd_rpc_v1_session_schedule_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_schedule_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_schedule_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"e\n" +
+	".copilotd/rpc/v1/session_schedule_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"e\n" +
 	"!SessionScheduleServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"h\n" +
-	"\"SessionScheduleServiceListResponse\x12B\n" +
-	"\aentries\x18\x01 \x03(\v2\".copilotd.runtime.v1.ScheduleEntryB\x04\xf8\xb8\x19\x01R\aentries\"{\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"d\n" +
+	"\"SessionScheduleServiceListResponse\x12>\n" +
+	"\aentries\x18\x01 \x03(\v2\x1e.copilotd.rpc.v1.ScheduleEntryB\x04\xf8\xb8\x19\x01R\aentries\"{\n" +
 	"!SessionScheduleServiceStopRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
-	"\x02id\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x02id\"^\n" +
-	"\"SessionScheduleServiceStopResponse\x128\n" +
-	"\x05entry\x18\x01 \x01(\v2\".copilotd.runtime.v1.ScheduleEntryR\x05entry2\xba\x02\n" +
+	"\x02id\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\x02id\"Z\n" +
+	"\"SessionScheduleServiceStopResponse\x124\n" +
+	"\x05entry\x18\x01 \x01(\v2\x1e.copilotd.rpc.v1.ScheduleEntryR\x05entry2\xba\x02\n" +
 	"\x16SessionScheduleService\x12\x8e\x01\n" +
 	"\x04List\x122.copilotd.rpc.v1.SessionScheduleServiceListRequest\x1a3.copilotd.rpc.v1.SessionScheduleServiceListResponse\"\x1d\xe0\xba\x19\x01\xf2\xba\x19\x15session.schedule.list\x12\x8e\x01\n" +
 	"\x04Stop\x122.copilotd.rpc.v1.SessionScheduleServiceStopRequest\x1a3.copilotd.rpc.v1.SessionScheduleServiceStopResponse\"\x1d\xe0\xba\x19\x02\xf2\xba\x19\x15session.schedule.stopB\x85\x01\n" +
@@ -254,11 +253,11 @@ var file_copilotd_rpc_v1_session_schedule_service_proto_goTypes = []any{
 	(*SessionScheduleServiceListResponse)(nil), // 1: copilotd.rpc.v1.SessionScheduleServiceListResponse
 	(*SessionScheduleServiceStopRequest)(nil),  // 2: copilotd.rpc.v1.SessionScheduleServiceStopRequest
 	(*SessionScheduleServiceStopResponse)(nil), // 3: copilotd.rpc.v1.SessionScheduleServiceStopResponse
-	(*v1.ScheduleEntry)(nil),                   // 4: copilotd.runtime.v1.ScheduleEntry
+	(*ScheduleEntry)(nil),                      // 4: copilotd.rpc.v1.ScheduleEntry
 }
 var file_copilotd_rpc_v1_session_schedule_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionScheduleServiceListResponse.entries:type_name -> copilotd.runtime.v1.ScheduleEntry
-	4, // 1: copilotd.rpc.v1.SessionScheduleServiceStopResponse.entry:type_name -> copilotd.runtime.v1.ScheduleEntry
+	4, // 0: copilotd.rpc.v1.SessionScheduleServiceListResponse.entries:type_name -> copilotd.rpc.v1.ScheduleEntry
+	4, // 1: copilotd.rpc.v1.SessionScheduleServiceStopResponse.entry:type_name -> copilotd.rpc.v1.ScheduleEntry
 	0, // 2: copilotd.rpc.v1.SessionScheduleService.List:input_type -> copilotd.rpc.v1.SessionScheduleServiceListRequest
 	2, // 3: copilotd.rpc.v1.SessionScheduleService.Stop:input_type -> copilotd.rpc.v1.SessionScheduleServiceStopRequest
 	1, // 4: copilotd.rpc.v1.SessionScheduleService.List:output_type -> copilotd.rpc.v1.SessionScheduleServiceListResponse
@@ -275,6 +274,7 @@ func file_copilotd_rpc_v1_session_schedule_service_proto_init() {
 	if File_copilotd_rpc_v1_session_schedule_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -393,7 +392,7 @@ type SessionShellServiceKillRequest struct {
 	// `processId`. Required.
 	ProcessId string `protobuf:"bytes,2,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
 	// `signal`.
-	Signal        v1.ShellKillSignal `protobuf:"varint,3,opt,name=signal,proto3,enum=copilotd.runtime.v1.ShellKillSignal" json:"signal,omitempty"`
+	Signal        ShellKillSignal `protobuf:"varint,3,opt,name=signal,proto3,enum=copilotd.rpc.v1.ShellKillSignal" json:"signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -442,11 +441,11 @@ func (x *SessionShellServiceKillRequest) GetProcessId() string {
 	return ""
 }
 
-func (x *SessionShellServiceKillRequest) GetSignal() v1.ShellKillSignal {
+func (x *SessionShellServiceKillRequest) GetSignal() ShellKillSignal {
 	if x != nil {
 		return x.Signal
 	}
-	return v1.ShellKillSignal(0)
+	return ShellKillSignal_SHELL_KILL_SIGNAL_UNSPECIFIED
 }
 
 type SessionShellServiceKillResponse struct {
@@ -498,7 +497,7 @@ var File_copilotd_rpc_v1_session_shell_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_shell_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_shell_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x96\x01\n" +
+	"+copilotd/rpc/v1/session_shell_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x96\x01\n" +
 	"-SessionShellServiceCancelUserRequestedRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
@@ -533,13 +532,13 @@ const file_copilotd_rpc_v1_session_shell_service_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\tH\x01R\x05error\x88\x01\x01B\f\n" +
 	"\n" +
 	"_exit_codeB\b\n" +
-	"\x06_error\"\xc5\x01\n" +
+	"\x06_error\"\xc1\x01\n" +
 	"\x1eSessionShellServiceKillRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
-	"process_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\tprocessId\x12<\n" +
-	"\x06signal\x18\x03 \x01(\x0e2$.copilotd.runtime.v1.ShellKillSignalR\x06signal\"?\n" +
+	"process_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\tprocessId\x128\n" +
+	"\x06signal\x18\x03 \x01(\x0e2 .copilotd.rpc.v1.ShellKillSignalR\x06signal\"?\n" +
 	"\x1fSessionShellServiceKillResponse\x12\x1c\n" +
 	"\x06killed\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06killed2\xc7\x05\n" +
 	"\x13SessionShellService\x12\xc6\x01\n" +
@@ -571,10 +570,10 @@ var file_copilotd_rpc_v1_session_shell_service_proto_goTypes = []any{
 	(*SessionShellServiceExecuteUserRequestedResponse)(nil), // 5: copilotd.rpc.v1.SessionShellServiceExecuteUserRequestedResponse
 	(*SessionShellServiceKillRequest)(nil),                  // 6: copilotd.rpc.v1.SessionShellServiceKillRequest
 	(*SessionShellServiceKillResponse)(nil),                 // 7: copilotd.rpc.v1.SessionShellServiceKillResponse
-	(v1.ShellKillSignal)(0),                                 // 8: copilotd.runtime.v1.ShellKillSignal
+	(ShellKillSignal)(0),                                    // 8: copilotd.rpc.v1.ShellKillSignal
 }
 var file_copilotd_rpc_v1_session_shell_service_proto_depIdxs = []int32{
-	8, // 0: copilotd.rpc.v1.SessionShellServiceKillRequest.signal:type_name -> copilotd.runtime.v1.ShellKillSignal
+	8, // 0: copilotd.rpc.v1.SessionShellServiceKillRequest.signal:type_name -> copilotd.rpc.v1.ShellKillSignal
 	0, // 1: copilotd.rpc.v1.SessionShellService.CancelUserRequested:input_type -> copilotd.rpc.v1.SessionShellServiceCancelUserRequestedRequest
 	2, // 2: copilotd.rpc.v1.SessionShellService.Exec:input_type -> copilotd.rpc.v1.SessionShellServiceExecRequest
 	4, // 3: copilotd.rpc.v1.SessionShellService.ExecuteUserRequested:input_type -> copilotd.rpc.v1.SessionShellServiceExecuteUserRequestedRequest
@@ -595,6 +594,7 @@ func file_copilotd_rpc_v1_session_shell_service_proto_init() {
 	if File_copilotd_rpc_v1_session_shell_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_shell_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_shell_service_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}

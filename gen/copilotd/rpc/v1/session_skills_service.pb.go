@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -335,7 +334,7 @@ func (x *SessionSkillsServiceGetInvokedRequest) GetSessionId() string {
 type SessionSkillsServiceGetInvokedResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `skills`. Required.
-	Skills        []*v1.SkillsInvokedSkill `protobuf:"bytes,1,rep,name=skills,proto3" json:"skills,omitempty"`
+	Skills        []*SkillsInvokedSkill `protobuf:"bytes,1,rep,name=skills,proto3" json:"skills,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,7 +369,7 @@ func (*SessionSkillsServiceGetInvokedResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_skills_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionSkillsServiceGetInvokedResponse) GetSkills() []*v1.SkillsInvokedSkill {
+func (x *SessionSkillsServiceGetInvokedResponse) GetSkills() []*SkillsInvokedSkill {
 	if x != nil {
 		return x.Skills
 	}
@@ -425,7 +424,7 @@ func (x *SessionSkillsServiceListRequest) GetSessionId() string {
 type SessionSkillsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `skills`. Required.
-	Skills        []*v1.Skill `protobuf:"bytes,1,rep,name=skills,proto3" json:"skills,omitempty"`
+	Skills        []*Skill `protobuf:"bytes,1,rep,name=skills,proto3" json:"skills,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -460,7 +459,7 @@ func (*SessionSkillsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_skills_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SessionSkillsServiceListResponse) GetSkills() []*v1.Skill {
+func (x *SessionSkillsServiceListResponse) GetSkills() []*Skill {
 	if x != nil {
 		return x.Skills
 	}
@@ -570,7 +569,7 @@ var File_copilotd_rpc_v1_session_skills_service_proto protoreflect.FileDescripto
 
 const file_copilotd_rpc_v1_session_skills_service_proto_rawDesc = "" +
 	"\n" +
-	",copilotd/rpc/v1/session_skills_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x80\x01\n" +
+	",copilotd/rpc/v1/session_skills_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x80\x01\n" +
 	"\"SessionSkillsServiceDisableRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
@@ -587,14 +586,14 @@ const file_copilotd_rpc_v1_session_skills_service_proto_rawDesc = "" +
 	"(SessionSkillsServiceEnsureLoadedResponse\"i\n" +
 	"%SessionSkillsServiceGetInvokedRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"o\n" +
-	"&SessionSkillsServiceGetInvokedResponse\x12E\n" +
-	"\x06skills\x18\x01 \x03(\v2'.copilotd.runtime.v1.SkillsInvokedSkillB\x04\xf8\xb8\x19\x01R\x06skills\"c\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"k\n" +
+	"&SessionSkillsServiceGetInvokedResponse\x12A\n" +
+	"\x06skills\x18\x01 \x03(\v2#.copilotd.rpc.v1.SkillsInvokedSkillB\x04\xf8\xb8\x19\x01R\x06skills\"c\n" +
 	"\x1fSessionSkillsServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\\\n" +
-	" SessionSkillsServiceListResponse\x128\n" +
-	"\x06skills\x18\x01 \x03(\v2\x1a.copilotd.runtime.v1.SkillB\x04\xf8\xb8\x19\x01R\x06skills\"e\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"X\n" +
+	" SessionSkillsServiceListResponse\x124\n" +
+	"\x06skills\x18\x01 \x03(\v2\x16.copilotd.rpc.v1.SkillB\x04\xf8\xb8\x19\x01R\x06skills\"e\n" +
 	"!SessionSkillsServiceReloadRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"d\n" +
@@ -637,12 +636,12 @@ var file_copilotd_rpc_v1_session_skills_service_proto_goTypes = []any{
 	(*SessionSkillsServiceListResponse)(nil),         // 9: copilotd.rpc.v1.SessionSkillsServiceListResponse
 	(*SessionSkillsServiceReloadRequest)(nil),        // 10: copilotd.rpc.v1.SessionSkillsServiceReloadRequest
 	(*SessionSkillsServiceReloadResponse)(nil),       // 11: copilotd.rpc.v1.SessionSkillsServiceReloadResponse
-	(*v1.SkillsInvokedSkill)(nil),                    // 12: copilotd.runtime.v1.SkillsInvokedSkill
-	(*v1.Skill)(nil),                                 // 13: copilotd.runtime.v1.Skill
+	(*SkillsInvokedSkill)(nil),                       // 12: copilotd.rpc.v1.SkillsInvokedSkill
+	(*Skill)(nil),                                    // 13: copilotd.rpc.v1.Skill
 }
 var file_copilotd_rpc_v1_session_skills_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.SessionSkillsServiceGetInvokedResponse.skills:type_name -> copilotd.runtime.v1.SkillsInvokedSkill
-	13, // 1: copilotd.rpc.v1.SessionSkillsServiceListResponse.skills:type_name -> copilotd.runtime.v1.Skill
+	12, // 0: copilotd.rpc.v1.SessionSkillsServiceGetInvokedResponse.skills:type_name -> copilotd.rpc.v1.SkillsInvokedSkill
+	13, // 1: copilotd.rpc.v1.SessionSkillsServiceListResponse.skills:type_name -> copilotd.rpc.v1.Skill
 	0,  // 2: copilotd.rpc.v1.SessionSkillsService.Disable:input_type -> copilotd.rpc.v1.SessionSkillsServiceDisableRequest
 	2,  // 3: copilotd.rpc.v1.SessionSkillsService.Enable:input_type -> copilotd.rpc.v1.SessionSkillsServiceEnableRequest
 	4,  // 4: copilotd.rpc.v1.SessionSkillsService.EnsureLoaded:input_type -> copilotd.rpc.v1.SessionSkillsServiceEnsureLoadedRequest
@@ -667,6 +666,7 @@ func file_copilotd_rpc_v1_session_skills_service_proto_init() {
 	if File_copilotd_rpc_v1_session_skills_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

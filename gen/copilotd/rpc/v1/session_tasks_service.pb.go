@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -173,7 +172,7 @@ func (x *SessionTasksServiceGetCurrentPromotableRequest) GetSessionId() string {
 type SessionTasksServiceGetCurrentPromotableResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `task`.
-	Task          *v1.TaskInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Task          *TaskInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,7 +207,7 @@ func (*SessionTasksServiceGetCurrentPromotableResponse) Descriptor() ([]byte, []
 	return file_copilotd_rpc_v1_session_tasks_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionTasksServiceGetCurrentPromotableResponse) GetTask() *v1.TaskInfo {
+func (x *SessionTasksServiceGetCurrentPromotableResponse) GetTask() *TaskInfo {
 	if x != nil {
 		return x.Task
 	}
@@ -272,7 +271,7 @@ func (x *SessionTasksServiceGetProgressRequest) GetId() string {
 type SessionTasksServiceGetProgressResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `progress`. Unset stands for null.
-	Progress      *v1.TaskProgress `protobuf:"bytes,1,opt,name=progress,proto3" json:"progress,omitempty"`
+	Progress      *TaskProgress `protobuf:"bytes,1,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,7 +306,7 @@ func (*SessionTasksServiceGetProgressResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_tasks_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionTasksServiceGetProgressResponse) GetProgress() *v1.TaskProgress {
+func (x *SessionTasksServiceGetProgressResponse) GetProgress() *TaskProgress {
 	if x != nil {
 		return x.Progress
 	}
@@ -362,7 +361,7 @@ func (x *SessionTasksServiceListRequest) GetSessionId() string {
 type SessionTasksServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `tasks`. Required.
-	Tasks         []*v1.TaskInfo `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	Tasks         []*TaskInfo `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -397,7 +396,7 @@ func (*SessionTasksServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_tasks_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionTasksServiceListResponse) GetTasks() []*v1.TaskInfo {
+func (x *SessionTasksServiceListResponse) GetTasks() []*TaskInfo {
 	if x != nil {
 		return x.Tasks
 	}
@@ -452,7 +451,7 @@ func (x *SessionTasksServicePromoteCurrentToBackgroundRequest) GetSessionId() st
 type SessionTasksServicePromoteCurrentToBackgroundResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `task`.
-	Task          *v1.TaskInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Task          *TaskInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -487,7 +486,7 @@ func (*SessionTasksServicePromoteCurrentToBackgroundResponse) Descriptor() ([]by
 	return file_copilotd_rpc_v1_session_tasks_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SessionTasksServicePromoteCurrentToBackgroundResponse) GetTask() *v1.TaskInfo {
+func (x *SessionTasksServicePromoteCurrentToBackgroundResponse) GetTask() *TaskInfo {
 	if x != nil {
 		return x.Task
 	}
@@ -672,7 +671,7 @@ type SessionTasksServiceReadOutputResponse struct {
 	// `cursor`. Required.
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// `exit`.
-	Exit          *v1.TaskShellOutputExit `protobuf:"bytes,3,opt,name=exit,proto3" json:"exit,omitempty"`
+	Exit          *TaskShellOutputExit `protobuf:"bytes,3,opt,name=exit,proto3" json:"exit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -721,7 +720,7 @@ func (x *SessionTasksServiceReadOutputResponse) GetCursor() string {
 	return ""
 }
 
-func (x *SessionTasksServiceReadOutputResponse) GetExit() *v1.TaskShellOutputExit {
+func (x *SessionTasksServiceReadOutputResponse) GetExit() *TaskShellOutputExit {
 	if x != nil {
 		return x.Exit
 	}
@@ -902,7 +901,7 @@ func (x *SessionTasksServiceRegisterRequest) GetExpectedSequence() int64 {
 type SessionTasksServiceRegisterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `task`. Required.
-	Task *v1.TaskClientInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Task *TaskClientInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	// `created`. Required.
 	Created bool `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
 	// `reclaimed`. Required.
@@ -941,7 +940,7 @@ func (*SessionTasksServiceRegisterResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_tasks_service_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *SessionTasksServiceRegisterResponse) GetTask() *v1.TaskClientInfo {
+func (x *SessionTasksServiceRegisterResponse) GetTask() *TaskClientInfo {
 	if x != nil {
 		return x.Task
 	}
@@ -1331,7 +1330,7 @@ type SessionTasksServiceUpdateRequest struct {
 	// `sequence`. Required. Range: at least 0.
 	Sequence int64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// `update`. Required.
-	Update        *v1.TaskClientUpdate `protobuf:"bytes,4,opt,name=update,proto3" json:"update,omitempty"`
+	Update        *TaskClientUpdate `protobuf:"bytes,4,opt,name=update,proto3" json:"update,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1387,7 +1386,7 @@ func (x *SessionTasksServiceUpdateRequest) GetSequence() int64 {
 	return 0
 }
 
-func (x *SessionTasksServiceUpdateRequest) GetUpdate() *v1.TaskClientUpdate {
+func (x *SessionTasksServiceUpdateRequest) GetUpdate() *TaskClientUpdate {
 	if x != nil {
 		return x.Update
 	}
@@ -1397,7 +1396,7 @@ func (x *SessionTasksServiceUpdateRequest) GetUpdate() *v1.TaskClientUpdate {
 type SessionTasksServiceUpdateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `task`. Required.
-	Task *v1.TaskClientInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Task *TaskClientInfo `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	// `applied`. Required.
 	Applied bool `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
 	// `duplicate`. Required.
@@ -1436,7 +1435,7 @@ func (*SessionTasksServiceUpdateResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_tasks_service_proto_rawDescGZIP(), []int{25}
 }
 
-func (x *SessionTasksServiceUpdateResponse) GetTask() *v1.TaskClientInfo {
+func (x *SessionTasksServiceUpdateResponse) GetTask() *TaskClientInfo {
 	if x != nil {
 		return x.Task
 	}
@@ -1542,7 +1541,7 @@ var File_copilotd_rpc_v1_session_tasks_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_tasks_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_tasks_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"z\n" +
+	"+copilotd/rpc/v1/session_tasks_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"z\n" +
 	" SessionTasksServiceCancelRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
@@ -1551,25 +1550,25 @@ const file_copilotd_rpc_v1_session_tasks_service_proto_rawDesc = "" +
 	"\tcancelled\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tcancelled\"r\n" +
 	".SessionTasksServiceGetCurrentPromotableRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"d\n" +
-	"/SessionTasksServiceGetCurrentPromotableResponse\x121\n" +
-	"\x04task\x18\x01 \x01(\v2\x1d.copilotd.runtime.v1.TaskInfoR\x04task\"\x7f\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"`\n" +
+	"/SessionTasksServiceGetCurrentPromotableResponse\x12-\n" +
+	"\x04task\x18\x01 \x01(\v2\x19.copilotd.rpc.v1.TaskInfoR\x04task\"\x7f\n" +
 	"%SessionTasksServiceGetProgressRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
-	"\x02id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\"q\n" +
-	"&SessionTasksServiceGetProgressResponse\x12G\n" +
-	"\bprogress\x18\x01 \x01(\v2!.copilotd.runtime.v1.TaskProgressB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\bprogress\"b\n" +
+	"\x02id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\"m\n" +
+	"&SessionTasksServiceGetProgressResponse\x12C\n" +
+	"\bprogress\x18\x01 \x01(\v2\x1d.copilotd.rpc.v1.TaskProgressB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\bprogress\"b\n" +
 	"\x1eSessionTasksServiceListRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\\\n" +
-	"\x1fSessionTasksServiceListResponse\x129\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x1d.copilotd.runtime.v1.TaskInfoB\x04\xf8\xb8\x19\x01R\x05tasks\"x\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"X\n" +
+	"\x1fSessionTasksServiceListResponse\x125\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x19.copilotd.rpc.v1.TaskInfoB\x04\xf8\xb8\x19\x01R\x05tasks\"x\n" +
 	"4SessionTasksServicePromoteCurrentToBackgroundRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"j\n" +
-	"5SessionTasksServicePromoteCurrentToBackgroundResponse\x121\n" +
-	"\x04task\x18\x01 \x01(\v2\x1d.copilotd.runtime.v1.TaskInfoR\x04task\"\x87\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"f\n" +
+	"5SessionTasksServicePromoteCurrentToBackgroundResponse\x12-\n" +
+	"\x04task\x18\x01 \x01(\v2\x19.copilotd.rpc.v1.TaskInfoR\x04task\"\x87\x01\n" +
 	"-SessionTasksServicePromoteToBackgroundRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
@@ -1584,11 +1583,11 @@ const file_copilotd_rpc_v1_session_tasks_service_proto_rawDesc = "" +
 	"\await_ms\x18\x04 \x01(\x03H\x01R\x06waitMs\x88\x01\x01B\t\n" +
 	"\a_cursorB\n" +
 	"\n" +
-	"\b_wait_ms\"\x9d\x01\n" +
+	"\b_wait_ms\"\x99\x01\n" +
 	"%SessionTasksServiceReadOutputResponse\x12\x18\n" +
 	"\x04text\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04text\x12\x1c\n" +
-	"\x06cursor\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06cursor\x12<\n" +
-	"\x04exit\x18\x03 \x01(\v2(.copilotd.runtime.v1.TaskShellOutputExitR\x04exit\"e\n" +
+	"\x06cursor\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06cursor\x128\n" +
+	"\x04exit\x18\x03 \x01(\v2$.copilotd.rpc.v1.TaskShellOutputExitR\x04exit\"e\n" +
 	"!SessionTasksServiceRefreshRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"$\n" +
@@ -1602,9 +1601,9 @@ const file_copilotd_rpc_v1_session_tasks_service_proto_rawDesc = "" +
 	"\vcancellable\x18\x05 \x01(\bB\x04\xf8\xb8\x19\x01R\vcancellable\x120\n" +
 	"\x11expected_sequence\x18\x06 \x01(\x03H\x01R\x10expectedSequence\x88\x01\x01:\x15\xb2\xb8\x19\x11{\"type\":\"client\"}B\x0f\n" +
 	"\r_display_nameB\x14\n" +
-	"\x12_expected_sequence\"\xa8\x01\n" +
-	"#SessionTasksServiceRegisterResponse\x12=\n" +
-	"\x04task\x18\x01 \x01(\v2#.copilotd.runtime.v1.TaskClientInfoB\x04\xf8\xb8\x19\x01R\x04task\x12\x1e\n" +
+	"\x12_expected_sequence\"\xa4\x01\n" +
+	"#SessionTasksServiceRegisterResponse\x129\n" +
+	"\x04task\x18\x01 \x01(\v2\x1f.copilotd.rpc.v1.TaskClientInfoB\x04\xf8\xb8\x19\x01R\x04task\x12\x1e\n" +
 	"\acreated\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\acreated\x12\"\n" +
 	"\treclaimed\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\treclaimed\"z\n" +
 	" SessionTasksServiceRemoveRequest\x12@\n" +
@@ -1636,15 +1635,15 @@ const file_copilotd_rpc_v1_session_tasks_service_proto_rawDesc = "" +
 	"\f_descriptionB\b\n" +
 	"\x06_model\"H\n" +
 	"%SessionTasksServiceStartAgentResponse\x12\x1f\n" +
-	"\bagent_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aagentId\"\xe1\x01\n" +
+	"\bagent_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aagentId\"\xdd\x01\n" +
 	" SessionTasksServiceUpdateRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x14\n" +
 	"\x02id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x02id\x12 \n" +
-	"\bsequence\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\bsequence\x12C\n" +
-	"\x06update\x18\x04 \x01(\v2%.copilotd.runtime.v1.TaskClientUpdateB\x04\xf8\xb8\x19\x01R\x06update\"\xa6\x01\n" +
-	"!SessionTasksServiceUpdateResponse\x12=\n" +
-	"\x04task\x18\x01 \x01(\v2#.copilotd.runtime.v1.TaskClientInfoB\x04\xf8\xb8\x19\x01R\x04task\x12\x1e\n" +
+	"\bsequence\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\bsequence\x12?\n" +
+	"\x06update\x18\x04 \x01(\v2!.copilotd.rpc.v1.TaskClientUpdateB\x04\xf8\xb8\x19\x01R\x06update\"\xa2\x01\n" +
+	"!SessionTasksServiceUpdateResponse\x129\n" +
+	"\x04task\x18\x01 \x01(\v2\x1f.copilotd.rpc.v1.TaskClientInfoB\x04\xf8\xb8\x19\x01R\x04task\x12\x1e\n" +
 	"\aapplied\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\aapplied\x12\"\n" +
 	"\tduplicate\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\tduplicate\"l\n" +
 	"(SessionTasksServiceWaitForPendingRequest\x12@\n" +
@@ -1712,21 +1711,21 @@ var file_copilotd_rpc_v1_session_tasks_service_proto_goTypes = []any{
 	(*SessionTasksServiceUpdateResponse)(nil),                     // 25: copilotd.rpc.v1.SessionTasksServiceUpdateResponse
 	(*SessionTasksServiceWaitForPendingRequest)(nil),              // 26: copilotd.rpc.v1.SessionTasksServiceWaitForPendingRequest
 	(*SessionTasksServiceWaitForPendingResponse)(nil),             // 27: copilotd.rpc.v1.SessionTasksServiceWaitForPendingResponse
-	(*v1.TaskInfo)(nil),                                           // 28: copilotd.runtime.v1.TaskInfo
-	(*v1.TaskProgress)(nil),                                       // 29: copilotd.runtime.v1.TaskProgress
-	(*v1.TaskShellOutputExit)(nil),                                // 30: copilotd.runtime.v1.TaskShellOutputExit
-	(*v1.TaskClientInfo)(nil),                                     // 31: copilotd.runtime.v1.TaskClientInfo
-	(*v1.TaskClientUpdate)(nil),                                   // 32: copilotd.runtime.v1.TaskClientUpdate
+	(*TaskInfo)(nil),            // 28: copilotd.rpc.v1.TaskInfo
+	(*TaskProgress)(nil),        // 29: copilotd.rpc.v1.TaskProgress
+	(*TaskShellOutputExit)(nil), // 30: copilotd.rpc.v1.TaskShellOutputExit
+	(*TaskClientInfo)(nil),      // 31: copilotd.rpc.v1.TaskClientInfo
+	(*TaskClientUpdate)(nil),    // 32: copilotd.rpc.v1.TaskClientUpdate
 }
 var file_copilotd_rpc_v1_session_tasks_service_proto_depIdxs = []int32{
-	28, // 0: copilotd.rpc.v1.SessionTasksServiceGetCurrentPromotableResponse.task:type_name -> copilotd.runtime.v1.TaskInfo
-	29, // 1: copilotd.rpc.v1.SessionTasksServiceGetProgressResponse.progress:type_name -> copilotd.runtime.v1.TaskProgress
-	28, // 2: copilotd.rpc.v1.SessionTasksServiceListResponse.tasks:type_name -> copilotd.runtime.v1.TaskInfo
-	28, // 3: copilotd.rpc.v1.SessionTasksServicePromoteCurrentToBackgroundResponse.task:type_name -> copilotd.runtime.v1.TaskInfo
-	30, // 4: copilotd.rpc.v1.SessionTasksServiceReadOutputResponse.exit:type_name -> copilotd.runtime.v1.TaskShellOutputExit
-	31, // 5: copilotd.rpc.v1.SessionTasksServiceRegisterResponse.task:type_name -> copilotd.runtime.v1.TaskClientInfo
-	32, // 6: copilotd.rpc.v1.SessionTasksServiceUpdateRequest.update:type_name -> copilotd.runtime.v1.TaskClientUpdate
-	31, // 7: copilotd.rpc.v1.SessionTasksServiceUpdateResponse.task:type_name -> copilotd.runtime.v1.TaskClientInfo
+	28, // 0: copilotd.rpc.v1.SessionTasksServiceGetCurrentPromotableResponse.task:type_name -> copilotd.rpc.v1.TaskInfo
+	29, // 1: copilotd.rpc.v1.SessionTasksServiceGetProgressResponse.progress:type_name -> copilotd.rpc.v1.TaskProgress
+	28, // 2: copilotd.rpc.v1.SessionTasksServiceListResponse.tasks:type_name -> copilotd.rpc.v1.TaskInfo
+	28, // 3: copilotd.rpc.v1.SessionTasksServicePromoteCurrentToBackgroundResponse.task:type_name -> copilotd.rpc.v1.TaskInfo
+	30, // 4: copilotd.rpc.v1.SessionTasksServiceReadOutputResponse.exit:type_name -> copilotd.rpc.v1.TaskShellOutputExit
+	31, // 5: copilotd.rpc.v1.SessionTasksServiceRegisterResponse.task:type_name -> copilotd.rpc.v1.TaskClientInfo
+	32, // 6: copilotd.rpc.v1.SessionTasksServiceUpdateRequest.update:type_name -> copilotd.rpc.v1.TaskClientUpdate
+	31, // 7: copilotd.rpc.v1.SessionTasksServiceUpdateResponse.task:type_name -> copilotd.rpc.v1.TaskClientInfo
 	0,  // 8: copilotd.rpc.v1.SessionTasksService.Cancel:input_type -> copilotd.rpc.v1.SessionTasksServiceCancelRequest
 	2,  // 9: copilotd.rpc.v1.SessionTasksService.GetCurrentPromotable:input_type -> copilotd.rpc.v1.SessionTasksServiceGetCurrentPromotableRequest
 	4,  // 10: copilotd.rpc.v1.SessionTasksService.GetProgress:input_type -> copilotd.rpc.v1.SessionTasksServiceGetProgressRequest
@@ -1767,6 +1766,7 @@ func file_copilotd_rpc_v1_session_tasks_service_proto_init() {
 	if File_copilotd_rpc_v1_session_tasks_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_tasks_service_proto_msgTypes[12].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_tasks_service_proto_msgTypes[16].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_tasks_service_proto_msgTypes[20].OneofWrappers = []any{}

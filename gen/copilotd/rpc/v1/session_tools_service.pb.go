@@ -101,7 +101,7 @@ func (x *SessionToolsServiceExecuteRequest) GetToolCallId() string {
 // Stands for the bare JSON value of its field.
 type SessionToolsServiceExecuteResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Result        *v1.ToolResult         `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Result        *ToolResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,7 +136,7 @@ func (*SessionToolsServiceExecuteResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_tools_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SessionToolsServiceExecuteResponse) GetResult() *v1.ToolResult {
+func (x *SessionToolsServiceExecuteResponse) GetResult() *ToolResult {
 	if x != nil {
 		return x.Result
 	}
@@ -154,7 +154,7 @@ type SessionToolsServiceGetBuiltinDescriptorsRequest struct {
 	// `skillEmbeddingEnabled`.
 	SkillEmbeddingEnabled *bool `protobuf:"varint,4,opt,name=skill_embedding_enabled,json=skillEmbeddingEnabled,proto3,oneof" json:"skill_embedding_enabled,omitempty"`
 	// `shellConfig`.
-	ShellConfig *v1.ToolsShellDescriptorConfig `protobuf:"bytes,5,opt,name=shell_config,json=shellConfig,proto3" json:"shell_config,omitempty"`
+	ShellConfig *ToolsShellDescriptorConfig `protobuf:"bytes,5,opt,name=shell_config,json=shellConfig,proto3" json:"shell_config,omitempty"`
 	// `shellSupportsPowerShell7Syntax`.
 	ShellSupportsPowerShell7Syntax *bool `protobuf:"varint,6,opt,name=shell_supports_power_shell7_syntax,json=shellSupportsPowerShell7Syntax,proto3,oneof" json:"shell_supports_power_shell7_syntax,omitempty"`
 	// `shellTimeoutMs`.
@@ -223,7 +223,7 @@ func (x *SessionToolsServiceGetBuiltinDescriptorsRequest) GetSkillEmbeddingEnabl
 	return false
 }
 
-func (x *SessionToolsServiceGetBuiltinDescriptorsRequest) GetShellConfig() *v1.ToolsShellDescriptorConfig {
+func (x *SessionToolsServiceGetBuiltinDescriptorsRequest) GetShellConfig() *ToolsShellDescriptorConfig {
 	if x != nil {
 		return x.ShellConfig
 	}
@@ -254,7 +254,7 @@ func (x *SessionToolsServiceGetBuiltinDescriptorsRequest) GetBackgroundTaskNotif
 type SessionToolsServiceGetBuiltinDescriptorsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `tools`. Required.
-	Tools         []*v1.BuiltinToolDescriptor `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	Tools         []*BuiltinToolDescriptor `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -289,7 +289,7 @@ func (*SessionToolsServiceGetBuiltinDescriptorsResponse) Descriptor() ([]byte, [
 	return file_copilotd_rpc_v1_session_tools_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionToolsServiceGetBuiltinDescriptorsResponse) GetTools() []*v1.BuiltinToolDescriptor {
+func (x *SessionToolsServiceGetBuiltinDescriptorsResponse) GetTools() []*BuiltinToolDescriptor {
 	if x != nil {
 		return x.Tools
 	}
@@ -344,7 +344,7 @@ func (x *SessionToolsServiceGetCurrentMetadataRequest) GetSessionId() string {
 type SessionToolsServiceGetCurrentMetadataResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `tools`. Unset stands for null.
-	Tools         *v1.CurrentToolMetadataList `protobuf:"bytes,1,opt,name=tools,proto3" json:"tools,omitempty"`
+	Tools         *CurrentToolMetadataList `protobuf:"bytes,1,opt,name=tools,proto3" json:"tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,7 +379,7 @@ func (*SessionToolsServiceGetCurrentMetadataResponse) Descriptor() ([]byte, []in
 	return file_copilotd_rpc_v1_session_tools_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SessionToolsServiceGetCurrentMetadataResponse) GetTools() *v1.CurrentToolMetadataList {
+func (x *SessionToolsServiceGetCurrentMetadataResponse) GetTools() *CurrentToolMetadataList {
 	if x != nil {
 		return x.Tools
 	}
@@ -515,7 +515,7 @@ func (x *SessionToolsServiceListPendingRequestsRequest) GetSessionId() string {
 type SessionToolsServiceListPendingRequestsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `items`. Required.
-	Items         []*v1.PendingExternalToolRequest `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	Items         []*PendingExternalToolRequest `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,7 +550,7 @@ func (*SessionToolsServiceListPendingRequestsResponse) Descriptor() ([]byte, []i
 	return file_copilotd_rpc_v1_session_tools_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SessionToolsServiceListPendingRequestsResponse) GetItems() []*v1.PendingExternalToolRequest {
+func (x *SessionToolsServiceListPendingRequestsResponse) GetItems() []*PendingExternalToolRequest {
 	if x != nil {
 		return x.Items
 	}
@@ -564,7 +564,7 @@ type SessionToolsServiceTaskCompleteEventDataRequest struct {
 	// `toolArgs`, as JSON text. Required.
 	ToolArgsJson string `protobuf:"bytes,2,opt,name=tool_args_json,json=toolArgsJson,proto3" json:"tool_args_json,omitempty"`
 	// `finalResult`. Required.
-	FinalResult   *v1.ToolResultExpanded `protobuf:"bytes,3,opt,name=final_result,json=finalResult,proto3" json:"final_result,omitempty"`
+	FinalResult   *ToolResultExpanded `protobuf:"bytes,3,opt,name=final_result,json=finalResult,proto3" json:"final_result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,7 +613,7 @@ func (x *SessionToolsServiceTaskCompleteEventDataRequest) GetToolArgsJson() stri
 	return ""
 }
 
-func (x *SessionToolsServiceTaskCompleteEventDataRequest) GetFinalResult() *v1.ToolResultExpanded {
+func (x *SessionToolsServiceTaskCompleteEventDataRequest) GetFinalResult() *ToolResultExpanded {
 	if x != nil {
 		return x.FinalResult
 	}
@@ -724,7 +724,7 @@ type SessionToolsServiceUpdateSubagentSettingsRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `subagents`. Unset stands for null.
-	Subagents     *v1.SubagentSettings `protobuf:"bytes,2,opt,name=subagents,proto3" json:"subagents,omitempty"`
+	Subagents     *SubagentSettings `protobuf:"bytes,2,opt,name=subagents,proto3" json:"subagents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -766,7 +766,7 @@ func (x *SessionToolsServiceUpdateSubagentSettingsRequest) GetSessionId() string
 	return ""
 }
 
-func (x *SessionToolsServiceUpdateSubagentSettingsRequest) GetSubagents() *v1.SubagentSettings {
+func (x *SessionToolsServiceUpdateSubagentSettingsRequest) GetSubagents() *SubagentSettings {
 	if x != nil {
 		return x.Subagents
 	}
@@ -813,7 +813,7 @@ var File_copilotd_rpc_v1_session_tools_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_tools_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_tools_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xe4\x01\n" +
+	"+copilotd/rpc/v1/session_tools_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xe4\x01\n" +
 	"!SessionToolsServiceExecuteRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
@@ -821,16 +821,16 @@ const file_copilotd_rpc_v1_session_tools_service_proto_rawDesc = "" +
 	"\x0earguments_json\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\rargumentsJson\x12%\n" +
 	"\ftool_call_id\x18\x04 \x01(\tH\x00R\n" +
 	"toolCallId\x88\x01\x01B\x0f\n" +
-	"\r_tool_call_id\"i\n" +
-	"\"SessionToolsServiceExecuteResponse\x12=\n" +
-	"\x06result\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.ToolResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xf9\x05\n" +
+	"\r_tool_call_id\"e\n" +
+	"\"SessionToolsServiceExecuteResponse\x129\n" +
+	"\x06result\x18\x01 \x01(\v2\x1b.copilotd.rpc.v1.ToolResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xf5\x05\n" +
 	"/SessionToolsServiceGetBuiltinDescriptorsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12=\n" +
 	"\x18reduce_user_intervention\x18\x02 \x01(\bH\x00R\x16reduceUserIntervention\x88\x01\x01\x12*\n" +
 	"\x0einclude_author\x18\x03 \x01(\bH\x01R\rincludeAuthor\x88\x01\x01\x12;\n" +
-	"\x17skill_embedding_enabled\x18\x04 \x01(\bH\x02R\x15skillEmbeddingEnabled\x88\x01\x01\x12R\n" +
-	"\fshell_config\x18\x05 \x01(\v2/.copilotd.runtime.v1.ToolsShellDescriptorConfigR\vshellConfig\x12O\n" +
+	"\x17skill_embedding_enabled\x18\x04 \x01(\bH\x02R\x15skillEmbeddingEnabled\x88\x01\x01\x12N\n" +
+	"\fshell_config\x18\x05 \x01(\v2+.copilotd.rpc.v1.ToolsShellDescriptorConfigR\vshellConfig\x12O\n" +
 	"\"shell_supports_power_shell7_syntax\x18\x06 \x01(\bH\x03R\x1eshellSupportsPowerShell7Syntax\x88\x01\x01\x12-\n" +
 	"\x10shell_timeout_ms\x18\a \x01(\x01H\x04R\x0eshellTimeoutMs\x88\x01\x01\x12V\n" +
 	"%background_task_notifications_enabled\x18\b \x01(\bH\x05R\"backgroundTaskNotificationsEnabled\x88\x01\x01B\x1b\n" +
@@ -839,28 +839,28 @@ const file_copilotd_rpc_v1_session_tools_service_proto_rawDesc = "" +
 	"\x18_skill_embedding_enabledB%\n" +
 	"#_shell_supports_power_shell7_syntaxB\x13\n" +
 	"\x11_shell_timeout_msB(\n" +
-	"&_background_task_notifications_enabled\"z\n" +
-	"0SessionToolsServiceGetBuiltinDescriptorsResponse\x12F\n" +
-	"\x05tools\x18\x01 \x03(\v2*.copilotd.runtime.v1.BuiltinToolDescriptorB\x04\xf8\xb8\x19\x01R\x05tools\"p\n" +
+	"&_background_task_notifications_enabled\"v\n" +
+	"0SessionToolsServiceGetBuiltinDescriptorsResponse\x12B\n" +
+	"\x05tools\x18\x01 \x03(\v2&.copilotd.rpc.v1.BuiltinToolDescriptorB\x04\xf8\xb8\x19\x01R\x05tools\"p\n" +
 	",SessionToolsServiceGetCurrentMetadataRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"}\n" +
-	"-SessionToolsServiceGetCurrentMetadataResponse\x12L\n" +
-	"\x05tools\x18\x01 \x01(\v2,.copilotd.runtime.v1.CurrentToolMetadataListB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x05tools\"s\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"y\n" +
+	"-SessionToolsServiceGetCurrentMetadataResponse\x12H\n" +
+	"\x05tools\x18\x01 \x01(\v2(.copilotd.rpc.v1.CurrentToolMetadataListB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x05tools\"s\n" +
 	"/SessionToolsServiceInitializeAndValidateRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"2\n" +
 	"0SessionToolsServiceInitializeAndValidateResponse\"q\n" +
 	"-SessionToolsServiceListPendingRequestsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"}\n" +
-	".SessionToolsServiceListPendingRequestsResponse\x12K\n" +
-	"\x05items\x18\x01 \x03(\v2/.copilotd.runtime.v1.PendingExternalToolRequestB\x04\xf8\xb8\x19\x01R\x05items\"\xf1\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"y\n" +
+	".SessionToolsServiceListPendingRequestsResponse\x12G\n" +
+	"\x05items\x18\x01 \x03(\v2+.copilotd.rpc.v1.PendingExternalToolRequestB\x04\xf8\xb8\x19\x01R\x05items\"\xed\x01\n" +
 	"/SessionToolsServiceTaskCompleteEventDataRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12*\n" +
-	"\x0etool_args_json\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\ftoolArgsJson\x12P\n" +
-	"\ffinal_result\x18\x03 \x01(\v2'.copilotd.runtime.v1.ToolResultExpandedB\x04\xf8\xb8\x19\x01R\vfinalResult\"\x9d\x03\n" +
+	"\x0etool_args_json\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\ftoolArgsJson\x12L\n" +
+	"\ffinal_result\x18\x03 \x01(\v2#.copilotd.rpc.v1.ToolResultExpandedB\x04\xf8\xb8\x19\x01R\vfinalResult\"\x9d\x03\n" +
 	"0SessionToolsServiceTaskCompleteEventDataResponse\x12\x1d\n" +
 	"\asummary\x18\x01 \x01(\tH\x00R\asummary\x88\x01\x01\x12\x1d\n" +
 	"\asuccess\x18\x02 \x01(\bH\x01R\asuccess\x88\x01\x01\x12D\n" +
@@ -875,11 +875,11 @@ const file_copilotd_rpc_v1_session_tools_service_proto_rawDesc = "" +
 	"\n" +
 	"\b_successB\t\n" +
 	"\a_reasonB\x0f\n" +
-	"\r_objective_id\"\xc3\x01\n" +
+	"\r_objective_id\"\xbf\x01\n" +
 	"0SessionToolsServiceUpdateSubagentSettingsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12M\n" +
-	"\tsubagents\x18\x02 \x01(\v2%.copilotd.runtime.v1.SubagentSettingsB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tsubagents\"3\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12I\n" +
+	"\tsubagents\x18\x02 \x01(\v2!.copilotd.rpc.v1.SubagentSettingsB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tsubagents\"3\n" +
 	"1SessionToolsServiceUpdateSubagentSettingsResponse2\xe1\n" +
 	"\n" +
 	"\x13SessionToolsService\x12\x91\x01\n" +
@@ -920,26 +920,26 @@ var file_copilotd_rpc_v1_session_tools_service_proto_goTypes = []any{
 	(*SessionToolsServiceTaskCompleteEventDataResponse)(nil),  // 11: copilotd.rpc.v1.SessionToolsServiceTaskCompleteEventDataResponse
 	(*SessionToolsServiceUpdateSubagentSettingsRequest)(nil),  // 12: copilotd.rpc.v1.SessionToolsServiceUpdateSubagentSettingsRequest
 	(*SessionToolsServiceUpdateSubagentSettingsResponse)(nil), // 13: copilotd.rpc.v1.SessionToolsServiceUpdateSubagentSettingsResponse
-	(*v1.ToolResult)(nil),                 // 14: copilotd.runtime.v1.ToolResult
-	(*v1.ToolsShellDescriptorConfig)(nil), // 15: copilotd.runtime.v1.ToolsShellDescriptorConfig
-	(*v1.BuiltinToolDescriptor)(nil),      // 16: copilotd.runtime.v1.BuiltinToolDescriptor
-	(*v1.CurrentToolMetadataList)(nil),    // 17: copilotd.runtime.v1.CurrentToolMetadataList
-	(*v1.PendingExternalToolRequest)(nil), // 18: copilotd.runtime.v1.PendingExternalToolRequest
-	(*v1.ToolResultExpanded)(nil),         // 19: copilotd.runtime.v1.ToolResultExpanded
-	(v1.TaskCompletionOutcome)(0),         // 20: copilotd.runtime.v1.TaskCompletionOutcome
-	(*v1.TaskBlocker)(nil),                // 21: copilotd.runtime.v1.TaskBlocker
-	(*v1.SubagentSettings)(nil),           // 22: copilotd.runtime.v1.SubagentSettings
+	(*ToolResult)(nil),                 // 14: copilotd.rpc.v1.ToolResult
+	(*ToolsShellDescriptorConfig)(nil), // 15: copilotd.rpc.v1.ToolsShellDescriptorConfig
+	(*BuiltinToolDescriptor)(nil),      // 16: copilotd.rpc.v1.BuiltinToolDescriptor
+	(*CurrentToolMetadataList)(nil),    // 17: copilotd.rpc.v1.CurrentToolMetadataList
+	(*PendingExternalToolRequest)(nil), // 18: copilotd.rpc.v1.PendingExternalToolRequest
+	(*ToolResultExpanded)(nil),         // 19: copilotd.rpc.v1.ToolResultExpanded
+	(v1.TaskCompletionOutcome)(0),      // 20: copilotd.runtime.v1.TaskCompletionOutcome
+	(*v1.TaskBlocker)(nil),             // 21: copilotd.runtime.v1.TaskBlocker
+	(*SubagentSettings)(nil),           // 22: copilotd.rpc.v1.SubagentSettings
 }
 var file_copilotd_rpc_v1_session_tools_service_proto_depIdxs = []int32{
-	14, // 0: copilotd.rpc.v1.SessionToolsServiceExecuteResponse.result:type_name -> copilotd.runtime.v1.ToolResult
-	15, // 1: copilotd.rpc.v1.SessionToolsServiceGetBuiltinDescriptorsRequest.shell_config:type_name -> copilotd.runtime.v1.ToolsShellDescriptorConfig
-	16, // 2: copilotd.rpc.v1.SessionToolsServiceGetBuiltinDescriptorsResponse.tools:type_name -> copilotd.runtime.v1.BuiltinToolDescriptor
-	17, // 3: copilotd.rpc.v1.SessionToolsServiceGetCurrentMetadataResponse.tools:type_name -> copilotd.runtime.v1.CurrentToolMetadataList
-	18, // 4: copilotd.rpc.v1.SessionToolsServiceListPendingRequestsResponse.items:type_name -> copilotd.runtime.v1.PendingExternalToolRequest
-	19, // 5: copilotd.rpc.v1.SessionToolsServiceTaskCompleteEventDataRequest.final_result:type_name -> copilotd.runtime.v1.ToolResultExpanded
+	14, // 0: copilotd.rpc.v1.SessionToolsServiceExecuteResponse.result:type_name -> copilotd.rpc.v1.ToolResult
+	15, // 1: copilotd.rpc.v1.SessionToolsServiceGetBuiltinDescriptorsRequest.shell_config:type_name -> copilotd.rpc.v1.ToolsShellDescriptorConfig
+	16, // 2: copilotd.rpc.v1.SessionToolsServiceGetBuiltinDescriptorsResponse.tools:type_name -> copilotd.rpc.v1.BuiltinToolDescriptor
+	17, // 3: copilotd.rpc.v1.SessionToolsServiceGetCurrentMetadataResponse.tools:type_name -> copilotd.rpc.v1.CurrentToolMetadataList
+	18, // 4: copilotd.rpc.v1.SessionToolsServiceListPendingRequestsResponse.items:type_name -> copilotd.rpc.v1.PendingExternalToolRequest
+	19, // 5: copilotd.rpc.v1.SessionToolsServiceTaskCompleteEventDataRequest.final_result:type_name -> copilotd.rpc.v1.ToolResultExpanded
 	20, // 6: copilotd.rpc.v1.SessionToolsServiceTaskCompleteEventDataResponse.outcome:type_name -> copilotd.runtime.v1.TaskCompletionOutcome
 	21, // 7: copilotd.rpc.v1.SessionToolsServiceTaskCompleteEventDataResponse.blocker:type_name -> copilotd.runtime.v1.TaskBlocker
-	22, // 8: copilotd.rpc.v1.SessionToolsServiceUpdateSubagentSettingsRequest.subagents:type_name -> copilotd.runtime.v1.SubagentSettings
+	22, // 8: copilotd.rpc.v1.SessionToolsServiceUpdateSubagentSettingsRequest.subagents:type_name -> copilotd.rpc.v1.SubagentSettings
 	0,  // 9: copilotd.rpc.v1.SessionToolsService.Execute:input_type -> copilotd.rpc.v1.SessionToolsServiceExecuteRequest
 	2,  // 10: copilotd.rpc.v1.SessionToolsService.GetBuiltinDescriptors:input_type -> copilotd.rpc.v1.SessionToolsServiceGetBuiltinDescriptorsRequest
 	4,  // 11: copilotd.rpc.v1.SessionToolsService.GetCurrentMetadata:input_type -> copilotd.rpc.v1.SessionToolsServiceGetCurrentMetadataRequest
@@ -966,6 +966,7 @@ func file_copilotd_rpc_v1_session_tools_service_proto_init() {
 	if File_copilotd_rpc_v1_session_tools_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_tools_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_tools_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_tools_service_proto_msgTypes[11].OneofWrappers = []any{}

@@ -85,19 +85,19 @@ type SessionUsageServiceGetMetricsResponse struct {
 	// `totalNanoAiu`. Range: at least 0.
 	TotalNanoAiu *float64 `protobuf:"fixed64,5,opt,name=total_nano_aiu,json=totalNanoAiu,proto3,oneof" json:"total_nano_aiu,omitempty"`
 	// `tokenDetails`.
-	TokenDetails map[string]*v1.UsageMetricsTokenDetail `protobuf:"bytes,6,rep,name=token_details,json=tokenDetails,proto3" json:"token_details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	TokenDetails map[string]*UsageMetricsTokenDetail `protobuf:"bytes,6,rep,name=token_details,json=tokenDetails,proto3" json:"token_details,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `totalApiDurationMs`. Required. Range: at least 0.
 	TotalApiDurationMs int64 `protobuf:"varint,7,opt,name=total_api_duration_ms,json=totalApiDurationMs,proto3" json:"total_api_duration_ms,omitempty"`
 	// `sessionStartTime`. Required.
 	SessionStartTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=session_start_time,json=sessionStartTime,proto3" json:"session_start_time,omitempty"`
 	// `codeChanges`. Required.
-	CodeChanges *v1.UsageMetricsCodeChanges `protobuf:"bytes,9,opt,name=code_changes,json=codeChanges,proto3" json:"code_changes,omitempty"`
+	CodeChanges *UsageMetricsCodeChanges `protobuf:"bytes,9,opt,name=code_changes,json=codeChanges,proto3" json:"code_changes,omitempty"`
 	// `modelMetrics`. Required.
 	ModelMetrics map[string]*v1.UsageMetricsModelMetric `protobuf:"bytes,10,rep,name=model_metrics,json=modelMetrics,proto3" json:"model_metrics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `providerModelMetrics`.
 	ProviderModelMetrics []*v1.UsageMetricsProviderModelMetric `protobuf:"bytes,11,rep,name=provider_model_metrics,json=providerModelMetrics,proto3" json:"provider_model_metrics,omitempty"`
 	// `agentMetrics`.
-	AgentMetrics map[string]*v1.UsageMetricsAgentMetric `protobuf:"bytes,12,rep,name=agent_metrics,json=agentMetrics,proto3" json:"agent_metrics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	AgentMetrics map[string]*UsageMetricsAgentMetric `protobuf:"bytes,12,rep,name=agent_metrics,json=agentMetrics,proto3" json:"agent_metrics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `currentModel`.
 	CurrentModel *string `protobuf:"bytes,13,opt,name=current_model,json=currentModel,proto3,oneof" json:"current_model,omitempty"`
 	// `lastCallInputTokens`. Required. Range: at least 0.
@@ -173,7 +173,7 @@ func (x *SessionUsageServiceGetMetricsResponse) GetTotalNanoAiu() float64 {
 	return 0
 }
 
-func (x *SessionUsageServiceGetMetricsResponse) GetTokenDetails() map[string]*v1.UsageMetricsTokenDetail {
+func (x *SessionUsageServiceGetMetricsResponse) GetTokenDetails() map[string]*UsageMetricsTokenDetail {
 	if x != nil {
 		return x.TokenDetails
 	}
@@ -194,7 +194,7 @@ func (x *SessionUsageServiceGetMetricsResponse) GetSessionStartTime() *timestamp
 	return nil
 }
 
-func (x *SessionUsageServiceGetMetricsResponse) GetCodeChanges() *v1.UsageMetricsCodeChanges {
+func (x *SessionUsageServiceGetMetricsResponse) GetCodeChanges() *UsageMetricsCodeChanges {
 	if x != nil {
 		return x.CodeChanges
 	}
@@ -215,7 +215,7 @@ func (x *SessionUsageServiceGetMetricsResponse) GetProviderModelMetrics() []*v1.
 	return nil
 }
 
-func (x *SessionUsageServiceGetMetricsResponse) GetAgentMetrics() map[string]*v1.UsageMetricsAgentMetric {
+func (x *SessionUsageServiceGetMetricsResponse) GetAgentMetrics() map[string]*UsageMetricsAgentMetric {
 	if x != nil {
 		return x.AgentMetrics
 	}
@@ -247,10 +247,10 @@ var File_copilotd_rpc_v1_session_usage_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_session_usage_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/session_usage_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"h\n" +
+	"+copilotd/rpc/v1/session_usage_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"h\n" +
 	"$SessionUsageServiceGetMetricsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x9c\f\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x90\f\n" +
 	"%SessionUsageServiceGetMetricsResponse\x12P\n" +
 	"\x11ai_credits_status\x18\x01 \x01(\x0e2$.copilotd.runtime.v1.AiCreditsStatusR\x0faiCreditsStatus\x12J\n" +
 	"\x15ai_credits_status_raw\x18\x02 \x01(\tB\x17\xf2\xb8\x19\x0faiCreditsStatus\x90\xb9\x19\x03R\x12aiCreditsStatusRaw\x12A\n" +
@@ -259,24 +259,24 @@ const file_copilotd_rpc_v1_session_usage_service_proto_rawDesc = "" +
 	"\x0etotal_nano_aiu\x18\x05 \x01(\x01H\x00R\ftotalNanoAiu\x88\x01\x01\x12m\n" +
 	"\rtoken_details\x18\x06 \x03(\v2H.copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.TokenDetailsEntryR\ftokenDetails\x127\n" +
 	"\x15total_api_duration_ms\x18\a \x01(\x03B\x04\xf8\xb8\x19\x01R\x12totalApiDurationMs\x12N\n" +
-	"\x12session_start_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampB\x04\xf8\xb8\x19\x01R\x10sessionStartTime\x12U\n" +
-	"\fcode_changes\x18\t \x01(\v2,.copilotd.runtime.v1.UsageMetricsCodeChangesB\x04\xf8\xb8\x19\x01R\vcodeChanges\x12s\n" +
+	"\x12session_start_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampB\x04\xf8\xb8\x19\x01R\x10sessionStartTime\x12Q\n" +
+	"\fcode_changes\x18\t \x01(\v2(.copilotd.rpc.v1.UsageMetricsCodeChangesB\x04\xf8\xb8\x19\x01R\vcodeChanges\x12s\n" +
 	"\rmodel_metrics\x18\n" +
 	" \x03(\v2H.copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.ModelMetricsEntryB\x04\xf8\xb8\x19\x01R\fmodelMetrics\x12j\n" +
 	"\x16provider_model_metrics\x18\v \x03(\v24.copilotd.runtime.v1.UsageMetricsProviderModelMetricR\x14providerModelMetrics\x12m\n" +
 	"\ragent_metrics\x18\f \x03(\v2H.copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.AgentMetricsEntryR\fagentMetrics\x12(\n" +
 	"\rcurrent_model\x18\r \x01(\tH\x01R\fcurrentModel\x88\x01\x01\x129\n" +
 	"\x16last_call_input_tokens\x18\x0e \x01(\x03B\x04\xf8\xb8\x19\x01R\x13lastCallInputTokens\x12;\n" +
-	"\x17last_call_output_tokens\x18\x0f \x01(\x03B\x04\xf8\xb8\x19\x01R\x14lastCallOutputTokens\x1am\n" +
+	"\x17last_call_output_tokens\x18\x0f \x01(\x03B\x04\xf8\xb8\x19\x01R\x14lastCallOutputTokens\x1ai\n" +
 	"\x11TokenDetailsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
-	"\x05value\x18\x02 \x01(\v2,.copilotd.runtime.v1.UsageMetricsTokenDetailR\x05value:\x028\x01\x1am\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12>\n" +
+	"\x05value\x18\x02 \x01(\v2(.copilotd.rpc.v1.UsageMetricsTokenDetailR\x05value:\x028\x01\x1am\n" +
 	"\x11ModelMetricsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
-	"\x05value\x18\x02 \x01(\v2,.copilotd.runtime.v1.UsageMetricsModelMetricR\x05value:\x028\x01\x1am\n" +
+	"\x05value\x18\x02 \x01(\v2,.copilotd.runtime.v1.UsageMetricsModelMetricR\x05value:\x028\x01\x1ai\n" +
 	"\x11AgentMetricsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
-	"\x05value\x18\x02 \x01(\v2,.copilotd.runtime.v1.UsageMetricsAgentMetricR\x05value:\x028\x01B\x11\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12>\n" +
+	"\x05value\x18\x02 \x01(\v2(.copilotd.rpc.v1.UsageMetricsAgentMetricR\x05value:\x028\x01B\x11\n" +
 	"\x0f_total_nano_aiuB\x10\n" +
 	"\x0e_current_model2\xb5\x01\n" +
 	"\x13SessionUsageService\x12\x9d\x01\n" +
@@ -300,28 +300,28 @@ var file_copilotd_rpc_v1_session_usage_service_proto_msgTypes = make([]protoimpl
 var file_copilotd_rpc_v1_session_usage_service_proto_goTypes = []any{
 	(*SessionUsageServiceGetMetricsRequest)(nil),  // 0: copilotd.rpc.v1.SessionUsageServiceGetMetricsRequest
 	(*SessionUsageServiceGetMetricsResponse)(nil), // 1: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse
-	nil,                                // 2: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.TokenDetailsEntry
-	nil,                                // 3: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.ModelMetricsEntry
-	nil,                                // 4: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.AgentMetricsEntry
-	(v1.AiCreditsStatus)(0),            // 5: copilotd.runtime.v1.AiCreditsStatus
-	(*timestamppb.Timestamp)(nil),      // 6: google.protobuf.Timestamp
-	(*v1.UsageMetricsCodeChanges)(nil), // 7: copilotd.runtime.v1.UsageMetricsCodeChanges
+	nil,                             // 2: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.TokenDetailsEntry
+	nil,                             // 3: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.ModelMetricsEntry
+	nil,                             // 4: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.AgentMetricsEntry
+	(v1.AiCreditsStatus)(0),         // 5: copilotd.runtime.v1.AiCreditsStatus
+	(*timestamppb.Timestamp)(nil),   // 6: google.protobuf.Timestamp
+	(*UsageMetricsCodeChanges)(nil), // 7: copilotd.rpc.v1.UsageMetricsCodeChanges
 	(*v1.UsageMetricsProviderModelMetric)(nil), // 8: copilotd.runtime.v1.UsageMetricsProviderModelMetric
-	(*v1.UsageMetricsTokenDetail)(nil),         // 9: copilotd.runtime.v1.UsageMetricsTokenDetail
+	(*UsageMetricsTokenDetail)(nil),            // 9: copilotd.rpc.v1.UsageMetricsTokenDetail
 	(*v1.UsageMetricsModelMetric)(nil),         // 10: copilotd.runtime.v1.UsageMetricsModelMetric
-	(*v1.UsageMetricsAgentMetric)(nil),         // 11: copilotd.runtime.v1.UsageMetricsAgentMetric
+	(*UsageMetricsAgentMetric)(nil),            // 11: copilotd.rpc.v1.UsageMetricsAgentMetric
 }
 var file_copilotd_rpc_v1_session_usage_service_proto_depIdxs = []int32{
 	5,  // 0: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.ai_credits_status:type_name -> copilotd.runtime.v1.AiCreditsStatus
 	2,  // 1: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.token_details:type_name -> copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.TokenDetailsEntry
 	6,  // 2: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.session_start_time:type_name -> google.protobuf.Timestamp
-	7,  // 3: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.code_changes:type_name -> copilotd.runtime.v1.UsageMetricsCodeChanges
+	7,  // 3: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.code_changes:type_name -> copilotd.rpc.v1.UsageMetricsCodeChanges
 	3,  // 4: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.model_metrics:type_name -> copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.ModelMetricsEntry
 	8,  // 5: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.provider_model_metrics:type_name -> copilotd.runtime.v1.UsageMetricsProviderModelMetric
 	4,  // 6: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.agent_metrics:type_name -> copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.AgentMetricsEntry
-	9,  // 7: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.TokenDetailsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsTokenDetail
+	9,  // 7: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.TokenDetailsEntry.value:type_name -> copilotd.rpc.v1.UsageMetricsTokenDetail
 	10, // 8: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	11, // 9: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.AgentMetricsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsAgentMetric
+	11, // 9: copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse.AgentMetricsEntry.value:type_name -> copilotd.rpc.v1.UsageMetricsAgentMetric
 	0,  // 10: copilotd.rpc.v1.SessionUsageService.GetMetrics:input_type -> copilotd.rpc.v1.SessionUsageServiceGetMetricsRequest
 	1,  // 11: copilotd.rpc.v1.SessionUsageService.GetMetrics:output_type -> copilotd.rpc.v1.SessionUsageServiceGetMetricsResponse
 	11, // [11:12] is the sub-list for method output_type
@@ -336,6 +336,7 @@ func file_copilotd_rpc_v1_session_usage_service_proto_init() {
 	if File_copilotd_rpc_v1_session_usage_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_usage_service_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

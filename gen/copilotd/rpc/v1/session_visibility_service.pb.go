@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -76,7 +75,7 @@ type SessionVisibilityServiceGetResponse struct {
 	// `synced`. Required.
 	Synced bool `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
 	// `status`.
-	Status v1.SessionVisibilityStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.runtime.v1.SessionVisibilityStatus" json:"status,omitempty"`
+	Status SessionVisibilityStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.rpc.v1.SessionVisibilityStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,3,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `shareUrl`.
@@ -122,11 +121,11 @@ func (x *SessionVisibilityServiceGetResponse) GetSynced() bool {
 	return false
 }
 
-func (x *SessionVisibilityServiceGetResponse) GetStatus() v1.SessionVisibilityStatus {
+func (x *SessionVisibilityServiceGetResponse) GetStatus() SessionVisibilityStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.SessionVisibilityStatus(0)
+	return SessionVisibilityStatus_SESSION_VISIBILITY_STATUS_UNSPECIFIED
 }
 
 func (x *SessionVisibilityServiceGetResponse) GetStatusRaw() string {
@@ -148,7 +147,7 @@ type SessionVisibilityServiceSetRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `status`. Required.
-	Status        v1.SessionVisibilityStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.runtime.v1.SessionVisibilityStatus" json:"status,omitempty"`
+	Status        SessionVisibilityStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.rpc.v1.SessionVisibilityStatus" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,11 +189,11 @@ func (x *SessionVisibilityServiceSetRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionVisibilityServiceSetRequest) GetStatus() v1.SessionVisibilityStatus {
+func (x *SessionVisibilityServiceSetRequest) GetStatus() SessionVisibilityStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.SessionVisibilityStatus(0)
+	return SessionVisibilityStatus_SESSION_VISIBILITY_STATUS_UNSPECIFIED
 }
 
 type SessionVisibilityServiceSetResponse struct {
@@ -202,7 +201,7 @@ type SessionVisibilityServiceSetResponse struct {
 	// `synced`. Required.
 	Synced bool `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
 	// `status`.
-	Status v1.SessionVisibilityStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.runtime.v1.SessionVisibilityStatus" json:"status,omitempty"`
+	Status SessionVisibilityStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.rpc.v1.SessionVisibilityStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,3,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `shareUrl`.
@@ -248,11 +247,11 @@ func (x *SessionVisibilityServiceSetResponse) GetSynced() bool {
 	return false
 }
 
-func (x *SessionVisibilityServiceSetResponse) GetStatus() v1.SessionVisibilityStatus {
+func (x *SessionVisibilityServiceSetResponse) GetStatus() SessionVisibilityStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.SessionVisibilityStatus(0)
+	return SessionVisibilityStatus_SESSION_VISIBILITY_STATUS_UNSPECIFIED
 }
 
 func (x *SessionVisibilityServiceSetResponse) GetStatusRaw() string {
@@ -273,25 +272,25 @@ var File_copilotd_rpc_v1_session_visibility_service_proto protoreflect.FileDescr
 
 const file_copilotd_rpc_v1_session_visibility_service_proto_rawDesc = "" +
 	"\n" +
-	"0copilotd/rpc/v1/session_visibility_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"f\n" +
+	"0copilotd/rpc/v1/session_visibility_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"f\n" +
 	"\"SessionVisibilityServiceGetRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xe8\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xe4\x01\n" +
 	"#SessionVisibilityServiceGetResponse\x12\x1c\n" +
-	"\x06synced\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06synced\x12D\n" +
-	"\x06status\x18\x02 \x01(\x0e2,.copilotd.runtime.v1.SessionVisibilityStatusR\x06status\x12-\n" +
+	"\x06synced\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06synced\x12@\n" +
+	"\x06status\x18\x02 \x01(\x0e2(.copilotd.rpc.v1.SessionVisibilityStatusR\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x03 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12 \n" +
 	"\tshare_url\x18\x04 \x01(\tH\x00R\bshareUrl\x88\x01\x01B\f\n" +
 	"\n" +
-	"_share_url\"\xb2\x01\n" +
+	"_share_url\"\xae\x01\n" +
 	"\"SessionVisibilityServiceSetRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12J\n" +
-	"\x06status\x18\x02 \x01(\x0e2,.copilotd.runtime.v1.SessionVisibilityStatusB\x04\xf8\xb8\x19\x01R\x06status\"\xe8\x01\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12F\n" +
+	"\x06status\x18\x02 \x01(\x0e2(.copilotd.rpc.v1.SessionVisibilityStatusB\x04\xf8\xb8\x19\x01R\x06status\"\xe4\x01\n" +
 	"#SessionVisibilityServiceSetResponse\x12\x1c\n" +
-	"\x06synced\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06synced\x12D\n" +
-	"\x06status\x18\x02 \x01(\x0e2,.copilotd.runtime.v1.SessionVisibilityStatusR\x06status\x12-\n" +
+	"\x06synced\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x06synced\x12@\n" +
+	"\x06status\x18\x02 \x01(\x0e2(.copilotd.rpc.v1.SessionVisibilityStatusR\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x03 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12 \n" +
 	"\tshare_url\x18\x04 \x01(\tH\x00R\bshareUrl\x88\x01\x01B\f\n" +
@@ -320,12 +319,12 @@ var file_copilotd_rpc_v1_session_visibility_service_proto_goTypes = []any{
 	(*SessionVisibilityServiceGetResponse)(nil), // 1: copilotd.rpc.v1.SessionVisibilityServiceGetResponse
 	(*SessionVisibilityServiceSetRequest)(nil),  // 2: copilotd.rpc.v1.SessionVisibilityServiceSetRequest
 	(*SessionVisibilityServiceSetResponse)(nil), // 3: copilotd.rpc.v1.SessionVisibilityServiceSetResponse
-	(v1.SessionVisibilityStatus)(0),             // 4: copilotd.runtime.v1.SessionVisibilityStatus
+	(SessionVisibilityStatus)(0),                // 4: copilotd.rpc.v1.SessionVisibilityStatus
 }
 var file_copilotd_rpc_v1_session_visibility_service_proto_depIdxs = []int32{
-	4, // 0: copilotd.rpc.v1.SessionVisibilityServiceGetResponse.status:type_name -> copilotd.runtime.v1.SessionVisibilityStatus
-	4, // 1: copilotd.rpc.v1.SessionVisibilityServiceSetRequest.status:type_name -> copilotd.runtime.v1.SessionVisibilityStatus
-	4, // 2: copilotd.rpc.v1.SessionVisibilityServiceSetResponse.status:type_name -> copilotd.runtime.v1.SessionVisibilityStatus
+	4, // 0: copilotd.rpc.v1.SessionVisibilityServiceGetResponse.status:type_name -> copilotd.rpc.v1.SessionVisibilityStatus
+	4, // 1: copilotd.rpc.v1.SessionVisibilityServiceSetRequest.status:type_name -> copilotd.rpc.v1.SessionVisibilityStatus
+	4, // 2: copilotd.rpc.v1.SessionVisibilityServiceSetResponse.status:type_name -> copilotd.rpc.v1.SessionVisibilityStatus
 	0, // 3: copilotd.rpc.v1.SessionVisibilityService.Get:input_type -> copilotd.rpc.v1.SessionVisibilityServiceGetRequest
 	2, // 4: copilotd.rpc.v1.SessionVisibilityService.Set:input_type -> copilotd.rpc.v1.SessionVisibilityServiceSetRequest
 	1, // 5: copilotd.rpc.v1.SessionVisibilityService.Get:output_type -> copilotd.rpc.v1.SessionVisibilityServiceGetResponse
@@ -342,6 +341,7 @@ func file_copilotd_rpc_v1_session_visibility_service_proto_init() {
 	if File_copilotd_rpc_v1_session_visibility_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_visibility_service_proto_msgTypes[1].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_visibility_service_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}

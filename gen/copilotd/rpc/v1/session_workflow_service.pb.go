@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -37,7 +36,7 @@ type SessionWorkflowServiceAgentRequest struct {
 	// `prompt`. Required.
 	Prompt string `protobuf:"bytes,4,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// `opts`. Required.
-	Opts          *v1.WorkflowAgentOptions `protobuf:"bytes,5,opt,name=opts,proto3" json:"opts,omitempty"`
+	Opts          *WorkflowAgentOptions `protobuf:"bytes,5,opt,name=opts,proto3" json:"opts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,7 +99,7 @@ func (x *SessionWorkflowServiceAgentRequest) GetPrompt() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceAgentRequest) GetOpts() *v1.WorkflowAgentOptions {
+func (x *SessionWorkflowServiceAgentRequest) GetOpts() *WorkflowAgentOptions {
 	if x != nil {
 		return x.Opts
 	}
@@ -213,7 +212,7 @@ type SessionWorkflowServiceCancelResponse struct {
 	// `attempt`. Range: 1 to 4294967295.
 	Attempt *int64 `protobuf:"varint,2,opt,name=attempt,proto3,oneof" json:"attempt,omitempty"`
 	// `status`. Required.
-	Status v1.WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.runtime.v1.WorkflowRunStatus" json:"status,omitempty"`
+	Status WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.rpc.v1.WorkflowRunStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,4,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `result`, as JSON text.
@@ -221,13 +220,13 @@ type SessionWorkflowServiceCancelResponse struct {
 	// `error`.
 	Error *string `protobuf:"bytes,6,opt,name=error,proto3,oneof" json:"error,omitempty"`
 	// `failure`.
-	Failure *v1.WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
 	// `reason`.
 	Reason *string `protobuf:"bytes,8,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
 	// `snapshot`, as JSON text.
 	SnapshotJson string `protobuf:"bytes,9,opt,name=snapshot_json,json=snapshotJson,proto3" json:"snapshot_json,omitempty"`
 	// `pauseInfo`.
-	PauseInfo     *v1.WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
+	PauseInfo     *WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,11 +275,11 @@ func (x *SessionWorkflowServiceCancelResponse) GetAttempt() int64 {
 	return 0
 }
 
-func (x *SessionWorkflowServiceCancelResponse) GetStatus() v1.WorkflowRunStatus {
+func (x *SessionWorkflowServiceCancelResponse) GetStatus() WorkflowRunStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.WorkflowRunStatus(0)
+	return WorkflowRunStatus_WORKFLOW_RUN_STATUS_UNSPECIFIED
 }
 
 func (x *SessionWorkflowServiceCancelResponse) GetStatusRaw() string {
@@ -304,7 +303,7 @@ func (x *SessionWorkflowServiceCancelResponse) GetError() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceCancelResponse) GetFailure() *v1.WorkflowRunFailure {
+func (x *SessionWorkflowServiceCancelResponse) GetFailure() *WorkflowRunFailure {
 	if x != nil {
 		return x.Failure
 	}
@@ -325,7 +324,7 @@ func (x *SessionWorkflowServiceCancelResponse) GetSnapshotJson() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceCancelResponse) GetPauseInfo() *v1.WorkflowPauseInfo {
+func (x *SessionWorkflowServiceCancelResponse) GetPauseInfo() *WorkflowPauseInfo {
 	if x != nil {
 		return x.PauseInfo
 	}
@@ -395,7 +394,7 @@ type SessionWorkflowServiceGetRunDetailResponse struct {
 	// `description`. Required.
 	Description string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
 	// `status`. Required.
-	Status v1.WorkflowRunStatus `protobuf:"varint,4,opt,name=status,proto3,enum=copilotd.runtime.v1.WorkflowRunStatus" json:"status,omitempty"`
+	Status WorkflowRunStatus `protobuf:"varint,4,opt,name=status,proto3,enum=copilotd.rpc.v1.WorkflowRunStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,5,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `revision`. Required.
@@ -409,7 +408,7 @@ type SessionWorkflowServiceGetRunDetailResponse struct {
 	// `completedAt`. Unset stands for null.
 	CompletedAt *int64 `protobuf:"varint,10,opt,name=completed_at,json=completedAt,proto3,oneof" json:"completed_at,omitempty"`
 	// `currentPhase`. Unset stands for null.
-	CurrentPhase *v1.WorkflowCurrentPhase `protobuf:"bytes,11,opt,name=current_phase,json=currentPhase,proto3" json:"current_phase,omitempty"`
+	CurrentPhase *WorkflowCurrentPhase `protobuf:"bytes,11,opt,name=current_phase,json=currentPhase,proto3" json:"current_phase,omitempty"`
 	// `declaredPhaseCount`. Required. Range: at least 0.
 	DeclaredPhaseCount int64 `protobuf:"varint,12,opt,name=declared_phase_count,json=declaredPhaseCount,proto3" json:"declared_phase_count,omitempty"`
 	// `liveAgentCount`. Required. Range: at least 0.
@@ -417,25 +416,25 @@ type SessionWorkflowServiceGetRunDetailResponse struct {
 	// `totalSpawnedAgentCount`. Required. Range: at least 0.
 	TotalSpawnedAgentCount int64 `protobuf:"varint,14,opt,name=total_spawned_agent_count,json=totalSpawnedAgentCount,proto3" json:"total_spawned_agent_count,omitempty"`
 	// `consumed`. Required.
-	Consumed *v1.WorkflowRunConsumed `protobuf:"bytes,15,opt,name=consumed,proto3" json:"consumed,omitempty"`
+	Consumed *WorkflowRunConsumed `protobuf:"bytes,15,opt,name=consumed,proto3" json:"consumed,omitempty"`
 	// `declaredLimits`. Required.
-	DeclaredLimits *v1.WorkflowDeclaredLimits `protobuf:"bytes,16,opt,name=declared_limits,json=declaredLimits,proto3" json:"declared_limits,omitempty"`
+	DeclaredLimits *WorkflowDeclaredLimits `protobuf:"bytes,16,opt,name=declared_limits,json=declaredLimits,proto3" json:"declared_limits,omitempty"`
 	// `approved`. Unset stands for null.
-	Approved *v1.WorkflowDeclaredLimits `protobuf:"bytes,17,opt,name=approved,proto3" json:"approved,omitempty"`
+	Approved *WorkflowDeclaredLimits `protobuf:"bytes,17,opt,name=approved,proto3" json:"approved,omitempty"`
 	// `observedAt`. Required.
 	ObservedAt int64 `protobuf:"varint,18,opt,name=observed_at,json=observedAt,proto3" json:"observed_at,omitempty"`
 	// `activeSegmentStartedAt`. Unset stands for null.
 	ActiveSegmentStartedAt *int64 `protobuf:"varint,19,opt,name=active_segment_started_at,json=activeSegmentStartedAt,proto3,oneof" json:"active_segment_started_at,omitempty"`
 	// `terminal`. Unset stands for null.
-	Terminal *v1.WorkflowRunTerminal `protobuf:"bytes,20,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Terminal *WorkflowRunTerminal `protobuf:"bytes,20,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// `canResume`. Required.
 	CanResume bool `protobuf:"varint,21,opt,name=can_resume,json=canResume,proto3" json:"can_resume,omitempty"`
 	// `phases`. Required.
-	Phases []*v1.WorkflowPhaseObservation `protobuf:"bytes,22,rep,name=phases,proto3" json:"phases,omitempty"`
+	Phases []*WorkflowPhaseObservation `protobuf:"bytes,22,rep,name=phases,proto3" json:"phases,omitempty"`
 	// `agents`. Required.
-	Agents []*v1.WorkflowAgentSummary `protobuf:"bytes,23,rep,name=agents,proto3" json:"agents,omitempty"`
+	Agents []*WorkflowAgentSummary `protobuf:"bytes,23,rep,name=agents,proto3" json:"agents,omitempty"`
 	// `progress`. Required.
-	Progress      *v1.WorkflowProgressPage `protobuf:"bytes,24,opt,name=progress,proto3" json:"progress,omitempty"`
+	Progress      *WorkflowProgressPage `protobuf:"bytes,24,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,11 +490,11 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) GetDescription() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetStatus() v1.WorkflowRunStatus {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetStatus() WorkflowRunStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.WorkflowRunStatus(0)
+	return WorkflowRunStatus_WORKFLOW_RUN_STATUS_UNSPECIFIED
 }
 
 func (x *SessionWorkflowServiceGetRunDetailResponse) GetStatusRaw() string {
@@ -540,7 +539,7 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) GetCompletedAt() int64 {
 	return 0
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetCurrentPhase() *v1.WorkflowCurrentPhase {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetCurrentPhase() *WorkflowCurrentPhase {
 	if x != nil {
 		return x.CurrentPhase
 	}
@@ -568,21 +567,21 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) GetTotalSpawnedAgentCount()
 	return 0
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetConsumed() *v1.WorkflowRunConsumed {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetConsumed() *WorkflowRunConsumed {
 	if x != nil {
 		return x.Consumed
 	}
 	return nil
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetDeclaredLimits() *v1.WorkflowDeclaredLimits {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetDeclaredLimits() *WorkflowDeclaredLimits {
 	if x != nil {
 		return x.DeclaredLimits
 	}
 	return nil
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetApproved() *v1.WorkflowDeclaredLimits {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetApproved() *WorkflowDeclaredLimits {
 	if x != nil {
 		return x.Approved
 	}
@@ -603,7 +602,7 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) GetActiveSegmentStartedAt()
 	return 0
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetTerminal() *v1.WorkflowRunTerminal {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetTerminal() *WorkflowRunTerminal {
 	if x != nil {
 		return x.Terminal
 	}
@@ -617,21 +616,21 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) GetCanResume() bool {
 	return false
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetPhases() []*v1.WorkflowPhaseObservation {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetPhases() []*WorkflowPhaseObservation {
 	if x != nil {
 		return x.Phases
 	}
 	return nil
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetAgents() []*v1.WorkflowAgentSummary {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetAgents() []*WorkflowAgentSummary {
 	if x != nil {
 		return x.Agents
 	}
 	return nil
 }
 
-func (x *SessionWorkflowServiceGetRunDetailResponse) GetProgress() *v1.WorkflowProgressPage {
+func (x *SessionWorkflowServiceGetRunDetailResponse) GetProgress() *WorkflowProgressPage {
 	if x != nil {
 		return x.Progress
 	}
@@ -731,7 +730,7 @@ func (x *SessionWorkflowServiceGetRunProgressRequest) GetLimit() int64 {
 type SessionWorkflowServiceGetRunProgressResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `records`. Required.
-	Records []*v1.WorkflowProgressLine `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	Records []*WorkflowProgressLine `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
 	// `oldestSeq`. Unset stands for null.
 	OldestSeq *int64 `protobuf:"varint,2,opt,name=oldest_seq,json=oldestSeq,proto3,oneof" json:"oldest_seq,omitempty"`
 	// `newestSeq`. Unset stands for null.
@@ -776,7 +775,7 @@ func (*SessionWorkflowServiceGetRunProgressResponse) Descriptor() ([]byte, []int
 	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SessionWorkflowServiceGetRunProgressResponse) GetRecords() []*v1.WorkflowProgressLine {
+func (x *SessionWorkflowServiceGetRunProgressResponse) GetRecords() []*WorkflowProgressLine {
 	if x != nil {
 		return x.Records
 	}
@@ -879,7 +878,7 @@ type SessionWorkflowServiceGetRunResponse struct {
 	// `attempt`. Range: 1 to 4294967295.
 	Attempt *int64 `protobuf:"varint,2,opt,name=attempt,proto3,oneof" json:"attempt,omitempty"`
 	// `status`. Required.
-	Status v1.WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.runtime.v1.WorkflowRunStatus" json:"status,omitempty"`
+	Status WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.rpc.v1.WorkflowRunStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,4,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `result`, as JSON text.
@@ -887,13 +886,13 @@ type SessionWorkflowServiceGetRunResponse struct {
 	// `error`.
 	Error *string `protobuf:"bytes,6,opt,name=error,proto3,oneof" json:"error,omitempty"`
 	// `failure`.
-	Failure *v1.WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
 	// `reason`.
 	Reason *string `protobuf:"bytes,8,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
 	// `snapshot`, as JSON text.
 	SnapshotJson string `protobuf:"bytes,9,opt,name=snapshot_json,json=snapshotJson,proto3" json:"snapshot_json,omitempty"`
 	// `pauseInfo`.
-	PauseInfo     *v1.WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
+	PauseInfo     *WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -942,11 +941,11 @@ func (x *SessionWorkflowServiceGetRunResponse) GetAttempt() int64 {
 	return 0
 }
 
-func (x *SessionWorkflowServiceGetRunResponse) GetStatus() v1.WorkflowRunStatus {
+func (x *SessionWorkflowServiceGetRunResponse) GetStatus() WorkflowRunStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.WorkflowRunStatus(0)
+	return WorkflowRunStatus_WORKFLOW_RUN_STATUS_UNSPECIFIED
 }
 
 func (x *SessionWorkflowServiceGetRunResponse) GetStatusRaw() string {
@@ -970,7 +969,7 @@ func (x *SessionWorkflowServiceGetRunResponse) GetError() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceGetRunResponse) GetFailure() *v1.WorkflowRunFailure {
+func (x *SessionWorkflowServiceGetRunResponse) GetFailure() *WorkflowRunFailure {
 	if x != nil {
 		return x.Failure
 	}
@@ -991,7 +990,7 @@ func (x *SessionWorkflowServiceGetRunResponse) GetSnapshotJson() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceGetRunResponse) GetPauseInfo() *v1.WorkflowPauseInfo {
+func (x *SessionWorkflowServiceGetRunResponse) GetPauseInfo() *WorkflowPauseInfo {
 	if x != nil {
 		return x.PauseInfo
 	}
@@ -1073,7 +1072,7 @@ func (x *SessionWorkflowServiceListRunsRequest) GetLimit() int64 {
 type SessionWorkflowServiceListRunsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `runs`. Required.
-	Runs []*v1.WorkflowRunSummary `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	Runs []*WorkflowRunSummary `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
 	// `oldestSeq`.
 	OldestSeq *int64 `protobuf:"varint,2,opt,name=oldest_seq,json=oldestSeq,proto3,oneof" json:"oldest_seq,omitempty"`
 	// `newestSeq`.
@@ -1116,7 +1115,7 @@ func (*SessionWorkflowServiceListRunsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionWorkflowServiceListRunsResponse) GetRuns() []*v1.WorkflowRunSummary {
+func (x *SessionWorkflowServiceListRunsResponse) GetRuns() []*WorkflowRunSummary {
 	if x != nil {
 		return x.Runs
 	}
@@ -1160,7 +1159,7 @@ type SessionWorkflowServiceLogRequest struct {
 	// `executionToken`. Required.
 	ExecutionToken string `protobuf:"bytes,3,opt,name=execution_token,json=executionToken,proto3" json:"execution_token,omitempty"`
 	// `lines`. Required.
-	Lines         []*v1.WorkflowLogLine `protobuf:"bytes,4,rep,name=lines,proto3" json:"lines,omitempty"`
+	Lines         []*WorkflowLogLine `protobuf:"bytes,4,rep,name=lines,proto3" json:"lines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1216,7 +1215,7 @@ func (x *SessionWorkflowServiceLogRequest) GetExecutionToken() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceLogRequest) GetLines() []*v1.WorkflowLogLine {
+func (x *SessionWorkflowServiceLogRequest) GetLines() []*WorkflowLogLine {
 	if x != nil {
 		return x.Lines
 	}
@@ -1320,7 +1319,7 @@ type SessionWorkflowServicePauseResponse struct {
 	// `attempt`. Range: 1 to 4294967295.
 	Attempt *int64 `protobuf:"varint,2,opt,name=attempt,proto3,oneof" json:"attempt,omitempty"`
 	// `status`. Required.
-	Status v1.WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.runtime.v1.WorkflowRunStatus" json:"status,omitempty"`
+	Status WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.rpc.v1.WorkflowRunStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,4,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `result`, as JSON text.
@@ -1328,13 +1327,13 @@ type SessionWorkflowServicePauseResponse struct {
 	// `error`.
 	Error *string `protobuf:"bytes,6,opt,name=error,proto3,oneof" json:"error,omitempty"`
 	// `failure`.
-	Failure *v1.WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
 	// `reason`.
 	Reason *string `protobuf:"bytes,8,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
 	// `snapshot`, as JSON text.
 	SnapshotJson string `protobuf:"bytes,9,opt,name=snapshot_json,json=snapshotJson,proto3" json:"snapshot_json,omitempty"`
 	// `pauseInfo`.
-	PauseInfo     *v1.WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
+	PauseInfo     *WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1383,11 +1382,11 @@ func (x *SessionWorkflowServicePauseResponse) GetAttempt() int64 {
 	return 0
 }
 
-func (x *SessionWorkflowServicePauseResponse) GetStatus() v1.WorkflowRunStatus {
+func (x *SessionWorkflowServicePauseResponse) GetStatus() WorkflowRunStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.WorkflowRunStatus(0)
+	return WorkflowRunStatus_WORKFLOW_RUN_STATUS_UNSPECIFIED
 }
 
 func (x *SessionWorkflowServicePauseResponse) GetStatusRaw() string {
@@ -1411,7 +1410,7 @@ func (x *SessionWorkflowServicePauseResponse) GetError() string {
 	return ""
 }
 
-func (x *SessionWorkflowServicePauseResponse) GetFailure() *v1.WorkflowRunFailure {
+func (x *SessionWorkflowServicePauseResponse) GetFailure() *WorkflowRunFailure {
 	if x != nil {
 		return x.Failure
 	}
@@ -1432,7 +1431,7 @@ func (x *SessionWorkflowServicePauseResponse) GetSnapshotJson() string {
 	return ""
 }
 
-func (x *SessionWorkflowServicePauseResponse) GetPauseInfo() *v1.WorkflowPauseInfo {
+func (x *SessionWorkflowServicePauseResponse) GetPauseInfo() *WorkflowPauseInfo {
 	if x != nil {
 		return x.PauseInfo
 	}
@@ -1446,7 +1445,7 @@ type SessionWorkflowServiceResumeRequest struct {
 	// `runId`. Required.
 	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// `limits`.
-	Limits *v1.WorkflowRunLimits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
+	Limits *WorkflowRunLimits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
 	// `notifyOnComplete`.
 	NotifyOnComplete *bool `protobuf:"varint,4,opt,name=notify_on_complete,json=notifyOnComplete,proto3,oneof" json:"notify_on_complete,omitempty"`
 	// `logPhaseNames`.
@@ -1499,7 +1498,7 @@ func (x *SessionWorkflowServiceResumeRequest) GetRunId() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceResumeRequest) GetLimits() *v1.WorkflowRunLimits {
+func (x *SessionWorkflowServiceResumeRequest) GetLimits() *WorkflowRunLimits {
 	if x != nil {
 		return x.Limits
 	}
@@ -1525,7 +1524,7 @@ type SessionWorkflowServiceResumeResponse struct {
 	// `workflowName`. Required.
 	WorkflowName string `protobuf:"bytes,1,opt,name=workflow_name,json=workflowName,proto3" json:"workflow_name,omitempty"`
 	// `run`. Required.
-	Run           *v1.WorkflowRunResult `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
+	Run           *WorkflowRunResult `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1567,7 +1566,7 @@ func (x *SessionWorkflowServiceResumeResponse) GetWorkflowName() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceResumeResponse) GetRun() *v1.WorkflowRunResult {
+func (x *SessionWorkflowServiceResumeResponse) GetRun() *WorkflowRunResult {
 	if x != nil {
 		return x.Run
 	}
@@ -1583,7 +1582,7 @@ type SessionWorkflowServiceRunRequest struct {
 	// `args`, as JSON text. Required.
 	ArgsJson string `protobuf:"bytes,3,opt,name=args_json,json=argsJson,proto3" json:"args_json,omitempty"`
 	// `options`.
-	Options       *v1.WorkflowRunOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	Options       *WorkflowRunOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1639,7 +1638,7 @@ func (x *SessionWorkflowServiceRunRequest) GetArgsJson() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceRunRequest) GetOptions() *v1.WorkflowRunOptions {
+func (x *SessionWorkflowServiceRunRequest) GetOptions() *WorkflowRunOptions {
 	if x != nil {
 		return x.Options
 	}
@@ -1653,7 +1652,7 @@ type SessionWorkflowServiceRunResponse struct {
 	// `attempt`. Range: 1 to 4294967295.
 	Attempt *int64 `protobuf:"varint,2,opt,name=attempt,proto3,oneof" json:"attempt,omitempty"`
 	// `status`. Required.
-	Status v1.WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.runtime.v1.WorkflowRunStatus" json:"status,omitempty"`
+	Status WorkflowRunStatus `protobuf:"varint,3,opt,name=status,proto3,enum=copilotd.rpc.v1.WorkflowRunStatus" json:"status,omitempty"`
 	// What the runtime sent for `status` that the enum lacks.
 	StatusRaw string `protobuf:"bytes,4,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
 	// `result`, as JSON text.
@@ -1661,13 +1660,13 @@ type SessionWorkflowServiceRunResponse struct {
 	// `error`.
 	Error *string `protobuf:"bytes,6,opt,name=error,proto3,oneof" json:"error,omitempty"`
 	// `failure`.
-	Failure *v1.WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *WorkflowRunFailure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
 	// `reason`.
 	Reason *string `protobuf:"bytes,8,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
 	// `snapshot`, as JSON text.
 	SnapshotJson string `protobuf:"bytes,9,opt,name=snapshot_json,json=snapshotJson,proto3" json:"snapshot_json,omitempty"`
 	// `pauseInfo`.
-	PauseInfo     *v1.WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
+	PauseInfo     *WorkflowPauseInfo `protobuf:"bytes,10,opt,name=pause_info,json=pauseInfo,proto3" json:"pause_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1716,11 +1715,11 @@ func (x *SessionWorkflowServiceRunResponse) GetAttempt() int64 {
 	return 0
 }
 
-func (x *SessionWorkflowServiceRunResponse) GetStatus() v1.WorkflowRunStatus {
+func (x *SessionWorkflowServiceRunResponse) GetStatus() WorkflowRunStatus {
 	if x != nil {
 		return x.Status
 	}
-	return v1.WorkflowRunStatus(0)
+	return WorkflowRunStatus_WORKFLOW_RUN_STATUS_UNSPECIFIED
 }
 
 func (x *SessionWorkflowServiceRunResponse) GetStatusRaw() string {
@@ -1744,7 +1743,7 @@ func (x *SessionWorkflowServiceRunResponse) GetError() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceRunResponse) GetFailure() *v1.WorkflowRunFailure {
+func (x *SessionWorkflowServiceRunResponse) GetFailure() *WorkflowRunFailure {
 	if x != nil {
 		return x.Failure
 	}
@@ -1765,7 +1764,7 @@ func (x *SessionWorkflowServiceRunResponse) GetSnapshotJson() string {
 	return ""
 }
 
-func (x *SessionWorkflowServiceRunResponse) GetPauseInfo() *v1.WorkflowPauseInfo {
+func (x *SessionWorkflowServiceRunResponse) GetPauseInfo() *WorkflowPauseInfo {
 	if x != nil {
 		return x.PauseInfo
 	}
@@ -1776,36 +1775,36 @@ var File_copilotd_rpc_v1_session_workflow_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_workflow_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa6\x02\n" +
+	".copilotd/rpc/v1/session_workflow_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xa2\x02\n" +
 	"\"SessionWorkflowServiceAgentRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12,\n" +
 	"\x0fworkflow_run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\rworkflowRunId\x12-\n" +
 	"\x0fexecution_token\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0eexecutionToken\x12\x1c\n" +
-	"\x06prompt\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x06prompt\x12C\n" +
-	"\x04opts\x18\x05 \x01(\v2).copilotd.runtime.v1.WorkflowAgentOptionsB\x04\xf8\xb8\x19\x01R\x04opts\"F\n" +
+	"\x06prompt\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x06prompt\x12?\n" +
+	"\x04opts\x18\x05 \x01(\v2%.copilotd.rpc.v1.WorkflowAgentOptionsB\x04\xf8\xb8\x19\x01R\x04opts\"F\n" +
 	"#SessionWorkflowServiceAgentResponse\x12\x1f\n" +
 	"\vresult_json\x18\x01 \x01(\tR\n" +
 	"resultJson\"\x84\x01\n" +
 	"#SessionWorkflowServiceCancelRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
-	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\x80\x04\n" +
+	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\xf4\x03\n" +
 	"$SessionWorkflowServiceCancelResponse\x12\x1b\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12\x1d\n" +
-	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12D\n" +
-	"\x06status\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12@\n" +
+	"\x06status\x18\x03 \x01(\x0e2\".copilotd.rpc.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x04 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12\x1f\n" +
 	"\vresult_json\x18\x05 \x01(\tR\n" +
 	"resultJson\x12\x19\n" +
-	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12A\n" +
-	"\afailure\x18\a \x01(\v2'.copilotd.runtime.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
+	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12=\n" +
+	"\afailure\x18\a \x01(\v2#.copilotd.rpc.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
 	"\x06reason\x18\b \x01(\tH\x02R\x06reason\x88\x01\x01\x12#\n" +
-	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12E\n" +
+	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12A\n" +
 	"\n" +
 	"pause_info\x18\n" +
-	" \x01(\v2&.copilotd.runtime.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
+	" \x01(\v2\".copilotd.rpc.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
 	"\n" +
 	"\b_attemptB\b\n" +
 	"\x06_errorB\t\n" +
@@ -1813,12 +1812,12 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	")SessionWorkflowServiceGetRunDetailRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
-	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\xe2\v\n" +
+	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\xbe\v\n" +
 	"*SessionWorkflowServiceGetRunDetailResponse\x12\x1b\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12)\n" +
 	"\rworkflow_name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\fworkflowName\x12&\n" +
-	"\vdescription\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\vdescription\x12D\n" +
-	"\x06status\x18\x04 \x01(\x0e2&.copilotd.runtime.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"\vdescription\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\vdescription\x12@\n" +
+	"\x06status\x18\x04 \x01(\x0e2\".copilotd.rpc.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x05 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12 \n" +
 	"\brevision\x18\x06 \x01(\x03B\x04\xf8\xb8\x19\x01R\brevision\x12#\n" +
@@ -1829,23 +1828,23 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\n" +
 	"updated_at\x18\t \x01(\x03B\x04\xf8\xb8\x19\x01R\tupdatedAt\x120\n" +
 	"\fcompleted_at\x18\n" +
-	" \x01(\x03B\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x01R\vcompletedAt\x88\x01\x01\x12X\n" +
-	"\rcurrent_phase\x18\v \x01(\v2).copilotd.runtime.v1.WorkflowCurrentPhaseB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\fcurrentPhase\x126\n" +
+	" \x01(\x03B\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x01R\vcompletedAt\x88\x01\x01\x12T\n" +
+	"\rcurrent_phase\x18\v \x01(\v2%.copilotd.rpc.v1.WorkflowCurrentPhaseB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\fcurrentPhase\x126\n" +
 	"\x14declared_phase_count\x18\f \x01(\x03B\x04\xf8\xb8\x19\x01R\x12declaredPhaseCount\x12.\n" +
 	"\x10live_agent_count\x18\r \x01(\x03B\x04\xf8\xb8\x19\x01R\x0eliveAgentCount\x12?\n" +
-	"\x19total_spawned_agent_count\x18\x0e \x01(\x03B\x04\xf8\xb8\x19\x01R\x16totalSpawnedAgentCount\x12J\n" +
-	"\bconsumed\x18\x0f \x01(\v2(.copilotd.runtime.v1.WorkflowRunConsumedB\x04\xf8\xb8\x19\x01R\bconsumed\x12Z\n" +
-	"\x0fdeclared_limits\x18\x10 \x01(\v2+.copilotd.runtime.v1.WorkflowDeclaredLimitsB\x04\xf8\xb8\x19\x01R\x0edeclaredLimits\x12Q\n" +
-	"\bapproved\x18\x11 \x01(\v2+.copilotd.runtime.v1.WorkflowDeclaredLimitsB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\bapproved\x12%\n" +
+	"\x19total_spawned_agent_count\x18\x0e \x01(\x03B\x04\xf8\xb8\x19\x01R\x16totalSpawnedAgentCount\x12F\n" +
+	"\bconsumed\x18\x0f \x01(\v2$.copilotd.rpc.v1.WorkflowRunConsumedB\x04\xf8\xb8\x19\x01R\bconsumed\x12V\n" +
+	"\x0fdeclared_limits\x18\x10 \x01(\v2'.copilotd.rpc.v1.WorkflowDeclaredLimitsB\x04\xf8\xb8\x19\x01R\x0edeclaredLimits\x12M\n" +
+	"\bapproved\x18\x11 \x01(\v2'.copilotd.rpc.v1.WorkflowDeclaredLimitsB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\bapproved\x12%\n" +
 	"\vobserved_at\x18\x12 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
 	"observedAt\x12H\n" +
-	"\x19active_segment_started_at\x18\x13 \x01(\x03B\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x02R\x16activeSegmentStartedAt\x88\x01\x01\x12N\n" +
-	"\bterminal\x18\x14 \x01(\v2(.copilotd.runtime.v1.WorkflowRunTerminalB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\bterminal\x12#\n" +
+	"\x19active_segment_started_at\x18\x13 \x01(\x03B\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x02R\x16activeSegmentStartedAt\x88\x01\x01\x12J\n" +
+	"\bterminal\x18\x14 \x01(\v2$.copilotd.rpc.v1.WorkflowRunTerminalB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\bterminal\x12#\n" +
 	"\n" +
-	"can_resume\x18\x15 \x01(\bB\x04\xf8\xb8\x19\x01R\tcanResume\x12K\n" +
-	"\x06phases\x18\x16 \x03(\v2-.copilotd.runtime.v1.WorkflowPhaseObservationB\x04\xf8\xb8\x19\x01R\x06phases\x12G\n" +
-	"\x06agents\x18\x17 \x03(\v2).copilotd.runtime.v1.WorkflowAgentSummaryB\x04\xf8\xb8\x19\x01R\x06agents\x12K\n" +
-	"\bprogress\x18\x18 \x01(\v2).copilotd.runtime.v1.WorkflowProgressPageB\x04\xf8\xb8\x19\x01R\bprogressB\r\n" +
+	"can_resume\x18\x15 \x01(\bB\x04\xf8\xb8\x19\x01R\tcanResume\x12G\n" +
+	"\x06phases\x18\x16 \x03(\v2).copilotd.rpc.v1.WorkflowPhaseObservationB\x04\xf8\xb8\x19\x01R\x06phases\x12C\n" +
+	"\x06agents\x18\x17 \x03(\v2%.copilotd.rpc.v1.WorkflowAgentSummaryB\x04\xf8\xb8\x19\x01R\x06agents\x12G\n" +
+	"\bprogress\x18\x18 \x01(\v2%.copilotd.rpc.v1.WorkflowProgressPageB\x04\xf8\xb8\x19\x01R\bprogressB\r\n" +
 	"\v_started_atB\x0f\n" +
 	"\r_completed_atB\x1c\n" +
 	"\x1a_active_segment_started_at\"\xc1\x02\n" +
@@ -1862,9 +1861,9 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\n" +
 	"_after_seqB\r\n" +
 	"\v_before_seqB\b\n" +
-	"\x06_limit\"\xed\x02\n" +
-	",SessionWorkflowServiceGetRunProgressResponse\x12I\n" +
-	"\arecords\x18\x01 \x03(\v2).copilotd.runtime.v1.WorkflowProgressLineB\x04\xf8\xb8\x19\x01R\arecords\x12,\n" +
+	"\x06_limit\"\xe9\x02\n" +
+	",SessionWorkflowServiceGetRunProgressResponse\x12E\n" +
+	"\arecords\x18\x01 \x03(\v2%.copilotd.rpc.v1.WorkflowProgressLineB\x04\xf8\xb8\x19\x01R\arecords\x12,\n" +
 	"\n" +
 	"oldest_seq\x18\x02 \x01(\x03B\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\toldestSeq\x88\x01\x01\x12,\n" +
 	"\n" +
@@ -1877,22 +1876,22 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"#SessionWorkflowServiceGetRunRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
-	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\x80\x04\n" +
+	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\xf4\x03\n" +
 	"$SessionWorkflowServiceGetRunResponse\x12\x1b\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12\x1d\n" +
-	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12D\n" +
-	"\x06status\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12@\n" +
+	"\x06status\x18\x03 \x01(\x0e2\".copilotd.rpc.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x04 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12\x1f\n" +
 	"\vresult_json\x18\x05 \x01(\tR\n" +
 	"resultJson\x12\x19\n" +
-	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12A\n" +
-	"\afailure\x18\a \x01(\v2'.copilotd.runtime.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
+	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12=\n" +
+	"\afailure\x18\a \x01(\v2#.copilotd.rpc.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
 	"\x06reason\x18\b \x01(\tH\x02R\x06reason\x88\x01\x01\x12#\n" +
-	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12E\n" +
+	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12A\n" +
 	"\n" +
 	"pause_info\x18\n" +
-	" \x01(\v2&.copilotd.runtime.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
+	" \x01(\v2\".copilotd.rpc.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
 	"\n" +
 	"\b_attemptB\b\n" +
 	"\x06_errorB\t\n" +
@@ -1907,9 +1906,9 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\n" +
 	"_after_seqB\r\n" +
 	"\v_before_seqB\b\n" +
-	"\x06_limit\"\xcb\x02\n" +
-	"&SessionWorkflowServiceListRunsResponse\x12A\n" +
-	"\x04runs\x18\x01 \x03(\v2'.copilotd.runtime.v1.WorkflowRunSummaryB\x04\xf8\xb8\x19\x01R\x04runs\x12\"\n" +
+	"\x06_limit\"\xc7\x02\n" +
+	"&SessionWorkflowServiceListRunsResponse\x12=\n" +
+	"\x04runs\x18\x01 \x03(\v2#.copilotd.rpc.v1.WorkflowRunSummaryB\x04\xf8\xb8\x19\x01R\x04runs\x12\"\n" +
 	"\n" +
 	"oldest_seq\x18\x02 \x01(\x03H\x00R\toldestSeq\x88\x01\x01\x12\"\n" +
 	"\n" +
@@ -1919,70 +1918,70 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\v_oldest_seqB\r\n" +
 	"\v_newest_seqB\x11\n" +
 	"\x0f_has_more_newerB\x10\n" +
-	"\x0e_omitted_older\"\xf2\x01\n" +
+	"\x0e_omitted_older\"\xee\x01\n" +
 	" SessionWorkflowServiceLogRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
 	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12-\n" +
-	"\x0fexecution_token\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0eexecutionToken\x12@\n" +
-	"\x05lines\x18\x04 \x03(\v2$.copilotd.runtime.v1.WorkflowLogLineB\x04\xf8\xb8\x19\x01R\x05lines\"#\n" +
+	"\x0fexecution_token\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0eexecutionToken\x12<\n" +
+	"\x05lines\x18\x04 \x03(\v2 .copilotd.rpc.v1.WorkflowLogLineB\x04\xf8\xb8\x19\x01R\x05lines\"#\n" +
 	"!SessionWorkflowServiceLogResponse\"\x83\x01\n" +
 	"\"SessionWorkflowServicePauseRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
-	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\xff\x03\n" +
+	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\"\xf3\x03\n" +
 	"#SessionWorkflowServicePauseResponse\x12\x1b\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12\x1d\n" +
-	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12D\n" +
-	"\x06status\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12@\n" +
+	"\x06status\x18\x03 \x01(\x0e2\".copilotd.rpc.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x04 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12\x1f\n" +
 	"\vresult_json\x18\x05 \x01(\tR\n" +
 	"resultJson\x12\x19\n" +
-	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12A\n" +
-	"\afailure\x18\a \x01(\v2'.copilotd.runtime.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
+	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12=\n" +
+	"\afailure\x18\a \x01(\v2#.copilotd.rpc.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
 	"\x06reason\x18\b \x01(\tH\x02R\x06reason\x88\x01\x01\x12#\n" +
-	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12E\n" +
+	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12A\n" +
 	"\n" +
 	"pause_info\x18\n" +
-	" \x01(\v2&.copilotd.runtime.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
+	" \x01(\v2\".copilotd.rpc.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
 	"\n" +
 	"\b_attemptB\b\n" +
 	"\x06_errorB\t\n" +
-	"\a_reason\"\xcf\x02\n" +
+	"\a_reason\"\xcb\x02\n" +
 	"#SessionWorkflowServiceResumeRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
-	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12>\n" +
-	"\x06limits\x18\x03 \x01(\v2&.copilotd.runtime.v1.WorkflowRunLimitsR\x06limits\x121\n" +
+	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12:\n" +
+	"\x06limits\x18\x03 \x01(\v2\".copilotd.rpc.v1.WorkflowRunLimitsR\x06limits\x121\n" +
 	"\x12notify_on_complete\x18\x04 \x01(\bH\x00R\x10notifyOnComplete\x88\x01\x01\x12+\n" +
 	"\x0flog_phase_names\x18\x05 \x01(\bH\x01R\rlogPhaseNames\x88\x01\x01B\x15\n" +
 	"\x13_notify_on_completeB\x12\n" +
-	"\x10_log_phase_names\"\x91\x01\n" +
+	"\x10_log_phase_names\"\x8d\x01\n" +
 	"$SessionWorkflowServiceResumeResponse\x12)\n" +
-	"\rworkflow_name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\fworkflowName\x12>\n" +
-	"\x03run\x18\x02 \x01(\v2&.copilotd.runtime.v1.WorkflowRunResultB\x04\xf8\xb8\x19\x01R\x03run\"\xe4\x01\n" +
+	"\rworkflow_name\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\fworkflowName\x12:\n" +
+	"\x03run\x18\x02 \x01(\v2\".copilotd.rpc.v1.WorkflowRunResultB\x04\xf8\xb8\x19\x01R\x03run\"\xe0\x01\n" +
 	" SessionWorkflowServiceRunRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
 	"\x04name\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x04name\x12!\n" +
-	"\targs_json\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\bargsJson\x12A\n" +
-	"\aoptions\x18\x04 \x01(\v2'.copilotd.runtime.v1.WorkflowRunOptionsR\aoptions\"\xfd\x03\n" +
+	"\targs_json\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\bargsJson\x12=\n" +
+	"\aoptions\x18\x04 \x01(\v2#.copilotd.rpc.v1.WorkflowRunOptionsR\aoptions\"\xf1\x03\n" +
 	"!SessionWorkflowServiceRunResponse\x12\x1b\n" +
 	"\x06run_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12\x1d\n" +
-	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12D\n" +
-	"\x06status\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
+	"\aattempt\x18\x02 \x01(\x03H\x00R\aattempt\x88\x01\x01\x12@\n" +
+	"\x06status\x18\x03 \x01(\x0e2\".copilotd.rpc.v1.WorkflowRunStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
 	"\n" +
 	"status_raw\x18\x04 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12\x1f\n" +
 	"\vresult_json\x18\x05 \x01(\tR\n" +
 	"resultJson\x12\x19\n" +
-	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12A\n" +
-	"\afailure\x18\a \x01(\v2'.copilotd.runtime.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
+	"\x05error\x18\x06 \x01(\tH\x01R\x05error\x88\x01\x01\x12=\n" +
+	"\afailure\x18\a \x01(\v2#.copilotd.rpc.v1.WorkflowRunFailureR\afailure\x12\x1b\n" +
 	"\x06reason\x18\b \x01(\tH\x02R\x06reason\x88\x01\x01\x12#\n" +
-	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12E\n" +
+	"\rsnapshot_json\x18\t \x01(\tR\fsnapshotJson\x12A\n" +
 	"\n" +
 	"pause_info\x18\n" +
-	" \x01(\v2&.copilotd.runtime.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
+	" \x01(\v2\".copilotd.rpc.v1.WorkflowPauseInfoR\tpauseInfoB\n" +
 	"\n" +
 	"\b_attemptB\b\n" +
 	"\x06_errorB\t\n" +
@@ -2034,53 +2033,53 @@ var file_copilotd_rpc_v1_session_workflow_service_proto_goTypes = []any{
 	(*SessionWorkflowServiceResumeResponse)(nil),         // 17: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse
 	(*SessionWorkflowServiceRunRequest)(nil),             // 18: copilotd.rpc.v1.SessionWorkflowServiceRunRequest
 	(*SessionWorkflowServiceRunResponse)(nil),            // 19: copilotd.rpc.v1.SessionWorkflowServiceRunResponse
-	(*v1.WorkflowAgentOptions)(nil),                      // 20: copilotd.runtime.v1.WorkflowAgentOptions
-	(v1.WorkflowRunStatus)(0),                            // 21: copilotd.runtime.v1.WorkflowRunStatus
-	(*v1.WorkflowRunFailure)(nil),                        // 22: copilotd.runtime.v1.WorkflowRunFailure
-	(*v1.WorkflowPauseInfo)(nil),                         // 23: copilotd.runtime.v1.WorkflowPauseInfo
-	(*v1.WorkflowCurrentPhase)(nil),                      // 24: copilotd.runtime.v1.WorkflowCurrentPhase
-	(*v1.WorkflowRunConsumed)(nil),                       // 25: copilotd.runtime.v1.WorkflowRunConsumed
-	(*v1.WorkflowDeclaredLimits)(nil),                    // 26: copilotd.runtime.v1.WorkflowDeclaredLimits
-	(*v1.WorkflowRunTerminal)(nil),                       // 27: copilotd.runtime.v1.WorkflowRunTerminal
-	(*v1.WorkflowPhaseObservation)(nil),                  // 28: copilotd.runtime.v1.WorkflowPhaseObservation
-	(*v1.WorkflowAgentSummary)(nil),                      // 29: copilotd.runtime.v1.WorkflowAgentSummary
-	(*v1.WorkflowProgressPage)(nil),                      // 30: copilotd.runtime.v1.WorkflowProgressPage
-	(*v1.WorkflowProgressLine)(nil),                      // 31: copilotd.runtime.v1.WorkflowProgressLine
-	(*v1.WorkflowRunSummary)(nil),                        // 32: copilotd.runtime.v1.WorkflowRunSummary
-	(*v1.WorkflowLogLine)(nil),                           // 33: copilotd.runtime.v1.WorkflowLogLine
-	(*v1.WorkflowRunLimits)(nil),                         // 34: copilotd.runtime.v1.WorkflowRunLimits
-	(*v1.WorkflowRunResult)(nil),                         // 35: copilotd.runtime.v1.WorkflowRunResult
-	(*v1.WorkflowRunOptions)(nil),                        // 36: copilotd.runtime.v1.WorkflowRunOptions
+	(*WorkflowAgentOptions)(nil),                         // 20: copilotd.rpc.v1.WorkflowAgentOptions
+	(WorkflowRunStatus)(0),                               // 21: copilotd.rpc.v1.WorkflowRunStatus
+	(*WorkflowRunFailure)(nil),                           // 22: copilotd.rpc.v1.WorkflowRunFailure
+	(*WorkflowPauseInfo)(nil),                            // 23: copilotd.rpc.v1.WorkflowPauseInfo
+	(*WorkflowCurrentPhase)(nil),                         // 24: copilotd.rpc.v1.WorkflowCurrentPhase
+	(*WorkflowRunConsumed)(nil),                          // 25: copilotd.rpc.v1.WorkflowRunConsumed
+	(*WorkflowDeclaredLimits)(nil),                       // 26: copilotd.rpc.v1.WorkflowDeclaredLimits
+	(*WorkflowRunTerminal)(nil),                          // 27: copilotd.rpc.v1.WorkflowRunTerminal
+	(*WorkflowPhaseObservation)(nil),                     // 28: copilotd.rpc.v1.WorkflowPhaseObservation
+	(*WorkflowAgentSummary)(nil),                         // 29: copilotd.rpc.v1.WorkflowAgentSummary
+	(*WorkflowProgressPage)(nil),                         // 30: copilotd.rpc.v1.WorkflowProgressPage
+	(*WorkflowProgressLine)(nil),                         // 31: copilotd.rpc.v1.WorkflowProgressLine
+	(*WorkflowRunSummary)(nil),                           // 32: copilotd.rpc.v1.WorkflowRunSummary
+	(*WorkflowLogLine)(nil),                              // 33: copilotd.rpc.v1.WorkflowLogLine
+	(*WorkflowRunLimits)(nil),                            // 34: copilotd.rpc.v1.WorkflowRunLimits
+	(*WorkflowRunResult)(nil),                            // 35: copilotd.rpc.v1.WorkflowRunResult
+	(*WorkflowRunOptions)(nil),                           // 36: copilotd.rpc.v1.WorkflowRunOptions
 }
 var file_copilotd_rpc_v1_session_workflow_service_proto_depIdxs = []int32{
-	20, // 0: copilotd.rpc.v1.SessionWorkflowServiceAgentRequest.opts:type_name -> copilotd.runtime.v1.WorkflowAgentOptions
-	21, // 1: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.status:type_name -> copilotd.runtime.v1.WorkflowRunStatus
-	22, // 2: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.failure:type_name -> copilotd.runtime.v1.WorkflowRunFailure
-	23, // 3: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.pause_info:type_name -> copilotd.runtime.v1.WorkflowPauseInfo
-	21, // 4: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.status:type_name -> copilotd.runtime.v1.WorkflowRunStatus
-	24, // 5: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.current_phase:type_name -> copilotd.runtime.v1.WorkflowCurrentPhase
-	25, // 6: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.consumed:type_name -> copilotd.runtime.v1.WorkflowRunConsumed
-	26, // 7: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.declared_limits:type_name -> copilotd.runtime.v1.WorkflowDeclaredLimits
-	26, // 8: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.approved:type_name -> copilotd.runtime.v1.WorkflowDeclaredLimits
-	27, // 9: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.terminal:type_name -> copilotd.runtime.v1.WorkflowRunTerminal
-	28, // 10: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.phases:type_name -> copilotd.runtime.v1.WorkflowPhaseObservation
-	29, // 11: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.agents:type_name -> copilotd.runtime.v1.WorkflowAgentSummary
-	30, // 12: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.progress:type_name -> copilotd.runtime.v1.WorkflowProgressPage
-	31, // 13: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse.records:type_name -> copilotd.runtime.v1.WorkflowProgressLine
-	21, // 14: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.status:type_name -> copilotd.runtime.v1.WorkflowRunStatus
-	22, // 15: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.failure:type_name -> copilotd.runtime.v1.WorkflowRunFailure
-	23, // 16: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.pause_info:type_name -> copilotd.runtime.v1.WorkflowPauseInfo
-	32, // 17: copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse.runs:type_name -> copilotd.runtime.v1.WorkflowRunSummary
-	33, // 18: copilotd.rpc.v1.SessionWorkflowServiceLogRequest.lines:type_name -> copilotd.runtime.v1.WorkflowLogLine
-	21, // 19: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.status:type_name -> copilotd.runtime.v1.WorkflowRunStatus
-	22, // 20: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.failure:type_name -> copilotd.runtime.v1.WorkflowRunFailure
-	23, // 21: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.pause_info:type_name -> copilotd.runtime.v1.WorkflowPauseInfo
-	34, // 22: copilotd.rpc.v1.SessionWorkflowServiceResumeRequest.limits:type_name -> copilotd.runtime.v1.WorkflowRunLimits
-	35, // 23: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse.run:type_name -> copilotd.runtime.v1.WorkflowRunResult
-	36, // 24: copilotd.rpc.v1.SessionWorkflowServiceRunRequest.options:type_name -> copilotd.runtime.v1.WorkflowRunOptions
-	21, // 25: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.status:type_name -> copilotd.runtime.v1.WorkflowRunStatus
-	22, // 26: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.failure:type_name -> copilotd.runtime.v1.WorkflowRunFailure
-	23, // 27: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.pause_info:type_name -> copilotd.runtime.v1.WorkflowPauseInfo
+	20, // 0: copilotd.rpc.v1.SessionWorkflowServiceAgentRequest.opts:type_name -> copilotd.rpc.v1.WorkflowAgentOptions
+	21, // 1: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	22, // 2: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	23, // 3: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	21, // 4: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	24, // 5: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.current_phase:type_name -> copilotd.rpc.v1.WorkflowCurrentPhase
+	25, // 6: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.consumed:type_name -> copilotd.rpc.v1.WorkflowRunConsumed
+	26, // 7: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.declared_limits:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
+	26, // 8: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.approved:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
+	27, // 9: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.terminal:type_name -> copilotd.rpc.v1.WorkflowRunTerminal
+	28, // 10: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.phases:type_name -> copilotd.rpc.v1.WorkflowPhaseObservation
+	29, // 11: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.agents:type_name -> copilotd.rpc.v1.WorkflowAgentSummary
+	30, // 12: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.progress:type_name -> copilotd.rpc.v1.WorkflowProgressPage
+	31, // 13: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse.records:type_name -> copilotd.rpc.v1.WorkflowProgressLine
+	21, // 14: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	22, // 15: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	23, // 16: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	32, // 17: copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse.runs:type_name -> copilotd.rpc.v1.WorkflowRunSummary
+	33, // 18: copilotd.rpc.v1.SessionWorkflowServiceLogRequest.lines:type_name -> copilotd.rpc.v1.WorkflowLogLine
+	21, // 19: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	22, // 20: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	23, // 21: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	34, // 22: copilotd.rpc.v1.SessionWorkflowServiceResumeRequest.limits:type_name -> copilotd.rpc.v1.WorkflowRunLimits
+	35, // 23: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse.run:type_name -> copilotd.rpc.v1.WorkflowRunResult
+	36, // 24: copilotd.rpc.v1.SessionWorkflowServiceRunRequest.options:type_name -> copilotd.rpc.v1.WorkflowRunOptions
+	21, // 25: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	22, // 26: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	23, // 27: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
 	0,  // 28: copilotd.rpc.v1.SessionWorkflowService.Agent:input_type -> copilotd.rpc.v1.SessionWorkflowServiceAgentRequest
 	2,  // 29: copilotd.rpc.v1.SessionWorkflowService.Cancel:input_type -> copilotd.rpc.v1.SessionWorkflowServiceCancelRequest
 	8,  // 30: copilotd.rpc.v1.SessionWorkflowService.GetRun:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunRequest
@@ -2113,6 +2112,7 @@ func file_copilotd_rpc_v1_session_workflow_service_proto_init() {
 	if File_copilotd_rpc_v1_session_workflow_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[3].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[5].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[6].OneofWrappers = []any{}

@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -535,7 +534,7 @@ type SessionWorkspacesServiceDiffRequest struct {
 	// `sessionId`. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// `mode`. Required.
-	Mode v1.WorkspaceDiffMode `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.runtime.v1.WorkspaceDiffMode" json:"mode,omitempty"`
+	Mode WorkspaceDiffMode `protobuf:"varint,2,opt,name=mode,proto3,enum=copilotd.rpc.v1.WorkspaceDiffMode" json:"mode,omitempty"`
 	// `ignoreWhitespace`.
 	IgnoreWhitespace *bool `protobuf:"varint,3,opt,name=ignore_whitespace,json=ignoreWhitespace,proto3,oneof" json:"ignore_whitespace,omitempty"`
 	// `includeContents`.
@@ -581,11 +580,11 @@ func (x *SessionWorkspacesServiceDiffRequest) GetSessionId() string {
 	return ""
 }
 
-func (x *SessionWorkspacesServiceDiffRequest) GetMode() v1.WorkspaceDiffMode {
+func (x *SessionWorkspacesServiceDiffRequest) GetMode() WorkspaceDiffMode {
 	if x != nil {
 		return x.Mode
 	}
-	return v1.WorkspaceDiffMode(0)
+	return WorkspaceDiffMode_WORKSPACE_DIFF_MODE_UNSPECIFIED
 }
 
 func (x *SessionWorkspacesServiceDiffRequest) GetIgnoreWhitespace() bool {
@@ -605,21 +604,21 @@ func (x *SessionWorkspacesServiceDiffRequest) GetIncludeContents() bool {
 type SessionWorkspacesServiceDiffResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `requestedMode`. Required.
-	RequestedMode v1.WorkspaceDiffMode `protobuf:"varint,1,opt,name=requested_mode,json=requestedMode,proto3,enum=copilotd.runtime.v1.WorkspaceDiffMode" json:"requested_mode,omitempty"`
+	RequestedMode WorkspaceDiffMode `protobuf:"varint,1,opt,name=requested_mode,json=requestedMode,proto3,enum=copilotd.rpc.v1.WorkspaceDiffMode" json:"requested_mode,omitempty"`
 	// What the runtime sent for `requestedMode` that the enum lacks.
 	RequestedModeRaw string `protobuf:"bytes,2,opt,name=requested_mode_raw,json=requestedModeRaw,proto3" json:"requested_mode_raw,omitempty"`
 	// `mode`. Required.
-	Mode v1.WorkspaceDiffMode `protobuf:"varint,3,opt,name=mode,proto3,enum=copilotd.runtime.v1.WorkspaceDiffMode" json:"mode,omitempty"`
+	Mode WorkspaceDiffMode `protobuf:"varint,3,opt,name=mode,proto3,enum=copilotd.rpc.v1.WorkspaceDiffMode" json:"mode,omitempty"`
 	// What the runtime sent for `mode` that the enum lacks.
 	ModeRaw string `protobuf:"bytes,4,opt,name=mode_raw,json=modeRaw,proto3" json:"mode_raw,omitempty"`
 	// `changes`. Required.
-	Changes []*v1.WorkspaceDiffFileChange `protobuf:"bytes,5,rep,name=changes,proto3" json:"changes,omitempty"`
+	Changes []*WorkspaceDiffFileChange `protobuf:"bytes,5,rep,name=changes,proto3" json:"changes,omitempty"`
 	// `baseBranch`.
 	BaseBranch *string `protobuf:"bytes,6,opt,name=base_branch,json=baseBranch,proto3,oneof" json:"base_branch,omitempty"`
 	// `isFallback`. Required.
 	IsFallback bool `protobuf:"varint,7,opt,name=is_fallback,json=isFallback,proto3" json:"is_fallback,omitempty"`
 	// `unavailableReason`.
-	UnavailableReason v1.HistoryRewindUnavailableReason `protobuf:"varint,8,opt,name=unavailable_reason,json=unavailableReason,proto3,enum=copilotd.runtime.v1.HistoryRewindUnavailableReason" json:"unavailable_reason,omitempty"`
+	UnavailableReason HistoryRewindUnavailableReason `protobuf:"varint,8,opt,name=unavailable_reason,json=unavailableReason,proto3,enum=copilotd.rpc.v1.HistoryRewindUnavailableReason" json:"unavailable_reason,omitempty"`
 	// What the runtime sent for `unavailableReason` that the enum lacks.
 	UnavailableReasonRaw string `protobuf:"bytes,9,opt,name=unavailable_reason_raw,json=unavailableReasonRaw,proto3" json:"unavailable_reason_raw,omitempty"`
 	unknownFields        protoimpl.UnknownFields
@@ -656,11 +655,11 @@ func (*SessionWorkspacesServiceDiffResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionWorkspacesServiceDiffResponse) GetRequestedMode() v1.WorkspaceDiffMode {
+func (x *SessionWorkspacesServiceDiffResponse) GetRequestedMode() WorkspaceDiffMode {
 	if x != nil {
 		return x.RequestedMode
 	}
-	return v1.WorkspaceDiffMode(0)
+	return WorkspaceDiffMode_WORKSPACE_DIFF_MODE_UNSPECIFIED
 }
 
 func (x *SessionWorkspacesServiceDiffResponse) GetRequestedModeRaw() string {
@@ -670,11 +669,11 @@ func (x *SessionWorkspacesServiceDiffResponse) GetRequestedModeRaw() string {
 	return ""
 }
 
-func (x *SessionWorkspacesServiceDiffResponse) GetMode() v1.WorkspaceDiffMode {
+func (x *SessionWorkspacesServiceDiffResponse) GetMode() WorkspaceDiffMode {
 	if x != nil {
 		return x.Mode
 	}
-	return v1.WorkspaceDiffMode(0)
+	return WorkspaceDiffMode_WORKSPACE_DIFF_MODE_UNSPECIFIED
 }
 
 func (x *SessionWorkspacesServiceDiffResponse) GetModeRaw() string {
@@ -684,7 +683,7 @@ func (x *SessionWorkspacesServiceDiffResponse) GetModeRaw() string {
 	return ""
 }
 
-func (x *SessionWorkspacesServiceDiffResponse) GetChanges() []*v1.WorkspaceDiffFileChange {
+func (x *SessionWorkspacesServiceDiffResponse) GetChanges() []*WorkspaceDiffFileChange {
 	if x != nil {
 		return x.Changes
 	}
@@ -705,11 +704,11 @@ func (x *SessionWorkspacesServiceDiffResponse) GetIsFallback() bool {
 	return false
 }
 
-func (x *SessionWorkspacesServiceDiffResponse) GetUnavailableReason() v1.HistoryRewindUnavailableReason {
+func (x *SessionWorkspacesServiceDiffResponse) GetUnavailableReason() HistoryRewindUnavailableReason {
 	if x != nil {
 		return x.UnavailableReason
 	}
-	return v1.HistoryRewindUnavailableReason(0)
+	return HistoryRewindUnavailableReason_HISTORY_REWIND_UNAVAILABLE_REASON_UNSPECIFIED
 }
 
 func (x *SessionWorkspacesServiceDiffResponse) GetUnavailableReasonRaw() string {
@@ -776,7 +775,7 @@ func (x *SessionWorkspacesServiceEnsureRequest) GetContextJson() string {
 type SessionWorkspacesServiceEnsureResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `workspace`. Unset stands for null.
-	Workspace *v1.WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Workspace *WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// `path`.
 	Path          *string `protobuf:"bytes,2,opt,name=path,proto3,oneof" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -813,7 +812,7 @@ func (*SessionWorkspacesServiceEnsureResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *SessionWorkspacesServiceEnsureResponse) GetWorkspace() *v1.WorkspacesGetWorkspaceResultWorkspace {
+func (x *SessionWorkspacesServiceEnsureResponse) GetWorkspace() *WorkspacesGetWorkspaceResultWorkspace {
 	if x != nil {
 		return x.Workspace
 	}
@@ -875,7 +874,7 @@ func (x *SessionWorkspacesServiceGetWorkspaceRequest) GetSessionId() string {
 type SessionWorkspacesServiceGetWorkspaceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `workspace`. Unset stands for null.
-	Workspace *v1.WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Workspace *WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// `path`.
 	Path          *string `protobuf:"bytes,2,opt,name=path,proto3,oneof" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -912,7 +911,7 @@ func (*SessionWorkspacesServiceGetWorkspaceResponse) Descriptor() ([]byte, []int
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *SessionWorkspacesServiceGetWorkspaceResponse) GetWorkspace() *v1.WorkspacesGetWorkspaceResultWorkspace {
+func (x *SessionWorkspacesServiceGetWorkspaceResponse) GetWorkspace() *WorkspacesGetWorkspaceResultWorkspace {
 	if x != nil {
 		return x.Workspace
 	}
@@ -974,7 +973,7 @@ func (x *SessionWorkspacesServiceListCheckpointsRequest) GetSessionId() string {
 type SessionWorkspacesServiceListCheckpointsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `checkpoints`. Required.
-	Checkpoints   []*v1.WorkspacesCheckpoints `protobuf:"bytes,1,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
+	Checkpoints   []*WorkspacesCheckpoints `protobuf:"bytes,1,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1009,7 +1008,7 @@ func (*SessionWorkspacesServiceListCheckpointsResponse) Descriptor() ([]byte, []
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{17}
 }
 
-func (x *SessionWorkspacesServiceListCheckpointsResponse) GetCheckpoints() []*v1.WorkspacesCheckpoints {
+func (x *SessionWorkspacesServiceListCheckpointsResponse) GetCheckpoints() []*WorkspacesCheckpoints {
 	if x != nil {
 		return x.Checkpoints
 	}
@@ -1658,7 +1657,7 @@ func (x *SessionWorkspacesServiceSaveLargePasteRequest) GetContent() string {
 type SessionWorkspacesServiceSaveLargePasteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `saved`. Unset stands for null.
-	Saved         *v1.WorkspacesSaveLargePasteResultSaved `protobuf:"bytes,1,opt,name=saved,proto3" json:"saved,omitempty"`
+	Saved         *WorkspacesSaveLargePasteResultSaved `protobuf:"bytes,1,opt,name=saved,proto3" json:"saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1693,7 +1692,7 @@ func (*SessionWorkspacesServiceSaveLargePasteResponse) Descriptor() ([]byte, []i
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{31}
 }
 
-func (x *SessionWorkspacesServiceSaveLargePasteResponse) GetSaved() *v1.WorkspacesSaveLargePasteResultSaved {
+func (x *SessionWorkspacesServiceSaveLargePasteResponse) GetSaved() *WorkspacesSaveLargePasteResultSaved {
 	if x != nil {
 		return x.Saved
 	}
@@ -1892,7 +1891,7 @@ func (x *SessionWorkspacesServiceTruncateSummariesRequest) GetKeepCount() int64 
 type SessionWorkspacesServiceTruncateSummariesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `workspace`. Unset stands for null.
-	Workspace *v1.WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Workspace *WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// `path`.
 	Path          *string `protobuf:"bytes,2,opt,name=path,proto3,oneof" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1929,7 +1928,7 @@ func (*SessionWorkspacesServiceTruncateSummariesResponse) Descriptor() ([]byte, 
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{35}
 }
 
-func (x *SessionWorkspacesServiceTruncateSummariesResponse) GetWorkspace() *v1.WorkspacesGetWorkspaceResultWorkspace {
+func (x *SessionWorkspacesServiceTruncateSummariesResponse) GetWorkspace() *WorkspacesGetWorkspaceResultWorkspace {
 	if x != nil {
 		return x.Workspace
 	}
@@ -2009,7 +2008,7 @@ func (x *SessionWorkspacesServiceUpdateMetadataRequest) GetName() string {
 type SessionWorkspacesServiceUpdateMetadataResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `workspace`. Unset stands for null.
-	Workspace *v1.WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Workspace *WorkspacesGetWorkspaceResultWorkspace `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// `path`.
 	Path          *string `protobuf:"bytes,2,opt,name=path,proto3,oneof" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2046,7 +2045,7 @@ func (*SessionWorkspacesServiceUpdateMetadataResponse) Descriptor() ([]byte, []i
 	return file_copilotd_rpc_v1_session_workspaces_service_proto_rawDescGZIP(), []int{37}
 }
 
-func (x *SessionWorkspacesServiceUpdateMetadataResponse) GetWorkspace() *v1.WorkspacesGetWorkspaceResultWorkspace {
+func (x *SessionWorkspacesServiceUpdateMetadataResponse) GetWorkspace() *WorkspacesGetWorkspaceResultWorkspace {
 	if x != nil {
 		return x.Workspace
 	}
@@ -2163,7 +2162,7 @@ var File_copilotd_rpc_v1_session_workspaces_service_proto protoreflect.FileDescr
 
 const file_copilotd_rpc_v1_session_workspaces_service_proto_rawDesc = "" +
 	"\n" +
-	"0copilotd/rpc/v1/session_workspaces_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa9\x01\n" +
+	"0copilotd/rpc/v1/session_workspaces_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xa9\x01\n" +
 	")SessionWorkspacesServiceAddSummaryRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1a\n" +
@@ -2197,48 +2196,48 @@ const file_copilotd_rpc_v1_session_workspaces_service_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"Z\n" +
 	"8SessionWorkspacesServiceDeleteAutopilotObjectiveResponse\x12\x1e\n" +
-	"\adeleted\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\adeleted\"\xb6\x02\n" +
+	"\adeleted\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\adeleted\"\xb2\x02\n" +
 	"#SessionWorkspacesServiceDiffRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12@\n" +
-	"\x04mode\x18\x02 \x01(\x0e2&.copilotd.runtime.v1.WorkspaceDiffModeB\x04\xf8\xb8\x19\x01R\x04mode\x120\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12<\n" +
+	"\x04mode\x18\x02 \x01(\x0e2\".copilotd.rpc.v1.WorkspaceDiffModeB\x04\xf8\xb8\x19\x01R\x04mode\x120\n" +
 	"\x11ignore_whitespace\x18\x03 \x01(\bH\x00R\x10ignoreWhitespace\x88\x01\x01\x12.\n" +
 	"\x10include_contents\x18\x04 \x01(\bH\x01R\x0fincludeContents\x88\x01\x01B\x14\n" +
 	"\x12_ignore_whitespaceB\x13\n" +
-	"\x11_include_contents\"\x8b\x05\n" +
-	"$SessionWorkspacesServiceDiffResponse\x12S\n" +
-	"\x0erequested_mode\x18\x01 \x01(\x0e2&.copilotd.runtime.v1.WorkspaceDiffModeB\x04\xf8\xb8\x19\x01R\rrequestedMode\x12C\n" +
-	"\x12requested_mode_raw\x18\x02 \x01(\tB\x15\xf2\xb8\x19\rrequestedMode\x90\xb9\x19\x03R\x10requestedModeRaw\x12@\n" +
-	"\x04mode\x18\x03 \x01(\x0e2&.copilotd.runtime.v1.WorkspaceDiffModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
-	"\bmode_raw\x18\x04 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\x12L\n" +
-	"\achanges\x18\x05 \x03(\v2,.copilotd.runtime.v1.WorkspaceDiffFileChangeB\x04\xf8\xb8\x19\x01R\achanges\x12$\n" +
+	"\x11_include_contents\"\xfb\x04\n" +
+	"$SessionWorkspacesServiceDiffResponse\x12O\n" +
+	"\x0erequested_mode\x18\x01 \x01(\x0e2\".copilotd.rpc.v1.WorkspaceDiffModeB\x04\xf8\xb8\x19\x01R\rrequestedMode\x12C\n" +
+	"\x12requested_mode_raw\x18\x02 \x01(\tB\x15\xf2\xb8\x19\rrequestedMode\x90\xb9\x19\x03R\x10requestedModeRaw\x12<\n" +
+	"\x04mode\x18\x03 \x01(\x0e2\".copilotd.rpc.v1.WorkspaceDiffModeB\x04\xf8\xb8\x19\x01R\x04mode\x12'\n" +
+	"\bmode_raw\x18\x04 \x01(\tB\f\xf2\xb8\x19\x04mode\x90\xb9\x19\x03R\amodeRaw\x12H\n" +
+	"\achanges\x18\x05 \x03(\v2(.copilotd.rpc.v1.WorkspaceDiffFileChangeB\x04\xf8\xb8\x19\x01R\achanges\x12$\n" +
 	"\vbase_branch\x18\x06 \x01(\tH\x00R\n" +
 	"baseBranch\x88\x01\x01\x12%\n" +
 	"\vis_fallback\x18\a \x01(\bB\x04\xf8\xb8\x19\x01R\n" +
-	"isFallback\x12b\n" +
-	"\x12unavailable_reason\x18\b \x01(\x0e23.copilotd.runtime.v1.HistoryRewindUnavailableReasonR\x11unavailableReason\x12O\n" +
+	"isFallback\x12^\n" +
+	"\x12unavailable_reason\x18\b \x01(\x0e2/.copilotd.rpc.v1.HistoryRewindUnavailableReasonR\x11unavailableReason\x12O\n" +
 	"\x16unavailable_reason_raw\x18\t \x01(\tB\x19\xf2\xb8\x19\x11unavailableReason\x90\xb9\x19\x03R\x14unavailableReasonRawB\x0e\n" +
 	"\f_base_branch\"\x93\x01\n" +
 	"%SessionWorkspacesServiceEnsureRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12(\n" +
-	"\fcontext_json\x18\x02 \x01(\tB\x05\x92\xba\x19\x01\x01R\vcontextJson\"\xae\x01\n" +
-	"&SessionWorkspacesServiceEnsureResponse\x12b\n" +
-	"\tworkspace\x18\x01 \x01(\v2:.copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
+	"\fcontext_json\x18\x02 \x01(\tB\x05\x92\xba\x19\x01\x01R\vcontextJson\"\xaa\x01\n" +
+	"&SessionWorkspacesServiceEnsureResponse\x12^\n" +
+	"\tworkspace\x18\x01 \x01(\v26.copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
 	"\x04path\x18\x02 \x01(\tH\x00R\x04path\x88\x01\x01B\a\n" +
 	"\x05_path\"o\n" +
 	"+SessionWorkspacesServiceGetWorkspaceRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xb4\x01\n" +
-	",SessionWorkspacesServiceGetWorkspaceResponse\x12b\n" +
-	"\tworkspace\x18\x01 \x01(\v2:.copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\xb0\x01\n" +
+	",SessionWorkspacesServiceGetWorkspaceResponse\x12^\n" +
+	"\tworkspace\x18\x01 \x01(\v26.copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
 	"\x04path\x18\x02 \x01(\tH\x00R\x04path\x88\x01\x01B\a\n" +
 	"\x05_path\"r\n" +
 	".SessionWorkspacesServiceListCheckpointsRequest\x12@\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x85\x01\n" +
-	"/SessionWorkspacesServiceListCheckpointsResponse\x12R\n" +
-	"\vcheckpoints\x18\x01 \x03(\v2*.copilotd.runtime.v1.WorkspacesCheckpointsB\x04\xf8\xb8\x19\x01R\vcheckpoints\"l\n" +
+	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"\x81\x01\n" +
+	"/SessionWorkspacesServiceListCheckpointsResponse\x12N\n" +
+	"\vcheckpoints\x18\x01 \x03(\v2&.copilotd.rpc.v1.WorkspacesCheckpointsB\x04\xf8\xb8\x19\x01R\vcheckpoints\"l\n" +
 	"(SessionWorkspacesServiceListFilesRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\"G\n" +
@@ -2284,9 +2283,9 @@ const file_copilotd_rpc_v1_session_workspaces_service_proto_rawDesc = "" +
 	"-SessionWorkspacesServiceSaveLargePasteRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1e\n" +
-	"\acontent\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\acontent\"\x8a\x01\n" +
-	".SessionWorkspacesServiceSaveLargePasteResponse\x12X\n" +
-	"\x05saved\x18\x01 \x01(\v28.copilotd.runtime.v1.WorkspacesSaveLargePasteResultSavedB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x05saved\"\x85\x01\n" +
+	"\acontent\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\acontent\"\x86\x01\n" +
+	".SessionWorkspacesServiceSaveLargePasteResponse\x12T\n" +
+	"\x05saved\x18\x01 \x01(\v24.copilotd.rpc.v1.WorkspacesSaveLargePasteResultSavedB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\x05saved\"\x85\x01\n" +
 	"'SessionWorkspacesServiceStatFileRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
@@ -2301,9 +2300,9 @@ const file_copilotd_rpc_v1_session_workspaces_service_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12#\n" +
 	"\n" +
-	"keep_count\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\tkeepCount\"\xb9\x01\n" +
-	"1SessionWorkspacesServiceTruncateSummariesResponse\x12b\n" +
-	"\tworkspace\x18\x01 \x01(\v2:.copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
+	"keep_count\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\tkeepCount\"\xb5\x01\n" +
+	"1SessionWorkspacesServiceTruncateSummariesResponse\x12^\n" +
+	"\tworkspace\x18\x01 \x01(\v26.copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
 	"\x04path\x18\x02 \x01(\tH\x00R\x04path\x88\x01\x01B\a\n" +
 	"\x05_path\"\xbd\x01\n" +
 	"-SessionWorkspacesServiceUpdateMetadataRequest\x12@\n" +
@@ -2311,9 +2310,9 @@ const file_copilotd_rpc_v1_session_workspaces_service_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12(\n" +
 	"\fcontext_json\x18\x02 \x01(\tB\x05\x92\xba\x19\x01\x01R\vcontextJson\x12\x17\n" +
 	"\x04name\x18\x03 \x01(\tH\x00R\x04name\x88\x01\x01B\a\n" +
-	"\x05_name\"\xb6\x01\n" +
-	".SessionWorkspacesServiceUpdateMetadataResponse\x12b\n" +
-	"\tworkspace\x18\x01 \x01(\v2:.copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
+	"\x05_name\"\xb2\x01\n" +
+	".SessionWorkspacesServiceUpdateMetadataResponse\x12^\n" +
+	"\tworkspace\x18\x01 \x01(\v26.copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspaceB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01R\tworkspace\x12\x17\n" +
 	"\x04path\x18\x02 \x01(\tH\x00R\x04path\x88\x01\x01B\a\n" +
 	"\x05_path\"\x9a\x01\n" +
 	"6SessionWorkspacesServiceWriteAutopilotObjectiveRequest\x12@\n" +
@@ -2403,25 +2402,25 @@ var file_copilotd_rpc_v1_session_workspaces_service_proto_goTypes = []any{
 	(*SessionWorkspacesServiceUpdateMetadataResponse)(nil),           // 37: copilotd.rpc.v1.SessionWorkspacesServiceUpdateMetadataResponse
 	(*SessionWorkspacesServiceWriteAutopilotObjectiveRequest)(nil),   // 38: copilotd.rpc.v1.SessionWorkspacesServiceWriteAutopilotObjectiveRequest
 	(*SessionWorkspacesServiceWriteAutopilotObjectiveResponse)(nil),  // 39: copilotd.rpc.v1.SessionWorkspacesServiceWriteAutopilotObjectiveResponse
-	(v1.WorkspaceDiffMode)(0),                                        // 40: copilotd.runtime.v1.WorkspaceDiffMode
-	(*v1.WorkspaceDiffFileChange)(nil),                               // 41: copilotd.runtime.v1.WorkspaceDiffFileChange
-	(v1.HistoryRewindUnavailableReason)(0),                           // 42: copilotd.runtime.v1.HistoryRewindUnavailableReason
-	(*v1.WorkspacesGetWorkspaceResultWorkspace)(nil),                 // 43: copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspace
-	(*v1.WorkspacesCheckpoints)(nil),                                 // 44: copilotd.runtime.v1.WorkspacesCheckpoints
-	(*v1.WorkspacesSaveLargePasteResultSaved)(nil),                   // 45: copilotd.runtime.v1.WorkspacesSaveLargePasteResultSaved
+	(WorkspaceDiffMode)(0),                                           // 40: copilotd.rpc.v1.WorkspaceDiffMode
+	(*WorkspaceDiffFileChange)(nil),                                  // 41: copilotd.rpc.v1.WorkspaceDiffFileChange
+	(HistoryRewindUnavailableReason)(0),                              // 42: copilotd.rpc.v1.HistoryRewindUnavailableReason
+	(*WorkspacesGetWorkspaceResultWorkspace)(nil),                    // 43: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
+	(*WorkspacesCheckpoints)(nil),                                    // 44: copilotd.rpc.v1.WorkspacesCheckpoints
+	(*WorkspacesSaveLargePasteResultSaved)(nil),                      // 45: copilotd.rpc.v1.WorkspacesSaveLargePasteResultSaved
 }
 var file_copilotd_rpc_v1_session_workspaces_service_proto_depIdxs = []int32{
-	40, // 0: copilotd.rpc.v1.SessionWorkspacesServiceDiffRequest.mode:type_name -> copilotd.runtime.v1.WorkspaceDiffMode
-	40, // 1: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.requested_mode:type_name -> copilotd.runtime.v1.WorkspaceDiffMode
-	40, // 2: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.mode:type_name -> copilotd.runtime.v1.WorkspaceDiffMode
-	41, // 3: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.changes:type_name -> copilotd.runtime.v1.WorkspaceDiffFileChange
-	42, // 4: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.unavailable_reason:type_name -> copilotd.runtime.v1.HistoryRewindUnavailableReason
-	43, // 5: copilotd.rpc.v1.SessionWorkspacesServiceEnsureResponse.workspace:type_name -> copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspace
-	43, // 6: copilotd.rpc.v1.SessionWorkspacesServiceGetWorkspaceResponse.workspace:type_name -> copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspace
-	44, // 7: copilotd.rpc.v1.SessionWorkspacesServiceListCheckpointsResponse.checkpoints:type_name -> copilotd.runtime.v1.WorkspacesCheckpoints
-	45, // 8: copilotd.rpc.v1.SessionWorkspacesServiceSaveLargePasteResponse.saved:type_name -> copilotd.runtime.v1.WorkspacesSaveLargePasteResultSaved
-	43, // 9: copilotd.rpc.v1.SessionWorkspacesServiceTruncateSummariesResponse.workspace:type_name -> copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspace
-	43, // 10: copilotd.rpc.v1.SessionWorkspacesServiceUpdateMetadataResponse.workspace:type_name -> copilotd.runtime.v1.WorkspacesGetWorkspaceResultWorkspace
+	40, // 0: copilotd.rpc.v1.SessionWorkspacesServiceDiffRequest.mode:type_name -> copilotd.rpc.v1.WorkspaceDiffMode
+	40, // 1: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.requested_mode:type_name -> copilotd.rpc.v1.WorkspaceDiffMode
+	40, // 2: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.mode:type_name -> copilotd.rpc.v1.WorkspaceDiffMode
+	41, // 3: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.changes:type_name -> copilotd.rpc.v1.WorkspaceDiffFileChange
+	42, // 4: copilotd.rpc.v1.SessionWorkspacesServiceDiffResponse.unavailable_reason:type_name -> copilotd.rpc.v1.HistoryRewindUnavailableReason
+	43, // 5: copilotd.rpc.v1.SessionWorkspacesServiceEnsureResponse.workspace:type_name -> copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
+	43, // 6: copilotd.rpc.v1.SessionWorkspacesServiceGetWorkspaceResponse.workspace:type_name -> copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
+	44, // 7: copilotd.rpc.v1.SessionWorkspacesServiceListCheckpointsResponse.checkpoints:type_name -> copilotd.rpc.v1.WorkspacesCheckpoints
+	45, // 8: copilotd.rpc.v1.SessionWorkspacesServiceSaveLargePasteResponse.saved:type_name -> copilotd.rpc.v1.WorkspacesSaveLargePasteResultSaved
+	43, // 9: copilotd.rpc.v1.SessionWorkspacesServiceTruncateSummariesResponse.workspace:type_name -> copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
+	43, // 10: copilotd.rpc.v1.SessionWorkspacesServiceUpdateMetadataResponse.workspace:type_name -> copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
 	0,  // 11: copilotd.rpc.v1.SessionWorkspacesService.AddSummary:input_type -> copilotd.rpc.v1.SessionWorkspacesServiceAddSummaryRequest
 	2,  // 12: copilotd.rpc.v1.SessionWorkspacesService.AutopilotObjectiveExists:input_type -> copilotd.rpc.v1.SessionWorkspacesServiceAutopilotObjectiveExistsRequest
 	4,  // 13: copilotd.rpc.v1.SessionWorkspacesService.CreateDirectory:input_type -> copilotd.rpc.v1.SessionWorkspacesServiceCreateDirectoryRequest
@@ -2474,6 +2473,7 @@ func file_copilotd_rpc_v1_session_workspaces_service_proto_init() {
 	if File_copilotd_rpc_v1_session_workspaces_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_workspaces_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workspaces_service_proto_msgTypes[10].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workspaces_service_proto_msgTypes[11].OneofWrappers = []any{}

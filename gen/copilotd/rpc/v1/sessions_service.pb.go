@@ -119,7 +119,7 @@ func (x *SessionsServiceCheckInUseResponse) GetInUse() []string {
 type SessionsServiceEnrichMetadataRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sessions`. Required.
-	Sessions      []*v1.LocalSessionMetadataValue `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	Sessions      []*LocalSessionMetadataValue `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,7 +154,7 @@ func (*SessionsServiceEnrichMetadataRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sessions_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *SessionsServiceEnrichMetadataRequest) GetSessions() []*v1.LocalSessionMetadataValue {
+func (x *SessionsServiceEnrichMetadataRequest) GetSessions() []*LocalSessionMetadataValue {
 	if x != nil {
 		return x.Sessions
 	}
@@ -164,7 +164,7 @@ func (x *SessionsServiceEnrichMetadataRequest) GetSessions() []*v1.LocalSessionM
 type SessionsServiceEnrichMetadataResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sessions`. Required.
-	Sessions      []*v1.LocalSessionMetadataValue `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	Sessions      []*LocalSessionMetadataValue `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,7 +199,7 @@ func (*SessionsServiceEnrichMetadataResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sessions_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SessionsServiceEnrichMetadataResponse) GetSessions() []*v1.LocalSessionMetadataValue {
+func (x *SessionsServiceEnrichMetadataResponse) GetSessions() []*LocalSessionMetadataValue {
 	if x != nil {
 		return x.Sessions
 	}
@@ -559,8 +559,8 @@ func (x *SessionsServiceGetClientMetadataRequest) GetKeys() *v1.StringList {
 
 // Stands for the bare JSON value of its field.
 type SessionsServiceGetClientMetadataResponse struct {
-	state         protoimpl.MessageState            `protogen:"open.v1"`
-	Results       []*v1.SessionsClientMetadataEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	state         protoimpl.MessageState         `protogen:"open.v1"`
+	Results       []*SessionsClientMetadataEntry `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -595,7 +595,7 @@ func (*SessionsServiceGetClientMetadataResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sessions_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SessionsServiceGetClientMetadataResponse) GetResults() []*v1.SessionsClientMetadataEntry {
+func (x *SessionsServiceGetClientMetadataResponse) GetResults() []*SessionsClientMetadataEntry {
 	if x != nil {
 		return x.Results
 	}
@@ -605,7 +605,7 @@ func (x *SessionsServiceGetClientMetadataResponse) GetResults() []*v1.SessionsCl
 type SessionsServiceGetLastForContextRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `context`.
-	Context       *v1.SessionContext `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
+	Context       *SessionContext `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -640,7 +640,7 @@ func (*SessionsServiceGetLastForContextRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_sessions_service_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *SessionsServiceGetLastForContextRequest) GetContext() *v1.SessionContext {
+func (x *SessionsServiceGetLastForContextRequest) GetContext() *SessionContext {
 	if x != nil {
 		return x.Context
 	}
@@ -881,7 +881,7 @@ type SessionsServiceReadPersistedEventsRequest struct {
 	// `max`. Above 0. Range: at most 1000.
 	Max *int64 `protobuf:"varint,3,opt,name=max,proto3,oneof" json:"max,omitempty"`
 	// `direction`.
-	Direction     v1.EventsReadDirection `protobuf:"varint,4,opt,name=direction,proto3,enum=copilotd.runtime.v1.EventsReadDirection" json:"direction,omitempty"`
+	Direction     EventsReadDirection `protobuf:"varint,4,opt,name=direction,proto3,enum=copilotd.rpc.v1.EventsReadDirection" json:"direction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -937,11 +937,11 @@ func (x *SessionsServiceReadPersistedEventsRequest) GetMax() int64 {
 	return 0
 }
 
-func (x *SessionsServiceReadPersistedEventsRequest) GetDirection() v1.EventsReadDirection {
+func (x *SessionsServiceReadPersistedEventsRequest) GetDirection() EventsReadDirection {
 	if x != nil {
 		return x.Direction
 	}
-	return v1.EventsReadDirection(0)
+	return EventsReadDirection_EVENTS_READ_DIRECTION_UNSPECIFIED
 }
 
 type SessionsServiceReadPersistedEventsResponse struct {
@@ -953,7 +953,7 @@ type SessionsServiceReadPersistedEventsResponse struct {
 	// `hasMore`. Required.
 	HasMore bool `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
 	// `cursorStatus`. Required.
-	CursorStatus v1.EventsCursorStatus `protobuf:"varint,4,opt,name=cursor_status,json=cursorStatus,proto3,enum=copilotd.runtime.v1.EventsCursorStatus" json:"cursor_status,omitempty"`
+	CursorStatus EventsCursorStatus `protobuf:"varint,4,opt,name=cursor_status,json=cursorStatus,proto3,enum=copilotd.rpc.v1.EventsCursorStatus" json:"cursor_status,omitempty"`
 	// What the runtime sent for `cursorStatus` that the enum lacks.
 	CursorStatusRaw string `protobuf:"bytes,5,opt,name=cursor_status_raw,json=cursorStatusRaw,proto3" json:"cursor_status_raw,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -1011,11 +1011,11 @@ func (x *SessionsServiceReadPersistedEventsResponse) GetHasMore() bool {
 	return false
 }
 
-func (x *SessionsServiceReadPersistedEventsResponse) GetCursorStatus() v1.EventsCursorStatus {
+func (x *SessionsServiceReadPersistedEventsResponse) GetCursorStatus() EventsCursorStatus {
 	if x != nil {
 		return x.CursorStatus
 	}
-	return v1.EventsCursorStatus(0)
+	return EventsCursorStatus_EVENTS_CURSOR_STATUS_UNSPECIFIED
 }
 
 func (x *SessionsServiceReadPersistedEventsResponse) GetCursorStatusRaw() string {
@@ -1200,16 +1200,16 @@ var File_copilotd_rpc_v1_sessions_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_sessions_service_proto_rawDesc = "" +
 	"\n" +
-	"&copilotd/rpc/v1/sessions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"I\n" +
+	"&copilotd/rpc/v1/sessions_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a copilotd/runtime/v1/events.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"I\n" +
 	" SessionsServiceCheckInUseRequest\x12%\n" +
 	"\vsession_ids\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"sessionIds\"@\n" +
 	"!SessionsServiceCheckInUseResponse\x12\x1b\n" +
-	"\x06in_use\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x05inUse\"x\n" +
-	"$SessionsServiceEnrichMetadataRequest\x12P\n" +
-	"\bsessions\x18\x01 \x03(\v2..copilotd.runtime.v1.LocalSessionMetadataValueB\x04\xf8\xb8\x19\x01R\bsessions\"y\n" +
-	"%SessionsServiceEnrichMetadataResponse\x12P\n" +
-	"\bsessions\x18\x01 \x03(\v2..copilotd.runtime.v1.LocalSessionMetadataValueB\x04\xf8\xb8\x19\x01R\bsessions\"B\n" +
+	"\x06in_use\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x05inUse\"t\n" +
+	"$SessionsServiceEnrichMetadataRequest\x12L\n" +
+	"\bsessions\x18\x01 \x03(\v2*.copilotd.rpc.v1.LocalSessionMetadataValueB\x04\xf8\xb8\x19\x01R\bsessions\"u\n" +
+	"%SessionsServiceEnrichMetadataResponse\x12L\n" +
+	"\bsessions\x18\x01 \x03(\v2*.copilotd.rpc.v1.LocalSessionMetadataValueB\x04\xf8\xb8\x19\x01R\bsessions\"B\n" +
 	"\"SessionsServiceFindByPrefixRequest\x12\x1c\n" +
 	"\x06prefix\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06prefix\"X\n" +
 	"#SessionsServiceFindByPrefixResponse\x12\"\n" +
@@ -1237,11 +1237,11 @@ const file_copilotd_rpc_v1_sessions_service_proto_rawDesc = "" +
 	"'SessionsServiceGetClientMetadataRequest\x12%\n" +
 	"\vsession_ids\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"sessionIds\x123\n" +
-	"\x04keys\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x04keys\"|\n" +
-	"(SessionsServiceGetClientMetadataResponse\x12J\n" +
-	"\aresults\x18\x01 \x03(\v20.copilotd.runtime.v1.SessionsClientMetadataEntryR\aresults:\x04\xa0\xb8\x19\x02\"o\n" +
-	"'SessionsServiceGetLastForContextRequest\x12D\n" +
-	"\acontext\x18\x01 \x01(\v2#.copilotd.runtime.v1.SessionContextB\x05\x92\xba\x19\x01\x01R\acontext\"]\n" +
+	"\x04keys\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x04keys\"x\n" +
+	"(SessionsServiceGetClientMetadataResponse\x12F\n" +
+	"\aresults\x18\x01 \x03(\v2,.copilotd.rpc.v1.SessionsClientMetadataEntryR\aresults:\x04\xa0\xb8\x19\x02\"k\n" +
+	"'SessionsServiceGetLastForContextRequest\x12@\n" +
+	"\acontext\x18\x01 \x01(\v2\x1f.copilotd.rpc.v1.SessionContextB\x05\x92\xba\x19\x01\x01R\acontext\"]\n" +
 	"(SessionsServiceGetLastForContextResponse\x12\"\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tH\x00R\tsessionId\x88\x01\x01B\r\n" +
@@ -1259,20 +1259,20 @@ const file_copilotd_rpc_v1_sessions_service_proto_rawDesc = "" +
 	",SessionsServiceLoadDeferredRepoHooksResponse\x12-\n" +
 	"\x0fstartup_prompts\x18\x01 \x03(\tB\x04\xf8\xb8\x19\x01R\x0estartupPrompts\x12#\n" +
 	"\n" +
-	"hook_count\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\thookCount\"\xfc\x01\n" +
+	"hook_count\x18\x02 \x01(\x03B\x04\xf8\xb8\x19\x01R\thookCount\"\xf8\x01\n" +
 	")SessionsServiceReadPersistedEventsRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
 	"\x06cursor\x18\x02 \x01(\tH\x00R\x06cursor\x88\x01\x01\x12\x15\n" +
-	"\x03max\x18\x03 \x01(\x03H\x01R\x03max\x88\x01\x01\x12F\n" +
-	"\tdirection\x18\x04 \x01(\x0e2(.copilotd.runtime.v1.EventsReadDirectionR\tdirectionB\t\n" +
+	"\x03max\x18\x03 \x01(\x03H\x01R\x03max\x88\x01\x01\x12B\n" +
+	"\tdirection\x18\x04 \x01(\x0e2$.copilotd.rpc.v1.EventsReadDirectionR\tdirectionB\t\n" +
 	"\a_cursorB\x06\n" +
-	"\x04_max\"\xc2\x02\n" +
+	"\x04_max\"\xbe\x02\n" +
 	"*SessionsServiceReadPersistedEventsResponse\x12?\n" +
 	"\x06events\x18\x01 \x03(\v2!.copilotd.runtime.v1.SessionEventB\x04\xf8\xb8\x19\x01R\x06events\x12\x1c\n" +
 	"\x06cursor\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06cursor\x12\x1f\n" +
-	"\bhas_more\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\ahasMore\x12R\n" +
-	"\rcursor_status\x18\x04 \x01(\x0e2'.copilotd.runtime.v1.EventsCursorStatusB\x04\xf8\xb8\x19\x01R\fcursorStatus\x12@\n" +
+	"\bhas_more\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\ahasMore\x12N\n" +
+	"\rcursor_status\x18\x04 \x01(\x0e2#.copilotd.rpc.v1.EventsCursorStatusB\x04\xf8\xb8\x19\x01R\fcursorStatus\x12@\n" +
 	"\x11cursor_status_raw\x18\x05 \x01(\tB\x14\xf2\xb8\x19\fcursorStatus\x90\xb9\x19\x03R\x0fcursorStatusRaw\"\xaf\x01\n" +
 	"'SessionsServiceReloadPluginHooksRequest\x12@\n" +
 	"\n" +
@@ -1339,24 +1339,24 @@ var file_copilotd_rpc_v1_sessions_service_proto_goTypes = []any{
 	(*SessionsServiceSaveRequest)(nil),                   // 22: copilotd.rpc.v1.SessionsServiceSaveRequest
 	(*SessionsServiceSaveResponse)(nil),                  // 23: copilotd.rpc.v1.SessionsServiceSaveResponse
 	nil,                                                  // 24: copilotd.rpc.v1.SessionsServiceGetSizesResponse.SizesEntry
-	(*v1.LocalSessionMetadataValue)(nil),                 // 25: copilotd.runtime.v1.LocalSessionMetadataValue
+	(*LocalSessionMetadataValue)(nil),                    // 25: copilotd.rpc.v1.LocalSessionMetadataValue
 	(*v1.StringList)(nil),                                // 26: copilotd.runtime.v1.StringList
-	(*v1.SessionsClientMetadataEntry)(nil),               // 27: copilotd.runtime.v1.SessionsClientMetadataEntry
-	(*v1.SessionContext)(nil),                            // 28: copilotd.runtime.v1.SessionContext
-	(v1.EventsReadDirection)(0),                          // 29: copilotd.runtime.v1.EventsReadDirection
+	(*SessionsClientMetadataEntry)(nil),                  // 27: copilotd.rpc.v1.SessionsClientMetadataEntry
+	(*SessionContext)(nil),                               // 28: copilotd.rpc.v1.SessionContext
+	(EventsReadDirection)(0),                             // 29: copilotd.rpc.v1.EventsReadDirection
 	(*v1.SessionEvent)(nil),                              // 30: copilotd.runtime.v1.SessionEvent
-	(v1.EventsCursorStatus)(0),                           // 31: copilotd.runtime.v1.EventsCursorStatus
+	(EventsCursorStatus)(0),                              // 31: copilotd.rpc.v1.EventsCursorStatus
 }
 var file_copilotd_rpc_v1_sessions_service_proto_depIdxs = []int32{
-	25, // 0: copilotd.rpc.v1.SessionsServiceEnrichMetadataRequest.sessions:type_name -> copilotd.runtime.v1.LocalSessionMetadataValue
-	25, // 1: copilotd.rpc.v1.SessionsServiceEnrichMetadataResponse.sessions:type_name -> copilotd.runtime.v1.LocalSessionMetadataValue
+	25, // 0: copilotd.rpc.v1.SessionsServiceEnrichMetadataRequest.sessions:type_name -> copilotd.rpc.v1.LocalSessionMetadataValue
+	25, // 1: copilotd.rpc.v1.SessionsServiceEnrichMetadataResponse.sessions:type_name -> copilotd.rpc.v1.LocalSessionMetadataValue
 	26, // 2: copilotd.rpc.v1.SessionsServiceGetClientMetadataRequest.keys:type_name -> copilotd.runtime.v1.StringList
-	27, // 3: copilotd.rpc.v1.SessionsServiceGetClientMetadataResponse.results:type_name -> copilotd.runtime.v1.SessionsClientMetadataEntry
-	28, // 4: copilotd.rpc.v1.SessionsServiceGetLastForContextRequest.context:type_name -> copilotd.runtime.v1.SessionContext
+	27, // 3: copilotd.rpc.v1.SessionsServiceGetClientMetadataResponse.results:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntry
+	28, // 4: copilotd.rpc.v1.SessionsServiceGetLastForContextRequest.context:type_name -> copilotd.rpc.v1.SessionContext
 	24, // 5: copilotd.rpc.v1.SessionsServiceGetSizesResponse.sizes:type_name -> copilotd.rpc.v1.SessionsServiceGetSizesResponse.SizesEntry
-	29, // 6: copilotd.rpc.v1.SessionsServiceReadPersistedEventsRequest.direction:type_name -> copilotd.runtime.v1.EventsReadDirection
+	29, // 6: copilotd.rpc.v1.SessionsServiceReadPersistedEventsRequest.direction:type_name -> copilotd.rpc.v1.EventsReadDirection
 	30, // 7: copilotd.rpc.v1.SessionsServiceReadPersistedEventsResponse.events:type_name -> copilotd.runtime.v1.SessionEvent
-	31, // 8: copilotd.rpc.v1.SessionsServiceReadPersistedEventsResponse.cursor_status:type_name -> copilotd.runtime.v1.EventsCursorStatus
+	31, // 8: copilotd.rpc.v1.SessionsServiceReadPersistedEventsResponse.cursor_status:type_name -> copilotd.rpc.v1.EventsCursorStatus
 	0,  // 9: copilotd.rpc.v1.SessionsService.CheckInUse:input_type -> copilotd.rpc.v1.SessionsServiceCheckInUseRequest
 	2,  // 10: copilotd.rpc.v1.SessionsService.EnrichMetadata:input_type -> copilotd.rpc.v1.SessionsServiceEnrichMetadataRequest
 	4,  // 11: copilotd.rpc.v1.SessionsService.FindByPrefix:input_type -> copilotd.rpc.v1.SessionsServiceFindByPrefixRequest
@@ -1393,6 +1393,7 @@ func file_copilotd_rpc_v1_sessions_service_proto_init() {
 	if File_copilotd_rpc_v1_sessions_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_sessions_service_proto_msgTypes[5].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_sessions_service_proto_msgTypes[7].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_sessions_service_proto_msgTypes[8].OneofWrappers = []any{}

@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -28,7 +27,7 @@ const (
 type SkillsInstallationsServiceCancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `operationId`. Required.
 	OperationId   string `protobuf:"bytes,2,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -65,7 +64,7 @@ func (*SkillsInstallationsServiceCancelRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *SkillsInstallationsServiceCancelRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsInstallationsServiceCancelRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -81,8 +80,8 @@ func (x *SkillsInstallationsServiceCancelRequest) GetOperationId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsInstallationsServiceCancelResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,7 +116,7 @@ func (*SkillsInstallationsServiceCancelResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SkillsInstallationsServiceCancelResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsInstallationsServiceCancelResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -127,7 +126,7 @@ func (x *SkillsInstallationsServiceCancelResponse) GetResult() *v1.SkillInstalla
 type SkillsInstallationsServiceListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Required.
 	PolicySessionId string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3" json:"policy_session_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -164,7 +163,7 @@ func (*SkillsInstallationsServiceListRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *SkillsInstallationsServiceListRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsInstallationsServiceListRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -180,8 +179,8 @@ func (x *SkillsInstallationsServiceListRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsInstallationsServiceListResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,7 +215,7 @@ func (*SkillsInstallationsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SkillsInstallationsServiceListResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsInstallationsServiceListResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -226,7 +225,7 @@ func (x *SkillsInstallationsServiceListResponse) GetResult() *v1.SkillInstallati
 type SkillsInstallationsServiceRecoverRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `policySessionId`. Required.
 	PolicySessionId string `protobuf:"bytes,2,opt,name=policy_session_id,json=policySessionId,proto3" json:"policy_session_id,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -263,7 +262,7 @@ func (*SkillsInstallationsServiceRecoverRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *SkillsInstallationsServiceRecoverRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsInstallationsServiceRecoverRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -279,8 +278,8 @@ func (x *SkillsInstallationsServiceRecoverRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsInstallationsServiceRecoverResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,7 +314,7 @@ func (*SkillsInstallationsServiceRecoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SkillsInstallationsServiceRecoverResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsInstallationsServiceRecoverResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -325,7 +324,7 @@ func (x *SkillsInstallationsServiceRecoverResponse) GetResult() *v1.SkillInstall
 type SkillsInstallationsServiceSetEnabledRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `installationId`. Required.
 	InstallationId string `protobuf:"bytes,2,opt,name=installation_id,json=installationId,proto3" json:"installation_id,omitempty"`
 	// `enabled`. Required.
@@ -366,7 +365,7 @@ func (*SkillsInstallationsServiceSetEnabledRequest) Descriptor() ([]byte, []int)
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *SkillsInstallationsServiceSetEnabledRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsInstallationsServiceSetEnabledRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -396,8 +395,8 @@ func (x *SkillsInstallationsServiceSetEnabledRequest) GetPolicySessionId() strin
 
 // Stands for the bare JSON value of its field.
 type SkillsInstallationsServiceSetEnabledResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,7 +431,7 @@ func (*SkillsInstallationsServiceSetEnabledResponse) Descriptor() ([]byte, []int
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SkillsInstallationsServiceSetEnabledResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsInstallationsServiceSetEnabledResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -442,7 +441,7 @@ func (x *SkillsInstallationsServiceSetEnabledResponse) GetResult() *v1.SkillInst
 type SkillsInstallationsServiceStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `operationId`. Required.
 	OperationId   string `protobuf:"bytes,2,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -479,7 +478,7 @@ func (*SkillsInstallationsServiceStatusRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *SkillsInstallationsServiceStatusRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsInstallationsServiceStatusRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -495,8 +494,8 @@ func (x *SkillsInstallationsServiceStatusRequest) GetOperationId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsInstallationsServiceStatusResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,7 +530,7 @@ func (*SkillsInstallationsServiceStatusResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_installations_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SkillsInstallationsServiceStatusResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsInstallationsServiceStatusResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -542,34 +541,34 @@ var File_copilotd_rpc_v1_skills_installations_service_proto protoreflect.FileDes
 
 const file_copilotd_rpc_v1_skills_installations_service_proto_rawDesc = "" +
 	"\n" +
-	"2copilotd/rpc/v1/skills_installations_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xa0\x01\n" +
-	"'SkillsInstallationsServiceCancelRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
-	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"\x86\x01\n" +
-	"(SkillsInstallationsServiceCancelResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa7\x01\n" +
-	"%SkillsInstallationsServiceListRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
-	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x84\x01\n" +
-	"&SkillsInstallationsServiceListResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xaa\x01\n" +
-	"(SkillsInstallationsServiceRecoverRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
-	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x87\x01\n" +
-	")SkillsInstallationsServiceRecoverResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xfc\x01\n" +
-	"+SkillsInstallationsServiceSetEnabledRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12-\n" +
+	"2copilotd/rpc/v1/skills_installations_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x9c\x01\n" +
+	"'SkillsInstallationsServiceCancelRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
+	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"\x82\x01\n" +
+	"(SkillsInstallationsServiceCancelResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa3\x01\n" +
+	"%SkillsInstallationsServiceListRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
+	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x80\x01\n" +
+	"&SkillsInstallationsServiceListResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa6\x01\n" +
+	"(SkillsInstallationsServiceRecoverRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x120\n" +
+	"\x11policy_session_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x83\x01\n" +
+	")SkillsInstallationsServiceRecoverResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xf8\x01\n" +
+	"+SkillsInstallationsServiceSetEnabledRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12-\n" +
 	"\x0finstallation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0einstallationId\x12\x1e\n" +
 	"\aenabled\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\aenabled\x120\n" +
-	"\x11policy_session_id\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x8a\x01\n" +
-	",SkillsInstallationsServiceSetEnabledResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xa0\x01\n" +
-	"'SkillsInstallationsServiceStatusRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
-	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"\x86\x01\n" +
-	"(SkillsInstallationsServiceStatusResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xfd\x06\n" +
+	"\x11policy_session_id\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x86\x01\n" +
+	",SkillsInstallationsServiceSetEnabledResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\x9c\x01\n" +
+	"'SkillsInstallationsServiceStatusRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12'\n" +
+	"\foperation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\voperationId\"\x82\x01\n" +
+	"(SkillsInstallationsServiceStatusResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xfd\x06\n" +
 	"\x1aSkillsInstallationsService\x12\xa8\x01\n" +
 	"\x06Cancel\x128.copilotd.rpc.v1.SkillsInstallationsServiceCancelRequest\x1a9.copilotd.rpc.v1.SkillsInstallationsServiceCancelResponse\")\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x1bskills.installations.cancel\x12\x9f\x01\n" +
 	"\x04List\x126.copilotd.rpc.v1.SkillsInstallationsServiceListRequest\x1a7.copilotd.rpc.v1.SkillsInstallationsServiceListResponse\"&\xe0\xba\x19\x05\xea\xba\x19\x01\x01\xf2\xba\x19\x19skills.installations.list\x12\xac\x01\n" +
@@ -603,20 +602,20 @@ var file_copilotd_rpc_v1_skills_installations_service_proto_goTypes = []any{
 	(*SkillsInstallationsServiceSetEnabledResponse)(nil), // 7: copilotd.rpc.v1.SkillsInstallationsServiceSetEnabledResponse
 	(*SkillsInstallationsServiceStatusRequest)(nil),      // 8: copilotd.rpc.v1.SkillsInstallationsServiceStatusRequest
 	(*SkillsInstallationsServiceStatusResponse)(nil),     // 9: copilotd.rpc.v1.SkillsInstallationsServiceStatusResponse
-	(*v1.CatalogClientContract)(nil),                     // 10: copilotd.runtime.v1.CatalogClientContract
-	(*v1.SkillInstallationManagementResult)(nil),         // 11: copilotd.runtime.v1.SkillInstallationManagementResult
+	(*CatalogClientContract)(nil),                        // 10: copilotd.rpc.v1.CatalogClientContract
+	(*SkillInstallationManagementResult)(nil),            // 11: copilotd.rpc.v1.SkillInstallationManagementResult
 }
 var file_copilotd_rpc_v1_skills_installations_service_proto_depIdxs = []int32{
-	10, // 0: copilotd.rpc.v1.SkillsInstallationsServiceCancelRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 1: copilotd.rpc.v1.SkillsInstallationsServiceCancelResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
-	10, // 2: copilotd.rpc.v1.SkillsInstallationsServiceListRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 3: copilotd.rpc.v1.SkillsInstallationsServiceListResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
-	10, // 4: copilotd.rpc.v1.SkillsInstallationsServiceRecoverRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 5: copilotd.rpc.v1.SkillsInstallationsServiceRecoverResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
-	10, // 6: copilotd.rpc.v1.SkillsInstallationsServiceSetEnabledRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 7: copilotd.rpc.v1.SkillsInstallationsServiceSetEnabledResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
-	10, // 8: copilotd.rpc.v1.SkillsInstallationsServiceStatusRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	11, // 9: copilotd.rpc.v1.SkillsInstallationsServiceStatusResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
+	10, // 0: copilotd.rpc.v1.SkillsInstallationsServiceCancelRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 1: copilotd.rpc.v1.SkillsInstallationsServiceCancelResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
+	10, // 2: copilotd.rpc.v1.SkillsInstallationsServiceListRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 3: copilotd.rpc.v1.SkillsInstallationsServiceListResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
+	10, // 4: copilotd.rpc.v1.SkillsInstallationsServiceRecoverRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 5: copilotd.rpc.v1.SkillsInstallationsServiceRecoverResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
+	10, // 6: copilotd.rpc.v1.SkillsInstallationsServiceSetEnabledRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 7: copilotd.rpc.v1.SkillsInstallationsServiceSetEnabledResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
+	10, // 8: copilotd.rpc.v1.SkillsInstallationsServiceStatusRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	11, // 9: copilotd.rpc.v1.SkillsInstallationsServiceStatusResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
 	0,  // 10: copilotd.rpc.v1.SkillsInstallationsService.Cancel:input_type -> copilotd.rpc.v1.SkillsInstallationsServiceCancelRequest
 	2,  // 11: copilotd.rpc.v1.SkillsInstallationsService.List:input_type -> copilotd.rpc.v1.SkillsInstallationsServiceListRequest
 	4,  // 12: copilotd.rpc.v1.SkillsInstallationsService.Recover:input_type -> copilotd.rpc.v1.SkillsInstallationsServiceRecoverRequest
@@ -639,6 +638,7 @@ func file_copilotd_rpc_v1_skills_installations_service_proto_init() {
 	if File_copilotd_rpc_v1_skills_installations_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -28,7 +28,7 @@ const (
 type SkillsServiceApplyInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `planHandle`. Required.
 	PlanHandle string `protobuf:"bytes,2,opt,name=plan_handle,json=planHandle,proto3" json:"plan_handle,omitempty"`
 	// `policySessionId`. Required.
@@ -67,7 +67,7 @@ func (*SkillsServiceApplyInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *SkillsServiceApplyInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsServiceApplyInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -90,8 +90,8 @@ func (x *SkillsServiceApplyInstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsServiceApplyInstallResponse struct {
-	state         protoimpl.MessageState      `protogen:"open.v1"`
-	Result        *v1.SkillInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Result        *SkillInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,7 +126,7 @@ func (*SkillsServiceApplyInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *SkillsServiceApplyInstallResponse) GetResult() *v1.SkillInstallationResult {
+func (x *SkillsServiceApplyInstallResponse) GetResult() *SkillInstallationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -136,7 +136,7 @@ func (x *SkillsServiceApplyInstallResponse) GetResult() *v1.SkillInstallationRes
 type SkillsServiceApplyUninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `planHandle`. Required.
 	PlanHandle string `protobuf:"bytes,2,opt,name=plan_handle,json=planHandle,proto3" json:"plan_handle,omitempty"`
 	// `policySessionId`. Required.
@@ -175,7 +175,7 @@ func (*SkillsServiceApplyUninstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *SkillsServiceApplyUninstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsServiceApplyUninstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -198,8 +198,8 @@ func (x *SkillsServiceApplyUninstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsServiceApplyUninstallResponse struct {
-	state         protoimpl.MessageState      `protogen:"open.v1"`
-	Result        *v1.SkillInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Result        *SkillInstallationResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -234,7 +234,7 @@ func (*SkillsServiceApplyUninstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *SkillsServiceApplyUninstallResponse) GetResult() *v1.SkillInstallationResult {
+func (x *SkillsServiceApplyUninstallResponse) GetResult() *SkillInstallationResult {
 	if x != nil {
 		return x.Result
 	}
@@ -316,7 +316,7 @@ func (x *SkillsServiceDiscoverRequest) GetExcludeHostSkills() bool {
 type SkillsServiceDiscoverResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `skills`. Required.
-	Skills []*v1.ServerSkill `protobuf:"bytes,1,rep,name=skills,proto3" json:"skills,omitempty"`
+	Skills []*ServerSkill `protobuf:"bytes,1,rep,name=skills,proto3" json:"skills,omitempty"`
 	// `errors`.
 	Errors        []string `protobuf:"bytes,2,rep,name=errors,proto3" json:"errors,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -353,7 +353,7 @@ func (*SkillsServiceDiscoverResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *SkillsServiceDiscoverResponse) GetSkills() []*v1.ServerSkill {
+func (x *SkillsServiceDiscoverResponse) GetSkills() []*ServerSkill {
 	if x != nil {
 		return x.Skills
 	}
@@ -442,7 +442,7 @@ func (x *SkillsServiceGetDiscoveryPathsRequest) GetExcludeHostSkills() bool {
 type SkillsServiceGetDiscoveryPathsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `paths`. Required.
-	Paths         []*v1.SkillDiscoveryPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	Paths         []*SkillDiscoveryPath `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,7 +477,7 @@ func (*SkillsServiceGetDiscoveryPathsResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SkillsServiceGetDiscoveryPathsResponse) GetPaths() []*v1.SkillDiscoveryPath {
+func (x *SkillsServiceGetDiscoveryPathsResponse) GetPaths() []*SkillDiscoveryPath {
 	if x != nil {
 		return x.Paths
 	}
@@ -487,7 +487,7 @@ func (x *SkillsServiceGetDiscoveryPathsResponse) GetPaths() []*v1.SkillDiscovery
 type SkillsServicePlanInstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `candidateHandle`. Required.
 	CandidateHandle string `protobuf:"bytes,2,opt,name=candidate_handle,json=candidateHandle,proto3" json:"candidate_handle,omitempty"`
 	// `policySessionId`. Required.
@@ -526,7 +526,7 @@ func (*SkillsServicePlanInstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *SkillsServicePlanInstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsServicePlanInstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -549,8 +549,8 @@ func (x *SkillsServicePlanInstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsServicePlanInstallResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -585,7 +585,7 @@ func (*SkillsServicePlanInstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *SkillsServicePlanInstallResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsServicePlanInstallResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -595,7 +595,7 @@ func (x *SkillsServicePlanInstallResponse) GetResult() *v1.SkillInstallationMana
 type SkillsServicePlanUninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `contract`. Required.
-	Contract *v1.CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
+	Contract *CatalogClientContract `protobuf:"bytes,1,opt,name=contract,proto3" json:"contract,omitempty"`
 	// `installationId`. Required.
 	InstallationId string `protobuf:"bytes,2,opt,name=installation_id,json=installationId,proto3" json:"installation_id,omitempty"`
 	// `policySessionId`. Required.
@@ -634,7 +634,7 @@ func (*SkillsServicePlanUninstallRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *SkillsServicePlanUninstallRequest) GetContract() *v1.CatalogClientContract {
+func (x *SkillsServicePlanUninstallRequest) GetContract() *CatalogClientContract {
 	if x != nil {
 		return x.Contract
 	}
@@ -657,8 +657,8 @@ func (x *SkillsServicePlanUninstallRequest) GetPolicySessionId() string {
 
 // Stands for the bare JSON value of its field.
 type SkillsServicePlanUninstallResponse struct {
-	state         protoimpl.MessageState                `protogen:"open.v1"`
-	Result        *v1.SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state         protoimpl.MessageState             `protogen:"open.v1"`
+	Result        *SkillInstallationManagementResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -693,7 +693,7 @@ func (*SkillsServicePlanUninstallResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_skills_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *SkillsServicePlanUninstallResponse) GetResult() *v1.SkillInstallationManagementResult {
+func (x *SkillsServicePlanUninstallResponse) GetResult() *SkillInstallationManagementResult {
 	if x != nil {
 		return x.Result
 	}
@@ -704,50 +704,50 @@ var File_copilotd_rpc_v1_skills_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_skills_service_proto_rawDesc = "" +
 	"\n" +
-	"$copilotd/rpc/v1/skills_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc9\x01\n" +
-	" SkillsServiceApplyInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
+	"$copilotd/rpc/v1/skills_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\xc5\x01\n" +
+	" SkillsServiceApplyInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
 	"\vplan_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"planHandle\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"u\n" +
-	"!SkillsServiceApplyInstallResponse\x12J\n" +
-	"\x06result\x18\x01 \x01(\v2,.copilotd.runtime.v1.SkillInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xcb\x01\n" +
-	"\"SkillsServiceApplyUninstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"q\n" +
+	"!SkillsServiceApplyInstallResponse\x12F\n" +
+	"\x06result\x18\x01 \x01(\v2(.copilotd.rpc.v1.SkillInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xc7\x01\n" +
+	"\"SkillsServiceApplyUninstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12%\n" +
 	"\vplan_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
 	"planHandle\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"w\n" +
-	"#SkillsServiceApplyUninstallResponse\x12J\n" +
-	"\x06result\x18\x01 \x01(\v2,.copilotd.runtime.v1.SkillInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xda\x02\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"s\n" +
+	"#SkillsServiceApplyUninstallResponse\x12F\n" +
+	"\x06result\x18\x01 \x01(\v2(.copilotd.rpc.v1.SkillInstallationResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xda\x02\n" +
 	"\x1cSkillsServiceDiscoverRequest\x12D\n" +
 	"\rproject_paths\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x12L\n" +
 	"\x11skill_directories\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x10skillDirectories\x12Y\n" +
 	"\x18ignored_skills_locations\x18\x03 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x16ignoredSkillsLocations\x123\n" +
 	"\x13exclude_host_skills\x18\x04 \x01(\bH\x00R\x11excludeHostSkills\x88\x01\x01B\x16\n" +
-	"\x14_exclude_host_skills\"w\n" +
-	"\x1dSkillsServiceDiscoverResponse\x12>\n" +
-	"\x06skills\x18\x01 \x03(\v2 .copilotd.runtime.v1.ServerSkillB\x04\xf8\xb8\x19\x01R\x06skills\x12\x16\n" +
+	"\x14_exclude_host_skills\"s\n" +
+	"\x1dSkillsServiceDiscoverResponse\x12:\n" +
+	"\x06skills\x18\x01 \x03(\v2\x1c.copilotd.rpc.v1.ServerSkillB\x04\xf8\xb8\x19\x01R\x06skills\x12\x16\n" +
 	"\x06errors\x18\x02 \x03(\tR\x06errors\"\xe3\x02\n" +
 	"%SkillsServiceGetDiscoveryPathsRequest\x12L\n" +
 	"\x11skill_directories\x18\x01 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x10skillDirectories\x12D\n" +
 	"\rproject_paths\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\fprojectPaths\x12Y\n" +
 	"\x18ignored_skills_locations\x18\x03 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\x16ignoredSkillsLocations\x123\n" +
 	"\x13exclude_host_skills\x18\x04 \x01(\bH\x00R\x11excludeHostSkills\x88\x01\x01B\x16\n" +
-	"\x14_exclude_host_skills\"m\n" +
-	"&SkillsServiceGetDiscoveryPathsResponse\x12C\n" +
-	"\x05paths\x18\x01 \x03(\v2'.copilotd.runtime.v1.SkillDiscoveryPathB\x04\xf8\xb8\x19\x01R\x05paths\"\xd2\x01\n" +
-	"\x1fSkillsServicePlanInstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
+	"\x14_exclude_host_skills\"i\n" +
+	"&SkillsServiceGetDiscoveryPathsResponse\x12?\n" +
+	"\x05paths\x18\x01 \x03(\v2#.copilotd.rpc.v1.SkillDiscoveryPathB\x04\xf8\xb8\x19\x01R\x05paths\"\xce\x01\n" +
+	"\x1fSkillsServicePlanInstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12/\n" +
 	"\x10candidate_handle\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fcandidateHandle\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"~\n" +
-	" SkillsServicePlanInstallResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xd2\x01\n" +
-	"!SkillsServicePlanUninstallRequest\x12L\n" +
-	"\bcontract\x18\x01 \x01(\v2*.copilotd.runtime.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12-\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"z\n" +
+	" SkillsServicePlanInstallResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x02\"\xce\x01\n" +
+	"!SkillsServicePlanUninstallRequest\x12H\n" +
+	"\bcontract\x18\x01 \x01(\v2&.copilotd.rpc.v1.CatalogClientContractB\x04\xf8\xb8\x19\x01R\bcontract\x12-\n" +
 	"\x0finstallation_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x0einstallationId\x120\n" +
-	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"\x80\x01\n" +
-	"\"SkillsServicePlanUninstallResponse\x12T\n" +
-	"\x06result\x18\x01 \x01(\v26.copilotd.runtime.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xbd\a\n" +
+	"\x11policy_session_id\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0fpolicySessionId\"|\n" +
+	"\"SkillsServicePlanUninstallResponse\x12P\n" +
+	"\x06result\x18\x01 \x01(\v22.copilotd.rpc.v1.SkillInstallationManagementResultB\x04\xf8\xb8\x19\x01R\x06result:\x04\xa0\xb8\x19\x022\xbd\a\n" +
 	"\rSkillsService\x12\x9a\x01\n" +
 	"\fApplyInstall\x121.copilotd.rpc.v1.SkillsServiceApplyInstallRequest\x1a2.copilotd.rpc.v1.SkillsServiceApplyInstallResponse\"#\xe0\xba\x19\x05\xea\xba\x19\x04\x01\x02\x03\x04\xf2\xba\x19\x13skills.applyInstall\x12\xa0\x01\n" +
 	"\x0eApplyUninstall\x123.copilotd.rpc.v1.SkillsServiceApplyUninstallRequest\x1a4.copilotd.rpc.v1.SkillsServiceApplyUninstallResponse\"#\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x15skills.applyUninstall\x12\x87\x01\n" +
@@ -783,30 +783,30 @@ var file_copilotd_rpc_v1_skills_service_proto_goTypes = []any{
 	(*SkillsServicePlanInstallResponse)(nil),       // 9: copilotd.rpc.v1.SkillsServicePlanInstallResponse
 	(*SkillsServicePlanUninstallRequest)(nil),      // 10: copilotd.rpc.v1.SkillsServicePlanUninstallRequest
 	(*SkillsServicePlanUninstallResponse)(nil),     // 11: copilotd.rpc.v1.SkillsServicePlanUninstallResponse
-	(*v1.CatalogClientContract)(nil),               // 12: copilotd.runtime.v1.CatalogClientContract
-	(*v1.SkillInstallationResult)(nil),             // 13: copilotd.runtime.v1.SkillInstallationResult
+	(*CatalogClientContract)(nil),                  // 12: copilotd.rpc.v1.CatalogClientContract
+	(*SkillInstallationResult)(nil),                // 13: copilotd.rpc.v1.SkillInstallationResult
 	(*v1.StringList)(nil),                          // 14: copilotd.runtime.v1.StringList
-	(*v1.ServerSkill)(nil),                         // 15: copilotd.runtime.v1.ServerSkill
-	(*v1.SkillDiscoveryPath)(nil),                  // 16: copilotd.runtime.v1.SkillDiscoveryPath
-	(*v1.SkillInstallationManagementResult)(nil),   // 17: copilotd.runtime.v1.SkillInstallationManagementResult
+	(*ServerSkill)(nil),                            // 15: copilotd.rpc.v1.ServerSkill
+	(*SkillDiscoveryPath)(nil),                     // 16: copilotd.rpc.v1.SkillDiscoveryPath
+	(*SkillInstallationManagementResult)(nil),      // 17: copilotd.rpc.v1.SkillInstallationManagementResult
 }
 var file_copilotd_rpc_v1_skills_service_proto_depIdxs = []int32{
-	12, // 0: copilotd.rpc.v1.SkillsServiceApplyInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	13, // 1: copilotd.rpc.v1.SkillsServiceApplyInstallResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationResult
-	12, // 2: copilotd.rpc.v1.SkillsServiceApplyUninstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	13, // 3: copilotd.rpc.v1.SkillsServiceApplyUninstallResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationResult
+	12, // 0: copilotd.rpc.v1.SkillsServiceApplyInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	13, // 1: copilotd.rpc.v1.SkillsServiceApplyInstallResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationResult
+	12, // 2: copilotd.rpc.v1.SkillsServiceApplyUninstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	13, // 3: copilotd.rpc.v1.SkillsServiceApplyUninstallResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationResult
 	14, // 4: copilotd.rpc.v1.SkillsServiceDiscoverRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
 	14, // 5: copilotd.rpc.v1.SkillsServiceDiscoverRequest.skill_directories:type_name -> copilotd.runtime.v1.StringList
 	14, // 6: copilotd.rpc.v1.SkillsServiceDiscoverRequest.ignored_skills_locations:type_name -> copilotd.runtime.v1.StringList
-	15, // 7: copilotd.rpc.v1.SkillsServiceDiscoverResponse.skills:type_name -> copilotd.runtime.v1.ServerSkill
+	15, // 7: copilotd.rpc.v1.SkillsServiceDiscoverResponse.skills:type_name -> copilotd.rpc.v1.ServerSkill
 	14, // 8: copilotd.rpc.v1.SkillsServiceGetDiscoveryPathsRequest.skill_directories:type_name -> copilotd.runtime.v1.StringList
 	14, // 9: copilotd.rpc.v1.SkillsServiceGetDiscoveryPathsRequest.project_paths:type_name -> copilotd.runtime.v1.StringList
 	14, // 10: copilotd.rpc.v1.SkillsServiceGetDiscoveryPathsRequest.ignored_skills_locations:type_name -> copilotd.runtime.v1.StringList
-	16, // 11: copilotd.rpc.v1.SkillsServiceGetDiscoveryPathsResponse.paths:type_name -> copilotd.runtime.v1.SkillDiscoveryPath
-	12, // 12: copilotd.rpc.v1.SkillsServicePlanInstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	17, // 13: copilotd.rpc.v1.SkillsServicePlanInstallResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
-	12, // 14: copilotd.rpc.v1.SkillsServicePlanUninstallRequest.contract:type_name -> copilotd.runtime.v1.CatalogClientContract
-	17, // 15: copilotd.rpc.v1.SkillsServicePlanUninstallResponse.result:type_name -> copilotd.runtime.v1.SkillInstallationManagementResult
+	16, // 11: copilotd.rpc.v1.SkillsServiceGetDiscoveryPathsResponse.paths:type_name -> copilotd.rpc.v1.SkillDiscoveryPath
+	12, // 12: copilotd.rpc.v1.SkillsServicePlanInstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	17, // 13: copilotd.rpc.v1.SkillsServicePlanInstallResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
+	12, // 14: copilotd.rpc.v1.SkillsServicePlanUninstallRequest.contract:type_name -> copilotd.rpc.v1.CatalogClientContract
+	17, // 15: copilotd.rpc.v1.SkillsServicePlanUninstallResponse.result:type_name -> copilotd.rpc.v1.SkillInstallationManagementResult
 	0,  // 16: copilotd.rpc.v1.SkillsService.ApplyInstall:input_type -> copilotd.rpc.v1.SkillsServiceApplyInstallRequest
 	2,  // 17: copilotd.rpc.v1.SkillsService.ApplyUninstall:input_type -> copilotd.rpc.v1.SkillsServiceApplyUninstallRequest
 	4,  // 18: copilotd.rpc.v1.SkillsService.Discover:input_type -> copilotd.rpc.v1.SkillsServiceDiscoverRequest
@@ -831,6 +831,7 @@ func file_copilotd_rpc_v1_skills_service_proto_init() {
 	if File_copilotd_rpc_v1_skills_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_skills_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_skills_service_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}

@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -73,7 +72,7 @@ func (x *ToolsServiceListRequest) GetModel() string {
 type ToolsServiceListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `tools`. Required.
-	Tools         []*v1.Tool `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	Tools         []*Tool `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -108,7 +107,7 @@ func (*ToolsServiceListResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_tools_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *ToolsServiceListResponse) GetTools() []*v1.Tool {
+func (x *ToolsServiceListResponse) GetTools() []*Tool {
 	if x != nil {
 		return x.Tools
 	}
@@ -119,12 +118,12 @@ var File_copilotd_rpc_v1_tools_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_tools_service_proto_rawDesc = "" +
 	"\n" +
-	"#copilotd/rpc/v1/tools_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\">\n" +
+	"#copilotd/rpc/v1/tools_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\">\n" +
 	"\x17ToolsServiceListRequest\x12\x19\n" +
 	"\x05model\x18\x01 \x01(\tH\x00R\x05model\x88\x01\x01B\b\n" +
-	"\x06_model\"Q\n" +
-	"\x18ToolsServiceListResponse\x125\n" +
-	"\x05tools\x18\x01 \x03(\v2\x19.copilotd.runtime.v1.ToolB\x04\xf8\xb8\x19\x01R\x05tools2\x7f\n" +
+	"\x06_model\"M\n" +
+	"\x18ToolsServiceListResponse\x121\n" +
+	"\x05tools\x18\x01 \x03(\v2\x15.copilotd.rpc.v1.ToolB\x04\xf8\xb8\x19\x01R\x05tools2\x7f\n" +
 	"\fToolsService\x12o\n" +
 	"\x04List\x12(.copilotd.rpc.v1.ToolsServiceListRequest\x1a).copilotd.rpc.v1.ToolsServiceListResponse\"\x12\xe0\xba\x19\x01\xf2\xba\x19\n" +
 	"tools.listB{\n" +
@@ -146,10 +145,10 @@ var file_copilotd_rpc_v1_tools_service_proto_msgTypes = make([]protoimpl.Message
 var file_copilotd_rpc_v1_tools_service_proto_goTypes = []any{
 	(*ToolsServiceListRequest)(nil),  // 0: copilotd.rpc.v1.ToolsServiceListRequest
 	(*ToolsServiceListResponse)(nil), // 1: copilotd.rpc.v1.ToolsServiceListResponse
-	(*v1.Tool)(nil),                  // 2: copilotd.runtime.v1.Tool
+	(*Tool)(nil),                     // 2: copilotd.rpc.v1.Tool
 }
 var file_copilotd_rpc_v1_tools_service_proto_depIdxs = []int32{
-	2, // 0: copilotd.rpc.v1.ToolsServiceListResponse.tools:type_name -> copilotd.runtime.v1.Tool
+	2, // 0: copilotd.rpc.v1.ToolsServiceListResponse.tools:type_name -> copilotd.rpc.v1.Tool
 	0, // 1: copilotd.rpc.v1.ToolsService.List:input_type -> copilotd.rpc.v1.ToolsServiceListRequest
 	1, // 2: copilotd.rpc.v1.ToolsService.List:output_type -> copilotd.rpc.v1.ToolsServiceListResponse
 	2, // [2:3] is the sub-list for method output_type
@@ -164,6 +163,7 @@ func file_copilotd_rpc_v1_tools_service_proto_init() {
 	if File_copilotd_rpc_v1_tools_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_tools_service_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -10,7 +10,6 @@ package rpcv1
 
 import (
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -64,7 +63,7 @@ func (*UserSettingsServiceGetRequest) Descriptor() ([]byte, []int) {
 type UserSettingsServiceGetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `settings`. Required.
-	Settings      map[string]*v1.UserSettingMetadata `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Settings      map[string]*UserSettingMetadata `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,7 +98,7 @@ func (*UserSettingsServiceGetResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_user_settings_service_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *UserSettingsServiceGetResponse) GetSettings() map[string]*v1.UserSettingMetadata {
+func (x *UserSettingsServiceGetResponse) GetSettings() map[string]*UserSettingMetadata {
 	if x != nil {
 		return x.Settings
 	}
@@ -191,13 +190,13 @@ var File_copilotd_rpc_v1_user_settings_service_proto protoreflect.FileDescriptor
 
 const file_copilotd_rpc_v1_user_settings_service_proto_rawDesc = "" +
 	"\n" +
-	"+copilotd/rpc/v1/user_settings_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x1f\n" +
-	"\x1dUserSettingsServiceGetRequest\"\xe8\x01\n" +
+	"+copilotd/rpc/v1/user_settings_service.proto\x12\x0fcopilotd.rpc.v1\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x1f\n" +
+	"\x1dUserSettingsServiceGetRequest\"\xe4\x01\n" +
 	"\x1eUserSettingsServiceGetResponse\x12_\n" +
-	"\bsettings\x18\x01 \x03(\v2=.copilotd.rpc.v1.UserSettingsServiceGetResponse.SettingsEntryB\x04\xf8\xb8\x19\x01R\bsettings\x1ae\n" +
+	"\bsettings\x18\x01 \x03(\v2=.copilotd.rpc.v1.UserSettingsServiceGetResponse.SettingsEntryB\x04\xf8\xb8\x19\x01R\bsettings\x1aa\n" +
 	"\rSettingsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12>\n" +
-	"\x05value\x18\x02 \x01(\v2(.copilotd.runtime.v1.UserSettingMetadataR\x05value:\x028\x01\"J\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12:\n" +
+	"\x05value\x18\x02 \x01(\v2$.copilotd.rpc.v1.UserSettingMetadataR\x05value:\x028\x01\"J\n" +
 	"\x1dUserSettingsServiceSetRequest\x12)\n" +
 	"\rsettings_json\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\fsettingsJson\" \n" +
 	"\x1eUserSettingsServiceSetResponse2\xab\x02\n" +
@@ -225,11 +224,11 @@ var file_copilotd_rpc_v1_user_settings_service_proto_goTypes = []any{
 	(*UserSettingsServiceSetRequest)(nil),  // 2: copilotd.rpc.v1.UserSettingsServiceSetRequest
 	(*UserSettingsServiceSetResponse)(nil), // 3: copilotd.rpc.v1.UserSettingsServiceSetResponse
 	nil,                                    // 4: copilotd.rpc.v1.UserSettingsServiceGetResponse.SettingsEntry
-	(*v1.UserSettingMetadata)(nil),         // 5: copilotd.runtime.v1.UserSettingMetadata
+	(*UserSettingMetadata)(nil),            // 5: copilotd.rpc.v1.UserSettingMetadata
 }
 var file_copilotd_rpc_v1_user_settings_service_proto_depIdxs = []int32{
 	4, // 0: copilotd.rpc.v1.UserSettingsServiceGetResponse.settings:type_name -> copilotd.rpc.v1.UserSettingsServiceGetResponse.SettingsEntry
-	5, // 1: copilotd.rpc.v1.UserSettingsServiceGetResponse.SettingsEntry.value:type_name -> copilotd.runtime.v1.UserSettingMetadata
+	5, // 1: copilotd.rpc.v1.UserSettingsServiceGetResponse.SettingsEntry.value:type_name -> copilotd.rpc.v1.UserSettingMetadata
 	0, // 2: copilotd.rpc.v1.UserSettingsService.Get:input_type -> copilotd.rpc.v1.UserSettingsServiceGetRequest
 	2, // 3: copilotd.rpc.v1.UserSettingsService.Set:input_type -> copilotd.rpc.v1.UserSettingsServiceSetRequest
 	1, // 4: copilotd.rpc.v1.UserSettingsService.Get:output_type -> copilotd.rpc.v1.UserSettingsServiceGetResponse
@@ -246,6 +245,7 @@ func file_copilotd_rpc_v1_user_settings_service_proto_init() {
 	if File_copilotd_rpc_v1_user_settings_service_proto != nil {
 		return
 	}
+	file_copilotd_rpc_v1_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
