@@ -19,6 +19,8 @@ type command struct {
 	reply func(error)
 	// answers says that it may run while the session is being created or deleted, which can wait for a callback.
 	answers bool
+	// deletes, if not nil, says whether run would delete a session with this header.
+	deletes func(store.Header) bool
 }
 
 func (s *session) submit(c command) {

@@ -49,6 +49,13 @@ func (l *link) load(load machine.Load) (*machine.Snapshot, error) {
 	}
 }
 
+// metadata is the result of session.getMetadata.
+type metadata struct {
+	Session struct {
+		ID string `json:"sessionId"`
+	} `json:"session"`
+}
+
 // hasHistory reports whether the runtime has a log under exactly this id. It has none for a session that has had no
 // prompt, and asked to resume that it would take any session whose id begins the same.
 func (l *link) hasHistory() (bool, error) {
@@ -62,11 +69,7 @@ func (l *link) hasHistory() (bool, error) {
 		}
 		return found, nil
 	}
-	var result struct {
-		Session struct {
-			ID string `json:"sessionId"`
-		} `json:"session"`
-	}
+	var result metadata
 	err := l.call("session.getMetadata", plan.Params{}, &result)
 	return result.Session.ID == l.session.key.ID, err
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/fault"
+	"github.com/copilotd/copilotd/bridge/store"
 )
 
 // retentionBatch is how many sessions are found by one query.
@@ -34,7 +35,7 @@ func (t *Tenant) deleteUnusedSince(cutoff time.Time) error {
 		}
 		for _, id := range ids {
 			// A turn may have been accepted since the query.
-			failure := t.deleteIf(t.draining, id, func(s *session) bool { return s.machine.Header().Updated.Before(cutoff) })
+			failure := t.deleteIf(t.draining, id, func(h store.Header) bool { return h.Updated.Before(cutoff) })
 			if !fault.SessionNotFound.Is(failure) {
 				err = cmp.Or(err, failure)
 			}

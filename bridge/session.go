@@ -49,7 +49,9 @@ type session struct {
 	machine *machine.Machine
 	link    *link
 	// storing says that a call to the store is under way. There is one at a time.
-	storing  bool
+	storing bool
+	// locked says that the stage is unknown because the secret key does not open the session.
+	locked   bool
 	handlers []*callback.Handler
 	// parked are commands waiting for the stage to settle. Their callers are blocked, which bounds them.
 	parked []command
@@ -174,7 +176,7 @@ func (s *session) resting() bool {
 	switch {
 	case s.storing || s.link != nil:
 		return false
-	case s.stage == absent:
+	case s.stage == absent || s.locked:
 		return true
 	case s.stage == live:
 		return s.machine.Dormant()

@@ -69,20 +69,20 @@ func fingerprint(m proto.Message) []byte {
 
 // DeleteSession returns once every row and file of the session is gone.
 func (t *Tenant) DeleteSession(ctx context.Context, id string) error {
-	return t.deleteIf(ctx, id, func(*session) bool { return true })
+	return t.deleteIf(ctx, id, func(store.Header) bool { return true })
 }
 
-func (t *Tenant) deleteIf(ctx context.Context, id string, condition func(*session) bool) error {
+func (t *Tenant) deleteIf(ctx context.Context, id string, condition func(store.Header) bool) error {
 	s, err := t.acquire(id)
 	if err != nil {
 		return err
 	}
 	defer s.release()
-	return s.askLive(ctx, func(reply func(error)) {
-		if condition(s) {
+	return s.ask(ctx, command{deletes: condition, run: s.ifPresent(func(reply func(error)) {
+		if condition(s.machine.Header()) {
 			s.delete(reply)
 		} else {
 			reply(nil)
 		}
-	})
+	})})
 }

@@ -49,9 +49,9 @@ func (s *session) background(work func() error, then func(error)) {
 }
 
 func (s *session) advanceStage() {
-	due := len(s.parked) > 0 || !time.Now().Before(s.reopenAt)
+	due := len(s.parked) > 0 || !s.locked && !time.Now().Before(s.reopenAt)
 	if s.stage == unknown && due {
-		s.reopenAt = time.Time{}
+		s.reopenAt, s.locked = time.Time{}, false
 		if !s.storing && s.link == nil && s.tenant.draining.Err() == nil {
 			s.open()
 		}
@@ -76,6 +76,8 @@ func (s *session) open() {
 		return err
 	}, func(err error) {
 		switch {
+		case errors.Is(err, store.ErrWrongKey):
+			s.openedLocked(state, err)
 		case err != nil:
 			s.storeFailed(err)
 		case state == nil:
@@ -233,11 +235,17 @@ func (s *session) erase() error {
 	return s.tenant.store.Delete(s.key)
 }
 
-// deleteRemotely needs no look at the result: a session that the runtime does not have is as good as deleted.
+// deleteRemotely asks first, since a runtime that has no session of exactly this id deletes one whose id begins the same.
 func (s *session) deleteRemotely() error {
 	ctx, cancel := context.WithTimeout(s.tenant.alive, detachTimeout)
 	defer cancel()
-	if err := s.tenant.pool.Call(ctx, "session.delete", plan.Params{"sessionId": s.key.ID}, nil); err != nil {
+	var found metadata
+	params := plan.Params{"sessionId": s.key.ID}
+	err := s.tenant.pool.Call(ctx, "session.getMetadata", params, &found)
+	if err == nil && found.Session.ID == s.key.ID {
+		err = s.tenant.pool.Call(ctx, "session.delete", params, nil)
+	}
+	if err != nil {
 		return fault.RuntimeUnavailable.Wrap(err, "the runtime could not erase the session's files; the daemon keeps trying")
 	}
 	return nil

@@ -47,12 +47,18 @@ func (c PoolConfig) guardSecrets() error {
 	if c.user != nil {
 		return c.checkPrivate()
 	}
-	if c.HostAccess {
-		if err := conceal(); err != nil {
-			c.Logger.Warn("cannot hide the daemon's environment from the agent's shells", "error", err)
-		}
-	}
+	c.concealDaemon()
 	return nil
+}
+
+// concealDaemon is for a runtime that runs as the daemon's own user.
+func (c PoolConfig) concealDaemon() {
+	if !c.HostAccess {
+		return
+	}
+	if err := conceal(); err != nil {
+		c.Logger.Warn("cannot hide the daemon's environment from the agent's shells", "error", err)
+	}
 }
 
 func newCommand(config PoolConfig) (command proctree.Command, err error) {

@@ -16,6 +16,7 @@ var (
 		`^Request \S+ failed with message: (Failed to load session events: )?Session not found\b`)
 	shuttingDown      = regexp.MustCompile(`^SERVER_SHUTTING_DOWN$`)
 	unauthenticated   = regexp.MustCompile(`^AUTHENTICATION_(REQUIRED|FAILED)$`)
+	providerTaken     = regexp.MustCompile(`^Request \S+ failed with message: Another client is already the `)
 	connectionFailure = regexp.MustCompile(
 		`^(Could not connect to |Failed to get response from the AI model\b|Failed native model HTTP request\b)`)
 	noLogin       = regexp.MustCompile(`^Not authenticated\b`)
@@ -35,6 +36,10 @@ func isShuttingDown(err error) bool { return says(err, shuttingDown) }
 // isUnauthenticated reports whether the runtime wants a connection token, or
 // another one.
 func isUnauthenticated(err error) bool { return says(err, unauthenticated) }
+
+// isProviderTaken reports whether an earlier connection has registered for a
+// tenant's switch. The runtime remembers that after the connection has closed.
+func isProviderTaken(err error) bool { return says(err, providerTaken) }
 
 // IsConnectionFailure reports whether the message of a session.error with no HTTP status says that the model could not
 // be reached, or cut its reply short.

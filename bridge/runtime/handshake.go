@@ -50,6 +50,9 @@ func setUp(ctx context.Context, conn *jsonrpc.Conn, config PoolConfig) (err erro
 	if err == nil || errors.Is(err, jsonrpc.ErrClosed) {
 		return err
 	}
+	if isProviderTaken(err) {
+		return &ending{what: "has to be restarted, since an earlier connection has claimed its callbacks", detail: err}
+	}
 	return &ending{what: "could not be set up", detail: err}
 }
 

@@ -47,6 +47,7 @@ func newInProcess(ctx context.Context, config PoolConfig) (transport, error) {
 		t.lock.Close()
 		return nil, fmt.Errorf("cannot load %s (%w): use --runtime-transport stdio", path, err)
 	}
+	config.concealDaemon() // the C library no longer uses the environment that this blanks
 	return t, nil
 }
 

@@ -55,8 +55,11 @@ func (remote) close() error { return nil }
 // to an existing runtime fails.
 func connectError(url string, end *ending) error {
 	advice := "check that a runtime listens there"
-	if isUnauthenticated(end.detail) {
+	switch {
+	case isUnauthenticated(end.detail):
 		advice = "give the runtime's connection token in " + TokenVariable + " or --runtime-token-file"
+	case isProviderTaken(end.detail):
+		advice = "with --client-files, --client-model-traffic or --extension-launch, restart it along with the daemon"
 	}
 	return fmt.Errorf("cannot use --runtime-url %s: %w%s; %s", url, end, end.particulars(), advice)
 }

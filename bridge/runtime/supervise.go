@@ -88,7 +88,7 @@ func (pr *process) logFailure(s streak) {
 	pr.logger.Error("runtime failed", "reason", pr.end.Error(), "detail", pr.end.detail,
 		"sessions", pr.seats.count(), "stderr", pr.stderr)
 	if s.crashLoop() && !pr.isolated {
-		pr.logger.Error("runtime is in a crash loop", "failures", int(s), "retry_in", s.backoff())
+		pr.logger.Error("runtime is in a crash loop", "failures", int(s), "retry_in", s.backoff(pr.pool.config))
 	}
 }
 
@@ -106,7 +106,7 @@ func (p *Pool) recordFailure(pr *process) {
 		p.streak = 0
 	}
 	p.streak++
-	p.beginBackoff(p.streak.backoff())
+	p.beginBackoff(p.streak.backoff(p.config))
 }
 
 func (p *Pool) beginBackoff(pause time.Duration) {

@@ -59,7 +59,7 @@ func (s *sealed) Load(ctx context.Context, key Key) (*State, error) {
 	for _, turn := range state.Turns {
 		box.openTurn(turn)
 	}
-	return unlessFailed(state, box)
+	return state, box.err
 }
 
 func (s *sealed) Turn(ctx context.Context, key Key, turnID string) (*Turn, error) {

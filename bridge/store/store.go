@@ -29,7 +29,7 @@ type Store interface {
 	// SequenceFloor is at least every sequence number that a deleted session could have used.
 	SequenceFloor(ctx context.Context) (uint64, error)
 
-	// Load reads what a session's writer needs to take over.
+	// Load reads what a session's writer needs to take over. With ErrWrongKey it returns the state too, less its secrets.
 	Load(ctx context.Context, key Key) (*State, error)
 	// Session summarizes a session that is not being deleted.
 	Session(ctx context.Context, key Key) (*v1.Session, error)

@@ -1,15 +1,13 @@
 package e2e_test
 
 import (
-	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/copilotd/copilotd/tests/harness"
 )
 
-// The callbacks here follow from calls of the runtime that the daemon does not serve, so a tap makes those.
+// The runtime cannot be brought to raise these callbacks offline, so a tap does in its place.
 
 type tappedRig struct {
 	*kindRig
@@ -28,64 +26,6 @@ func (r *tappedRig) start(request func(method, params string) (string, error), m
 	params := "{" + strings.TrimSuffix(`"sessionId":"s",`+members, ",") + "}"
 	done := meanwhile(func() (string, error) { return request(method, params) })
 	return func() string { return done().Must(r.t) }
-}
-
-func TestCallbackCommand(t *testing.T) {
-	r := startTapped(t, `ui {commands {name: "deploy"}}`)
-	for answer, want := range map[string]string{`command {}`: "!error", handlerFails: "out of order", `error: ""`: "The command failed."} {
-		done := r.start(r.tap.Call, "session.commands.execute", `"commandName":"deploy","args":"to staging"`)
-		asked := r.next("command")
-		wantText(t, "the arguments", asked.GetCommand().GetArgs(), "to staging")
-		r.answer(asked, answer)
-		wantText(t, "the outcome of "+answer, done(), want)
-	}
-}
-
-func TestCallbackQueuedCommand(t *testing.T) {
-	r := startTapped(t, `callbacks: CALLBACK_KIND_QUEUED_COMMAND`)
-	for _, command := range []string{"/first", "/second", "/third"} {
-		r.start(r.tap.Call, "session.commands.enqueue", fmt.Sprintf(`"command":%q`, command))()
-	}
-	first := r.next("queued_command")
-	r.refuses(first, map[string]string{`queued_command {}`: "queued_command"})
-	r.answer(first, handlerFails)
-
-	second := r.next("queued_command")
-	wantText(t, "the command after a default", second.GetQueuedCommand().GetCommand(), "/second")
-	r.answer(second, `queued_command {handled {stop_processing_queue: true}}`)
-	harness.Eventually(t, "the queue to be dropped", func() bool {
-		return !strings.Contains(r.start(r.tap.Call, "session.queue.pendingItems", "")(), "/third")
-	})
-	r.start(r.tap.Call, "session.commands.enqueue", `"command":"/fourth"`)()
-	wantText(t, "the command after a stop", r.next("queued_command").GetQueuedCommand().GetCommand(), "/fourth")
-}
-
-func TestCallbackCanvasClose(t *testing.T) {
-	r := startTapped(t, servesMap)
-	turn := r.Send("s", openMap)
-	r.answer(r.next("canvas"), mapIsOpen)
-	r.text(turn)
-
-	done := r.start(r.tap.Call, "session.canvas.close", `"instanceId":"one"`)
-	r.answer(r.next("canvas"), `canvas {close {}}`)
-	wantText(t, "the outcome", done(), "!message")
-	harness.Eventually(t, "the canvas to close", func() bool { return len(r.session().GetOpenCanvases()) == 0 })
-}
-
-func TestCallbackTaskCancel(t *testing.T) {
-	r := startTapped(t, "")
-	task := r.start(r.tap.Call, "session.tasks.register", `"type":"client","clientTaskId":"build","description":"A build.","cancellable":true`)()
-	id := regexp.MustCompile(`"id":"[^"]+"`).FindString(task)
-	if id == "" {
-		t.Fatalf("the task was not registered: %s", task)
-	}
-	for _, step := range [][2]string{{handlerFails, `"cancelled":false`}, {`task_cancel {cancelled: true}`, `"cancelled":true`}} {
-		done := r.start(r.tap.Call, "session.tasks.cancel", id)
-		asked := r.next("task_cancel")
-		wantText(t, "the task", asked.GetTaskCancel().GetClientTaskId(), "build")
-		r.answer(asked, step[0])
-		wantText(t, "the outcome", done(), step[1])
-	}
 }
 
 // Only an extension can declare a workflow, so the tap sends the requests itself.

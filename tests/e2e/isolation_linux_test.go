@@ -154,7 +154,14 @@ func TestRunAsNeedsRoot(t *testing.T) {
 }
 
 func TestAgentFindsNoSecretInAnyEnvironment(t *testing.T) {
-	r := newConfigRig(t, hostAccessFlag)
+	t.Parallel()
+	for _, transport := range []string{"stdio", "tcp"} {
+		t.Run(transport, func(t *testing.T) { checkEnvironments(t, transport) })
+	}
+}
+
+func checkEnvironments(t *testing.T, transport string) {
+	r := newConfigRig(t, hostAccessFlag, "--runtime-transport", transport)
 	r.Env = append(r.Env, "COPILOTD_PROVIDER_API_KEY=hush-key", "COPILOT_GITHUB_TOKEN=hush-token", "PGPASSWORD=hush-store")
 	r.Start()
 	r.Create("s", r.config(approveAllText+` model: "mock" provider {base_url: %q api_key: "hush-own"}`, r.model.URL))

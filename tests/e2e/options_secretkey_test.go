@@ -2,11 +2,14 @@ package e2e_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"google.golang.org/grpc/codes"
 
 	runtimev1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
@@ -56,4 +59,34 @@ func TestUnusableSecretKeyFile(t *testing.T) {
 	for _, content := range []string{"", "abcd", strings.Repeat("xy", 32), strings.Repeat("ab", 33), strings.Repeat("00", 32)} {
 		wantRefusedStart(t, nil, []string{"--secret-key-file", writeOption(t, content)}, "32 random bytes as hex")
 	}
+}
+
+func TestSessionsOfALostKeyCanBeDeleted(t *testing.T) {
+	r := startConfigRig(t)
+	for _, id := range []string{"deleted", "expired"} {
+		r.Create(id, withTool())
+	}
+	r.Ask("expired", "hello")
+	s := r.Attach(harness.Open("deleted", handleAll))
+	s.Prompt(`call lookup {"id":7}`)
+	s.Callback(permissionKind)
+	r.Kill()
+	harness.Try(0, errors.Join(os.Remove(r.DataDir+"/secret.key"), os.Remove(r.DataDir+"/secret.check"))).Must(t)
+	r.Start()
+
+	ctx := harness.Context(t)
+	sent := harness.Try(r.Session.Send(ctx, &v1.SendRequest{SessionId: "deleted", Message: saying("hello")}))
+	wantText(t, "the refusal", sent.Refused(t, codes.Unavailable, v1.ErrorReason_ERROR_REASON_STORE_UNAVAILABLE), "another secret key")
+	wantSame(t, "the sessions listed", len(harness.Try(r.Client.ListSessions(ctx, &v1.ListSessionsRequest{})).Must(t).GetSessions()), 2)
+	harness.Try(r.Client.DeleteSession(ctx, &v1.DeleteSessionRequest{SessionId: "deleted"})).Must(t)
+	r.Create("deleted", nil)
+	wantSame(t, "the conversation of its successor", promptsIn(r.seen("deleted")), []string{"hello"})
+
+	r.Stop()
+	r.Flags = append(r.Flags, "--retention", "1ms")
+	r.Start()
+	harness.Eventually(t, "retention to erase the other", func() bool {
+		_, err := os.Stat(r.DataDir + "/tenants/default/session-state/expired")
+		return errors.Is(err, os.ErrNotExist)
+	})
 }

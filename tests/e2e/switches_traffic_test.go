@@ -223,8 +223,40 @@ func TestACarriedTurnOutlastsAGracefulRestart(t *testing.T) {
 	r.wantText(turn, "back")
 }
 
+func TestACarrierThatFailsAfterItsResponseLeavesNoHalfAnswer(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*carrier){
+		"an error": func(c *carrier) {
+			c.put(&v1.CarryModelRequestRequest{Frame: &v1.CarryModelRequestRequest_Error{Error: "the line is down"}})
+		},
+		"a cancelled call": func(c *carrier) { c.cancel() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := startTrafficRig(t, &runtimev1.ProviderConfig{})
+			s := r.Attach(harness.Open("s", nil))
+			turn, c := s.Prompt("hello"), r.carry(r.next())
+			c.start(http.StatusOK)
+			c.write(streamedText("half "))
+			s.Entry("a delta", func(e *v1.Entry) bool { return e.GetEvent().GetAssistantMessageDelta() != nil })
+			fail(c)
+			switchRespond(t, r.Daemon, r.next(), wholeResponse(http.StatusOK, "text/event-stream", streamedText("whole")+streamedStop)).Must(t)
+			r.wantText(turn, "whole")
+		})
+	}
+}
+
 func TestAClientCarriesAWebSocket(t *testing.T) {
 	t.Parallel()
+	for _, binary := range []bool{false, true} {
+		t.Run(fmt.Sprint("binary=", binary), func(t *testing.T) {
+			t.Parallel()
+			checkWebSocket(t, binary)
+		})
+	}
+}
+
+func checkWebSocket(t *testing.T, binary bool) {
 	r := startTrafficRig(t, &runtimev1.ProviderConfig{
 		WireApi:   runtimev1.ProviderConfigWireApi_PROVIDER_CONFIG_WIRE_API_RESPONSES,
 		Transport: runtimev1.ProviderConfigTransport_PROVIDER_CONFIG_TRANSPORT_WEBSOCKETS,
@@ -240,10 +272,14 @@ func TestAClientCarriesAWebSocket(t *testing.T) {
 	if !strings.Contains(message, "response.create") || !strings.Contains(message, "over a socket") {
 		t.Errorf("the first message is %.200s", message)
 	}
+	send := func(message string) {
+		chunk := &v1.ModelResponseChunk{Data: []byte(message), Binary: binary}
+		c.put(&v1.CarryModelRequestRequest{Frame: &v1.CarryModelRequestRequest_Chunk{Chunk: chunk}})
+	}
 	const item = `{"id":"m","type":"message","role":"assistant","status":"completed","content":[{"type":"output_text","text":"socket reply","annotations":[]}]}`
-	c.write(`{"type":"response.created","response":{"id":"r","object":"response","status":"in_progress","output":[]}}`)
-	c.write(`{"type":"response.output_item.done","output_index":0,"item":` + item + `}`)
-	c.write(`{"type":"response.completed","response":{"id":"r","object":"response","status":"completed","output":[` + item +
+	send(`{"type":"response.created","response":{"id":"r","object":"response","status":"in_progress","output":[]}}`)
+	send(`{"type":"response.output_item.done","output_index":0,"item":` + item + `}`)
+	send(`{"type":"response.completed","response":{"id":"r","object":"response","status":"completed","output":[` + item +
 		`],"usage":{"input_tokens":1,"output_tokens":1,"total_tokens":2}}}`)
 	r.wantText(turn, "socket reply")
 }

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"bufio"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/copilotd/copilotd/bridge/runtime/runtimetest"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 	"github.com/copilotd/copilotd/mockmodel"
 	"github.com/copilotd/copilotd/tests/harness"
 )
@@ -120,4 +122,44 @@ func TestExistingRuntimeThatCannotBeUsed(t *testing.T) {
 	wantRefusedStart(t, []string{"COPILOT_CONNECTION_TOKEN=wrong"}, flags, "AUTHENTICATION_FAILED")
 	r.kill()
 	wantRefusedStart(t, nil, flags, "could not be reached", "check that a runtime listens there")
+}
+
+func TestExistingRuntimeDeletesOnlyTheSessionThatIsNamed(t *testing.T) {
+	t.Parallel()
+	const short, long = "abcdef12", "abcdef12-1111-4111-8111-111111111111"
+	r := startOwnRuntime(t)
+	d := r.daemon(t)
+	for _, id := range []string{short, long} {
+		d.Create(id, nil)
+	}
+	d.Ask(long, "hello")
+	harness.Try(d.Session.Disconnect(harness.Context(t), &v1.DisconnectRequest{SessionId: long})).Must(t)
+	for _, id := range []string{short, long} {
+		harness.Try(d.Client.DeleteSession(harness.Context(t), &v1.DeleteSessionRequest{SessionId: id})).Must(t)
+		wantSame(t, "a history after deleting "+id, contentOf(r.home, "session-state/"+long+"/events.jsonl") != "", id == short)
+	}
+}
+
+func TestExistingRuntimeTakesTheTenantsSwitchesOnceInItsLife(t *testing.T) {
+	t.Parallel()
+	r, keeper := startOwnRuntime(t), fileKeeper(t.TempDir())
+	d := r.daemon(t, "--client-files", "--client-model-traffic")
+	keeper.serve(t, d)
+	turn := func(answer string) {
+		stop := switchWorker(t, d, v1.CallbackKind_CALLBACK_KIND_MODEL_TRAFFIC, func(c *v1.Callback) {
+			switchRespond(t, d, c, wholeResponse(http.StatusOK, "text/event-stream", streamedText(answer)+streamedStop))
+		})
+		defer stop()
+		if answer == "first" {
+			d.Create("s", nil)
+		}
+		wantSame(t, "the answer", d.Ask("s", "hello"), answer)
+	}
+	turn("first")
+	r.kill()
+	r.start(t)
+	turn("second")
+	d.Stop()
+	wantText(t, "the client's log", contentOf(keeper.log("s"), ""), "first", "second")
+	wantRefusedStart(t, d.Env, []string{"--runtime-url", "127.0.0.1:" + r.port, "--client-model-traffic"}, "restart it along with the daemon")
 }

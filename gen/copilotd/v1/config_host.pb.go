@@ -99,7 +99,7 @@ type WorkspaceOptions struct {
 	FileChangeTracking *bool `protobuf:"varint,8,opt,name=file_change_tracking,json=fileChangeTracking,proto3,oneof" json:"file_change_tracking,omitempty"`
 	// Confines the commands and MCP servers that the session starts.
 	Sandbox *v1.SandboxConfig `protobuf:"bytes,9,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	// Start extensions, each as a process. It needs `extension_sdk_path`.
+	// Start extensions, each as a process. It needs `extension_sdk_path`, and the daemon's --extension-launch.
 	Extensions bool `protobuf:"varint,10,opt,name=extensions,proto3" json:"extensions,omitempty"`
 	// The directory of the JavaScript SDK that extensions import.
 	ExtensionSdkPath string `protobuf:"bytes,11,opt,name=extension_sdk_path,json=extensionSdkPath,proto3" json:"extension_sdk_path,omitempty"`

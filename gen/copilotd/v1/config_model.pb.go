@@ -203,8 +203,8 @@ type GitHubOptions struct {
 	// Copies the session to GitHub (export), or also lets it be steered from there (on). Without host access it needs the
 	// session's own token.
 	RemoteSession v1.RemoteSessionMode `protobuf:"varint,3,opt,name=remote_session,json=remoteSession,proto3,enum=copilotd.runtime.v1.RemoteSessionMode" json:"remote_session,omitempty"`
-	// Always refused. A session that runs on GitHub keeps its history there, so the daemon could neither recover its turns
-	// nor hold it to the tenant's policy.
+	// Always refused. The runtime gives a session that runs on GitHub no permission requests, hooks or tools, and sends
+	// GitHub no tool filter, so the daemon could not hold it to the tenant's policy.
 	Cloud         *CloudSession `protobuf:"bytes,4,opt,name=cloud,proto3" json:"cloud,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

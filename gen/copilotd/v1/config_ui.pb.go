@@ -88,7 +88,8 @@ type InterfaceOptions struct {
 	Canvases []*CanvasDefinition `protobuf:"bytes,3,rep,name=canvases,proto3" json:"canvases,omitempty"`
 	// Gives `canvases` an extension id that stays the same across loads. Unset: "copilotd".
 	CanvasProvider *CanvasProviderIdentity `protobuf:"bytes,4,opt,name=canvas_provider,json=canvasProvider,proto3" json:"canvas_provider,omitempty"`
-	// Canvases to open again whenever the session is loaded from its history.
+	// Canvases to open whenever the session is loaded from its history. Runtime 1.0.102 ignores them, and opens again
+	// those that the history has as open.
 	OpenCanvases []*v1.OpenCanvasInstance `protobuf:"bytes,5,rep,name=open_canvases,json=openCanvases,proto3" json:"open_canvases,omitempty"`
 	// The client can show canvases, so the agent gets the tools that open them.
 	CanvasRenderer bool `protobuf:"varint,6,opt,name=canvas_renderer,json=canvasRenderer,proto3" json:"canvas_renderer,omitempty"`
