@@ -12,16 +12,22 @@ FUZZTIME := 30s
 # The black-box tests in which most happens at once. All of them together take too long for CI under the race detector.
 RACE := ^TestChaos$$|Fifty|Races|Workers|Delete|EachHook|Change|ReaderCut|FullStore|Traffic|Lifecycle
 
-.PHONY: build test race chaos fuzz bench lint generate check-generated check-upgrade update-runtime runtime
+.PHONY: build test test-clients lint-clients race chaos fuzz bench lint generate check-generated check-upgrade update-runtime runtime
 
 build: ## Build bin/copilotd.
 	go build -o bin/copilotd ./cmd/copilotd
 
-test: runtime bin/grpcurl ## Run every test.
+test: runtime bin/grpcurl ## Run every test that needs only Go and npm.
 	$(GO_TEST) ./...
 	CGO_ENABLED=0 $(GO_TEST) -tags inprocess -run InProcess ./bridge/runtime ./tests/e2e
 	go -C tools/protogen test . -schemas $(SCHEMAS)
 	cd tests/parity && $(GO_TEST) ./...
+
+test-clients: runtime ## Test the libraries and examples in every language. docs/libraries.md lists what that needs.
+	$(GO_TEST) -tags polyglot -timeout 45m ./tests/clients
+
+lint-clients: ## Check their sources.
+	for dir in python typescript java examples; do $(MAKE) -C clients/$$dir lint; done
 
 race: runtime bin/grpcurl ## Run tests, and the daemon that they start, under the race detector. RACE=. runs every one.
 	$(GO_TEST) -race $$(go list ./... | grep -v /tests/)
@@ -45,7 +51,7 @@ lint: bin/buf bin/golangci-lint ## Check Go and protobuf sources.
 	GOOS=darwin go vet ./cmd/... ./bridge/... ./server/...
 	CGO_ENABLED=0 GOOS=darwin go vet -tags inprocess ./bridge/runtime/...
 	go -C tools/protogen vet ./...
-	bin/golangci-lint run
+	bin/golangci-lint run --build-tags polyglot
 	bin/golangci-lint run --build-tags inprocess ./bridge/runtime/... ./tests/e2e/...
 	cd tools/protogen && $(BIN)/golangci-lint run
 	cd tests/parity && go vet ./... && $(BIN)/golangci-lint run && go mod tidy -diff

@@ -144,7 +144,10 @@ func (f *follower) take(ctx context.Context, entry *v1.Entry) (done bool, err er
 	if !own && !steered && entry.GetGap() == nil && entry.GetRecovery() == nil {
 		return false, nil
 	}
-	if err := f.session.client.complete(ctx, f.session.id, entry); err != nil {
+	switch err := f.session.client.complete(ctx, f.session.id, entry); {
+	case ReasonOf(err) == v1.ErrorReason_ERROR_REASON_OVERFLOW_NOT_FOUND && entry.GetEvent().GetEphemeral():
+		entry = &v1.Entry{Sequence: entry.GetSequence(), Payload: &v1.Entry_Gap{Gap: &v1.Gap{}}}
+	case err != nil:
 		return false, err
 	}
 	if state := entry.GetTurn(); state != nil {

@@ -5,122 +5,92 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
-	"github.com/go-json-experiment/json"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
-
-	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+	copilotd "github.com/copilotd/copilotd/clients/go"
 )
 
-const demoPrompt = "Where is order 1042?"
+const (
+	demoPrompt = "Where is order 1042?"
+	// demoSchema has an example, which the scripted model takes for its argument.
+	demoSchema = `{"type":"object","properties":{"order":{"type":"integer","examples":[1042]}},"required":["order"]}`
+)
 
-var demoTool = &v1.Tool{
-	Name:           "track_order",
-	Description:    "Finds where an order is.",
-	ParametersJson: `{"type":"object","properties":{"order":{"type":"integer","examples":[1042]}},"required":["order"]}`,
+func demoTurn(ctx context.Context, address string, out io.Writer) error {
+	fmt.Fprintf(out, "copilotd is serving gRPC on %s.\n\n", address)
+	client, screen := copilotd.NewClient(address), &demoScreen{out: out}
+	defer client.Close()
+	track := copilotd.NewTool("track_order", "Finds where an order is.", screen.track)
+	track.Definition.ParametersJson = demoSchema
+	session, err := client.CreateSession(ctx, track, copilotd.OnPermission(screen.approve))
+	if err == nil {
+		err = screen.converse(ctx, session)
+	}
+	switch failure, ok := errors.AsType[*copilotd.Error](err); {
+	case !ok:
+		return err
+	case failure.Turn != nil:
+		return fmt.Errorf("the turn failed: %s", failure.Message)
+	default:
+		return errors.New(failure.Message)
+	}
 }
 
-// demoClient is a whole client, written against the generated stub alone.
-type demoClient struct {
-	stream v1.SessionService_AttachClient
-	out    io.Writer
+// demoScreen shows a turn. Its handlers run beside the loop over the turn's entries.
+type demoScreen struct {
+	mu  sync.Mutex
+	out io.Writer
 	// streaming is the id of the message that is being printed.
 	streaming string
 }
 
-func demoTurn(ctx context.Context, address string, out io.Writer) error {
-	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func (s *demoScreen) converse(ctx context.Context, session *copilotd.Session) error {
+	s.show("prompt", "%s", demoPrompt)
+	turn, err := session.Send(ctx, demoPrompt)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	c := &demoClient{out: out}
-	if c.stream, err = v1.NewSessionServiceClient(conn).Attach(ctx); err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "copilotd is serving gRPC on %s.\n\n", address)
-	c.send(&v1.AttachRequest{Command: &v1.AttachRequest_Open{Open: &v1.Open{
-		Target:   &v1.Open_Create{Create: &v1.CreateSessionRequest{Config: &v1.SessionConfig{Tools: []*v1.Tool{demoTool}}}},
-		Handlers: &v1.Handlers{All: true},
-	}}})
-	c.send(&v1.AttachRequest{Command: &v1.AttachRequest_SendMessage{SendMessage: &v1.SendRequest{
-		Message: &v1.UserMessage{Prompt: demoPrompt},
-	}}})
-	c.show("prompt", "%s", demoPrompt)
-	for {
-		frame, err := c.stream.Recv()
+	for entry, err := range turn.Entries(ctx, "assistant.message_delta") {
 		if err != nil {
-			return errors.New(status.Convert(err).Message())
-		}
-		if done, err := c.handle(frame); done {
 			return err
 		}
-	}
-}
-
-// send leaves a failure for Recv to report, which has the stream's status.
-func (c *demoClient) send(request *v1.AttachRequest) { _ = c.stream.Send(request) }
-
-func (c *demoClient) handle(frame *v1.AttachResponse) (done bool, err error) {
-	if failure := frame.GetReply().GetError(); failure != nil {
-		return true, errors.New(failure.GetMessage())
-	}
-	if callback := frame.GetCallback(); callback != nil {
-		c.send(&v1.AttachRequest{Command: &v1.AttachRequest_Respond{Respond: c.answer(callback)}})
-	}
-	for _, entry := range frame.GetBatch().GetEntries() {
 		if delta := entry.GetEvent().GetAssistantMessageDelta(); delta != nil {
-			if delta.GetMessageId() != c.streaming {
-				c.begin("answer")
-				c.streaming = delta.GetMessageId()
-			}
-			fmt.Fprint(c.out, plain(delta.GetDeltaContent()))
-		}
-		if turn := entry.GetTurn(); turn.GetEndTime() != nil {
-			if turn.GetError() != nil {
-				return true, fmt.Errorf("the turn failed: %s", turn.GetError().GetMessage())
-			}
-			c.show("turn", "completed, after %d model calls", turn.GetUsage().GetModelCalls())
-			return true, nil
+			s.write("answer", delta.GetMessageId(), plain(delta.GetDeltaContent()))
 		}
 	}
-	return false, nil
-}
-
-func (c *demoClient) answer(callback *v1.Callback) *v1.RespondRequest {
-	response := &v1.RespondRequest{CallbackId: callback.GetCallbackId()}
-	if call := callback.GetTool(); call != nil {
-		var arguments struct {
-			Order int64 `json:"order"`
-		}
-		if err := json.Unmarshal([]byte(call.GetArgumentsJson()), &arguments); err != nil {
-			response.Answer = &v1.RespondRequest_Error{Error: err.Error()}
-			return response
-		}
-		result := fmt.Sprintf("Order %d left the Rotterdam depot this morning", arguments.Order)
-		c.show("tool call", "%s %s -> %s", call.GetName(), call.GetArgumentsJson(), result)
-		response.Answer = &v1.RespondRequest_Tool{Tool: &v1.ToolResult{Text: result}}
-		return response
+	ended, err := turn.Wait(ctx)
+	if err == nil {
+		s.show("turn", "completed, after %d model calls", ended.GetUsage().GetModelCalls())
 	}
-	asked := callback.GetPermission().GetRequest().GetCustomTool()
-	c.show("permission", "run %s with %s? -> approved once", asked.GetToolName(), asked.GetArgsJson())
-	response.Answer = &v1.RespondRequest_Permission{Permission: &v1.PermissionAnswer{
-		Decision: &v1.PermissionAnswer_ApproveOnce{ApproveOnce: &v1.ApproveOnce{}},
-	}}
-	return response
+	return err
 }
 
-func (c *demoClient) show(label, format string, args ...any) {
-	c.begin(label)
-	fmt.Fprintln(c.out, plain(fmt.Sprintf(format, args...)))
+func (s *demoScreen) approve(_ context.Context, prompt *copilotd.PermissionPrompt) (*copilotd.PermissionAnswer, error) {
+	asked := prompt.GetRequest().GetCustomTool()
+	s.show("permission", "run %s with %s? -> approved once", asked.GetToolName(), asked.GetArgsJson())
+	return copilotd.Approve(), nil
 }
 
-func (c *demoClient) begin(label string) {
-	if c.streaming != "" {
-		c.streaming = ""
-		fmt.Fprintln(c.out)
+func (s *demoScreen) track(ctx context.Context, query struct{ Order int64 }) (string, error) {
+	call, result := copilotd.CallbackFrom(ctx).GetTool(), fmt.Sprintf("Order %d left the Rotterdam depot this morning", query.Order)
+	s.show("tool call", "%s %s -> %s", call.GetName(), call.GetArgumentsJson(), result)
+	return result, nil
+}
+
+func (s *demoScreen) show(label, format string, args ...any) {
+	s.write(label, "", plain(fmt.Sprintf(format, args...))+"\n")
+}
+
+// write begins a line with its label, unless the text goes on with the message that is being printed.
+func (s *demoScreen) write(label, messageID, text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if messageID == "" || messageID != s.streaming {
+		if s.streaming != "" {
+			fmt.Fprintln(s.out)
+		}
+		fmt.Fprintf(s.out, "%-12s", label)
 	}
-	fmt.Fprintf(c.out, "%-12s", label)
+	s.streaming = messageID
+	fmt.Fprint(s.out, text)
 }

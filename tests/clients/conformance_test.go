@@ -21,6 +21,7 @@ var scenarios = []scenario{
 	{name: "silence", run: testSilentStreams},
 	{name: "restart", run: testRestartDuringAToolCall, alone: true},
 	{name: "worker", run: testWorker, alone: true},
+	{name: "tls", run: testMutualTLS},
 	{name: "bad-token", run: testBadToken},
 }
 

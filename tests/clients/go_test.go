@@ -1,3 +1,5 @@
+//go:build polyglot
+
 package clients_test
 
 import (
@@ -9,8 +11,6 @@ import (
 
 	"github.com/copilotd/copilotd/tests/harness"
 )
-
-func init() { libraries = append(libraries, library{name: "go", dir: "go"}) }
 
 const module = "github.com/copilotd/copilotd"
 

@@ -19,8 +19,8 @@ type library struct {
 	args      []string
 }
 
-// libraries is added to by each language's file.
-var libraries []library
+// libraries is added to by each other language's file, under the build tag polyglot.
+var libraries = []library{{name: "go", dir: "go"}}
 
 // clientsPath is the absolute path of something in clients/.
 func clientsPath(t *testing.T, parts ...string) string {

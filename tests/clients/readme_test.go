@@ -1,3 +1,5 @@
+//go:build polyglot
+
 package clients_test
 
 import (

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,7 +87,7 @@ func TestEachRoleDoesItsPartOfATurnAndNoOther(t *testing.T) {
 	}
 	// Each stream has read past the point at which it would have been offered the other's callback.
 	approvals.Respond(harness.Approve(permission))
-	if stray := append(approvals.Callbacks, tools.Callbacks...); len(stray) > 0 {
+	if stray := slices.Concat(approvals.Callbacks, tools.Callbacks); len(stray) > 0 {
 		t.Errorf("streams were offered %v", stray)
 	}
 }

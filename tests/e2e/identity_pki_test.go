@@ -1,17 +1,10 @@
 package e2e_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -21,57 +14,14 @@ import (
 	"github.com/copilotd/copilotd/tests/harness"
 )
 
-// testAuthority signs certificates.
-type testAuthority struct {
-	t   *testing.T
-	own *tls.Certificate
-}
+type testAuthority struct{ harness.Authority }
 
-func newAuthority(t *testing.T) testAuthority {
-	a := testAuthority{t: t}
-	a.own = a.sign(&x509.Certificate{NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
-	return a
-}
-
-// issue makes a certificate for names, each a URI or a DNS name.
-func (a testAuthority) issue(life time.Duration, names ...string) *tls.Certificate {
-	template := &x509.Certificate{NotAfter: time.Now().Add(life), KeyUsage: x509.KeyUsageDigitalSignature}
-	for _, name := range names {
-		if strings.Contains(name, "://") {
-			template.URIs = append(template.URIs, harness.Try(url.Parse(name)).Must(a.t))
-		} else {
-			template.DNSNames = append(template.DNSNames, name)
-		}
-	}
-	return a.sign(template)
-}
-
-func (a testAuthority) sign(template *x509.Certificate) *tls.Certificate {
-	key := harness.Try(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)).Must(a.t)
-	template.Subject, template.NotBefore = pkix.Name{CommonName: rand.Text()}, time.Now().Add(-time.Hour)
-	signer := &tls.Certificate{Leaf: template, PrivateKey: key}
-	if a.own != nil {
-		signer = a.own
-	}
-	der := harness.Try(x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)).Must(a.t)
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: harness.Try(x509.ParseCertificate(der)).Must(a.t)}
-}
-
-func certificatePEM(certificates ...*tls.Certificate) (text string) {
-	for _, c := range certificates {
-		text += string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Certificate[0]}))
-	}
-	return text
-}
-
-func (a testAuthority) keyPEM(c *tls.Certificate) string {
-	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: harness.Try(x509.MarshalPKCS8PrivateKey(c.PrivateKey)).Must(a.t)}))
-}
+func newAuthority(t *testing.T) testAuthority { return testAuthority{harness.NewAuthority(t)} }
 
 // dialing trusts the authority, and shows what certificate returns, even if the server asks for another authority's.
 func (a testAuthority) dialing(certificate func() *tls.Certificate) grpc.DialOption {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "copilotd.test"}
-	config.RootCAs.AddCert(a.own.Leaf)
+	config.RootCAs.AddCert(a.Own.Leaf)
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate(), nil }
 	return grpc.WithTransportCredentials(credentials.NewTLS(config))
 }
@@ -90,11 +40,11 @@ type secretVolume struct {
 
 // newSecretVolume holds a server's certificate from an authority that also signs the clients'.
 func newSecretVolume(t *testing.T, a testAuthority) secretVolume {
-	v, server := secretVolume{t, t.TempDir()}, a.issue(time.Hour, "copilotd.test")
+	v, server := secretVolume{t, t.TempDir()}, a.Issue(time.Hour, "copilotd.test")
 	for _, name := range []string{"tls.crt", "tls.key", "ca.crt"} {
 		harness.Try(0, os.Symlink("..data/"+name, filepath.Join(v.dir, name))).Must(t)
 	}
-	v.swap(certificatePEM(server), a.keyPEM(server), certificatePEM(a.own))
+	v.swap(harness.CertificatePEM(server), a.KeyPEM(server), harness.CertificatePEM(a.Own))
 	return v
 }
 

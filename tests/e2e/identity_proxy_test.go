@@ -78,7 +78,7 @@ func TestAProxyCanBeTrustedByItsSPIFFEID(t *testing.T) {
 	flags := append(newSecretVolume(t, ca).flags(), "--identity-header", xfcc, "--trusted-proxy", bobID)
 	d := harness.StartConfig(t, harness.StartModel(t, obey), namedTenants, flags...)
 	markTenants(d.With(ca.showingNothing()))
-	proxy, ann := d.With(ca.showing(ca.issue(time.Hour, bobID))), d.With(ca.showing(ca.issue(time.Hour, annID)))
+	proxy, ann := d.With(ca.showing(ca.Issue(time.Hour, bobID))), d.With(ca.showing(ca.Issue(time.Hour, annID)))
 
 	wantSame(t, "the tenant through the proxy", tenantSeenBy(t, proxy.With(harness.Header(xfcc, xfccElement(annID)))), "a")
 	wantNoIdentity(t, pingAs(t, proxy), noCredential)

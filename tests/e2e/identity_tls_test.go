@@ -34,7 +34,7 @@ func TestAClientCertificateIsThePrincipalThatItNames(t *testing.T) {
 	t.Parallel()
 	ca := newAuthority(t)
 	d := harness.StartConfig(t, harness.StartModel(t, obey), namedTenants, newSecretVolume(t, ca).flags()...)
-	holder := func(names ...string) *harness.Daemon { return d.With(ca.showing(ca.issue(time.Hour, names...))) }
+	holder := func(names ...string) *harness.Daemon { return d.With(ca.showing(ca.Issue(time.Hour, names...))) }
 	markTenants(d.With(ca.showingNothing()))
 
 	wantSame(t, "the tenant by a SPIFFE id", tenantSeenBy(t, holder(annID, "unknown.test")), "a")
@@ -49,14 +49,14 @@ func TestAClientCertificateIsThePrincipalThatItNames(t *testing.T) {
 	wantNoIdentity(t, pingAs(t, d.With(ca.showingNothing())), noCredential)
 	wantNoIdentity(t, pingAs(t, d.With(ca.showingNothing(), harness.Header(xfcc, "URI="+annID))), noCredential)
 	wantNoConnection(t, d.As("a"))
-	wantNoConnection(t, d.With(ca.showing(newAuthority(t).issue(time.Hour, annID))))
-	wantNoConnection(t, d.With(ca.showing(ca.issue(-time.Minute, annID))))
+	wantNoConnection(t, d.With(ca.showing(newAuthority(t).Issue(time.Hour, annID))))
+	wantNoConnection(t, d.With(ca.showing(ca.Issue(-time.Minute, annID))))
 
 	var current atomic.Pointer[tls.Certificate]
-	current.Store(ca.issue(4*time.Second, annID))
+	current.Store(ca.Issue(4*time.Second, annID))
 	renewing := d.With(ca.dialing(current.Load))
 	watch := watchLifecycle(t, renewing)
-	current.Store(ca.issue(time.Hour, annID))
+	current.Store(ca.Issue(time.Hour, annID))
 	wantNoIdentity(t, endOfWatch(watch), hasExpired)
 	harness.Eventually(t, "the client to connect again, with its new certificate", func() bool { return pingAs(t, renewing) == nil })
 }
@@ -66,28 +66,28 @@ func TestTLSFilesAreReloadedOnceTheyAreWhole(t *testing.T) {
 	old, next := newAuthority(t), newAuthority(t)
 	volume := newSecretVolume(t, old)
 	d := harness.StartConfig(t, nil, namedTenants, volume.flags()...)
-	established := d.With(old.showing(old.issue(time.Hour, annID)))
+	established := d.With(old.showing(old.Issue(time.Hour, annID)))
 	watch := watchLifecycle(t, established)
 
-	server := next.issue(time.Hour, "copilotd.test")
-	cert, key, both := certificatePEM(server), next.keyPEM(server), certificatePEM(next.own, old.own)
+	server := next.Issue(time.Hour, "copilotd.test")
+	cert, key, both := harness.CertificatePEM(server), next.KeyPEM(server), harness.CertificatePEM(next.Own, old.Own)
 	for _, files := range [][3]string{
-		{cert, old.keyPEM(old.own), both},
+		{cert, old.KeyPEM(old.Own), both},
 		{cert, key[:len(key)/2], both},
 		{cert, key, both[:len(both)-100]},
 	} {
 		awaitLog(t, d, "the old ones stay", func() { volume.swap(files[0], files[1], files[2]) })
-		harness.Try(0, pingAs(t, d.With(old.showing(old.issue(time.Hour, annID))))).Must(t)
+		harness.Try(0, pingAs(t, d.With(old.showing(old.Issue(time.Hour, annID))))).Must(t)
 	}
 
 	awaitLog(t, d, "reloaded the TLS files", func() { volume.swap(cert, key, both) })
 	harness.Try(0, pingAs(t, established)).Must(t)
-	renewed := d.With(next.showing(next.issue(time.Hour, annID)))
+	renewed := d.With(next.showing(next.Issue(time.Hour, annID)))
 	harness.Try(0, pingAs(t, renewed)).Must(t)
 	wantNoConnection(t, d.With(old.showingNothing()).As("a"))
 
 	// This time one file is written in place.
-	writeBelow(t, volume.dir+"/ca.crt", certificatePEM(next.own))
+	writeBelow(t, volume.dir+"/ca.crt", harness.CertificatePEM(next.Own))
 	wantNoIdentity(t, endOfWatch(watch), wasRevoked)
 	wantNoIdentity(t, pingAs(t, established), notAccepted)
 	harness.Try(0, pingAs(t, renewed)).Must(t)
