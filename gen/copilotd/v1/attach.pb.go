@@ -790,8 +790,8 @@ const file_copilotd_v1_attach_proto_rawDesc = "" +
 	"\x05batch\x18\x02 \x01(\v2\x17.copilotd.v1.EntryBatchH\x00R\x05batch\x126\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x16.copilotd.v1.HeartbeatH\x00R\theartbeat\x123\n" +
 	"\bdraining\x18\a \x01(\v2\x15.copilotd.v1.DrainingH\x00R\bdrainingB\a\n" +
-	"\x05frameBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x05frameBn\n" +
+	"\x16com.github.copilotd.v1B\vAttachProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_attach_proto_rawDescOnce sync.Once

@@ -1846,8 +1846,8 @@ const file_copilotd_v1_callback_proto_rawDesc = "" +
 	"\x1aCALLBACK_OUTCOME_WITHDRAWN\x10\x04\x12\x1f\n" +
 	"\x1bCALLBACK_OUTCOME_LEASE_LOST\x10\x05\x12\x1b\n" +
 	"\x17CALLBACK_OUTCOME_POLICY\x10\x06\x12\x19\n" +
-	"\x15CALLBACK_OUTCOME_RULE\x10\aBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x15CALLBACK_OUTCOME_RULE\x10\aBp\n" +
+	"\x16com.github.copilotd.v1B\rCallbackProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_callback_proto_rawDescOnce sync.Once

@@ -428,8 +428,8 @@ const file_copilotd_v1_change_proto_rawDesc = "" +
 	"\x11DisconnectRequest\x12<\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$R\tsessionId\"\x14\n" +
-	"\x12DisconnectResponseBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x12DisconnectResponseBn\n" +
+	"\x16com.github.copilotd.v1B\vChangeProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_change_proto_rawDescOnce sync.Once

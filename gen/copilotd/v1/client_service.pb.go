@@ -1082,8 +1082,8 @@ const file_copilotd_v1_client_service_proto_rawDesc = "" +
 	"\x0eWatchLifecycle\x12\".copilotd.v1.WatchLifecycleRequest\x1a#.copilotd.v1.WatchLifecycleResponse\"\a\xe0\xba\x19\x01\x90\x02\x010\x01\x12\\\n" +
 	"\rDeleteSession\x12!.copilotd.v1.DeleteSessionRequest\x1a\".copilotd.v1.DeleteSessionResponse\"\x04\xe0\xba\x19\x02\x12H\n" +
 	"\x05Serve\x12\x19.copilotd.v1.ServeRequest\x1a\x1a.copilotd.v1.ServeResponse\"\x04\xe0\xba\x19\x01(\x010\x01\x12l\n" +
-	"\x11CarryModelRequest\x12%.copilotd.v1.CarryModelRequestRequest\x1a&.copilotd.v1.CarryModelRequestResponse\"\x04\xe0\xba\x19\x05(\x010\x01Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x11CarryModelRequest\x12%.copilotd.v1.CarryModelRequestRequest\x1a&.copilotd.v1.CarryModelRequestResponse\"\x04\xe0\xba\x19\x05(\x010\x01Bu\n" +
+	"\x16com.github.copilotd.v1B\x12ClientServiceProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_client_service_proto_rawDescOnce sync.Once

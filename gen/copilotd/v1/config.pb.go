@@ -681,8 +681,8 @@ const file_copilotd_v1_config_proto_rawDesc = "" +
 	"\x1dPERMISSION_POLICY_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15PERMISSION_POLICY_ASK\x10\x01\x12(\n" +
 	"\x1dPERMISSION_POLICY_APPROVE_ALL\x10\x02\x1a\x05ʹ\x19\x01\x05\x12\x1e\n" +
-	"\x1aPERMISSION_POLICY_DENY_ALL\x10\x03Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x1aPERMISSION_POLICY_DENY_ALL\x10\x03Bn\n" +
+	"\x16com.github.copilotd.v1B\vConfigProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_config_proto_rawDescOnce sync.Once

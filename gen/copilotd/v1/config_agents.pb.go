@@ -970,8 +970,8 @@ const file_copilotd_v1_config_agents_proto_rawDesc = "" +
 	"\bcoauthor\x18\x06 \x01(\bB\x13\xf2\xb8\x19\x0fcoauthorEnabledH\x02R\bcoauthor\x88\x01\x01B\r\n" +
 	"\v_skip_filesB\x15\n" +
 	"\x13_discover_on_demandB\v\n" +
-	"\t_coauthorBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\t_coauthorBt\n" +
+	"\x16com.github.copilotd.v1B\x11ConfigAgentsProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_config_agents_proto_rawDescOnce sync.Once

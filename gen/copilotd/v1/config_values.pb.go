@@ -132,8 +132,8 @@ const file_copilotd_v1_config_values_proto_rawDesc = "" +
 	"\vStorageMode\x12\x1c\n" +
 	"\x18STORAGE_MODE_UNSPECIFIED\x10\x00\x12)\n" +
 	"\x16STORAGE_MODE_IN_MEMORY\x10\x01\x1a\r¹\x19\tin-memory\x12#\n" +
-	"\x17STORAGE_MODE_PERSISTENT\x10\x02\x1a\x06ʹ\x19\x02\x01\x04Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x17STORAGE_MODE_PERSISTENT\x10\x02\x1a\x06ʹ\x19\x02\x01\x04Bt\n" +
+	"\x16com.github.copilotd.v1B\x11ConfigValuesProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_config_values_proto_rawDescOnce sync.Once

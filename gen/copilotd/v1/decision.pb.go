@@ -250,8 +250,8 @@ const file_copilotd_v1_decision_proto_rawDesc = "" +
 	"\x06action\x18\x01 \x01(\x0e2\x19.copilotd.v1.ElicitActionB\x04\xf8\xb8\x19\x01R\x06action\x12'\n" +
 	"\fcontent_json\x18\x02 \x01(\tB\x04\x88\xb9\x19\x01R\vcontentJson\"g\n" +
 	"\x18InstallationReviewAnswer\x12K\n" +
-	"\bdecision\x18\x01 \x01(\x0e2).copilotd.runtime.v1.InstallationDecisionB\x04\xf8\xb8\x19\x01R\bdecisionBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\bdecision\x18\x01 \x01(\x0e2).copilotd.runtime.v1.InstallationDecisionB\x04\xf8\xb8\x19\x01R\bdecisionBp\n" +
+	"\x16com.github.copilotd.v1B\rDecisionProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_decision_proto_rawDescOnce sync.Once

@@ -805,8 +805,8 @@ const file_copilotd_v1_dialog_proto_rawDesc = "" +
 	"\x19ELICIT_ACTION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ELICIT_ACTION_ACCEPT\x10\x01\x12\x19\n" +
 	"\x15ELICIT_ACTION_DECLINE\x10\x02\x12\x18\n" +
-	"\x14ELICIT_ACTION_CANCEL\x10\x03Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x14ELICIT_ACTION_CANCEL\x10\x03Bn\n" +
+	"\x16com.github.copilotd.v1B\vDialogProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_dialog_proto_rawDescOnce sync.Once

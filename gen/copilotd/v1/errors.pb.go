@@ -401,8 +401,8 @@ const file_copilotd_v1_errors_proto_rawDesc = "" +
 	"\x1fERROR_REASON_FORBIDDEN_BY_RULES\x10\x90\x01\x12 \n" +
 	"\x1bERROR_REASON_QUOTA_EXCEEDED\x10\x91\x01\x12\x1e\n" +
 	"\x19ERROR_REASON_RATE_LIMITED\x10\x92\x01\x12$\n" +
-	"\x1fERROR_REASON_ISSUER_UNAVAILABLE\x10\x93\x01Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x1fERROR_REASON_ISSUER_UNAVAILABLE\x10\x93\x01Bn\n" +
+	"\x16com.github.copilotd.v1B\vErrorsProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_errors_proto_rawDescOnce sync.Once

@@ -658,8 +658,8 @@ const file_copilotd_v1_file_proto_rawDesc = "" +
 	"\x1bFILE_OPERATION_SQLITE_QUERY\x10\n" +
 	"\x12%\n" +
 	"!FILE_OPERATION_SQLITE_TRANSACTION\x10\v\x12 \n" +
-	"\x1cFILE_OPERATION_SQLITE_EXISTS\x10\fBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x1cFILE_OPERATION_SQLITE_EXISTS\x10\fBl\n" +
+	"\x16com.github.copilotd.v1B\tFileProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_file_proto_rawDescOnce sync.Once

@@ -2570,8 +2570,8 @@ const file_copilotd_v1_hook_proto_rawDesc = "" +
 	"\x1fHOOK_ERROR_HANDLING_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19HOOK_ERROR_HANDLING_RETRY\x10\x01\x12\x1c\n" +
 	"\x18HOOK_ERROR_HANDLING_SKIP\x10\x02\x12\x1d\n" +
-	"\x19HOOK_ERROR_HANDLING_ABORT\x10\x03Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x19HOOK_ERROR_HANDLING_ABORT\x10\x03Bl\n" +
+	"\x16com.github.copilotd.v1B\tHookProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_hook_proto_rawDescOnce sync.Once

@@ -530,8 +530,8 @@ const file_copilotd_v1_journal_proto_rawDesc = "" +
 	"\x1fRECOVERY_CAUSE_DAEMON_RESTARTED\x10\x02\x12\x1f\n" +
 	"\x1bRECOVERY_CAUSE_STORE_FAILED\x10\x03\x12\x1b\n" +
 	"\x17RECOVERY_CAUSE_RELOADED\x10\x04\x12$\n" +
-	" RECOVERY_CAUSE_HISTORY_REWRITTEN\x10\x05Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	" RECOVERY_CAUSE_HISTORY_REWRITTEN\x10\x05Bo\n" +
+	"\x16com.github.copilotd.v1B\fJournalProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_journal_proto_rawDescOnce sync.Once

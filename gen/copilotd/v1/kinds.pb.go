@@ -307,8 +307,9 @@ const file_copilotd_v1_kinds_proto_rawDesc = "" +
 	"\x14HOOK_TYPE_AGENT_STOP\x10\n" +
 	"\x12\x1c\n" +
 	"\x18HOOK_TYPE_SUBAGENT_START\x10\v\x12\x1b\n" +
-	"\x17HOOK_TYPE_SUBAGENT_STOP\x10\fBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x17HOOK_TYPE_SUBAGENT_STOP\x10\fBm\n" +
+	"\x16com.github.copilotd.v1B\n" +
+	"KindsProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_kinds_proto_rawDescOnce sync.Once

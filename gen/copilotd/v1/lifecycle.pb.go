@@ -428,8 +428,8 @@ const file_copilotd_v1_lifecycle_proto_rawDesc = "" +
 	" LIFECYCLE_EVENT_TYPE_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cLIFECYCLE_EVENT_TYPE_CREATED\x10\x01\x12 \n" +
 	"\x1cLIFECYCLE_EVENT_TYPE_UPDATED\x10\x02\x12 \n" +
-	"\x1cLIFECYCLE_EVENT_TYPE_DELETED\x10\x03Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x1cLIFECYCLE_EVENT_TYPE_DELETED\x10\x03Bq\n" +
+	"\x16com.github.copilotd.v1B\x0eLifecycleProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_lifecycle_proto_rawDescOnce sync.Once

@@ -246,8 +246,8 @@ const file_copilotd_v1_message_proto_rawDesc = "" +
 	"\fDeliveryMode\x12\x1d\n" +
 	"\x19DELIVERY_MODE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DELIVERY_MODE_ENQUEUE\x10\x01\x12\x1b\n" +
-	"\x17DELIVERY_MODE_IMMEDIATE\x10\x02Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x17DELIVERY_MODE_IMMEDIATE\x10\x02Bo\n" +
+	"\x16com.github.copilotd.v1B\fMessageProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_message_proto_rawDescOnce sync.Once

@@ -196,8 +196,8 @@ const file_copilotd_v1_overflow_proto_rawDesc = "" +
 	"\xbaH\ar\x05\x10\x01\x18\x80\x02R\n" +
 	"overflowId\",\n" +
 	"\x14ReadOverflowResponse\x12\x14\n" +
-	"\x05chunk\x18\x01 \x01(\fR\x05chunkBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x05chunk\x18\x01 \x01(\fR\x05chunkBp\n" +
+	"\x16com.github.copilotd.v1B\rOverflowProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_overflow_proto_rawDescOnce sync.Once

@@ -405,8 +405,8 @@ const file_copilotd_v1_permission_proto_rawDesc = "" +
 	"\bdecision\x12\x05\xbaH\x02\b\x01\"\r\n" +
 	"\vApproveOnce\"/\n" +
 	"\x06Reject\x12%\n" +
-	"\bfeedback\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\bfeedbackBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\bfeedback\x18\x01 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\bfeedbackBr\n" +
+	"\x16com.github.copilotd.v1B\x0fPermissionProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_permission_proto_rawDescOnce sync.Once

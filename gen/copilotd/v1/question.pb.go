@@ -153,8 +153,8 @@ const file_copilotd_v1_question_proto_rawDesc = "" +
 	"\x0f_allow_freeform\"X\n" +
 	"\x0fUserInputAnswer\x12\x1c\n" +
 	"\x06answer\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x06answer\x12'\n" +
-	"\fwas_freeform\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\vwasFreeformBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\fwas_freeform\x18\x02 \x01(\bB\x04\xf8\xb8\x19\x01R\vwasFreeformBp\n" +
+	"\x16com.github.copilotd.v1B\rQuestionProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_question_proto_rawDescOnce sync.Once

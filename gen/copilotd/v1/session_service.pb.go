@@ -691,8 +691,8 @@ const file_copilotd_v1_session_service_proto_rawDesc = "" +
 	"\aConfirm\x12\x1b.copilotd.v1.ConfirmRequest\x1a\x1c.copilotd.v1.ConfirmResponse\"\x04\xe0\xba\x19\x02\x12G\n" +
 	"\x06Select\x12\x1a.copilotd.v1.SelectRequest\x1a\x1b.copilotd.v1.SelectResponse\"\x04\xe0\xba\x19\x02\x12D\n" +
 	"\x05Input\x12\x19.copilotd.v1.InputRequest\x1a\x1a.copilotd.v1.InputResponse\"\x04\xe0\xba\x19\x02\x12^\n" +
-	"\fReadOverflow\x12 .copilotd.v1.ReadOverflowRequest\x1a!.copilotd.v1.ReadOverflowResponse\"\a\xe0\xba\x19\x01\x90\x02\x010\x01Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\fReadOverflow\x12 .copilotd.v1.ReadOverflowRequest\x1a!.copilotd.v1.ReadOverflowResponse\"\a\xe0\xba\x19\x01\x90\x02\x010\x01Bv\n" +
+	"\x16com.github.copilotd.v1B\x13SessionServiceProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_session_service_proto_rawDescOnce sync.Once

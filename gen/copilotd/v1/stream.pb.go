@@ -618,8 +618,8 @@ const file_copilotd_v1_stream_proto_rawDesc = "" +
 	"\bdraining\x18\x06 \x01(\v2\x15.copilotd.v1.DrainingH\x00R\bdrainingB\a\n" +
 	"\x05frame\"W\n" +
 	"\vServeOpened\x12H\n" +
-	"\x12heartbeat_interval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatIntervalBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x12heartbeat_interval\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatIntervalBn\n" +
+	"\x16com.github.copilotd.v1B\vStreamProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_stream_proto_rawDescOnce sync.Once

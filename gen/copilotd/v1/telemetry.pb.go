@@ -63,8 +63,8 @@ var File_copilotd_v1_telemetry_proto protoreflect.FileDescriptor
 const file_copilotd_v1_telemetry_proto_rawDesc = "" +
 	"\n" +
 	"\x1bcopilotd/v1/telemetry.proto\x12\vcopilotd.v1\"\x12\n" +
-	"\x10TelemetryReceiptBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x10TelemetryReceiptBq\n" +
+	"\x16com.github.copilotd.v1B\x0eTelemetryProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_telemetry_proto_rawDescOnce sync.Once

@@ -289,8 +289,8 @@ const file_copilotd_v1_tool_proto_rawDesc = "" +
 	"\x14TOOL_OUTCOME_FAILURE\x10\x02\x12\x17\n" +
 	"\x13TOOL_OUTCOME_DENIED\x10\x03\x12\x18\n" +
 	"\x14TOOL_OUTCOME_TIMEOUT\x10\x04\x12\x19\n" +
-	"\x15TOOL_OUTCOME_REJECTED\x10\x05Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x15TOOL_OUTCOME_REJECTED\x10\x05Bl\n" +
+	"\x16com.github.copilotd.v1B\tToolProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_tool_proto_rawDescOnce sync.Once

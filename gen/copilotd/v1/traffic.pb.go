@@ -609,8 +609,8 @@ const file_copilotd_v1_traffic_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
 	"\x06binary\x18\x02 \x01(\bR\x06binary\x12\x18\n" +
 	"\apartial\x18\x03 \x01(\bR\apartial\x12\x12\n" +
-	"\x04last\x18\x04 \x01(\bR\x04lastBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x04last\x18\x04 \x01(\bR\x04lastBo\n" +
+	"\x16com.github.copilotd.v1B\fTrafficProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_traffic_proto_rawDescOnce sync.Once

@@ -603,8 +603,8 @@ const file_copilotd_v1_turn_proto_rawDesc = "" +
 	"\x12TURN_STATE_RUNNING\x10\x02\x12\x18\n" +
 	"\x14TURN_STATE_COMPLETED\x10\x03\x12\x15\n" +
 	"\x11TURN_STATE_FAILED\x10\x04\x12\x16\n" +
-	"\x12TURN_STATE_ABORTED\x10\x05Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x12TURN_STATE_ABORTED\x10\x05Bl\n" +
+	"\x16com.github.copilotd.v1B\tTurnProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_turn_proto_rawDescOnce sync.Once

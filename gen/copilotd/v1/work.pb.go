@@ -1001,8 +1001,8 @@ const file_copilotd_v1_work_proto_rawDesc = "" +
 	"\x0eWorkflowAnswer\x12F\n" +
 	"\aexecute\x18\x01 \x01(\v2*.copilotd.runtime.v1.WorkflowExecuteResultH\x00R\aexecute\x12>\n" +
 	"\x05abort\x18\x02 \x01(\v2&.copilotd.runtime.v1.WorkflowAckResultH\x00R\x05abortB\b\n" +
-	"\x06methodBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x06methodBl\n" +
+	"\x16com.github.copilotd.v1B\tWorkProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_work_proto_rawDescOnce sync.Once
