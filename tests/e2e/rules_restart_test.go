@@ -91,3 +91,34 @@ func TestNewRulesJudgeWhatARestartInterrupted(t *testing.T) {
 		t.Errorf("the commands made %v", made)
 	}
 }
+
+func TestACrashWithdrawsTheDaemonsOwnRequestUnderRules(t *testing.T) {
+	r := newRuleRig(t, wordRules)
+	r.Start()
+	s := r.ruled(t, "")
+	stream := r.Attach(harness.Open(s.id, handleAll))
+	turn := stream.Prompt(`call sql {"description":"d","query":"select 'ran ' || 'asked'"}`)
+	stream.Callback(v1.CallbackKind_CALLBACK_KIND_PERMISSION)
+	r.KillRuntimes()
+	// The model calls again if the crash came before the runtime had written its call down.
+	ended, _ := drive(stream, turn, func(c *v1.Callback) *v1.RespondRequest { return harness.Reject(c, "No.") })
+	wantText(t, "the answer", harness.Completed(t, ended).GetText(), "!ran asked")
+	if len(stream.Closed) == 0 || stream.Closed[0].GetOutcome() != v1.CallbackOutcome_CALLBACK_OUTCOME_WITHDRAWN {
+		t.Errorf("the request was closed as %v", stream.Closed)
+	}
+}
+
+func TestARequestThatARuleAsksForSurvivesACrash(t *testing.T) {
+	r := newRuleRig(t, wordRules)
+	r.Start()
+	s := r.ruled(t, approveAll)
+	stream := r.Attach(harness.Open(s.id, handleAll))
+	turn, asked := stream.Prompt(callShell("echo ran asked")), stream.Callback(v1.CallbackKind_CALLBACK_KIND_PERMISSION)
+	r.KillRuntimes()
+	stream.Entry("the recovery", func(e *v1.Entry) bool { return e.GetRecovery() != nil })
+	stream.Respond(harness.Approve(asked))
+	ended, again := drive(stream, turn, harness.Approve)
+	if wantText(t, "the answer", harness.Completed(t, ended).GetText(), "ran asked"); len(again) > 0 {
+		t.Errorf("the client was asked again: %v", again)
+	}
+}

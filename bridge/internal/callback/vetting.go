@@ -21,6 +21,8 @@ import (
 // call passes, whether or not the runtime asks permission for it.
 type Vetting struct {
 	Call Call
+	// Directory is the runtime's working directory, which Call hides without host access.
+	Directory string
 	// original are the model's arguments, which a client's hook may have replaced in Call.
 	original string
 	// output is what that hook said.
@@ -48,7 +50,8 @@ func NewVetting(p *plan.Plan, params []byte) (*Vetting, error) {
 	if p.HostAccess() {
 		common.Cwd = in.Cwd
 	}
-	return &Vetting{Call: Call{AgentID: in.AgentID, Common: common}, original: common.Arguments, output: &v1.PreToolUseOutput{}}, err
+	call := Call{AgentID: in.AgentID, Common: common}
+	return &Vetting{Call: call, Directory: in.Cwd, original: common.Arguments, output: &v1.PreToolUseOutput{}}, err
 }
 
 // Heed takes in the result that the runtime would get without rules, and reports whether the call is still to be judged.

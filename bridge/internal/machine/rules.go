@@ -5,6 +5,7 @@ import (
 
 	"github.com/copilotd/copilotd/bridge/internal/callback"
 	"github.com/copilotd/copilotd/bridge/internal/event"
+	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/rules"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -21,17 +22,38 @@ func (RuleFailed) effect() {}
 type ruling struct {
 	calls  callback.Calls
 	grants callback.Grants
+	// clearedIn is the directory whose saved approvals the runtime has dropped, in this stay.
+	clearedIn string
 }
 
 func (m *Machine) followCalls(e *event.Event) {
-	if m.plan.Rules() != nil {
-		m.calls.Observe(e)
+	if m.plan.Rules() == nil {
+		return
+	}
+	if m.calls.Observe(e); e.Type == "session.context_changed" {
+		m.clearedIn = ""
 	}
 }
 
 // Vet is the input of a tool call that waits in its hook. The id is for a callback, if one is needed. Reply is an
 // effect, which is given the hook's result.
 func (m *Machine) Vet(id string, v *callback.Vetting, reply func(result any)) {
+	if m.clearedIn == v.Directory {
+		m.vet(id, v, reply)
+		return
+	}
+	// The runtime takes up the approvals saved for a directory whenever a session comes to it, and then does not ask.
+	m.emit(Call{Method: "session.permissions.resetSessionApprovals", Params: plan.Params{"includeLocation": true}, Long: true, Done: func(err error) {
+		if err != nil {
+			m.emit(Reply{To: reply, Result: callback.Halt(nil)})
+			return
+		}
+		m.clearedIn = v.Directory
+		m.vet(id, v, reply)
+	}})
+}
+
+func (m *Machine) vet(id string, v *callback.Vetting, reply func(result any)) {
 	if m.current != nil && m.current.Ending != nil {
 		m.emit(Reply{To: reply, Result: callback.Halt(nil)})
 		return

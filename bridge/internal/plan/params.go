@@ -3,7 +3,6 @@ package plan
 import (
 	"crypto/rand"
 	"maps"
-	"slices"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -87,7 +86,7 @@ func (p *Plan) FollowUps() []Call {
 	// The runtime restores the mode from its log, so one that the configuration has dropped must be undone.
 	fill(settings, Params{"permissionMode": "manual"})
 	calls = append(calls, Call{"session.permissions.setMode", Params{"mode": settings["permissionMode"]}})
-	return slices.Concat(calls, p.forgetApprovals(), p.interests())
+	return append(calls, p.interests()...)
 }
 
 // settings holds everything that the runtime is told, whichever call takes it. What the daemon decides beats what the

@@ -65,14 +65,6 @@ func (p *Plan) keepAsking(params Params) {
 	}
 }
 
-// forgetApprovals drops from a session those that the runtime has saved for its directory. The file keeps them.
-func (p *Plan) forgetApprovals() []Call {
-	if p.Rules() == nil {
-		return nil
-	}
-	return []Call{{"session.permissions.resetSessionApprovals", Params{"includeLocation": true}}}
-}
-
 // ApprovesAll reports whether the daemon is to approve what nothing else has decided.
 func (p *Plan) ApprovesAll() bool {
 	return p.Config.GetPermissionPolicy() == v1.PermissionPolicy_PERMISSION_POLICY_APPROVE_ALL ||
