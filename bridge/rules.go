@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -38,18 +39,25 @@ func (l *link) runHook(ctx context.Context, kind *callback.Kind, request callbac
 	return l.vet(ctx, vetting), nil
 }
 
+// startPatience is how long a hook waits for the event that starts its call.
+const startPatience = 2 * time.Second
+
 func (l *link) vet(ctx context.Context, vetting *callback.Vetting) any {
 	if l.plan.HostAccess() && l.session.tenant.pool.SharesDisk() {
 		followLinks(&vetting.Call)
 	}
 	id, results := uuid.NewString(), make(chan any, 1)
 	l.input(func(m *machine.Machine) { m.Vet(id, vetting, func(result any) { results <- result }) })
+	defer time.AfterFunc(startPatience, func() { l.input(func(m *machine.Machine) { m.Hurry(id) }) }).Stop()
 	select {
 	case result := <-results:
 		return result
 	case <-l.attended.Done():
 	case <-ctx.Done():
-		l.input(func(m *machine.Machine) { m.Cancel(id) })
+		l.input(func(m *machine.Machine) {
+			m.Hurry(id)
+			m.Cancel(id)
+		})
 	}
 	return callback.Halt(nil)
 }

@@ -61,15 +61,21 @@ func (cs *Calls) Find(agentID, id string) *Call {
 	return &call
 }
 
-// Claim finds the call that a hook is for, by its tool and arguments, and adds what the hook knows.
-func (cs *Calls) Claim(v *Vetting) *Call {
-	call := v.Call
-	var matches []*running
+// Started reports whether Claim would find a call.
+func (cs *Calls) Started(v *Vetting) bool { return len(cs.matches(v)) > 0 }
+
+func (cs *Calls) matches(v *Vetting) (matches []*running) {
 	for _, r := range cs.running {
-		if !r.hooked && r.AgentID == call.AgentID && r.Common.Tool == call.Common.Tool && r.Common.Arguments == v.original {
+		if !r.hooked && r.AgentID == v.Call.AgentID && r.Common.Tool == v.Call.Common.Tool && r.Common.Arguments == v.original {
 			matches = append(matches, r)
 		}
 	}
+	return matches
+}
+
+// Claim finds the call that a hook is for, by its tool and arguments, and adds what the hook knows.
+func (cs *Calls) Claim(v *Vetting) *Call {
+	call, matches := v.Call, cs.matches(v)
 	if len(matches) == 0 {
 		call.Doubtful = true
 		return &call

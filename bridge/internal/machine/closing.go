@@ -123,7 +123,7 @@ func (m *Machine) settleDesk() {
 
 // abandon withdraws what dies with the runtime's stay.
 func (m *Machine) abandon() {
-	m.calls, m.clearedIn = callback.Calls{}, ""
+	m.forgetCalls()
 	m.dropUnsaved()
 	for _, r := range m.pending {
 		if !r.survives() {

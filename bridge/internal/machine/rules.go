@@ -4,8 +4,6 @@ import (
 	"cmp"
 
 	"github.com/copilotd/copilotd/bridge/internal/callback"
-	"github.com/copilotd/copilotd/bridge/internal/event"
-	"github.com/copilotd/copilotd/bridge/internal/plan"
 	"github.com/copilotd/copilotd/bridge/rules"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -22,60 +20,10 @@ func (RuleFailed) effect() {}
 type ruling struct {
 	calls  callback.Calls
 	grants callback.Grants
+	// unmatched are the hooks that have come before the events that start their calls.
+	unmatched []*vetting
 	// clearedIn is the directory whose saved approvals the runtime has dropped, in this stay.
 	clearedIn string
-}
-
-func (m *Machine) followCalls(e *event.Event) {
-	if m.plan.Rules() == nil {
-		return
-	}
-	if m.calls.Observe(e); e.Type == "session.context_changed" {
-		m.clearedIn = ""
-	}
-}
-
-// Vet is the input of a tool call that waits in its hook. The id is for a callback, if one is needed. Reply is an
-// effect, which is given the hook's result.
-func (m *Machine) Vet(id string, v *callback.Vetting, reply func(result any)) {
-	if m.clearedIn == v.Directory {
-		m.vet(id, v, reply)
-		return
-	}
-	// The runtime takes up the approvals saved for a directory whenever a session comes to it, and then does not ask.
-	m.emit(Call{Method: "session.permissions.resetSessionApprovals", Params: plan.Params{"includeLocation": true}, Long: true, Done: func(err error) {
-		if err != nil {
-			m.emit(Reply{To: reply, Result: callback.Halt(nil)})
-			return
-		}
-		m.clearedIn = v.Directory
-		m.vet(id, v, reply)
-	}})
-}
-
-func (m *Machine) vet(id string, v *callback.Vetting, reply func(result any)) {
-	if m.current != nil && m.current.Ending != nil {
-		m.emit(Reply{To: reply, Result: callback.Halt(nil)})
-		return
-	}
-	call := m.calls.Claim(v)
-	call.Common.Session = m.key.ID
-	request, verdict := v.Review(m.plan, call)
-	if m.report(verdict); request == nil {
-		m.emit(Reply{To: reply, Result: v.Pass()})
-		return
-	}
-	m.open(id, *request, func(answer *v1.RespondRequest) {
-		// The runtime knows of no request, so it would not end the turn.
-		if callback.EndsTurn(answer) && call.AgentID == "" {
-			m.stop(rejection())
-		}
-		result := callback.Halt(answer)
-		if callback.Approves(answer) {
-			call.Allowed, call.Asked, result = true, request.Callback.GetPermission().GetRule(), v.Pass()
-		}
-		m.emit(Reply{To: reply, Result: result})
-	})
 }
 
 // judge applies the rules to a request that is about to be raised.
