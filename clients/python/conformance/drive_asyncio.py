@@ -1,0 +1,111 @@
+"""The conformance driver for copilotd.aio."""
+
+import asyncio
+import json
+import sys
+
+import protocol
+
+import copilotd
+from copilotd import v1
+
+waiting: dict[int, asyncio.Future[protocol.Line]] = {}
+
+
+async def called(handler: str, text: str) -> str:
+    number = next(protocol.numbers)
+    waiting[number] = asyncio.get_running_loop().create_future()
+    protocol.report_call(number, handler, text)
+    try:
+        return protocol.value(await waiting[number])
+    except asyncio.CancelledError:
+        protocol.write(cancelled=number)
+        raise
+
+
+@copilotd.tool
+async def lookup(id: int, note: str | None = None) -> protocol.Record:
+    """Looks up a record."""
+    return protocol.Record(id, await called("tool", str(id)))
+
+
+async def permission(prompt: v1.PermissionPrompt) -> v1.PermissionAnswer:
+    return protocol.permission_answer(await called("permission", prompt.kind))
+
+
+async def question(prompt: v1.UserInputPrompt) -> str:
+    return await called("question", prompt.question)
+
+
+async def hook(call: v1.HookCall) -> v1.HookAnswer | None:
+    return protocol.hook_answer(await called("hook", call.pre_tool_use.tool_name))
+
+
+async def form(callback: v1.Callback) -> v1.ElicitationAnswer:
+    return protocol.form_answer(await called("other", callback.elicitation.message))
+
+
+HANDLERS = copilotd.Handlers(
+    tools=[lookup],
+    on_permission=permission,
+    on_question=question,
+    hooks={v1.HOOK_TYPE_PRE_TOOL_USE: hook},
+    on_callback={v1.CALLBACK_KIND_ELICITATION: form},
+)
+
+
+class Driver:
+    client: copilotd.aio.Client
+    session: copilotd.aio.Session
+    worker: copilotd.aio.Worker
+
+    async def perform(self, request: protocol.Line) -> None:
+        handlers = protocol.chosen(request, HANDLERS)
+        with protocol.operation(request) as result:
+            match request["op"]:
+                case "connect":
+                    self.client = copilotd.aio.Client(request["address"], **protocol.client_options(request))
+                case "create":
+                    self.session = await self.client.create_session(request["session_id"], **handlers)
+                    result["session_id"] = self.session.id
+                case "open":
+                    self.session = await self.client.open_session(request["session_id"], **handlers)
+                    result["session_id"] = self.session.id
+                case "serve":
+                    self.worker = await self.client.serve(**handlers)
+                case "ask":
+                    result["text"] = await self.session.ask(request["prompt"])
+                case "stream":
+                    turn = await self.session.send(request["prompt"])
+                    async for entry in turn:
+                        protocol.report_entry(request, entry)
+                    result["text"] = (await turn.wait()).text
+                case "forecast":
+                    forecast = await self.session.ask(request["prompt"], protocol.Forecast)
+                    result.update(city=forecast.city, high=forecast.high)
+                case "abort":
+                    await self.session.abort()
+                case "close":
+                    await self.close()
+                case unknown:
+                    raise ValueError(f"no such operation: {unknown}")
+
+    async def close(self) -> None:
+        for name in ("session", "worker", "client"):
+            if hasattr(self, name):
+                await getattr(self, name).close()
+
+
+async def main() -> None:
+    driver, operations = Driver(), []
+    while line := await asyncio.to_thread(sys.stdin.buffer.readline):
+        request = json.loads(line)
+        if request["op"] != "return":
+            operations.append(asyncio.create_task(driver.perform(request)))
+        elif not waiting[request["call"]].done():
+            waiting[request["call"]].set_result(request)
+    await driver.close()
+    await asyncio.gather(*operations)
+
+
+asyncio.run(main())

@@ -1,0 +1,105 @@
+"""Follows one turn through a session's journal."""
+
+from __future__ import annotations
+
+from . import v1
+from ._errors import Error
+from ._scope import Scope
+from ._transport import Stream, Transport, ended_early
+
+
+class Reader:
+    """Reads a turn's entries from its start, a batch at a time and only when asked, across broken streams."""
+
+    def __init__(self, transport: Transport, scope: Scope, turn: v1.Turn, events: v1.EventFilter) -> None:
+        self.ended: v1.Turn | None = None
+        self._transport = transport
+        self._scope = scope
+        self._turn_id = turn.turn_id
+        self._followed = {turn.turn_id, turn.merged_into_turn_id} - {""}
+        self._request = v1.WatchRequest(session_id=turn.session_id, after_sequence=turn.after_sequence, filter=events)
+        self._last_kept = turn.after_sequence
+        self._retry = transport.retry(scope)
+        self._stream: Stream[v1.WatchResponse] | None = None
+
+    async def read(self) -> list[v1.Entry]:
+        """Returns at least one entry. With the turn's last, it sets `ended`."""
+        while True:
+            try:
+                batch = await self._next_batch()
+            except Error as error:
+                self.close()
+                await self._retry.pause(error)
+                continue
+            if entries := await self._select(batch):
+                return entries
+
+    async def _next_batch(self) -> v1.EntryBatch:
+        if not self._stream:
+            self._stream = await self._transport.watch(self._scope, self._request)
+        stream = self._stream
+        while frame := await stream.read():
+            self._retry.progressed()
+            match frame.WhichOneof("frame"):
+                case "batch":
+                    return frame.batch
+                case "opened":
+                    stream.expect_heartbeats(frame.opened.heartbeat_interval)
+                case "heartbeat":
+                    self._request.after_sequence = max(self._request.after_sequence, frame.heartbeat.sequence)
+        raise ended_early()
+
+    async def _select(self, batch: v1.EntryBatch) -> list[v1.Entry]:
+        # This loop runs for every delta, so it touches no field that it can do without.
+        followed = self._followed
+        kept: list[v1.Entry] = []
+        resume_after = batch.entries[-1].sequence if batch.entries else self._request.after_sequence
+        for entry in batch.entries:
+            if entry.turn_id not in followed and entry.WhichOneof("payload") not in ("gap", "recovery"):
+                continue
+            if entry.HasField("overflow"):
+                entry = await self._whole(entry)
+            if entry.HasField("turn"):
+                if self._joins(entry.turn):
+                    # The daemon tells of a merge only once it is saved, which can be after the answer. So what was
+                    # skipped of the joined turn is read again.
+                    resume_after = kept[-1].sequence if kept else self._last_kept
+                    self.close()
+                    break
+                if await self._ends(entry.turn):
+                    kept.append(entry)
+                    break
+            kept.append(entry)
+        self._request.after_sequence = resume_after
+        if kept:
+            self._last_kept = kept[-1].sequence
+        return kept
+
+    async def _whole(self, entry: v1.Entry) -> v1.Entry:
+        try:
+            return await self._transport.whole(self._scope, self._request.session_id, entry)
+        except Error as error:
+            if error.reason == v1.ERROR_REASON_OVERFLOW_NOT_FOUND and entry.event.ephemeral:
+                return v1.Entry(sequence=entry.sequence, gap=v1.Gap())
+            raise
+
+    def _joins(self, turn: v1.Turn) -> bool:
+        """Follows the turn that a steering message has joined, and reports whether that is news."""
+        joined = turn.merged_into_turn_id
+        if turn.turn_id != self._turn_id or not joined or joined in self._followed:
+            return False
+        self._followed.add(joined)
+        return True
+
+    async def _ends(self, turn: v1.Turn) -> bool:
+        if turn.HasField("overflow"):
+            turn.CopyFrom(await self._transport.whole(self._scope, self._request.session_id, turn))
+        if turn.turn_id == self._turn_id and turn.HasField("end_time"):
+            self.ended = turn
+            self.close()
+        return self.ended is not None
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+            self._stream = None

@@ -1,0 +1,83 @@
+"""Lifetimes. A client, a connection, a session and a worker each own their tasks and calls through a scope."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import sys
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from ._errors import Error
+
+
+class Scope:
+    """Work that ends together, with one error to say why. It is used from one event loop only."""
+
+    def __init__(self, parent: Scope | None = None) -> None:
+        self.error: Error | None = None
+        self.watchers: set[Callable[[Error], None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._parent = parent
+        # Weak, so that a session that is dropped with nothing under way need not be closed.
+        self._children: weakref.WeakSet[Scope] = weakref.WeakSet()
+        if parent:
+            parent.check()
+            parent._children.add(self)
+
+    def check(self) -> None:
+        """Raises the error that ended the scope, if one has."""
+        if self.error:
+            raise copy.copy(self.error) from self.error.__cause__
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        scope: Scope | None = self
+        while scope:
+            scope._tasks.add(task)
+            task.add_done_callback(scope._tasks.discard)
+            scope = scope._parent
+        if self.error:
+            task.cancel()
+        return task
+
+    def end(self, error: Error) -> None:
+        """Breaks the calls and cancels the tasks of this scope and its children. The first error stands."""
+        if not self.error:
+            self._fail(error)
+            for task in self._tasks:
+                task.cancel()
+
+    def _fail(self, error: Error) -> None:
+        if self.error:
+            return
+        self.error = error
+        while self.watchers:
+            self.watchers.pop()(error)
+        for child in list(self._children):
+            child._fail(error)
+
+    async def join(self) -> None:
+        if others := self._tasks - {asyncio.current_task()}:
+            await asyncio.wait(others)
+
+    async def wait(self, seconds: float | None = None) -> None:
+        """Returns when the scope has ended or the time has passed."""
+        if self.error:
+            return
+        ended = asyncio.get_running_loop().create_future()
+        watcher = ended.set_result
+        self.watchers.add(watcher)
+        try:
+            await asyncio.wait([ended], timeout=seconds)
+        finally:
+            self.watchers.discard(watcher)
+
+
+def cancelling() -> bool:
+    """Reports whether the current task is known to have been cancelled, as opposed to something that it awaited."""
+    if sys.version_info >= (3, 11):
+        task = asyncio.current_task()
+        return task is not None and task.cancelling() > 0
+    return False

@@ -1,0 +1,202 @@
+"""The blocking client. It runs the asyncio one on a background thread, and may be used from any number of threads."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Generator
+from typing import TypeVar, overload
+
+import grpc
+from typing_extensions import Self, Unpack
+
+from . import _raw, aio, v1
+from ._channel import TLS
+from ._errors import completed
+from ._handlers import Handlers
+from ._threads import Background, invoke
+
+_T = TypeVar("_T")
+
+
+class _Closing:
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Client(_Closing):
+    """A connection to copilotd, made at the first call and again whenever it breaks.
+
+    Args:
+        address: `HOST:PORT`, `unix:PATH` or any other gRPC target.
+        token: A bearer token, or a function that returns one for each call.
+        tls: How to secure the connection. By default it is plain text.
+        patience: The seconds for which a call is tried again while the daemon is unavailable.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        token: str | Callable[[], str] | None = None,
+        tls: TLS | grpc.ChannelCredentials | None = None,
+        patience: float = 60.0,
+    ) -> None:
+        source = functools.partial(invoke, token) if callable(token) else token
+        self._client = aio.Client(address, token=source, tls=tls, patience=patience)
+        self._background = Background.shared()
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+
+    @property
+    def channel(self) -> grpc.Channel:
+        """A channel with the client's credentials, for the generated stubs. Its calls are not tried again."""
+        endpoint, background = self._client._transport.endpoint, self._background
+        with self._lock:
+            self._client._transport.scope.check()
+            if not self._channel:
+                self._channel = _raw.blocking_channel(endpoint, lambda: background.run(endpoint.metadata()))
+            return self._channel
+
+    def create_session(
+        self, session_id: str = "", *, config: v1.SessionConfig | None = None, **handlers: Unpack[Handlers]
+    ) -> Session:
+        """Creates a session, with what its handlers need added to `config`. With no id, the daemon picks one."""
+        session = self._background.run(self._client.create_session(session_id, config=config, **handlers))
+        return Session(self._background, session)
+
+    def open_session(self, session_id: str, **handlers: Unpack[Handlers]) -> Session:
+        """Opens a session that exists. Its configuration stays as it is; what is pending goes to the handlers."""
+        return Session(self._background, self._background.run(self._client.open_session(session_id, **handlers)))
+
+    def delete_session(self, session_id: str) -> None:
+        """Stops a session's turns and erases it."""
+        self._background.run(self._client.delete_session(session_id))
+
+    def serve(self, *, max_in_flight: int = 0, **handlers: Unpack[Handlers]) -> Worker:
+        """Handles callbacks for all of the tenant's sessions. It returns once the worker is registered.
+
+        A worker that holds `max_in_flight` pieces of work gets no further tool call. With 0 there is no limit.
+        """
+        worker = self._background.run(self._client.serve(max_in_flight=max_in_flight, **handlers))
+        return Worker(self._background, worker)
+
+    def close(self) -> None:
+        """Closes the client's sessions and workers, and its connection. Turns go on in the daemon."""
+        self._background.run(self._client.close())
+        with self._lock:
+            channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
+
+
+class Session(_Closing):
+    """A conversation, from `Client.create_session` or `Client.open_session`."""
+
+    def __init__(self, background: Background, session: aio.Session) -> None:
+        self._background = background
+        self._session = session
+
+    @property
+    def id(self) -> str:
+        return self._session.id
+
+    @overload
+    def ask(self, message: str | v1.UserMessage, *, request_id: str = "", timeout: float | None = None) -> str: ...
+    @overload
+    def ask(
+        self, message: str | v1.UserMessage, output: type[_T], *, request_id: str = "", timeout: float | None = None
+    ) -> _T: ...
+    def ask(
+        self,
+        message: str | v1.UserMessage,
+        output: type[_T] | None = None,
+        *,
+        request_id: str = "",
+        timeout: float | None = None,
+    ) -> _T | str:
+        """Runs a turn and returns its answer: text, or a value of the type `output`.
+
+        It raises Error if the turn fails or is aborted. A timeout, in seconds, or Ctrl-C ends the wait, not the turn.
+        """
+        if output is None:
+            return self._background.run(self._session.ask(message, request_id=request_id), timeout)
+        return self._background.run(self._session.ask(message, output, request_id=request_id), timeout)
+
+    def send(self, message: str | v1.UserMessage, *, request_id: str = "") -> TurnHandle:
+        """Starts a turn, and returns once it is stored. Repeating a `request_id` returns the first turn."""
+        return TurnHandle(self._background, self._background.run(self._session.send(message, request_id=request_id)))
+
+    def turn(self, turn_id: str) -> TurnHandle:
+        """Takes up a turn that was sent earlier, by any client."""
+        return TurnHandle(self._background, self._background.run(self._session.turn(turn_id)))
+
+    def abort(self) -> None:
+        """Stops the running turn, if there is one."""
+        self._background.run(self._session.abort())
+
+    def close(self) -> None:
+        """Cancels this object's handlers and calls. The session and its turns go on in the daemon."""
+        self._background.run(self._session.close())
+
+
+class TurnHandle:
+    """A turn that the daemon has accepted. Iterating over it is iterating over `entries()`."""
+
+    def __init__(self, background: Background, turn: aio.TurnHandle) -> None:
+        self._background = background
+        self._turn = turn
+
+    @property
+    def id(self) -> str:
+        return self._turn.id
+
+    def __iter__(self) -> Generator[v1.Entry, None, None]:
+        return self.entries()
+
+    def entries(self, *event_types: str) -> Generator[v1.Entry, None, None]:
+        """Yields the turn's entries from its start, then raises Error if the turn did not complete.
+
+        With `event_types`, such as "assistant.message_delta" or "tool.*", the daemon leaves out other events.
+        """
+        reader = self._turn._reader(v1.EventFilter(include=event_types))
+        try:
+            while not reader.ended:
+                yield from self._background.run(self._turn._read(reader))
+        finally:
+            # It does not wait, since the collector may run this on any thread.
+            self._background.loop.call_soon_threadsafe(reader.close)
+        completed(reader.ended)
+
+    def wait(self, timeout: float | None = None) -> v1.Turn:
+        """Returns the turn once it has completed. It raises Error if the turn fails or is aborted.
+
+        A timeout, in seconds, or Ctrl-C ends the wait, not the turn.
+        """
+        return self._background.run(self._turn.wait(), timeout)
+
+    def abort(self) -> None:
+        """Stops this turn, whether it is running or queued."""
+        self._background.run(self._turn.abort())
+
+
+class Worker(_Closing):
+    """Handlers for all of a tenant's sessions, from `Client.serve`."""
+
+    def __init__(self, background: Background, worker: aio.Worker) -> None:
+        self._background = background
+        self._worker = worker
+
+    def wait(self) -> None:
+        """Returns once the worker is closed. It raises Error if the daemon refuses it for good."""
+        self._background.run(self._worker.wait())
+
+    def close(self) -> None:
+        """Stops taking callbacks, and cancels the handlers that are running."""
+        self._background.run(self._worker.close())

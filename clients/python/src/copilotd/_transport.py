@@ -1,0 +1,214 @@
+"""Calls to the daemon: unary ones with retries, and streams that notice silence. Every failure leaves as an Error."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+import grpc
+from google.protobuf.duration_pb2 import Duration
+
+from . import v1
+from ._channel import Endpoint
+from ._errors import Error, closed, from_rpc
+from ._retry import Retry
+from ._scope import Scope, cancelling
+
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+Whole = TypeVar("Whole", v1.Entry, v1.Turn, v1.Callback)
+
+_MISSED_HEARTBEATS = 3
+
+
+class Link:
+    """One channel. When it is found dead, all of its calls break and start again on the next."""
+
+    def __init__(self, channel: grpc.aio.Channel, parent: Scope) -> None:
+        self.channel = channel
+        self.scope = Scope(parent)
+        self.client = v1.ClientServiceStub(channel)
+        self.session = v1.SessionServiceStub(channel)
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, patience: float) -> None:
+        if not patience >= 0:
+            raise ValueError(f"patience must be zero or more seconds, not {patience!r}")
+        self.endpoint = endpoint
+        self.scope = Scope()
+        # The daemon's default, until a stream reports the real one.
+        self.heartbeat_interval = 15.0
+        self._patience = patience
+        self._link: Link | None = None
+
+    def retry(self, scope: Scope, *, persistent: bool = False) -> Retry:
+        return Retry(scope, self._patience, fresh_tokens=callable(self.endpoint.token), persistent=persistent)
+
+    async def unary(
+        self,
+        scope: Scope,
+        method: Callable[[Link], grpc.aio.UnaryUnaryMultiCallable[Request, Response]],
+        request: Request,
+        *,
+        persistent: bool = False,
+    ) -> Response:
+        retry = self.retry(scope, persistent=persistent)
+        while True:
+            try:
+                return await self.attempt(scope, method, request)
+            except Error as error:
+                await retry.pause(error)
+
+    async def attempt(
+        self,
+        scope: Scope,
+        method: Callable[[Link], grpc.aio.UnaryUnaryMultiCallable[Request, Response]],
+        request: Request,
+    ) -> Response:
+        metadata = await self.endpoint.metadata()
+        link = self._connect(scope)
+        call = method(link)(request, metadata=metadata)
+        tether = _Tether(call, scope, link)
+        try:
+            return await call
+        except (grpc.aio.AioRpcError, asyncio.CancelledError) as failure:
+            tether.explain(failure)
+        finally:
+            tether.close()
+
+    async def watch(self, scope: Scope, request: v1.WatchRequest) -> Stream[v1.WatchResponse]:
+        return await self.stream(scope, lambda link: link.session.Watch, request)
+
+    async def stream(self, scope: Scope, method: Callable[[Link], Any], *request: object) -> Stream[Any]:
+        metadata = await self.endpoint.metadata()
+        link = self._connect(scope)
+        return Stream(self, method(link)(*request, metadata=metadata), scope, link)
+
+    async def whole(self, scope: Scope, session_id: str, message: Whole, *, persistent: bool = False) -> Whole:
+        """Returns a message with the fields that an Overflow left out."""
+        if not message.HasField("overflow"):
+            return message
+        request = v1.ReadOverflowRequest(session_id=session_id, overflow_id=message.overflow.overflow_id)
+        retry = self.retry(scope, persistent=persistent)
+        while True:
+            try:
+                return type(message).FromString(await self._read_overflow(scope, request))
+            except Error as error:
+                await retry.pause(error)
+
+    async def _read_overflow(self, scope: Scope, request: v1.ReadOverflowRequest) -> bytes:
+        stream: Stream[v1.ReadOverflowResponse]
+        stream = await self.stream(scope, lambda link: link.session.ReadOverflow, request)
+        try:
+            chunks = []
+            while piece := await stream.read():
+                chunks.append(piece.chunk)
+            return b"".join(chunks)
+        finally:
+            stream.close()
+
+    def _connect(self, scope: Scope) -> Link:
+        scope.check()
+        if not self._link:
+            self._link = Link(self.endpoint.channel(), self.scope)
+        return self._link
+
+    def abandon(self, link: Link, error: Error) -> None:
+        if link is self._link:
+            self._link = None
+            link.scope.end(error)
+            self.scope.spawn(link.channel.close(None))
+
+    async def close(self) -> None:
+        self.scope.end(closed("client"))
+        link, self._link = self._link, None
+        try:
+            await self.scope.join()
+        finally:
+            if link:
+                await link.channel.close(None)
+
+
+class _Tether:
+    """Breaks a call when its owner or its link ends."""
+
+    def __init__(self, call: Any, scope: Scope, link: Link) -> None:
+        self._call = call
+        self._scopes = (scope, link.scope)
+        for each in self._scopes:
+            each.watchers.add(self._break)
+
+    def _break(self, _: Error) -> None:
+        self._call.cancel()
+
+    def explain(self, failure: grpc.aio.AioRpcError | asyncio.CancelledError) -> NoReturn:
+        if isinstance(failure, grpc.aio.AioRpcError):
+            raise from_rpc(failure) from None
+        # gRPC reports a call that was broken here as if its caller had been cancelled.
+        if not cancelling():
+            for scope in self._scopes:
+                scope.check()
+        raise failure
+
+    def close(self) -> None:
+        for scope in self._scopes:
+            scope.watchers.discard(self._break)
+        self._call.cancel()
+
+
+class Stream(_Tether, Generic[Response]):
+    """A streaming call, whose link is abandoned once a read has waited for three heartbeats."""
+
+    def __init__(self, transport: Transport, call: Any, scope: Scope, link: Link) -> None:
+        super().__init__(call, scope, link)
+        self._transport = transport
+        self._link = link
+        self._waiting_since: float | None = None
+        # One timer that looks now and then is much cheaper than a timeout on every read.
+        self._timer = asyncio.get_running_loop().call_later(transport.heartbeat_interval, self._check_silence)
+
+    def expect_heartbeats(self, interval: Duration) -> None:
+        if (seconds := interval.ToTimedelta().total_seconds()) > 0:
+            self._transport.heartbeat_interval = seconds
+            self._timer.cancel()
+            self._check_silence()
+
+    def _check_silence(self) -> None:
+        limit = _MISSED_HEARTBEATS * self._transport.heartbeat_interval
+        waited = 0 if self._waiting_since is None else time.monotonic() - self._waiting_since
+        if waited >= limit:
+            error = Error(grpc.StatusCode.UNAVAILABLE, f"the daemon has sent nothing for {limit:g} s")
+            self._transport.abandon(self._link, error)
+        elif not self._call.done():
+            self._timer = asyncio.get_running_loop().call_later(limit - waited, self._check_silence)
+
+    async def read(self) -> Response | None:
+        """Returns the next message, or None after the last."""
+        self._waiting_since = time.monotonic()
+        try:
+            message: Response = await self._call.read()
+        except (grpc.aio.AioRpcError, asyncio.CancelledError) as failure:
+            self.explain(failure)
+        finally:
+            self._waiting_since = None
+        return message or None  # gRPC's EOF is false, and no message is.
+
+    async def write(self, message: object) -> bool:
+        """Reports whether the stream is still open. If it is not, a read says why."""
+        try:
+            await self._call.write(message)
+        except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            return False
+        return True
+
+    def close(self) -> None:
+        self._timer.cancel()
+        super().close()
+
+
+def ended_early() -> Error:
+    """For a stream that has no end of its own: only a proxy closes one with OK."""
+    return Error(grpc.StatusCode.UNAVAILABLE, "the stream ended early")
