@@ -50,8 +50,8 @@ func (c *commander) bind(command *v1.AttachRequest) error {
 		id = &command.Abort.SessionId
 	case *v1.AttachRequest_Respond:
 		id = &command.Respond.SessionId
-	case *v1.AttachRequest_Extend:
-		id = &command.Extend.SessionId
+	case *v1.AttachRequest_ExtendDeadline:
+		id = &command.ExtendDeadline.SessionId
 	default:
 		return errNoCommand
 	}

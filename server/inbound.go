@@ -122,7 +122,7 @@ const maxRefBytes = 4096
 // answering is the commands that Attach and Serve share.
 type answering interface {
 	GetRespond() *v1.RespondRequest
-	GetExtend() *v1.ExtendRequest
+	GetExtendDeadline() *v1.ExtendRequest
 }
 
 func (e *edge) answer(ctx context.Context, command answering, via *bridge.Handler) (*v1.Reply, error) {
@@ -131,9 +131,9 @@ func (e *edge) answer(ctx context.Context, command answering, via *bridge.Handle
 		response, err := guardCommand(ctx, e, request, func() (*v1.RespondResponse, error) { return tenantOf(ctx).Respond(ctx, by, request) })
 		return &v1.Reply{Result: &v1.Reply_Respond{Respond: response}}, err
 	}
-	if request := command.GetExtend(); request != nil {
+	if request := command.GetExtendDeadline(); request != nil {
 		response, err := guardCommand(ctx, e, request, func() (*v1.ExtendResponse, error) { return tenantOf(ctx).Extend(ctx, by, request) })
-		return &v1.Reply{Result: &v1.Reply_Extend{Extend: response}}, err
+		return &v1.Reply{Result: &v1.Reply_ExtendDeadline{ExtendDeadline: response}}, err
 	}
 	return nil, errNoCommand
 }

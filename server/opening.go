@@ -36,7 +36,7 @@ func (f *follower) open(ctx context.Context) error {
 			if !open {
 				f.commands = nil
 			}
-			if f.asked && (command.GetRespond() != nil || command.GetExtend() != nil) {
+			if f.asked && (command.GetRespond() != nil || command.GetExtendDeadline() != nil) {
 				err = f.execute(command)
 			} else {
 				f.early = append(f.early, command)

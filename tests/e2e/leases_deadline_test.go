@@ -119,8 +119,8 @@ func TestOnlyTheHolderExtendsWork(t *testing.T) {
 	if got := p.extend(call, time.Millisecond).Must(t).GetDeadline(); !proto.Equal(got, call.GetDeadline()) {
 		t.Errorf("a short extension moved the deadline from %v to %v", call.GetDeadline(), got)
 	}
-	reply := w.Do(&v1.ServeRequest{Command: &v1.ServeRequest_Extend{Extend: leaseExtension(unheld, 24*time.Hour)}})
-	deadline := reply.GetExtend().GetDeadline()
+	reply := w.Do(&v1.ServeRequest{Command: &v1.ServeRequest_ExtendDeadline{ExtendDeadline: leaseExtension(unheld, 24*time.Hour)}})
+	deadline := reply.GetExtendDeadline().GetDeadline()
 	if time.Until(deadline.AsTime()).Round(time.Hour) != 24*time.Hour {
 		t.Fatalf("the holder's stream got %v", reply)
 	}

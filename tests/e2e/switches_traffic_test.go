@@ -135,7 +135,7 @@ func TestAClientCarriesAModelRequestAndStreamsItsResponse(t *testing.T) {
 	callback := r.next()
 	request := callback.GetModelTraffic()
 	hasKey := slices.ContainsFunc(request.GetHeaders(), func(h *v1.HttpHeader) bool { return h.GetValue() == "Bearer "+key })
-	if request.GetMethod() != http.MethodPost || request.GetUrl() != r.model.URL+"/chat/completions" || request.GetSessionId() != "s" || !hasKey {
+	if request.GetHttpMethod() != http.MethodPost || request.GetUrl() != r.model.URL+"/chat/completions" || request.GetSessionId() != "s" || !hasKey {
 		t.Errorf("the request is %v", request)
 	}
 	stranger := r.carry(&v1.Callback{CallbackId: callback.GetCallbackId(), LeaseToken: "another"})

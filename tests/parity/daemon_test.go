@@ -133,7 +133,7 @@ func answerKey(callback *v1.Callback) string {
 	case *v1.Callback_Hook:
 		return arm(request.Hook, "input")
 	case *v1.Callback_Skill:
-		return arm(request.Skill, "method")
+		return arm(request.Skill, "operation")
 	}
 	return arm(callback, "request")
 }

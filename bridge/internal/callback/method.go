@@ -11,7 +11,7 @@ import (
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// methods are those of a kind that has several, each with its arm in the oneof "method" of the request and the answer.
+// methods are those of a kind that has several, each with its arm in the oneof "operation" of the request and the answer.
 type methods map[string]string
 
 func (m methods) names() []string { return slices.Sorted(maps.Keys(m)) }
@@ -39,7 +39,7 @@ func encodeMethod(callback *v1.Callback, answer *v1.RespondRequest) (any, error)
 }
 
 func methodOf(m proto.Message) string {
-	if arm := m.ProtoReflect().WhichOneof(m.ProtoReflect().Descriptor().Oneofs().ByName("method")); arm != nil {
+	if arm := m.ProtoReflect().WhichOneof(m.ProtoReflect().Descriptor().Oneofs().ByName("operation")); arm != nil {
 		return arm.TextName()
 	}
 	return ""

@@ -38,7 +38,7 @@ func decodeModelRequest(_ *plan.Plan, request Request, callback *v1.Callback) (D
 	}
 	err := json.Unmarshal(request.Data, &params, event.Lenient)
 	callback.Request = &v1.Callback_ModelTraffic{ModelTraffic: &v1.ModelRequest{
-		Method: params.Method, Url: params.URL, Headers: endToEnd(params.Headers), Websocket: params.Transport == "websocket",
+		HttpMethod: params.Method, Url: params.URL, Headers: endToEnd(params.Headers), Websocket: params.Transport == "websocket",
 		SessionId: params.Session, AgentId: params.Agent, ParentAgentId: params.Parent,
 		AgentInvocationId: params.Invocation, InteractionType: params.Interaction,
 	}}

@@ -37,7 +37,7 @@ type AttachRequest struct {
 	//	*AttachRequest_SendMessage
 	//	*AttachRequest_Abort
 	//	*AttachRequest_Respond
-	//	*AttachRequest_Extend
+	//	*AttachRequest_ExtendDeadline
 	//	*AttachRequest_Heartbeat
 	Command       isAttachRequest_Command `protobuf_oneof:"command"`
 	unknownFields protoimpl.UnknownFields
@@ -124,10 +124,10 @@ func (x *AttachRequest) GetRespond() *RespondRequest {
 	return nil
 }
 
-func (x *AttachRequest) GetExtend() *ExtendRequest {
+func (x *AttachRequest) GetExtendDeadline() *ExtendRequest {
 	if x != nil {
-		if x, ok := x.Command.(*AttachRequest_Extend); ok {
-			return x.Extend
+		if x, ok := x.Command.(*AttachRequest_ExtendDeadline); ok {
+			return x.ExtendDeadline
 		}
 	}
 	return nil
@@ -166,9 +166,9 @@ type AttachRequest_Respond struct {
 	Respond *RespondRequest `protobuf:"bytes,5,opt,name=respond,proto3,oneof"`
 }
 
-type AttachRequest_Extend struct {
+type AttachRequest_ExtendDeadline struct {
 	// Asks for more time.
-	Extend *ExtendRequest `protobuf:"bytes,6,opt,name=extend,proto3,oneof"`
+	ExtendDeadline *ExtendRequest `protobuf:"bytes,6,opt,name=extend_deadline,json=extendDeadline,proto3,oneof"`
 }
 
 type AttachRequest_Heartbeat struct {
@@ -184,7 +184,7 @@ func (*AttachRequest_Abort) isAttachRequest_Command() {}
 
 func (*AttachRequest_Respond) isAttachRequest_Command() {}
 
-func (*AttachRequest_Extend) isAttachRequest_Command() {}
+func (*AttachRequest_ExtendDeadline) isAttachRequest_Command() {}
 
 func (*AttachRequest_Heartbeat) isAttachRequest_Command() {}
 
@@ -746,14 +746,14 @@ var File_copilotd_v1_attach_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_attach_proto_rawDesc = "" +
 	"\n" +
-	"\x18copilotd/v1/attach.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1acopilotd/v1/callback.proto\x1a copilotd/v1/client_service.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x16copilotd/v1/turn.proto\x1a\x1egoogle/protobuf/duration.proto\"\xf8\x02\n" +
+	"\x18copilotd/v1/attach.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1acopilotd/v1/callback.proto\x1a copilotd/v1/client_service.proto\x1a\x19copilotd/v1/journal.proto\x1a\x19copilotd/v1/session.proto\x1a\x18copilotd/v1/stream.proto\x1a\x16copilotd/v1/turn.proto\x1a\x1egoogle/protobuf/duration.proto\"\x89\x03\n" +
 	"\rAttachRequest\x12\x1a\n" +
 	"\x03ref\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x03ref\x12'\n" +
 	"\x04open\x18\x02 \x01(\v2\x11.copilotd.v1.OpenH\x00R\x04open\x12=\n" +
 	"\fsend_message\x18\x03 \x01(\v2\x18.copilotd.v1.SendRequestH\x00R\vsendMessage\x121\n" +
 	"\x05abort\x18\x04 \x01(\v2\x19.copilotd.v1.AbortRequestH\x00R\x05abort\x127\n" +
-	"\arespond\x18\x05 \x01(\v2\x1b.copilotd.v1.RespondRequestH\x00R\arespond\x124\n" +
-	"\x06extend\x18\x06 \x01(\v2\x1a.copilotd.v1.ExtendRequestH\x00R\x06extend\x126\n" +
+	"\arespond\x18\x05 \x01(\v2\x1b.copilotd.v1.RespondRequestH\x00R\arespond\x12E\n" +
+	"\x0fextend_deadline\x18\x06 \x01(\v2\x1a.copilotd.v1.ExtendRequestH\x00R\x0eextendDeadline\x126\n" +
 	"\theartbeat\x18\a \x01(\v2\x16.copilotd.v1.HeartbeatH\x00R\theartbeatB\t\n" +
 	"\acommand\"\x8f\x03\n" +
 	"\x0eAttachResponse\x12-\n" +
@@ -835,7 +835,7 @@ var file_copilotd_v1_attach_proto_depIdxs = []int32{
 	6,  // 1: copilotd.v1.AttachRequest.send_message:type_name -> copilotd.v1.SendRequest
 	7,  // 2: copilotd.v1.AttachRequest.abort:type_name -> copilotd.v1.AbortRequest
 	8,  // 3: copilotd.v1.AttachRequest.respond:type_name -> copilotd.v1.RespondRequest
-	9,  // 4: copilotd.v1.AttachRequest.extend:type_name -> copilotd.v1.ExtendRequest
+	9,  // 4: copilotd.v1.AttachRequest.extend_deadline:type_name -> copilotd.v1.ExtendRequest
 	10, // 5: copilotd.v1.AttachRequest.heartbeat:type_name -> copilotd.v1.Heartbeat
 	3,  // 6: copilotd.v1.AttachResponse.opened:type_name -> copilotd.v1.Opened
 	11, // 7: copilotd.v1.AttachResponse.batch:type_name -> copilotd.v1.EntryBatch
@@ -878,7 +878,7 @@ func file_copilotd_v1_attach_proto_init() {
 		(*AttachRequest_SendMessage)(nil),
 		(*AttachRequest_Abort)(nil),
 		(*AttachRequest_Respond)(nil),
-		(*AttachRequest_Extend)(nil),
+		(*AttachRequest_ExtendDeadline)(nil),
 		(*AttachRequest_Heartbeat)(nil),
 	}
 	file_copilotd_v1_attach_proto_msgTypes[1].OneofWrappers = []any{

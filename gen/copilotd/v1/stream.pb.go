@@ -36,7 +36,7 @@ type Reply struct {
 	//	*Reply_SendMessage
 	//	*Reply_Abort
 	//	*Reply_Respond
-	//	*Reply_Extend
+	//	*Reply_ExtendDeadline
 	Result        isReply_Result `protobuf_oneof:"result"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -122,10 +122,10 @@ func (x *Reply) GetRespond() *RespondResponse {
 	return nil
 }
 
-func (x *Reply) GetExtend() *ExtendResponse {
+func (x *Reply) GetExtendDeadline() *ExtendResponse {
 	if x != nil {
-		if x, ok := x.Result.(*Reply_Extend); ok {
-			return x.Extend
+		if x, ok := x.Result.(*Reply_ExtendDeadline); ok {
+			return x.ExtendDeadline
 		}
 	}
 	return nil
@@ -155,9 +155,9 @@ type Reply_Respond struct {
 	Respond *RespondResponse `protobuf:"bytes,5,opt,name=respond,proto3,oneof"`
 }
 
-type Reply_Extend struct {
+type Reply_ExtendDeadline struct {
 	// The extension was stored.
-	Extend *ExtendResponse `protobuf:"bytes,6,opt,name=extend,proto3,oneof"`
+	ExtendDeadline *ExtendResponse `protobuf:"bytes,6,opt,name=extend_deadline,json=extendDeadline,proto3,oneof"`
 }
 
 func (*Reply_Error) isReply_Result() {}
@@ -168,7 +168,7 @@ func (*Reply_Abort) isReply_Result() {}
 
 func (*Reply_Respond) isReply_Result() {}
 
-func (*Reply_Extend) isReply_Result() {}
+func (*Reply_ExtendDeadline) isReply_Result() {}
 
 // A sign of life. It travels inside the stream because proxies answer HTTP/2 pings themselves. It gets no reply.
 type Heartbeat struct {
@@ -265,7 +265,7 @@ type ServeRequest struct {
 	//
 	//	*ServeRequest_Open
 	//	*ServeRequest_Respond
-	//	*ServeRequest_Extend
+	//	*ServeRequest_ExtendDeadline
 	//	*ServeRequest_Heartbeat
 	Command       isServeRequest_Command `protobuf_oneof:"command"`
 	unknownFields protoimpl.UnknownFields
@@ -334,10 +334,10 @@ func (x *ServeRequest) GetRespond() *RespondRequest {
 	return nil
 }
 
-func (x *ServeRequest) GetExtend() *ExtendRequest {
+func (x *ServeRequest) GetExtendDeadline() *ExtendRequest {
 	if x != nil {
-		if x, ok := x.Command.(*ServeRequest_Extend); ok {
-			return x.Extend
+		if x, ok := x.Command.(*ServeRequest_ExtendDeadline); ok {
+			return x.ExtendDeadline
 		}
 	}
 	return nil
@@ -366,9 +366,9 @@ type ServeRequest_Respond struct {
 	Respond *RespondRequest `protobuf:"bytes,3,opt,name=respond,proto3,oneof"`
 }
 
-type ServeRequest_Extend struct {
+type ServeRequest_ExtendDeadline struct {
 	// Asks for more time.
-	Extend *ExtendRequest `protobuf:"bytes,4,opt,name=extend,proto3,oneof"`
+	ExtendDeadline *ExtendRequest `protobuf:"bytes,4,opt,name=extend_deadline,json=extendDeadline,proto3,oneof"`
 }
 
 type ServeRequest_Heartbeat struct {
@@ -380,7 +380,7 @@ func (*ServeRequest_Open) isServeRequest_Command() {}
 
 func (*ServeRequest_Respond) isServeRequest_Command() {}
 
-func (*ServeRequest_Extend) isServeRequest_Command() {}
+func (*ServeRequest_ExtendDeadline) isServeRequest_Command() {}
 
 func (*ServeRequest_Heartbeat) isServeRequest_Command() {}
 
@@ -589,24 +589,24 @@ var File_copilotd_v1_stream_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_stream_proto_rawDesc = "" +
 	"\n" +
-	"\x18copilotd/v1/stream.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x18copilotd/v1/errors.proto\x1a\x16copilotd/v1/turn.proto\x1a\x1egoogle/protobuf/duration.proto\"\xba\x02\n" +
+	"\x18copilotd/v1/stream.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1acopilotd/v1/callback.proto\x1a\x18copilotd/v1/errors.proto\x1a\x16copilotd/v1/turn.proto\x1a\x1egoogle/protobuf/duration.proto\"\xcb\x02\n" +
 	"\x05Reply\x12\x10\n" +
 	"\x03ref\x18\x01 \x01(\tR\x03ref\x120\n" +
 	"\x05error\x18\x02 \x01(\v2\x18.copilotd.v1.ErrorDetailH\x00R\x05error\x12>\n" +
 	"\fsend_message\x18\x03 \x01(\v2\x19.copilotd.v1.SendResponseH\x00R\vsendMessage\x122\n" +
 	"\x05abort\x18\x04 \x01(\v2\x1a.copilotd.v1.AbortResponseH\x00R\x05abort\x128\n" +
-	"\arespond\x18\x05 \x01(\v2\x1c.copilotd.v1.RespondResponseH\x00R\arespond\x125\n" +
-	"\x06extend\x18\x06 \x01(\v2\x1b.copilotd.v1.ExtendResponseH\x00R\x06extendB\b\n" +
+	"\arespond\x18\x05 \x01(\v2\x1c.copilotd.v1.RespondResponseH\x00R\arespond\x12F\n" +
+	"\x0fextend_deadline\x18\x06 \x01(\v2\x1b.copilotd.v1.ExtendResponseH\x00R\x0eextendDeadlineB\b\n" +
 	"\x06result\"'\n" +
 	"\tHeartbeat\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\"\n" +
 	"\n" +
-	"\bDraining\"\x89\x02\n" +
+	"\bDraining\"\x9a\x02\n" +
 	"\fServeRequest\x12\x1a\n" +
 	"\x03ref\x18\x01 \x01(\tB\b\xbaH\x05r\x03\x18\x80\x02R\x03ref\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.copilotd.v1.HandlersH\x00R\x04open\x127\n" +
-	"\arespond\x18\x03 \x01(\v2\x1b.copilotd.v1.RespondRequestH\x00R\arespond\x124\n" +
-	"\x06extend\x18\x04 \x01(\v2\x1a.copilotd.v1.ExtendRequestH\x00R\x06extend\x126\n" +
+	"\arespond\x18\x03 \x01(\v2\x1b.copilotd.v1.RespondRequestH\x00R\arespond\x12E\n" +
+	"\x0fextend_deadline\x18\x04 \x01(\v2\x1a.copilotd.v1.ExtendRequestH\x00R\x0eextendDeadline\x126\n" +
 	"\theartbeat\x18\x05 \x01(\v2\x16.copilotd.v1.HeartbeatH\x00R\theartbeatB\t\n" +
 	"\acommand\"\xe2\x02\n" +
 	"\rServeResponse\x122\n" +
@@ -658,10 +658,10 @@ var file_copilotd_v1_stream_proto_depIdxs = []int32{
 	7,  // 1: copilotd.v1.Reply.send_message:type_name -> copilotd.v1.SendResponse
 	8,  // 2: copilotd.v1.Reply.abort:type_name -> copilotd.v1.AbortResponse
 	9,  // 3: copilotd.v1.Reply.respond:type_name -> copilotd.v1.RespondResponse
-	10, // 4: copilotd.v1.Reply.extend:type_name -> copilotd.v1.ExtendResponse
+	10, // 4: copilotd.v1.Reply.extend_deadline:type_name -> copilotd.v1.ExtendResponse
 	11, // 5: copilotd.v1.ServeRequest.open:type_name -> copilotd.v1.Handlers
 	12, // 6: copilotd.v1.ServeRequest.respond:type_name -> copilotd.v1.RespondRequest
-	13, // 7: copilotd.v1.ServeRequest.extend:type_name -> copilotd.v1.ExtendRequest
+	13, // 7: copilotd.v1.ServeRequest.extend_deadline:type_name -> copilotd.v1.ExtendRequest
 	1,  // 8: copilotd.v1.ServeRequest.heartbeat:type_name -> copilotd.v1.Heartbeat
 	5,  // 9: copilotd.v1.ServeResponse.opened:type_name -> copilotd.v1.ServeOpened
 	14, // 10: copilotd.v1.ServeResponse.callback:type_name -> copilotd.v1.Callback
@@ -690,12 +690,12 @@ func file_copilotd_v1_stream_proto_init() {
 		(*Reply_SendMessage)(nil),
 		(*Reply_Abort)(nil),
 		(*Reply_Respond)(nil),
-		(*Reply_Extend)(nil),
+		(*Reply_ExtendDeadline)(nil),
 	}
 	file_copilotd_v1_stream_proto_msgTypes[3].OneofWrappers = []any{
 		(*ServeRequest_Open)(nil),
 		(*ServeRequest_Respond)(nil),
-		(*ServeRequest_Extend)(nil),
+		(*ServeRequest_ExtendDeadline)(nil),
 		(*ServeRequest_Heartbeat)(nil),
 	}
 	file_copilotd_v1_stream_proto_msgTypes[4].OneofWrappers = []any{

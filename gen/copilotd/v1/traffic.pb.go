@@ -26,8 +26,8 @@ const (
 // with ClientService.CarryModelRequest. With no answer the runtime gets status 502.
 type ModelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The HTTP method. GET for a WebSocket.
-	Method string `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	// GET for a WebSocket.
+	HttpMethod string `protobuf:"bytes,1,opt,name=http_method,json=httpMethod,proto3" json:"http_method,omitempty"`
 	// The whole URL.
 	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
 	// The headers, credentials included, less those that describe one connection.
@@ -78,9 +78,9 @@ func (*ModelRequest) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_traffic_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *ModelRequest) GetMethod() string {
+func (x *ModelRequest) GetHttpMethod() string {
 	if x != nil {
-		return x.Method
+		return x.HttpMethod
 	}
 	return ""
 }
@@ -569,9 +569,10 @@ var File_copilotd_v1_traffic_proto protoreflect.FileDescriptor
 
 const file_copilotd_v1_traffic_proto_rawDesc = "" +
 	"\n" +
-	"\x19copilotd/v1/traffic.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\"\xc6\x02\n" +
-	"\fModelRequest\x12\x16\n" +
-	"\x06method\x18\x01 \x01(\tR\x06method\x12\x10\n" +
+	"\x19copilotd/v1/traffic.proto\x12\vcopilotd.v1\x1a\x1bbuf/validate/validate.proto\"\xcf\x02\n" +
+	"\fModelRequest\x12\x1f\n" +
+	"\vhttp_method\x18\x01 \x01(\tR\n" +
+	"httpMethod\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x121\n" +
 	"\aheaders\x18\x03 \x03(\v2\x17.copilotd.v1.HttpHeaderR\aheaders\x12\x1c\n" +
 	"\twebsocket\x18\x04 \x01(\bR\twebsocket\x12\x1d\n" +

@@ -222,11 +222,11 @@ type SkillCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Answer with the arm of the same name.
 	//
-	// Types that are valid to be assigned to Method:
+	// Types that are valid to be assigned to Operation:
 	//
 	//	*SkillCall_List
 	//	*SkillCall_Read
-	Method        isSkillCall_Method `protobuf_oneof:"method"`
+	Operation     isSkillCall_Operation `protobuf_oneof:"operation"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,16 +261,16 @@ func (*SkillCall) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_work_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *SkillCall) GetMethod() isSkillCall_Method {
+func (x *SkillCall) GetOperation() isSkillCall_Operation {
 	if x != nil {
-		return x.Method
+		return x.Operation
 	}
 	return nil
 }
 
 func (x *SkillCall) GetList() *SkillListCall {
 	if x != nil {
-		if x, ok := x.Method.(*SkillCall_List); ok {
+		if x, ok := x.Operation.(*SkillCall_List); ok {
 			return x.List
 		}
 	}
@@ -279,15 +279,15 @@ func (x *SkillCall) GetList() *SkillListCall {
 
 func (x *SkillCall) GetRead() *SkillReadCall {
 	if x != nil {
-		if x, ok := x.Method.(*SkillCall_Read); ok {
+		if x, ok := x.Operation.(*SkillCall_Read); ok {
 			return x.Read
 		}
 	}
 	return nil
 }
 
-type isSkillCall_Method interface {
-	isSkillCall_Method()
+type isSkillCall_Operation interface {
+	isSkillCall_Operation()
 }
 
 type SkillCall_List struct {
@@ -300,9 +300,9 @@ type SkillCall_Read struct {
 	Read *SkillReadCall `protobuf:"bytes,2,opt,name=read,proto3,oneof"`
 }
 
-func (*SkillCall_List) isSkillCall_Method() {}
+func (*SkillCall_List) isSkillCall_Operation() {}
 
-func (*SkillCall_Read) isSkillCall_Method() {}
+func (*SkillCall_Read) isSkillCall_Operation() {}
 
 // Asks which skills there are.
 type SkillListCall struct {
@@ -392,11 +392,11 @@ type SkillAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The arm that matches the call's.
 	//
-	// Types that are valid to be assigned to Method:
+	// Types that are valid to be assigned to Operation:
 	//
 	//	*SkillAnswer_List
 	//	*SkillAnswer_Read
-	Method        isSkillAnswer_Method `protobuf_oneof:"method"`
+	Operation     isSkillAnswer_Operation `protobuf_oneof:"operation"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,16 +431,16 @@ func (*SkillAnswer) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_work_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *SkillAnswer) GetMethod() isSkillAnswer_Method {
+func (x *SkillAnswer) GetOperation() isSkillAnswer_Operation {
 	if x != nil {
-		return x.Method
+		return x.Operation
 	}
 	return nil
 }
 
 func (x *SkillAnswer) GetList() *SkillListResult {
 	if x != nil {
-		if x, ok := x.Method.(*SkillAnswer_List); ok {
+		if x, ok := x.Operation.(*SkillAnswer_List); ok {
 			return x.List
 		}
 	}
@@ -449,15 +449,15 @@ func (x *SkillAnswer) GetList() *SkillListResult {
 
 func (x *SkillAnswer) GetRead() *SkillReadResult {
 	if x != nil {
-		if x, ok := x.Method.(*SkillAnswer_Read); ok {
+		if x, ok := x.Operation.(*SkillAnswer_Read); ok {
 			return x.Read
 		}
 	}
 	return nil
 }
 
-type isSkillAnswer_Method interface {
-	isSkillAnswer_Method()
+type isSkillAnswer_Operation interface {
+	isSkillAnswer_Operation()
 }
 
 type SkillAnswer_List struct {
@@ -470,9 +470,9 @@ type SkillAnswer_Read struct {
 	Read *SkillReadResult `protobuf:"bytes,2,opt,name=read,proto3,oneof"`
 }
 
-func (*SkillAnswer_List) isSkillAnswer_Method() {}
+func (*SkillAnswer_List) isSkillAnswer_Operation() {}
 
-func (*SkillAnswer_Read) isSkillAnswer_Method() {}
+func (*SkillAnswer_Read) isSkillAnswer_Operation() {}
 
 // A client's skills.
 type SkillListResult struct {
@@ -571,12 +571,12 @@ type CanvasCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Answer with the arm of the same name.
 	//
-	// Types that are valid to be assigned to Method:
+	// Types that are valid to be assigned to Operation:
 	//
 	//	*CanvasCall_Open
 	//	*CanvasCall_Close
 	//	*CanvasCall_Action
-	Method        isCanvasCall_Method `protobuf_oneof:"method"`
+	Operation     isCanvasCall_Operation `protobuf_oneof:"operation"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,16 +611,16 @@ func (*CanvasCall) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_work_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *CanvasCall) GetMethod() isCanvasCall_Method {
+func (x *CanvasCall) GetOperation() isCanvasCall_Operation {
 	if x != nil {
-		return x.Method
+		return x.Operation
 	}
 	return nil
 }
 
 func (x *CanvasCall) GetOpen() *v1.CanvasOpenParams {
 	if x != nil {
-		if x, ok := x.Method.(*CanvasCall_Open); ok {
+		if x, ok := x.Operation.(*CanvasCall_Open); ok {
 			return x.Open
 		}
 	}
@@ -629,7 +629,7 @@ func (x *CanvasCall) GetOpen() *v1.CanvasOpenParams {
 
 func (x *CanvasCall) GetClose() *v1.CanvasCloseParams {
 	if x != nil {
-		if x, ok := x.Method.(*CanvasCall_Close); ok {
+		if x, ok := x.Operation.(*CanvasCall_Close); ok {
 			return x.Close
 		}
 	}
@@ -638,15 +638,15 @@ func (x *CanvasCall) GetClose() *v1.CanvasCloseParams {
 
 func (x *CanvasCall) GetAction() *v1.CanvasActionInvokeParams {
 	if x != nil {
-		if x, ok := x.Method.(*CanvasCall_Action); ok {
+		if x, ok := x.Operation.(*CanvasCall_Action); ok {
 			return x.Action
 		}
 	}
 	return nil
 }
 
-type isCanvasCall_Method interface {
-	isCanvasCall_Method()
+type isCanvasCall_Operation interface {
+	isCanvasCall_Operation()
 }
 
 type CanvasCall_Open struct {
@@ -664,23 +664,23 @@ type CanvasCall_Action struct {
 	Action *v1.CanvasActionInvokeParams `protobuf:"bytes,3,opt,name=action,proto3,oneof"`
 }
 
-func (*CanvasCall_Open) isCanvasCall_Method() {}
+func (*CanvasCall_Open) isCanvasCall_Operation() {}
 
-func (*CanvasCall_Close) isCanvasCall_Method() {}
+func (*CanvasCall_Close) isCanvasCall_Operation() {}
 
-func (*CanvasCall_Action) isCanvasCall_Method() {}
+func (*CanvasCall_Action) isCanvasCall_Operation() {}
 
 // Answers a CanvasCall.
 type CanvasAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The arm that matches the call's.
 	//
-	// Types that are valid to be assigned to Method:
+	// Types that are valid to be assigned to Operation:
 	//
 	//	*CanvasAnswer_Open
 	//	*CanvasAnswer_Close
 	//	*CanvasAnswer_Action
-	Method        isCanvasAnswer_Method `protobuf_oneof:"method"`
+	Operation     isCanvasAnswer_Operation `protobuf_oneof:"operation"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -715,16 +715,16 @@ func (*CanvasAnswer) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_work_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *CanvasAnswer) GetMethod() isCanvasAnswer_Method {
+func (x *CanvasAnswer) GetOperation() isCanvasAnswer_Operation {
 	if x != nil {
-		return x.Method
+		return x.Operation
 	}
 	return nil
 }
 
 func (x *CanvasAnswer) GetOpen() *v1.CanvasProviderOpenResult {
 	if x != nil {
-		if x, ok := x.Method.(*CanvasAnswer_Open); ok {
+		if x, ok := x.Operation.(*CanvasAnswer_Open); ok {
 			return x.Open
 		}
 	}
@@ -733,7 +733,7 @@ func (x *CanvasAnswer) GetOpen() *v1.CanvasProviderOpenResult {
 
 func (x *CanvasAnswer) GetClose() *v1.CanvasCloseReply {
 	if x != nil {
-		if x, ok := x.Method.(*CanvasAnswer_Close); ok {
+		if x, ok := x.Operation.(*CanvasAnswer_Close); ok {
 			return x.Close
 		}
 	}
@@ -742,15 +742,15 @@ func (x *CanvasAnswer) GetClose() *v1.CanvasCloseReply {
 
 func (x *CanvasAnswer) GetAction() *v1.CanvasActionInvokeReply {
 	if x != nil {
-		if x, ok := x.Method.(*CanvasAnswer_Action); ok {
+		if x, ok := x.Operation.(*CanvasAnswer_Action); ok {
 			return x.Action
 		}
 	}
 	return nil
 }
 
-type isCanvasAnswer_Method interface {
-	isCanvasAnswer_Method()
+type isCanvasAnswer_Operation interface {
+	isCanvasAnswer_Operation()
 }
 
 type CanvasAnswer_Open struct {
@@ -768,22 +768,22 @@ type CanvasAnswer_Action struct {
 	Action *v1.CanvasActionInvokeReply `protobuf:"bytes,3,opt,name=action,proto3,oneof"`
 }
 
-func (*CanvasAnswer_Open) isCanvasAnswer_Method() {}
+func (*CanvasAnswer_Open) isCanvasAnswer_Operation() {}
 
-func (*CanvasAnswer_Close) isCanvasAnswer_Method() {}
+func (*CanvasAnswer_Close) isCanvasAnswer_Operation() {}
 
-func (*CanvasAnswer_Action) isCanvasAnswer_Method() {}
+func (*CanvasAnswer_Action) isCanvasAnswer_Operation() {}
 
 // What the runtime asks of a client that owns a workflow.
 type WorkflowCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Answer with the arm of the same name.
 	//
-	// Types that are valid to be assigned to Method:
+	// Types that are valid to be assigned to Operation:
 	//
 	//	*WorkflowCall_Execute
 	//	*WorkflowCall_Abort
-	Method        isWorkflowCall_Method `protobuf_oneof:"method"`
+	Operation     isWorkflowCall_Operation `protobuf_oneof:"operation"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -818,16 +818,16 @@ func (*WorkflowCall) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_work_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *WorkflowCall) GetMethod() isWorkflowCall_Method {
+func (x *WorkflowCall) GetOperation() isWorkflowCall_Operation {
 	if x != nil {
-		return x.Method
+		return x.Operation
 	}
 	return nil
 }
 
 func (x *WorkflowCall) GetExecute() *v1.WorkflowExecuteParams {
 	if x != nil {
-		if x, ok := x.Method.(*WorkflowCall_Execute); ok {
+		if x, ok := x.Operation.(*WorkflowCall_Execute); ok {
 			return x.Execute
 		}
 	}
@@ -836,15 +836,15 @@ func (x *WorkflowCall) GetExecute() *v1.WorkflowExecuteParams {
 
 func (x *WorkflowCall) GetAbort() *v1.WorkflowAbortParams {
 	if x != nil {
-		if x, ok := x.Method.(*WorkflowCall_Abort); ok {
+		if x, ok := x.Operation.(*WorkflowCall_Abort); ok {
 			return x.Abort
 		}
 	}
 	return nil
 }
 
-type isWorkflowCall_Method interface {
-	isWorkflowCall_Method()
+type isWorkflowCall_Operation interface {
+	isWorkflowCall_Operation()
 }
 
 type WorkflowCall_Execute struct {
@@ -857,20 +857,20 @@ type WorkflowCall_Abort struct {
 	Abort *v1.WorkflowAbortParams `protobuf:"bytes,2,opt,name=abort,proto3,oneof"`
 }
 
-func (*WorkflowCall_Execute) isWorkflowCall_Method() {}
+func (*WorkflowCall_Execute) isWorkflowCall_Operation() {}
 
-func (*WorkflowCall_Abort) isWorkflowCall_Method() {}
+func (*WorkflowCall_Abort) isWorkflowCall_Operation() {}
 
 // Answers a WorkflowCall.
 type WorkflowAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The arm that matches the call's.
 	//
-	// Types that are valid to be assigned to Method:
+	// Types that are valid to be assigned to Operation:
 	//
 	//	*WorkflowAnswer_Execute
 	//	*WorkflowAnswer_Abort
-	Method        isWorkflowAnswer_Method `protobuf_oneof:"method"`
+	Operation     isWorkflowAnswer_Operation `protobuf_oneof:"operation"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,16 +905,16 @@ func (*WorkflowAnswer) Descriptor() ([]byte, []int) {
 	return file_copilotd_v1_work_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *WorkflowAnswer) GetMethod() isWorkflowAnswer_Method {
+func (x *WorkflowAnswer) GetOperation() isWorkflowAnswer_Operation {
 	if x != nil {
-		return x.Method
+		return x.Operation
 	}
 	return nil
 }
 
 func (x *WorkflowAnswer) GetExecute() *v1.WorkflowExecuteResult {
 	if x != nil {
-		if x, ok := x.Method.(*WorkflowAnswer_Execute); ok {
+		if x, ok := x.Operation.(*WorkflowAnswer_Execute); ok {
 			return x.Execute
 		}
 	}
@@ -923,15 +923,15 @@ func (x *WorkflowAnswer) GetExecute() *v1.WorkflowExecuteResult {
 
 func (x *WorkflowAnswer) GetAbort() *v1.WorkflowAckResult {
 	if x != nil {
-		if x, ok := x.Method.(*WorkflowAnswer_Abort); ok {
+		if x, ok := x.Operation.(*WorkflowAnswer_Abort); ok {
 			return x.Abort
 		}
 	}
 	return nil
 }
 
-type isWorkflowAnswer_Method interface {
-	isWorkflowAnswer_Method()
+type isWorkflowAnswer_Operation interface {
+	isWorkflowAnswer_Operation()
 }
 
 type WorkflowAnswer_Execute struct {
@@ -944,9 +944,9 @@ type WorkflowAnswer_Abort struct {
 	Abort *v1.WorkflowAckResult `protobuf:"bytes,2,opt,name=abort,proto3,oneof"`
 }
 
-func (*WorkflowAnswer_Execute) isWorkflowAnswer_Method() {}
+func (*WorkflowAnswer_Execute) isWorkflowAnswer_Operation() {}
 
-func (*WorkflowAnswer_Abort) isWorkflowAnswer_Method() {}
+func (*WorkflowAnswer_Abort) isWorkflowAnswer_Operation() {}
 
 var File_copilotd_v1_work_proto protoreflect.FileDescriptor
 
@@ -966,42 +966,42 @@ const file_copilotd_v1_work_proto_rawDesc = "" +
 	"\bsections\x18\x01 \x03(\v2).copilotd.v1.PromptSections.SectionsEntryR\bsections\x1a;\n" +
 	"\rSectionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"y\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
 	"\tSkillCall\x120\n" +
 	"\x04list\x18\x01 \x01(\v2\x1a.copilotd.v1.SkillListCallH\x00R\x04list\x120\n" +
-	"\x04read\x18\x02 \x01(\v2\x1a.copilotd.v1.SkillReadCallH\x00R\x04readB\b\n" +
-	"\x06method\"\x0f\n" +
+	"\x04read\x18\x02 \x01(\v2\x1a.copilotd.v1.SkillReadCallH\x00R\x04readB\v\n" +
+	"\toperation\"\x0f\n" +
 	"\rSkillListCall\"#\n" +
 	"\rSkillReadCall\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x7f\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x82\x01\n" +
 	"\vSkillAnswer\x122\n" +
 	"\x04list\x18\x01 \x01(\v2\x1c.copilotd.v1.SkillListResultH\x00R\x04list\x122\n" +
-	"\x04read\x18\x02 \x01(\v2\x1c.copilotd.v1.SkillReadResultH\x00R\x04readB\b\n" +
-	"\x06method\"f\n" +
+	"\x04read\x18\x02 \x01(\v2\x1c.copilotd.v1.SkillReadResultH\x00R\x04readB\v\n" +
+	"\toperation\"f\n" +
 	"\x0fSkillListResult\x12S\n" +
 	"\x06skills\x18\x01 \x03(\v2,.copilotd.runtime.v1.SkillProviderDescriptorB\r\xbaH\x06\x92\x01\x03\x10\x80\b\xf8\xb8\x19\x01R\x06skills\"I\n" +
 	"\x0fSkillReadResult\x12)\n" +
 	"\bmarkdown\x18\x01 \x01(\tB\b\xf8\xb8\x19\x01\x80\xb9\x19\x01H\x00R\bmarkdown\x88\x01\x01B\v\n" +
-	"\t_markdown\"\xdc\x01\n" +
+	"\t_markdown\"\xdf\x01\n" +
 	"\n" +
 	"CanvasCall\x12;\n" +
 	"\x04open\x18\x01 \x01(\v2%.copilotd.runtime.v1.CanvasOpenParamsH\x00R\x04open\x12>\n" +
 	"\x05close\x18\x02 \x01(\v2&.copilotd.runtime.v1.CanvasCloseParamsH\x00R\x05close\x12G\n" +
-	"\x06action\x18\x03 \x01(\v2-.copilotd.runtime.v1.CanvasActionInvokeParamsH\x00R\x06actionB\b\n" +
-	"\x06method\"\xe4\x01\n" +
+	"\x06action\x18\x03 \x01(\v2-.copilotd.runtime.v1.CanvasActionInvokeParamsH\x00R\x06actionB\v\n" +
+	"\toperation\"\xe7\x01\n" +
 	"\fCanvasAnswer\x12C\n" +
 	"\x04open\x18\x01 \x01(\v2-.copilotd.runtime.v1.CanvasProviderOpenResultH\x00R\x04open\x12=\n" +
 	"\x05close\x18\x02 \x01(\v2%.copilotd.runtime.v1.CanvasCloseReplyH\x00R\x05close\x12F\n" +
-	"\x06action\x18\x03 \x01(\v2,.copilotd.runtime.v1.CanvasActionInvokeReplyH\x00R\x06actionB\b\n" +
-	"\x06method\"\xa2\x01\n" +
+	"\x06action\x18\x03 \x01(\v2,.copilotd.runtime.v1.CanvasActionInvokeReplyH\x00R\x06actionB\v\n" +
+	"\toperation\"\xa5\x01\n" +
 	"\fWorkflowCall\x12F\n" +
 	"\aexecute\x18\x01 \x01(\v2*.copilotd.runtime.v1.WorkflowExecuteParamsH\x00R\aexecute\x12@\n" +
-	"\x05abort\x18\x02 \x01(\v2(.copilotd.runtime.v1.WorkflowAbortParamsH\x00R\x05abortB\b\n" +
-	"\x06method\"\xa2\x01\n" +
+	"\x05abort\x18\x02 \x01(\v2(.copilotd.runtime.v1.WorkflowAbortParamsH\x00R\x05abortB\v\n" +
+	"\toperation\"\xa5\x01\n" +
 	"\x0eWorkflowAnswer\x12F\n" +
 	"\aexecute\x18\x01 \x01(\v2*.copilotd.runtime.v1.WorkflowExecuteResultH\x00R\aexecute\x12>\n" +
-	"\x05abort\x18\x02 \x01(\v2&.copilotd.runtime.v1.WorkflowAckResultH\x00R\x05abortB\b\n" +
-	"\x06methodBl\n" +
+	"\x05abort\x18\x02 \x01(\v2&.copilotd.runtime.v1.WorkflowAckResultH\x00R\x05abortB\v\n" +
+	"\toperationBl\n" +
 	"\x16com.github.copilotd.v1B\tWorkProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
