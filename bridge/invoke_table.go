@@ -1,7 +1,9 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,6 +14,7 @@ import (
 	"github.com/copilotd/copilotd/bridge/internal/kept"
 	"github.com/copilotd/copilotd/bridge/internal/machine"
 	"github.com/copilotd/copilotd/bridge/internal/plan"
+	"github.com/copilotd/copilotd/bridge/internal/statedir"
 )
 
 // A treatment makes a method's call, with whatever has to come before and after it.
@@ -64,6 +67,8 @@ var treatments = map[string]treatment{
 	"session.mcp.setEnvValueMode":                  setting{key: byMethod, optional: true}.treat,
 	"session.telemetry.setFeatureOverrides":        setting{key: byMethod, optional: true}.treat,
 	"session.lsp.initialize":                       setting{key: byMethod, optional: true}.treat,
+
+	"session.tools.execute": runTool,
 
 	// A built-in command can do what any other method can.
 	"session.commands.invoke":  harmlessCommand("name"),
@@ -136,6 +141,13 @@ func shortWait(ctx context.Context, c *invocation) (jsontext.Value, error) {
 		params["waitMs"] = maxWait
 	}
 	return c.call(ctx, c.wire, params)
+}
+
+func runTool(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	errand := c.errand(ctx, c.wire, c.params.asParams())
+	errand.Tool = true
+	errand.Params["toolCallId"] = statedir.DirectCall + cmp.Or(c.params.text("toolCallId"), rand.Text())
+	return c.session.runErrand(ctx, errand)
 }
 
 func asTenant(ctx context.Context, c *invocation) (jsontext.Value, error) {

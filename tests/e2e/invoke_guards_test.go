@@ -70,7 +70,7 @@ func TestNoUngatedMethodShowsASecretOrTheHost(t *testing.T) {
 	wantText(t, "the agent", r.rpc("s", "session.agent.getCurrent", ""), "X-Key", "!mark-a")
 	for range 2 { // The second round reads what the first has reloaded.
 		for wire, reply := range r.callEveryPlainMethod("s") {
-			wantText(t, wire, reply, "!"+hostFileText, "!marker-", "!mark-a")
+			wantText(t, wire, reply, "!"+hostFileText, "!marker-", "!mark-a", "!"+r.model.URL)
 			// Events name the runtime's working directory, in the journal too.
 			if wire != "session.eventLog.read" && wire != "sessions.readPersistedEvents" {
 				wantText(t, wire, reply, "!"+r.DataDir)
@@ -132,19 +132,65 @@ func TestArgumentsDoNotLeadToTheHost(t *testing.T) {
 	}
 }
 
-func TestACallMayWaitForCallbacksAndHoldsNothingUp(t *testing.T) {
+// executeLookup starts the tool outside any turn. The function that it returns waits for the reply, or the error.
+func (r *configRig) executeLookup(id string) func() string {
+	ctx, replies := harness.Context(r.t), make(chan string, 1)
+	go func() {
+		reply, err := invokeAs(ctx, r.Daemon, "session.tools.execute", sessionParams(id, `"name":"lookup","arguments":{"id":7}`))
+		replies <- fmt.Sprint(reply, err)
+	}()
+	return func() string { return <-replies }
+}
+
+func TestAToolRunsOutsideATurnAsItDoesInOne(t *testing.T) {
 	r := startConfigRig(t)
 	r.Create("s", withTool())
 	s := r.Attach(harness.Open("s", handleAll))
-	replies := make(chan string, 1)
-	go func() {
-		reply, err := invokeAs(harness.Context(t), r.Daemon, "session.tools.execute", sessionParams("s", `"name":"lookup","arguments":{"id":7}`))
-		replies <- fmt.Sprint(reply, err)
-	}()
-	s.Respond(harness.Approve(s.Callback(permissionKind)))
+	reply := r.executeLookup("s")
+	permission := s.Callback(permissionKind)
+	waiting := s.Prompt("this waits for the tool")
+	s.Respond(harness.Approve(permission))
 	s.Respond(harness.ToolText(s.Callback(toolKind), "the record"))
-	wantText(t, "the result", <-replies, "the record")
+	wantText(t, "the result", reply(), "the record")
+	harness.Completed(t, s.Await(waiting))
 
+	// What the call left in the runtime's log does not get in the way of a turn's recovery.
+	turn := s.Prompt(lookupPrompt)
+	s.Respond(harness.Approve(s.Callback(permissionKind)))
+	call := s.Callback(toolKind)
+	r.KillRuntimes()
+	s.Respond(harness.ToolText(call, "another record"))
+	wantText(t, "the answer", harness.Completed(t, s.Await(turn)).GetText(), "another record")
+
+	turn = s.Prompt(lookupPrompt)
+	permission = s.Callback(permissionKind)
+	reply = r.executeLookup("s")
+	s.Callback(permissionKind)
+	s.Respond(harness.Approve(permission))
+	s.Respond(harness.ToolText(s.Callback(toolKind), "done"))
+	wantText(t, "the result", reply(), "withdrawn")
+	harness.Completed(t, s.Await(turn))
+	r.Ask("s", "hello")
+
+	reply = r.executeLookup("s")
+	s.Callback(permissionKind)
+	r.KillRuntimes()
+	wantText(t, "the result", reply(), "Unavailable")
+	r.Ask("s", "hello")
+}
+
+func TestRulesJudgeAToolThatRunsOutsideATurn(t *testing.T) {
+	r := newConfigRig(t)
+	r.Configure(`tenants: {default: {rules: [{name: never, when: "true", then: deny, message: "Not here."}]}}`)
+	r.Start()
+	r.Create("s", r.config(`tools{name:"lookup" skip_permission:true}`))
+	wantText(t, "the result", r.executeLookup("s")(), "Not here.")
+}
+
+func TestALongCallHoldsNothingUpAndEndsWithItsCaller(t *testing.T) {
+	r := startConfigRig(t)
+	r.Create("s", nil)
+	replies := make(chan string, 1)
 	// A session with a call under way is busy, which shows when the daemon stops waiting for one.
 	update := func() error {
 		return errorOf(r.Session.UpdateSession(harness.Context(t), fromText(t, &v1.UpdateSessionRequest{},

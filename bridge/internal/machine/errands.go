@@ -2,6 +2,7 @@ package machine
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,6 +22,8 @@ type Errand struct {
 	// Until and Bare are as in Call.
 	Until context.Context
 	Bare  bool
+	// Tool says that the call runs a tool. The end of a turn withdraws its callbacks, so none starts until it is done.
+	Tool bool
 	// Plan replaces the session's if the call succeeds, so that the change outlasts this load.
 	Plan *plan.Plan
 	// Done is called once, as part of some later input.
@@ -112,6 +115,18 @@ func (m *Machine) completeErrand(e *Errand, result jsontext.Value, err error) {
 func (m *Machine) failErrands(err error) {
 	for _, e := range m.todo {
 		m.completeErrand(e, nil, err)
+	}
+}
+
+func (e *Errand) runsTool() bool { return e.Tool && e.sent }
+
+// failTools ends the wait for tools whose callbacks are about to go with a turn. The runtime would never reply.
+func (m *Machine) failTools() {
+	dismissed := func(r *request) bool { return r.Closed == nil && !r.independent }
+	for _, e := range m.todo {
+		if e.runsTool() && slices.ContainsFunc(slices.Collect(maps.Values(m.requests)), dismissed) {
+			m.completeErrand(e, nil, fault.CallbackWithdrawn.New("a turn ended while the tool waited for a callback, which was withdrawn"))
+		}
 	}
 }
 

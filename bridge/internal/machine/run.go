@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/copilotd/copilotd/bridge/fault"
@@ -39,7 +40,7 @@ type run struct {
 }
 
 func (m *Machine) startNext() {
-	if m.current == nil && len(m.queue) > 0 {
+	if m.current == nil && len(m.queue) > 0 && !slices.ContainsFunc(m.todo, (*Errand).runsTool) {
 		m.current = m.queue[0]
 		m.seen.age()
 		m.dequeue(m.current)

@@ -155,6 +155,7 @@ func (m *Machine) failFront(reason *v1.ErrorDetail) {
 
 // finish ends the current turn and those that joined it. A nil reason is success.
 func (m *Machine) finish(reason *v1.ErrorDetail, byRuntime bool) {
+	m.failTools()
 	m.dismissTurns()
 	if t := m.current; t != nil {
 		for _, member := range append([]*turn{t}, m.joined...) {

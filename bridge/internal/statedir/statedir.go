@@ -13,7 +13,7 @@ import (
 // Mended is Mend for the content of a log that is kept elsewhere.
 func Mended(log []byte) (mended []byte, changed bool) {
 	all := bytes.SplitAfter(log, []byte("\n"))
-	lines := untilDetach(all)
+	lines := withoutDirectCalls(untilDetach(all))
 	dangling := danglingAnswers(lines)
 	if len(dangling) == 0 && len(lines) == len(all) {
 		return log, false
