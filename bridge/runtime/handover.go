@@ -87,6 +87,21 @@ func (c PoolConfig) checkHandOver() error {
 	return err
 }
 
+// settleOwner also takes a home back from a user whom the tenant no longer has.
+func (c PoolConfig) settleOwner(home *os.Root) error {
+	if c.user != nil {
+		return c.user.handOver(home)
+	}
+	info, err := home.Stat(".")
+	if err != nil {
+		return err
+	}
+	if uid, _ := owner(info); uid == 0 || os.Geteuid() != 0 || !c.inDataDir(filepath.Dir(c.Home)) {
+		return nil
+	}
+	return new(User).handOver(home)
+}
+
 // handOver gives the user a home, with whatever an earlier user has left in it.
 // The top comes last, so that an interrupted walk is made again.
 func (u *User) handOver(home *os.Root) error {

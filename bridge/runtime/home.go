@@ -67,10 +67,8 @@ func (c PoolConfig) openHome() (*os.Root, error) {
 
 // furnish leaves alone whatever already has one of the names, even a link.
 func (c PoolConfig) furnish(home *os.Root) error {
-	if c.user != nil {
-		if err := c.user.handOver(home); err != nil {
-			return err
-		}
+	if err := c.settleOwner(home); err != nil {
+		return err
 	}
 	for _, name := range []string{userName, cacheName, workName, tempName} {
 		err := home.Mkdir(name, 0o700)

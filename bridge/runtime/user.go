@@ -41,7 +41,7 @@ func lookupAccount(name string) (User, error) {
 	account, err := user.Lookup(name)
 	if uid, notNumber := parseID(name); notNumber == nil {
 		if account, err = user.LookupId(strconv.Itoa(uid)); err != nil {
-			return User{Name: strconv.Itoa(uid), UID: uid, GID: uid}, nil
+			return User{Name: strconv.Itoa(uid), UID: uid, GID: uid}, nil //nolint:nilerr // A uid needs no account.
 		}
 	}
 	if err != nil {

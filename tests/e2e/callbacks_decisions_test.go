@@ -129,6 +129,11 @@ func TestCallbackAutoModeSwitch(t *testing.T) {
 	if changes := r.events("yes", "session.model_change"); len(changes) != 1 || changes[0].GetSessionModelChange().GetNewModel() != "auto" {
 		t.Errorf("after a yes the model's changes are %v", changes)
 	}
+	r.Kill()
+	r.Start()
+	for id, model := range map[string]string{"yes": "auto", "failed": harness.GitHubModel} {
+		wantSame(t, "the model of "+id+" after a restart", r.currentModel(id), model)
+	}
 }
 
 func TestCallbackSessionLimits(t *testing.T) {

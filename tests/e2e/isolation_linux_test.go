@@ -67,7 +67,6 @@ func TestRunAsKeepsTheAgentInItsOwnHome(t *testing.T) {
 		shell(r.Daemon, "s", "echo needle > haystack")+r.Ask("s", `call grep {"pattern":"needle"}`), "haystack")
 
 	closed := harness.Try(filepath.Glob(r.DataDir + "/*")).Must(t) // The store and the key among them.
-	closed = slices.DeleteFunc(closed, func(path string) bool { return filepath.Base(path) == "lock" })
 	closed = append(closed, r.DataDir, filepath.Join(neighbour.DataDir, "tenants", "default"), strings.TrimPrefix(r.Address, "unix:"),
 		fmt.Sprintf("/proc/%d/environ", r.PID()), fmt.Sprintf("/proc/%d/environ", onlyRuntime(t, neighbour).GetPid()))
 	for _, path := range closed {
@@ -115,6 +114,12 @@ func TestRunAsTakesOverSessionsAndRecoversThem(t *testing.T) {
 	wantText(t, "the failure", r.Await(r.Send("s", "hello")).GetError().GetMessage(), "a link leads them out")
 	harness.Try(r.Client.DeleteSession(harness.Context(t), &v1.DeleteSessionRequest{SessionId: "s"})).Must(t)
 	wantSame(t, "the file outside", contentOf(outside, "events.jsonl"), "kept")
+
+	r.Stop()
+	r.Flags = append(r.Flags, "--run-as=")
+	r.Start()
+	home := harness.Try(os.Stat(filepath.Join(r.DataDir, "tenants", "default"))).Must(t)
+	wantSame(t, "the owner of a home that has no user any more", home.Sys().(*syscall.Stat_t).Uid, 0)
 }
 
 func TestRunAsIsRefusedWhereItCannotHold(t *testing.T) {

@@ -80,6 +80,7 @@ func (m *Machine) Event(e *event.Event) {
 	m.lastEvent = m.now
 	m.dirtyInfo = info.Apply(m.info, e, m.plan.HostAccess()) || m.dirtyInfo
 	m.dropOutdated(e)
+	m.keepAutoSwitch(e)
 	if m.current != nil {
 		m.current.silent = 0
 	}

@@ -52,6 +52,9 @@ func New(config *v1.SessionConfig, tenant *Tenant) *Plan {
 	return p
 }
 
+// With makes a plan of another configuration for the same tenant.
+func (p *Plan) With(config *v1.SessionConfig) *Plan { return New(config, p.tenant) }
+
 // Managed reports whether managed settings are on. They can reserve a decision for a person.
 func (p *Plan) Managed() bool {
 	policy := p.Config.GetPolicy()
