@@ -109,7 +109,7 @@ func TestRules(t *testing.T) {
 		},
 		"a skill's tools and autopilot skip nothing": func(t *testing.T) {
 			skills := treeOf(t, map[string]string{"s/SKILL.md": "---\nname: s\ndescription: d\nallowed-tools: bash, shell\n---\nHi."})
-			s := r.ruled(t, fmt.Sprintf(`skills {directories: %q} callbacks: CALLBACK_KIND_PLAN_EXIT policy {autopilot {max_continues: 1}}`, skills))
+			s := r.ruled(t, fmt.Sprintf(`skills {directories: %q} callbacks: CALLBACK_KIND_PLAN_EXIT policy {autopilot {continuation_enabled: false}}`, skills))
 			s.want(`call skill {"skill":"s"}`, "nobody")
 			wantText(t, "the skill's result", fmt.Sprint(r.events(s.id, "skill.invoked")), "bash")
 			stream := s.daemon.Attach(harness.Open(s.id, handleAll))
@@ -120,8 +120,8 @@ func TestRules(t *testing.T) {
 			})
 			stream.Cut()
 			wantText(t, "the changes of mode", fmt.Sprint(r.events(s.id, "session.mode_changed")), "AUTOPILOT")
-			s.want(callShell("echo free"), "client")
-			s.want(callShell("echo denied"), "deny-word")
+			s.want(callShell("echo ran free"), "client", "ran ")
+			s.want(callShell("echo ran denied"), "deny-word", "!ran ")
 		},
 		"paths": func(t *testing.T) {
 			root := harness.Try(filepath.EvalSymlinks(treeOf(t, map[string]string{"work/a": "ran it", "out/b": "ran it", "denied/sub/c": "ran it"}))).Must(t)

@@ -177,8 +177,10 @@ func (m *Machine) react(e *event.Event) {
 			m.editHeader().ContextTokens = tokens
 		}
 	case "session.idle":
-		// Autopilot goes idle between its rounds, and says when it has stopped.
-		if facts := e.Facts(); facts.Mode != "autopilot" || facts.Aborted || m.current == nil || m.outcome(m.current) != nil {
+		// Autopilot goes idle between its rounds, and says when it has stopped, unless it is to have only one.
+		autopilot := m.plan.Config.GetPolicy().GetAutopilot()
+		rounds := autopilot == nil || autopilot.ContinuationEnabled == nil || autopilot.GetContinuationEnabled()
+		if facts := e.Facts(); facts.Mode != "autopilot" || !rounds || facts.Aborted || m.current == nil || m.outcome(m.current) != nil {
 			m.idle(facts.Aborted)
 		}
 	case "session.autopilot_stopped":
