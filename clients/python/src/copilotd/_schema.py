@@ -36,8 +36,14 @@ class _Strict(_Plain):
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
 
-    def _named_required_fields_schema(self, named_required_fields: Any) -> JsonSchemaValue:
-        return {**super()._named_required_fields_schema(named_required_fields), "additionalProperties": False}
+    def model_fields_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().model_fields_schema(schema), "additionalProperties": False}
+
+    def dataclass_args_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().dataclass_args_schema(schema), "additionalProperties": False}
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().typed_dict_schema(schema), "additionalProperties": False}
 
 
 def _schema(adapter: pydantic.TypeAdapter[Any], generator: type[GenerateJsonSchema]) -> JsonSchemaValue:
