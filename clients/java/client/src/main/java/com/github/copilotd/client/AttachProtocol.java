@@ -1,0 +1,51 @@
+package com.github.copilotd.client;
+
+import com.github.copilotd.v1.AttachRequest;
+import com.github.copilotd.v1.AttachResponse;
+import com.github.copilotd.v1.EventFilter;
+import com.github.copilotd.v1.Heartbeat;
+import com.github.copilotd.v1.Open;
+import com.github.copilotd.v1.SessionServiceGrpc;
+import io.grpc.MethodDescriptor;
+
+/** One session's callbacks. Turns are read on streams of their own, so that a slow reader holds up no handler. */
+final class AttachProtocol implements Protocol<AttachRequest, AttachResponse> {
+  private volatile Open open;
+
+  AttachProtocol(Open.Builder open) {
+    this.open = open.setFilter(EventFilter.newBuilder().addExclude("*")).build();
+  }
+
+  /** Returns the session's id, once the stream has opened. */
+  String sessionId() {
+    return open.getSessionId();
+  }
+
+  @Override
+  public MethodDescriptor<AttachRequest, AttachResponse> method() {
+    return SessionServiceGrpc.getAttachMethod();
+  }
+
+  @Override
+  public AttachRequest open() {
+    return AttachRequest.newBuilder().setOpen(open).build();
+  }
+
+  @Override
+  public AttachRequest heartbeat() {
+    return AttachRequest.newBuilder().setHeartbeat(Heartbeat.getDefaultInstance()).build();
+  }
+
+  @Override
+  public void read(AttachResponse frame, Listener listener) {
+    if (frame.hasOpened()) {
+      // Later connections name the session, so that they never create again one that has been deleted.
+      open = open.toBuilder().setSessionId(frame.getOpened().getSession().getSessionId()).build();
+      listener.opened(Times.toJava(frame.getOpened().getHeartbeatInterval()));
+    } else if (frame.hasCallback()) {
+      listener.offered(frame.getCallback());
+    } else if (frame.hasCallbackClosed()) {
+      listener.closed(frame.getCallbackClosed());
+    }
+  }
+}

@@ -1,0 +1,100 @@
+package com.github.copilotd.client;
+
+import com.github.copilotd.v1.Callback;
+import com.github.copilotd.v1.CallbackClosed;
+import io.grpc.Context;
+import io.grpc.Contexts;
+import io.grpc.Status;
+import java.lang.System.Logger.Level;
+import java.time.Duration;
+
+/** Keeps a stream of callbacks open, on a thread of its own. If it cannot, it ends its owner's lifetime. */
+final class CallbackStream<Q, R> {
+  private final Link link;
+  private final Threads threads;
+  private final Lifetime life;
+  private final Protocol<Q, R> protocol;
+  private final Dispatcher dispatcher;
+  private final Backoff backoff;
+  /** Ends when the stream first opens, or with the owner. */
+  private final Lifetime opening;
+
+  CallbackStream(Link link, Threads threads, Lifetime life, Routes routes, Protocol<Q, R> protocol) {
+    this.link = link;
+    this.threads = threads;
+    this.life = life;
+    this.protocol = protocol;
+    dispatcher = new Dispatcher(link, threads, life, routes);
+    backoff = new Backoff(link, life);
+    opening = life.child();
+  }
+
+  /** Returns once the stream has opened. The caller's gRPC context bounds that wait, and nothing after it. */
+  void start() {
+    Context caller = Context.current();
+    Context.CancellationListener giveUp =
+        context -> life.end(CopilotdException.from(Contexts.statusFromCancelled(context).asRuntimeException()));
+    caller.addListener(giveUp, Runnable::run);
+    try {
+      threads.start(this::run);
+      opening.await();
+    } catch (CopilotdException interrupted) {
+      life.end(interrupted);
+    } finally {
+      caller.removeListener(giveUp);
+    }
+    life.check();
+  }
+
+  private void run() {
+    try {
+      backoff.retry(() -> new Connection().read());
+    } catch (CopilotdException failure) {
+      boolean unattended = opening.hasEnded();
+      if (life.end(failure) && unattended) {
+        Link.LOG.log(Level.WARNING, "a stream of callbacks has ended for good: {0}", failure);
+      }
+    } catch (RuntimeException | Error bug) {
+      life.end(CopilotdException.of(Status.Code.INTERNAL, "the stream of callbacks failed: " + bug, bug));
+    }
+  }
+
+  /** One try at the stream. */
+  private final class Connection implements Protocol.Listener {
+    private final Lifetime connected = life.child();
+    private Call<Q, R> call;
+    private Duration silence = Link.OPENING;
+
+    /** Reads until the stream fails. */
+    Void read() {
+      try {
+        call = new Call<>(link.channel(), connected, protocol.method(), protocol.open());
+        while (true) {
+          protocol.read(link.frame(call, silence), this);
+        }
+      } finally {
+        connected.end();
+      }
+    }
+
+    @Override
+    public void opened(Duration heartbeatInterval) {
+      silence = heartbeatInterval.multipliedBy(3);
+      threads.repeat(connected, heartbeatInterval.dividedBy(2), () -> call.send(protocol.heartbeat()));
+      backoff.persist().opened();
+      if (!opening.end()) {
+        dispatcher.reconnected();
+      }
+    }
+
+    @Override
+    public void offered(Callback callback) {
+      dispatcher.offered(callback);
+    }
+
+    @Override
+    public void closed(CallbackClosed closed) {
+      dispatcher.closed(closed);
+    }
+  }
+}

@@ -1,0 +1,45 @@
+package com.github.copilotd.client;
+
+/** The handlers of a worker that is about to start. */
+public final class WorkerBuilder extends HandlerBuilder<WorkerBuilder> {
+  private final Link link;
+  private final Threads threads;
+  private final Lifetime client;
+  private int maxInFlight;
+
+  WorkerBuilder(Link link, Threads threads, Lifetime client) {
+    this.link = link;
+    this.threads = threads;
+    this.client = client;
+  }
+
+  /** Takes no further tool call while it holds this much work. The default, 0, is no limit. */
+  public WorkerBuilder maxInFlight(int limit) {
+    if (limit < 0) {
+      throw new IllegalArgumentException("maxInFlight must not be negative: " + limit);
+    }
+    maxInFlight = limit;
+    return this;
+  }
+
+  /**
+   * Starts the worker, and returns once the daemon has registered it.
+   *
+   * @throws IllegalStateException if it has no handler
+   */
+  public Worker start() {
+    Routes routes = routes();
+    if (routes.isEmpty()) {
+      throw new IllegalStateException("a worker needs at least one handler");
+    }
+    ServeProtocol protocol = new ServeProtocol(routes.subscription().setMaxInFlight(maxInFlight).build());
+    Lifetime life = client.child();
+    new CallbackStream<>(link, threads, life, routes, protocol).start();
+    return new Worker(life);
+  }
+
+  @Override
+  WorkerBuilder self() {
+    return this;
+  }
+}

@@ -1,0 +1,160 @@
+package com.github.copilotd.conformance;
+
+import static com.github.copilotd.conformance.Output.object;
+
+import com.fasterxml.jackson.core.StreamReadConstraints;
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.github.copilotd.client.AgentSession;
+import com.github.copilotd.client.CopilotdClient;
+import com.github.copilotd.client.CopilotdException;
+import com.github.copilotd.client.TurnEntries;
+import com.github.copilotd.client.TurnHandle;
+import com.github.copilotd.client.Worker;
+import com.github.copilotd.runtime.v1.SessionEvent;
+import com.github.copilotd.v1.Entry;
+import com.github.copilotd.v1.ErrorReason;
+import com.github.copilotd.v1.Turn;
+import io.opentelemetry.api.trace.Span;
+import io.opentelemetry.api.trace.SpanContext;
+import io.opentelemetry.api.trace.TraceFlags;
+import io.opentelemetry.api.trace.TraceState;
+import io.opentelemetry.context.Context;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
+import java.time.Duration;
+
+/** Does what the conformance suite says, through the library's public API. See tests/clients/README.md. */
+public final class Driver {
+  record Forecast(String city, long high) {}
+
+  private final Puppets puppets = new Puppets();
+  private volatile CopilotdClient client;
+  private volatile AgentSession session;
+  private volatile Worker worker;
+
+  private Driver() {}
+
+  /** Returns at the end of the input, so that a thread which the library leaves behind would keep the JVM alive. */
+  public static void main(String[] args) throws IOException {
+    Driver driver = new Driver();
+    ObjectMapper json = new ObjectMapper();
+    json.getFactory().setStreamReadConstraints(StreamReadConstraints.builder().maxStringLength(1 << 30).build());
+    BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line = input.readLine(); line != null; line = input.readLine()) {
+      JsonNode request = json.readTree(line);
+      if (request.path("op").asText().equals("return")) {
+        driver.puppets.release(request);
+      } else {
+        Thread thread = new Thread(() -> driver.reply(request));
+        thread.setDaemon(true);
+        thread.start();
+      }
+    }
+  }
+
+  private void reply(JsonNode request) {
+    ObjectNode reply = object().set("id", request.get("id"));
+    try {
+      reply.set("result", traceContext(request).wrapSupplier(() -> perform(request)).get());
+    } catch (CopilotdException e) {
+      reply.putObject("error")
+          .put("code", e.code().value())
+          .put("reason", e.reason() == ErrorReason.ERROR_REASON_UNSPECIFIED ? "" : e.reason().name())
+          .put("message", e.getMessage())
+          .put("retry_after_ms", e.retryAfter().map(Duration::toMillis).orElse(0L))
+          .put("text", e.turn().map(Turn::getText).orElse(""));
+    } catch (RuntimeException e) {
+      reply.putObject("error").put("message", "not the library's typed error: " + e);
+    }
+    Output.write(reply);
+  }
+
+  private ObjectNode perform(JsonNode request) {
+    String prompt = request.path("prompt").asText();
+    String sessionId = request.path("session_id").asText();
+    JsonNode handlers = request.path("handlers");
+    ObjectNode result = object();
+    switch (request.path("op").asText()) {
+      case "connect" -> client = connect(request);
+      case "create" -> result.put("session_id", keep(puppets.addTo(client.session(), handlers).create(sessionId)));
+      case "open" -> result.put("session_id", keep(puppets.addTo(client.session(), handlers).open(sessionId)));
+      case "serve" -> worker = puppets.addTo(client.worker(), handlers).start();
+      case "ask" -> result.put("text", session.ask(prompt));
+      case "stream" -> result.put("text", stream(request.get("id"), session.send(prompt)));
+      case "forecast" -> {
+        Forecast forecast = session.ask(prompt, Forecast.class);
+        result.put("city", forecast.city()).put("high", forecast.high());
+      }
+      case "abort" -> session.abort();
+      case "close" -> close();
+      default -> throw new IllegalArgumentException("unknown op " + request.get("op"));
+    }
+    return result;
+  }
+
+  private String keep(AgentSession opened) {
+    session = opened;
+    return opened.id();
+  }
+
+  private void close() {
+    if (session != null) {
+      session.close();
+    }
+    if (worker != null) {
+      worker.close();
+    }
+    client.close();
+  }
+
+  private static CopilotdClient connect(JsonNode request) {
+    CopilotdClient.Builder builder = CopilotdClient.builder(request.path("address").asText());
+    if (has(request, "token")) {
+      builder.token(request.get("token").asText());
+    }
+    if (has(request, "ca_file")) {
+      builder.tls(path(request, "ca_file"));
+    }
+    if (has(request, "cert_file")) {
+      builder.clientCertificate(path(request, "cert_file"), path(request, "key_file"));
+    }
+    return builder.build();
+  }
+
+  private static String stream(JsonNode id, TurnHandle turn) {
+    try (TurnEntries entries = turn.entries()) {
+      for (Entry entry : entries) {
+        SessionEvent event = entry.getEvent();
+        String text = event.hasAssistantMessageDelta()
+            ? event.getAssistantMessageDelta().getDeltaContent()
+            : event.getAssistantMessage().getContent();
+        ObjectNode line = object().set("id", id);
+        line.putObject("entry").put("sequence", entry.getSequence()).put("type", event.getType()).put("text", text);
+        Output.write(line);
+      }
+    }
+    return turn.await().getText();
+  }
+
+  private static Context traceContext(JsonNode request) {
+    if (!has(request, "traceparent")) {
+      return Context.root();
+    }
+    String[] parts = request.get("traceparent").asText().split("-", -1);
+    TraceFlags flags = TraceFlags.fromHex(parts[3], 0);
+    return Context.root().with(Span.wrap(SpanContext.create(parts[1], parts[2], flags, TraceState.getDefault())));
+  }
+
+  private static boolean has(JsonNode request, String member) {
+    return !request.path(member).asText("").isEmpty();
+  }
+
+  private static Path path(JsonNode request, String member) {
+    return Path.of(request.get(member).asText());
+  }
+}
