@@ -507,8 +507,8 @@ const file_copilotd_v1_config_host_proto_rawDesc = "" +
 	"\x0eDirectoryTrust\x12\x1f\n" +
 	"\x1bDIRECTORY_TRUST_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17DIRECTORY_TRUST_SESSION\x10\x01\x12\x1f\n" +
-	"\x14DIRECTORY_TRUST_USER\x10\x02\x1a\x05ʹ\x19\x01\x04Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x14DIRECTORY_TRUST_USER\x10\x02\x1a\x05ʹ\x19\x01\x04Br\n" +
+	"\x16com.github.copilotd.v1B\x0fConfigHostProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_config_host_proto_rawDescOnce sync.Once

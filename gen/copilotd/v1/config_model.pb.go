@@ -650,8 +650,8 @@ const file_copilotd_v1_config_model_proto_rawDesc = "" +
 	"\n" +
 	"\b_enabledB\"\n" +
 	" _background_compaction_thresholdB\x1e\n" +
-	"\x1c_buffer_exhaustion_thresholdBa\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x1c_buffer_exhaustion_thresholdBs\n" +
+	"\x16com.github.copilotd.v1B\x10ConfigModelProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_config_model_proto_rawDescOnce sync.Once

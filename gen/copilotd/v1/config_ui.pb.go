@@ -466,8 +466,8 @@ const file_copilotd_v1_config_ui_proto_rawDesc = "" +
 	"\x0eAskUserVariant\x12 \n" +
 	"\x1cASK_USER_VARIANT_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17ASK_USER_VARIANT_LEGACY\x10\x01\x12 \n" +
-	"\x1cASK_USER_VARIANT_ELICITATION\x10\x02Ba\n" +
-	"\x16com.github.copilotd.v1P\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
+	"\x1cASK_USER_VARIANT_ELICITATION\x10\x02Bp\n" +
+	"\x16com.github.copilotd.v1B\rConfigUiProtoP\x01Z7github.com/copilotd/copilotd/gen/copilotd/v1;copilotdv1\xaa\x02\vCopilotd.V1b\x06proto3"
 
 var (
 	file_copilotd_v1_config_ui_proto_rawDescOnce sync.Once
