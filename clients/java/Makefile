@@ -7,8 +7,10 @@ HASH := $(shell { cat $(PROTOS) proto/pom.xml; grep -E '<(grpc.version|protobuf.
 GENERATED := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/copilotd-build/java-$(VERSION)-$(HASH)
 GENERATED_JAR := $(GENERATED)/copilotd-proto-$(VERSION).jar
 
-MVN := MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" mvn --batch-mode --no-transfer-progress
-BUILD := $(MVN) --quiet -Dproto.directory=$(GENERATED) -Dproto.built -Pconformance
+# Maven's own --quiet would hide the compiler's warnings, and protoc's errors.
+JVM := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
+MVN := MAVEN_OPTS="$(JVM) $$MAVEN_OPTS" mvn --batch-mode
+BUILD := $(MVN) -Dproto.directory=$(GENERATED) -Dproto.built -Pconformance
 # dist/ is laid out as a Maven repository.
 DIST := dist/com/github/copilotd
 

@@ -14,6 +14,14 @@ import (
 
 func init() { libraries = append(libraries, library{name: "java", dir: "java"}) }
 
+// Idioms.java checks what the driver's protocol cannot ask for, such as interruption.
+func TestJavaIdioms(t *testing.T) {
+	t.Parallel()
+	build(t, "java", "driver")
+	address := startProxy(t, startService(t).daemon).Addr().String()
+	run(t, ".", "env", "DRIVER_CLASS=Idioms", clientsPath(t, "java", "conformance", "run"), address, token)
+}
+
 // javaProject takes what others publish from the usual local repository, if it is there.
 const javaProject = `<project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>

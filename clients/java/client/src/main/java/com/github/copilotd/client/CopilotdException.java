@@ -71,6 +71,7 @@ public final class CopilotdException extends RuntimeException {
   }
 
   @Override
+  @SuppressWarnings("OverrideThrowableToString") // A stack trace shows the code, and the message stays the daemon's.
   public String toString() {
     String name = detail.getReasonValue() == 0 ? code().name() : code() + " (" + reason().name() + ")";
     return getClass().getName() + ": " + name + ": " + getMessage();

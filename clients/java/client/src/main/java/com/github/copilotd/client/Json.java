@@ -65,7 +65,7 @@ final class Json {
         .without(Option.SCHEMA_VERSION_INDICATOR);
     config.forFields().withRequiredCheck(field -> !isOptional(field));
     // A model writes properties in the schema's order, which the author of the type has chosen.
-    config.forTypesInGeneral().withPropertySorter((first, second) -> 0);
+    config.forTypesInGeneral().withPropertySorter((unusedFirst, unusedSecond) -> 0);
     ObjectNode schema = new SchemaGenerator(config.build()).generateSchema(type);
     if (!schema.path("type").asText().equals("object")) {
       throw new IllegalArgumentException(type.getTypeName() + " is not a JSON object: wrap it in a record");

@@ -12,6 +12,7 @@ import java.util.concurrent.TimeUnit;
  * node ends all below it with the same cause, which is how every blocked thread learns of a close or a failure.
  */
 final class Lifetime {
+  @SuppressWarnings("StaticAssignmentOfThrowable") // Only copies of a cause are thrown.
   private static final CopilotdException DONE = CopilotdException.cancelled("the work is no longer needed");
 
   private final CountDownLatch ended = new CountDownLatch(1);

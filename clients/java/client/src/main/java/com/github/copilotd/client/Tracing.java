@@ -56,6 +56,7 @@ final class Tracing {
     }
 
     @Override
+    @SuppressWarnings("deprecation") // Older releases of the API require it.
     public Iterable<String> keys(Map<String, String> headers) {
       return headers.keySet();
     }

@@ -2,6 +2,7 @@ package com.github.copilotd.client;
 
 import com.github.copilotd.v1.Entry;
 import java.util.Iterator;
+import java.util.NoSuchElementException;
 import java.util.Spliterator;
 import java.util.Spliterators;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -48,7 +49,9 @@ public final class TurnEntries implements Iterable<Entry>, AutoCloseable {
 
       @Override
       public Entry next() {
-        hasNext();
+        if (!hasNext()) {
+          throw new NoSuchElementException("the turn has ended");
+        }
         return reader.next();
       }
     };
