@@ -14,6 +14,7 @@ var scenarios = []scenario{
 	{name: "turns", run: testTurns},
 	{name: "tools", run: testTools},
 	{name: "handlers", run: testHandlers},
+	{name: "steering", run: testSteering},
 	{name: "abort", run: testAbort},
 	{name: "oversized-event", run: testOversizedEvent},
 	{name: "oversized-callback", run: testOversizedCallback},

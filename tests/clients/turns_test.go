@@ -84,3 +84,17 @@ func testOversizedCallback(r *rig) {
 	asked.fails(codes.Aborted, v1.ErrorReason_ERROR_REASON_TURN_ABORTED)
 	tool.isCancelled()
 }
+
+func testSteering(r *rig) {
+	r.create("tool", "permission")
+	asked, tool := r.approved()
+	steering := r.start("stream", members{"prompt": "turn left", "immediate": true})
+	harness.Eventually(r.t, "the steering message", func() bool { return len(r.turns()) == 2 })
+	// The daemon has handed the message to the runtime by the time that it passes on a later call.
+	harness.Try(r.direct.Session.Log(harness.Context(r.t), &v1.LogRequest{SessionId: r.sessionID, Message: "after"})).Must(r.t)
+	tool.returns("done")
+	steering.says("turn left")
+	if asked.done(); steering.textOf("assistant.message_delta") != "turn left" {
+		r.t.Errorf("the steering message's entries are %v", steering.entries())
+	}
+}

@@ -43,7 +43,7 @@ func (m *Machine) startNext() {
 	if m.current == nil && len(m.queue) > 0 && !slices.ContainsFunc(m.todo, (*Errand).runsTool) {
 		m.current = m.queue[0]
 		m.seen.age()
-		m.dequeue(m.current)
+		m.dequeue(m.current, "")
 		m.sendPrompt(m.current)
 	}
 }
@@ -160,6 +160,7 @@ func (m *Machine) react(e *event.Event) {
 	}
 	switch e.Type {
 	case "user.message":
+		m.announceRead()
 		m.save(m.joinRead)
 	case "assistant.message":
 		// The tools that it asks for would run only for the next call to read their results.

@@ -71,13 +71,22 @@ func (m *Machine) noteSteering(source string) {
 	}
 }
 
+// announceRead tells readers whose events to follow. The save that joining waits for may come after the answer.
+func (m *Machine) announceRead() {
+	for _, t := range m.queue {
+		if t.steering == read && t.public().GetMergedIntoTurnId() != m.currentID() {
+			t.public().MergedIntoTurnId = m.currentID()
+			m.move(t, v1.TurnState_TURN_STATE_QUEUED)
+		}
+	}
+}
+
 // joinRead joins the messages that the runtime has read to the current turn.
 func (m *Machine) joinRead() {
 	for _, t := range m.queue {
 		if t.steering == read {
-			t.public().MergedIntoTurnId = m.current.id()
 			m.joined = append(m.joined, t)
-			m.dequeue(t)
+			m.dequeue(t, m.current.id())
 		}
 	}
 }
@@ -101,7 +110,7 @@ func (m *Machine) promote(strays []*turn, abortUnderWay bool) {
 	}
 	m.current = strays[0]
 	m.current.expectBy, m.current.bystander = m.now.Add(strayPatience), abortUnderWay
-	m.dequeue(m.current)
+	m.dequeue(m.current, "")
 	for _, t := range strays[1:] {
 		t.steering = late
 	}

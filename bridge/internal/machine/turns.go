@@ -139,9 +139,10 @@ func (m *Machine) move(t *turn, state v1.TurnState) {
 	m.appendMessage(store.KindTurn, t.id(), t.public())
 }
 
-func (m *Machine) dequeue(t *turn) {
+// dequeue starts a turn, by itself or as part of another.
+func (m *Machine) dequeue(t *turn, joins string) {
 	m.queue = exclude(m.queue, t)
-	t.public().StartTime = timestamppb.New(m.now)
+	t.public().StartTime, t.public().MergedIntoTurnId = timestamppb.New(m.now), joins
 	m.move(t, v1.TurnState_TURN_STATE_RUNNING)
 }
 

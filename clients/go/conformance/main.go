@@ -20,6 +20,7 @@ type request struct {
 	CertFile                                string `json:"cert_file"`
 	KeyFile                                 string `json:"key_file"`
 	SessionID                               string `json:"session_id"`
+	Immediate                               bool
 	Handlers                                []string
 	Value                                   string
 	Error                                   *string

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	copilotd "github.com/copilotd/copilotd/clients/go"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
 func (d *driver) do(r request) (members, error) {
@@ -87,7 +88,11 @@ func (d *driver) keep(session *copilotd.Session, err error) (members, error) {
 }
 
 func (d *driver) stream(ctx context.Context, r request) (members, error) {
-	turn, err := d.session.Send(ctx, r.Prompt)
+	message := &v1.UserMessage{}
+	if r.Immediate {
+		message.Delivery = v1.DeliveryMode_DELIVERY_MODE_IMMEDIATE
+	}
+	turn, err := d.session.Send(ctx, r.Prompt, copilotd.WithMessage(message))
 	if err != nil {
 		return nil, err
 	}

@@ -108,7 +108,8 @@ type Turn struct {
 	RequestId string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Attach or watch after this sequence to follow the turn from its start.
 	AfterSequence uint64 `protobuf:"varint,8,opt,name=after_sequence,json=afterSequence,proto3" json:"after_sequence,omitempty"`
-	// Set on a steering message once the agent has read it: the turn that it joined.
+	// Set on a steering message as soon as the agent has read it: the turn that it joins, whose events answer it from then
+	// on. It stays queued for a moment longer, and a crash in that moment can still make it run by itself.
 	MergedIntoTurnId string `protobuf:"bytes,9,opt,name=merged_into_turn_id,json=mergedIntoTurnId,proto3" json:"merged_into_turn_id,omitempty"`
 	// Set when the text was too large to include.
 	Overflow *Overflow `protobuf:"bytes,10,opt,name=overflow,proto3" json:"overflow,omitempty"`

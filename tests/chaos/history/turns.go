@@ -33,7 +33,8 @@ func (c *checker) checkStatesAdvance(session *Session) {
 		if _, ok := c.accepted[id]; !ok {
 			c.report(OneTerminalState, session.ID, "no client was told of turn %s, though each repeated its request", id)
 		}
-		if state <= states[id] {
+		joins := state == v1.TurnState_TURN_STATE_QUEUED && entry.Turn.GetMergedIntoTurnId() != ""
+		if state < states[id] || state == states[id] && !joins {
 			c.report(OneTerminalState, session.ID, "turn %s went from %v to %v", id, states[id], state)
 		}
 		states[id] = state
