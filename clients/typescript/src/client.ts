@@ -1,0 +1,137 @@
+import type { DescService, MessageInitShape } from "@bufbuild/protobuf";
+import { ClientService, type SessionConfigSchema } from "../gen/copilotd/v1/index.js";
+import { Connection, type TlsOptions, type Token } from "./connection.js";
+import { ClosedError, Code, hasCode } from "./errors.js";
+import type { Handlers } from "./handlers.js";
+import { Listener, type Target } from "./listener.js";
+import { Backoff } from "./retry.js";
+import { Router } from "./router.js";
+import { Scope, onAbort, type CallOptions } from "./scope.js";
+import { Session, orRandom } from "./session.js";
+import { createStub, type Stub } from "./stub.js";
+import { Worker, type ServeOptions } from "./worker.js";
+
+/** How to reach the daemon. */
+export interface ClientOptions {
+  /** Sent as a bearer token with every call. */
+  token?: Token | undefined;
+  /** `true` for TLS with Node's certificate authorities. Default: plain text. */
+  tls?: boolean | TlsOptions | undefined;
+  /** How long a call is retried while the daemon cannot be reached. Default: 60 seconds. */
+  patienceMs?: number | undefined;
+}
+
+/** What an opened session handles. The signal covers only the opening. */
+export interface OpenSessionOptions extends Handlers, CallOptions {}
+
+/** Describes a session to create. */
+export interface CreateSessionOptions extends OpenSessionOptions {
+  /** Letters, digits, "_" and "-". Default: the daemon picks one. */
+  id?: string | undefined;
+  /** The tools, hooks and kinds of callback that the handlers need are added to it. */
+  config?: MessageInitShape<typeof SessionConfigSchema> | undefined;
+  /** Creating the same session with the same id again, from any process, gives the first. Default: a random one. */
+  requestId?: string | undefined;
+}
+
+/** A client of one daemon. It connects at its first call, and any number of sessions and workers can share it. */
+export class Client implements AsyncDisposable {
+  readonly #connection: Connection;
+  readonly #listeners = new Set<Listener>();
+
+  /** @param address `HOST:PORT`, or `unix:PATH`. */
+  constructor(address: string, { token, tls = false, patienceMs = 60_000 }: ClientOptions = {}) {
+    if (!address || /^https?:\/\//i.test(address)) {
+      throw new TypeError("the address must be HOST:PORT or unix:PATH");
+    }
+    if (!(patienceMs >= 0)) {
+      throw new RangeError("patienceMs must be zero or more");
+    }
+    this.#connection = new Connection(address, token, tls === true ? {} : tls || undefined, patienceMs);
+  }
+
+  /** Creates a session, and handles its callbacks until it is closed. */
+  async createSession(options: CreateSessionOptions = {}): Promise<Session> {
+    const router = new Router(options);
+    const config = router.declare(options.config);
+    const request = { sessionId: options.id, config, requestId: orRandom(options.requestId) };
+    if (!router.empty) {
+      // Creating a session can raise callbacks, so the stream has to do it.
+      return this.#attach(router, { case: "create", value: request }, options.signal);
+    }
+    using scope = this.#scope(options.signal);
+    const { session } = await this.#connection.call(ClientService.method.createSession, request, scope.signal);
+    return new Session(this.#connection, session?.sessionId ?? "", new Scope());
+  }
+
+  /** Opens a session that exists. Its configuration stays as it is, so it must already declare what the handlers need. */
+  async openSession(id: string, options: OpenSessionOptions = {}): Promise<Session> {
+    const router = new Router(options);
+    if (!router.empty) {
+      return this.#attach(router, { case: "sessionId", value: id }, options.signal);
+    }
+    using scope = this.#scope(options.signal);
+    await this.#connection.call(ClientService.method.getSession, { sessionId: id }, scope.signal);
+    return new Session(this.#connection, id, new Scope());
+  }
+
+  /** Stops a session's turns and erases it. */
+  async deleteSession(id: string, { signal }: CallOptions = {}): Promise<void> {
+    using scope = this.#scope(signal);
+    let attempts = 0;
+    await new Backoff(this.#connection.policy).retry(async () => {
+      try {
+        await this.#connection.callOnce(ClientService.method.deleteSession, [{ sessionId: id }], scope.signal);
+      } catch (error) {
+        // An earlier attempt may have done it, and lost its response.
+        if (attempts++ === 0 || !hasCode(error, Code.NOT_FOUND)) {
+          throw error;
+        }
+      }
+    }, scope.signal);
+  }
+
+  /** Starts a worker, and returns once the daemon can give it callbacks. */
+  async serve(options: ServeOptions): Promise<Worker> {
+    const router = new Router(options);
+    if (router.empty) {
+      throw new TypeError("a worker needs a tool or a handler");
+    }
+    const lifetime = this.#scope();
+    const listener = this.#listener(router, { case: "serve", maxInFlight: options.maxInFlight }, lifetime);
+    await listener.open(options.signal);
+    return new Worker(listener, lifetime.signal);
+  }
+
+  /** Gives any generated service's methods, on this client's connection and credentials. They are not retried. */
+  stub<S extends DescService>(service: S): Stub<S> {
+    return createStub(this.#connection, service);
+  }
+
+  /** Closes the client's sessions, workers and connection. Turns go on in the daemon. */
+  async close(): Promise<void> {
+    await Promise.all([...this.#listeners].map((listener) => listener.close(new ClosedError("client"))));
+    this.#connection.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #attach(router: Router, target: Target, signal: AbortSignal | undefined): Promise<Session> {
+    const lifetime = this.#scope();
+    const listener = this.#listener(router, target, lifetime);
+    return new Session(this.#connection, await listener.open(signal), lifetime, listener);
+  }
+
+  #listener(router: Router, target: Target, lifetime: Scope): Listener {
+    const listener = new Listener(this.#connection, router, target, lifetime);
+    this.#listeners.add(listener);
+    onAbort(lifetime.signal, () => this.#listeners.delete(listener));
+    return listener;
+  }
+
+  #scope(signal?: AbortSignal): Scope {
+    return new Scope(signal, this.#connection.signal);
+  }
+}

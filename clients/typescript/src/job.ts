@@ -1,0 +1,157 @@
+import { durationFromMs, timestampMs } from "@bufbuild/protobuf/wkt";
+import { CallbackSchema, SessionService, type Callback } from "../gen/copilotd/v1/index.js";
+import type { Connection } from "./connection.js";
+import { Code, CopilotdError, hasCode, messageOf } from "./errors.js";
+import type { Answer } from "./handlers.js";
+import { readOverflow } from "./overflow.js";
+import { Backoff, isOversized } from "./retry.js";
+import type { Router } from "./router.js";
+import { Scope, sleep, until } from "./scope.js";
+import { withTrace } from "./trace.js";
+
+const { extend, getCallback, respond } = SessionService.method;
+
+const minWindowMs = 1_000;
+const maxWindowMs = 86_400_000;
+// A clock that is behind the daemon's makes a deadline look later than it is. This is within the shortest default one.
+const maxExtendWaitMs = 20_000;
+
+/**
+ * One run of one callback's handler. The run outlives streams and leases: each offer of the callback replaces the one
+ * before, and from then on is the only one that extends the lease and delivers the answer.
+ */
+export class Job {
+  readonly #connection: Connection;
+  readonly #owner: AbortSignal;
+  readonly #ids: { sessionId: string; callbackId: string };
+  readonly #windowMs: number;
+  readonly #onIdle: () => void;
+  // Not a child of the owner's signal, so that a job that is only remembered holds no listener on it.
+  readonly #handler = new AbortController();
+  readonly #outcome: Promise<Answer>;
+  #answer: Answer | undefined;
+  #attempt = 0;
+  #offer: Scope | undefined;
+  #delivery: Promise<void> | undefined;
+
+  /** Starts the handler. `onIdle` is called whenever the job has nothing more to do for its latest offer. */
+  constructor(connection: Connection, router: Router, callback: Callback, owner: AbortSignal, onIdle: () => void) {
+    this.#connection = connection;
+    this.#owner = owner;
+    this.#ids = { sessionId: callback.sessionId, callbackId: callback.callbackId };
+    this.#windowMs = Math.min(Math.max(timeLeftMs(callback), minWindowMs), maxWindowMs);
+    this.#onIdle = onIdle;
+    this.#outcome = this.#run(router, callback)
+      .catch(failure)
+      .then((answer) => (this.#handler.signal.aborted ? answer : (this.#answer = answer)));
+  }
+
+  /** Set while an answer is on its way. It never rejects. */
+  get delivery(): Promise<void> | undefined {
+    return this.#answer && this.#delivery;
+  }
+
+  /** Whether this offer needs a run of its own: the handler was cancelled, and the work has come round again since. */
+  isSupersededBy(callback: Callback): boolean {
+    return this.#handler.signal.aborted && callback.attempt > this.#attempt;
+  }
+
+  /** Takes an offer of the callback, the first or a later one. It returns false if there is nothing to do for it. */
+  offer(callback: Callback): boolean {
+    if (this.#handler.signal.aborted) {
+      return false;
+    }
+    this.#offer?.[Symbol.dispose]();
+    const offer = (this.#offer = new Scope(this.#owner));
+    this.#attempt = callback.attempt;
+    const finish = (reason?: unknown) => {
+      if (this.#offer === offer) {
+        this.cancel(reason);
+      }
+    };
+    this.#delivery = this.#deliver(callback.leaseToken, offer.signal).then(finish, finish);
+    if (callback.leaseToken) {
+      this.#keepLease(callback, offer.signal).catch((refusal: unknown) => {
+        // With an answer in hand, it is for Respond to say whether it is too late.
+        if (!this.#answer) {
+          finish(refusal);
+        }
+      });
+    }
+    return true;
+  }
+
+  /** Stops all that the job is doing. A handler that has not returned is cancelled, and its answer is dropped. */
+  cancel(reason: unknown): void {
+    const offer = this.#offer;
+    this.#offer = this.#delivery = undefined;
+    offer?.end(reason);
+    this.#onIdle();
+    if (!this.#answer) {
+      this.#handler.abort(reason);
+    }
+  }
+
+  /** Cancels the job if its callback closed while there was no stream to say so. It never rejects. */
+  async check(stream: AbortSignal): Promise<void> {
+    const attempt = this.#attempt;
+    const closed = await this.#connection.call(getCallback, this.#ids, stream, this.#backoff()).then(
+      ({ state }) => state.case === "closed",
+      (error: unknown) => hasCode(error, Code.NOT_FOUND),
+    );
+    if (closed && attempt === this.#attempt) {
+      this.cancel(callbackClosed());
+    }
+  }
+
+  async #run(router: Router, callback: Callback): Promise<Answer> {
+    const { signal } = this.#handler;
+    const { sessionId, overflow, leaseToken } = callback;
+    const whole = overflow
+      ? {
+          ...(await readOverflow(this.#connection, CallbackSchema, sessionId, overflow, signal, this.#backoff())),
+          leaseToken,
+        }
+      : callback;
+    return withTrace(whole, () => router.answer({ callback: whole, signal }));
+  }
+
+  async #deliver(leaseToken: string, signal: AbortSignal): Promise<void> {
+    const send = (answer: Answer) =>
+      this.#connection.call(respond, { ...this.#ids, leaseToken, answer }, signal, this.#backoff());
+    const outcome = await until(this.#outcome, signal);
+    try {
+      await send(this.#answer ?? outcome);
+    } catch (refusal) {
+      // These leave the callback pending, and nobody should wait for its deadline. Any other means that it is too late.
+      if (hasCode(refusal, Code.INVALID_ARGUMENT, Code.PERMISSION_DENIED) || isOversized(refusal)) {
+        await send((this.#answer = failure(refusal)));
+      }
+    }
+  }
+
+  async #keepLease(callback: Callback, signal: AbortSignal): Promise<never> {
+    const request = { ...this.#ids, leaseToken: callback.leaseToken, duration: durationFromMs(this.#windowMs) };
+    let leftMs = Math.min(Math.max(timeLeftMs(callback), minWindowMs / 2), this.#windowMs);
+    for (; ; leftMs = this.#windowMs) {
+      await sleep(Math.min(leftMs / 2, maxExtendWaitMs), signal);
+      await this.#connection.call(extend, request, signal, this.#backoff());
+    }
+  }
+
+  #backoff(): Backoff {
+    return new Backoff(this.#connection.policy).progress().persist();
+  }
+}
+
+export function callbackClosed(): CopilotdError {
+  return new CopilotdError(Code.CANCELLED, "the callback needs no answer any more");
+}
+
+function failure(error: unknown): Answer {
+  return { case: "error", value: messageOf(error) };
+}
+
+function timeLeftMs({ deadline }: Callback): number {
+  return deadline ? timestampMs(deadline) - Date.now() : maxWindowMs;
+}

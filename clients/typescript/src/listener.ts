@@ -1,0 +1,121 @@
+import { randomUUID } from "node:crypto";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { durationMs, type Duration } from "@bufbuild/protobuf/wkt";
+import { ClientService, SessionService } from "../gen/copilotd/v1/index.js";
+import type { AttachResponse, CreateSessionRequestSchema, ServeResponse } from "../gen/copilotd/v1/index.js";
+import { defaultHeartbeatMs, type Connection } from "./connection.js";
+import { Dispatcher } from "./dispatcher.js";
+import { Code, CopilotdError } from "./errors.js";
+import { Backoff } from "./retry.js";
+import type { Router } from "./router.js";
+import { Scope, deferred, sleep, until } from "./scope.js";
+
+/** Whose callbacks a stream takes: a new session's, an existing one's, or those of every session. */
+export type Target =
+  | { case: "create"; value: MessageInitShape<typeof CreateSessionRequestSchema> }
+  | { case: "sessionId"; value: string }
+  | { case: "serve"; maxInFlight: number | undefined };
+
+/** Keeps a stream of callbacks open until its lifetime ends, and ends that lifetime if the stream fails for good. */
+export class Listener {
+  readonly #connection: Connection;
+  readonly #router: Router;
+  readonly #lifetime: Scope;
+  readonly #dispatcher: Dispatcher;
+  readonly #backoff: Backoff;
+  readonly #clientId = randomUUID();
+  readonly #opened = deferred<string>();
+  #target: Target;
+  #heartbeatMs = defaultHeartbeatMs;
+
+  constructor(connection: Connection, router: Router, target: Target, lifetime: Scope) {
+    this.#connection = connection;
+    this.#router = router;
+    this.#target = target;
+    this.#lifetime = lifetime;
+    this.#dispatcher = new Dispatcher(connection, router, lifetime.signal);
+    this.#backoff = new Backoff(connection.policy);
+  }
+
+  /** Starts listening, and returns the session's id, if any, once the daemon has the stream. */
+  async open(signal: AbortSignal | undefined): Promise<string> {
+    using scope = new Scope(signal, this.#lifetime.signal);
+    const fail = (error: unknown) => this.#lifetime.end(error);
+    this.#backoff.retry(() => this.#listen(), this.#lifetime.signal).catch(fail);
+    try {
+      return await until(this.#opened.promise, scope.signal);
+    } catch (error) {
+      fail(error);
+      throw error;
+    }
+  }
+
+  /** Ends the lifetime, after a moment for answers that are on their way. */
+  async close(reason: CopilotdError): Promise<void> {
+    await this.#dispatcher.close();
+    this.#lifetime.end(reason);
+  }
+
+  async #listen(): Promise<never> {
+    using stream = new Scope(this.#lifetime.signal);
+    const opened = deferred<undefined>();
+    for await (const { frame } of this.#connect(opened.promise, stream.signal)) {
+      switch (frame.case) {
+        case "opened": {
+          const sessionId = "session" in frame.value ? (frame.value.session?.sessionId ?? "") : "";
+          if (this.#target.case === "create") {
+            this.#target = { case: "sessionId", value: sessionId };
+          }
+          this.#heartbeatMs = heartbeatMsOf(frame.value);
+          this.#backoff.progress().persist();
+          this.#dispatcher.reconnected(stream.signal);
+          opened.resolve(undefined);
+          this.#opened.resolve(sessionId);
+          break;
+        }
+        case "callback":
+          this.#dispatcher.offered(frame.value);
+          break;
+        case "callbackClosed":
+          this.#dispatcher.closed(frame.value);
+          break;
+      }
+    }
+    throw streamEnded();
+  }
+
+  #connect(opened: Promise<unknown>, signal: AbortSignal): AsyncIterable<AttachResponse | ServeResponse> {
+    const { kinds, tools } = this.#router;
+    const handlers = { kinds, tools, clientId: this.#clientId, heartbeats: true };
+    const heartbeatMs = () => this.#heartbeatMs;
+    const target = this.#target;
+    if (target.case === "serve") {
+      const commands = this.#commands({ ...handlers, maxInFlight: target.maxInFlight }, opened, signal);
+      return this.#connection.stream(ClientService.method.serve, commands, signal, heartbeatMs);
+    }
+    const commands = this.#commands({ target, handlers, filter: { exclude: ["*"] } }, opened, signal);
+    return this.#connection.stream(SessionService.method.attach, commands, signal, heartbeatMs);
+  }
+
+  async *#commands<Open>(open: Open, opened: Promise<unknown>, signal: AbortSignal) {
+    yield { command: { case: "open" as const, value: open } };
+    try {
+      await until(opened, signal);
+      for (;;) {
+        await sleep(this.#heartbeatMs / 2, signal);
+        yield { command: { case: "heartbeat" as const, value: {} } };
+      }
+    } catch {
+      // The stream has ended, and its reader knows why.
+    }
+  }
+}
+
+export function heartbeatMsOf({ heartbeatInterval }: { heartbeatInterval?: Duration | undefined }): number {
+  return (heartbeatInterval ? durationMs(heartbeatInterval) : 0) || defaultHeartbeatMs;
+}
+
+/** The daemon ends no stream of ours with OK, so a proxy has. */
+export function streamEnded(): CopilotdError {
+  return new CopilotdError(Code.UNAVAILABLE, "the stream ended early");
+}

@@ -1,0 +1,97 @@
+import { ErrorReason } from "../gen/copilotd/v1/index.js";
+import { Code, CopilotdError, TokenError, hasCode } from "./errors.js";
+import { sleep } from "./scope.js";
+
+export interface RetryPolicy {
+  /** How long to go on failing with no progress. */
+  readonly patienceMs: number;
+  /** Whether the next call may have another token. */
+  readonly freshTokens: boolean;
+}
+
+const firstDelayMs = 50;
+const lastDelayMs = 2_000;
+
+/** Decides, for one call or one stream, whether and when to try again. */
+export class Backoff {
+  readonly #policy: RetryPolicy;
+  #delayMs = firstDelayMs;
+  #failingSince: number | undefined;
+  #mayRenewToken = false;
+  #persistent = false;
+
+  constructor(policy: RetryPolicy) {
+    this.#policy = policy;
+  }
+
+  /** Notes that the daemon was reached, and took the token. */
+  progress(): this {
+    this.#delayMs = firstDelayMs;
+    this.#failingSince = undefined;
+    this.#mayRenewToken = this.#policy.freshTokens;
+    return this;
+  }
+
+  /** From now on, waits out any outage or quota. It is for work that has no caller to try again. */
+  persist(): this {
+    this.#persistent = true;
+    return this;
+  }
+
+  async retry<T>(attempt: () => Promise<T>, signal: AbortSignal): Promise<T> {
+    for (;;) {
+      try {
+        return await attempt();
+      } catch (error) {
+        await this.pause(error, signal);
+      }
+    }
+  }
+
+  /** Waits until it is time for the next attempt, or throws if there is to be none. */
+  async pause(error: unknown, signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    if (!(error instanceof CopilotdError) || !this.#allows(error)) {
+      throw error;
+    }
+    const now = performance.now();
+    this.#failingSince ??= now;
+    const leftMs = this.#persistent ? Infinity : this.#failingSince + this.#policy.patienceMs - now;
+    const hintMs = error.retryAfterMs ?? 0;
+    if (leftMs <= hintMs) {
+      throw error;
+    }
+    const jitteredMs = (this.#delayMs * (1 + Math.random())) / 2;
+    this.#delayMs = Math.min(2 * this.#delayMs, lastDelayMs);
+    await sleep(Math.min(Math.max(jitteredMs, hintMs), leftMs), signal);
+  }
+
+  #allows(error: CopilotdError): boolean {
+    if (error instanceof TokenError) {
+      return this.#persistent;
+    }
+    switch (error.code) {
+      case Code.UNAVAILABLE:
+        return true;
+      // With no reason, these are what a proxy's reset looks like.
+      case Code.INTERNAL:
+      case Code.UNKNOWN:
+      case Code.CANCELLED:
+        return error.reason === ErrorReason.UNSPECIFIED;
+      case Code.RESOURCE_EXHAUSTED:
+        return this.#persistent && !isOversized(error);
+      case Code.UNAUTHENTICATED: {
+        const allowed = this.#mayRenewToken;
+        this.#mayRenewToken = false;
+        return allowed;
+      }
+      default:
+        return false;
+    }
+  }
+}
+
+/** Whether gRPC itself refused a message for its size. */
+export function isOversized(error: unknown): boolean {
+  return hasCode(error, Code.RESOURCE_EXHAUSTED) && error.reason === ErrorReason.UNSPECIFIED;
+}
