@@ -14,6 +14,8 @@ export default defineConfig({ ignores: ["gen", "lib", "build", "dist"] }, js.con
       "error",
       { allowForKnownSafeCalls: [{ from: "package", package: "node:test", name: "test" }] },
     ],
+    // Enums on the wire are open, and descriptors give their values as numbers.
+    "@typescript-eslint/no-unsafe-enum-assignment": "off",
     "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
   },
 });

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import type { Callback, CallbackClosed } from "../gen/copilotd/v1/index.js";
 import type { Connection } from "./connection.js";
 import { Job, callbackClosed } from "./job.js";
@@ -38,6 +39,7 @@ export class Dispatcher {
     const key = keyOf(callback);
     let job = this.#busy.get(key) ?? this.#idle.get(key);
     if (!job || job.isSupersededBy(callback)) {
+      job?.cancel(callbackClosed());
       const started: Job = new Job(this.#connection, this.#router, callback, this.#signal, () =>
         this.#rest(key, started),
       );
@@ -68,6 +70,8 @@ export class Dispatcher {
   /** Starts no more handlers, and waits a moment for the answers that have already been given. */
   async close(): Promise<void> {
     this.#closing = true;
+    // A handler that has just returned needs a few ticks to have its answer noted.
+    await setImmediate();
     const deliveries = [...this.#busy.values()].flatMap((job) => job.delivery ?? []);
     if (deliveries.length > 0) {
       using scope = new Scope();

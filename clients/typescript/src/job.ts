@@ -6,7 +6,7 @@ import type { Answer } from "./handlers.js";
 import { readOverflow } from "./overflow.js";
 import { Backoff, isOversized } from "./retry.js";
 import type { Router } from "./router.js";
-import { Scope, sleep, until } from "./scope.js";
+import { Scope, deferred, sleep, until } from "./scope.js";
 import { withTrace } from "./trace.js";
 
 const { extend, getCallback, respond } = SessionService.method;
@@ -28,7 +28,7 @@ export class Job {
   readonly #onIdle: () => void;
   // Not a child of the owner's signal, so that a job that is only remembered holds no listener on it.
   readonly #handler = new AbortController();
-  readonly #outcome: Promise<Answer>;
+  readonly #answered = deferred<undefined>();
   #answer: Answer | undefined;
   #attempt = 0;
   #offer: Scope | undefined;
@@ -41,9 +41,9 @@ export class Job {
     this.#ids = { sessionId: callback.sessionId, callbackId: callback.callbackId };
     this.#windowMs = Math.min(Math.max(timeLeftMs(callback), minWindowMs), maxWindowMs);
     this.#onIdle = onIdle;
-    this.#outcome = this.#run(router, callback)
+    void this.#run(router, callback)
       .catch(failure)
-      .then((answer) => (this.#handler.signal.aborted ? answer : (this.#answer = answer)));
+      .then((answer) => this.#settle(answer));
   }
 
   /** Set while an answer is on its way. It never rejects. */
@@ -58,7 +58,7 @@ export class Job {
 
   /** Takes an offer of the callback, the first or a later one. It returns false if there is nothing to do for it. */
   offer(callback: Callback): boolean {
-    if (this.#handler.signal.aborted) {
+    if (this.#handler.signal.aborted && !this.#answer) {
       return false;
     }
     this.#offer?.[Symbol.dispose]();
@@ -73,8 +73,15 @@ export class Job {
     if (callback.leaseToken) {
       this.#keepLease(callback, offer.signal).catch((refusal: unknown) => {
         // With an answer in hand, it is for Respond to say whether it is too late.
-        if (!this.#answer) {
-          finish(refusal);
+        if (offer.signal.aborted || this.#answer) {
+          return;
+        }
+        if (hasCode(refusal, Code.FAILED_PRECONDITION, Code.NOT_FOUND)) {
+          this.cancel(refusal);
+        } else {
+          // The lease is still ours, and nobody should wait for its deadline.
+          this.#settle(failure(refusal));
+          this.#handler.abort(refusal);
         }
       });
     }
@@ -116,16 +123,24 @@ export class Job {
     return withTrace(whole, () => router.answer({ callback: whole, signal }));
   }
 
+  #settle(answer: Answer): void {
+    if (!this.#handler.signal.aborted) {
+      this.#answer = answer;
+      this.#answered.resolve(undefined);
+    }
+  }
+
   async #deliver(leaseToken: string, signal: AbortSignal): Promise<void> {
-    const send = (answer: Answer) =>
-      this.#connection.call(respond, { ...this.#ids, leaseToken, answer }, signal, this.#backoff());
-    const outcome = await until(this.#outcome, signal);
+    const send = () =>
+      this.#connection.call(respond, { ...this.#ids, leaseToken, answer: this.#answer }, signal, this.#backoff());
+    await until(this.#answered.promise, signal);
     try {
-      await send(this.#answer ?? outcome);
+      await send();
     } catch (refusal) {
       // These leave the callback pending, and nobody should wait for its deadline. Any other means that it is too late.
       if (hasCode(refusal, Code.INVALID_ARGUMENT, Code.PERMISSION_DENIED) || isOversized(refusal)) {
-        await send((this.#answer = failure(refusal)));
+        this.#answer = failure(refusal);
+        await send();
       }
     }
   }

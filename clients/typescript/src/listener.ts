@@ -41,8 +41,9 @@ export class Listener {
   async open(signal: AbortSignal | undefined): Promise<string> {
     using scope = new Scope(signal, this.#lifetime.signal);
     const fail = (error: unknown) => this.#lifetime.end(error);
-    this.#backoff.retry(() => this.#listen(), this.#lifetime.signal).catch(fail);
     try {
+      scope.signal.throwIfAborted();
+      this.#backoff.retry(() => this.#listen(), this.#lifetime.signal).catch(fail);
       return await until(this.#opened.promise, scope.signal);
     } catch (error) {
       fail(error);

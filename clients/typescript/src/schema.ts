@@ -12,7 +12,7 @@ const bigintMark = `${randomUUID()}:`;
 export function deriveSchema(schema: $ZodType, { closed = false } = {}): string {
   const derived = toJSONSchema(schema, {
     io: "input",
-    unrepresentable: ({ zodSchema }) => describeBigInt(zodSchema as $ZodTypes) ?? "throw",
+    unrepresentable: ({ zodSchema }) => describeBigInt(zodSchema) ?? "throw",
     override({ zodSchema, jsonSchema }) {
       const { def } = zodSchema._zod;
       if (closed && def.type === "object" && !def.catchall) {
@@ -68,9 +68,9 @@ function bounds(schema: $ZodBigInt): object {
       lows.push(low);
       highs.push(high);
     } else if (def.check === "greater_than") {
-      lows.push(BigInt(def.value) + step);
+      lows.push(def.value + step);
     } else if (def.check === "less_than") {
-      highs.push(BigInt(def.value) - step);
+      highs.push(def.value - step);
     }
   }
   const ascending = (a: bigint, b: bigint) => Number(a - b);
