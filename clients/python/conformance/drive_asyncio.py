@@ -76,7 +76,7 @@ class Driver:
                 case "ask":
                     result["text"] = await self.session.ask(request["prompt"])
                 case "stream":
-                    turn = await self.session.send(request["prompt"])
+                    turn = await self.session.send(protocol.message(request))
                     async for entry in turn:
                         protocol.report_entry(request, entry)
                     result["text"] = (await turn.wait()).text

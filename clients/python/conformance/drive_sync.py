@@ -77,7 +77,7 @@ class Driver:
                 case "ask":
                     result["text"] = self.session.ask(request["prompt"])
                 case "stream":
-                    turn = self.session.send(request["prompt"])
+                    turn = self.session.send(protocol.message(request))
                     for entry in turn:
                         protocol.report_entry(request, entry)
                     result["text"] = (turn.wait()).text

@@ -70,6 +70,11 @@ def operation(request: Line) -> Iterator[Line]:
         context.detach(token)
 
 
+def message(request: Line) -> v1.UserMessage:
+    delivery = v1.DELIVERY_MODE_IMMEDIATE if request.get("immediate") else v1.DELIVERY_MODE_ENQUEUE
+    return v1.UserMessage(prompt=request["prompt"], delivery=delivery)
+
+
 def report_entry(request: Line, entry: v1.Entry) -> None:
     text = entry.event.assistant_message_delta.delta_content or entry.event.assistant_message.content
     write(id=request["id"], entry={"sequence": entry.sequence, "type": entry.event.type, "text": text})

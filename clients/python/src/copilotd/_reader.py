@@ -16,9 +16,8 @@ class Reader:
         self._transport = transport
         self._scope = scope
         self._turn_id = turn.turn_id
-        self._followed = {turn.turn_id, turn.merged_into_turn_id} - {""}
+        self._followed = {turn.turn_id}
         self._request = v1.WatchRequest(session_id=turn.session_id, after_sequence=turn.after_sequence, filter=events)
-        self._last_kept = turn.after_sequence
         self._retry = transport.retry(scope)
         self._stream: Stream[v1.WatchResponse] | None = None
 
@@ -51,28 +50,17 @@ class Reader:
 
     async def _select(self, batch: v1.EntryBatch) -> list[v1.Entry]:
         # This loop runs for every delta, so it touches no field that it can do without.
-        followed = self._followed
-        kept: list[v1.Entry] = []
-        resume_after = batch.entries[-1].sequence if batch.entries else self._request.after_sequence
+        kept = []
         for entry in batch.entries:
-            if entry.turn_id not in followed and entry.WhichOneof("payload") not in ("gap", "recovery"):
+            if entry.turn_id not in self._followed and entry.WhichOneof("payload") not in ("gap", "recovery"):
                 continue
             if entry.HasField("overflow"):
                 entry = await self._whole(entry)
-            if entry.HasField("turn"):
-                if self._joins(entry.turn):
-                    # The daemon tells of a merge only once it is saved, which can be after the answer. So what was
-                    # skipped of the joined turn is read again.
-                    resume_after = kept[-1].sequence if kept else self._last_kept
-                    self.close()
-                    break
-                if await self._ends(entry.turn):
-                    kept.append(entry)
-                    break
             kept.append(entry)
-        self._request.after_sequence = resume_after
-        if kept:
-            self._last_kept = kept[-1].sequence
+            if entry.HasField("turn") and await self._note(entry.turn):
+                break
+        if batch.entries:
+            self._request.after_sequence = batch.entries[-1].sequence
         return kept
 
     async def _whole(self, entry: v1.Entry) -> v1.Entry:
@@ -83,18 +71,15 @@ class Reader:
                 return v1.Entry(sequence=entry.sequence, gap=v1.Gap())
             raise
 
-    def _joins(self, turn: v1.Turn) -> bool:
-        """Follows the turn that a steering message has joined, and reports whether that is news."""
-        joined = turn.merged_into_turn_id
-        if turn.turn_id != self._turn_id or not joined or joined in self._followed:
-            return False
-        self._followed.add(joined)
-        return True
-
-    async def _ends(self, turn: v1.Turn) -> bool:
+    async def _note(self, turn: v1.Turn) -> bool:
+        """Takes in a turn's change of state, and reports whether it is the end."""
         if turn.HasField("overflow"):
             turn.CopyFrom(await self._transport.whole(self._scope, self._request.session_id, turn))
-        if turn.turn_id == self._turn_id and turn.HasField("end_time"):
+        if turn.turn_id != self._turn_id:
+            return False
+        # A steering message follows the turn that it has joined, until a recovery undoes that.
+        self._followed = {turn.turn_id, turn.merged_into_turn_id or turn.turn_id}
+        if turn.HasField("end_time"):
             self.ended = turn
             self.close()
         return self.ended is not None
