@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	rpcv1 "github.com/copilotd/copilotd/gen/copilotd/rpc/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 	"github.com/copilotd/copilotd/tests/harness"
 )
@@ -50,7 +51,7 @@ func members(values ...any) (names []string) {
 type daemonNames map[string]bool
 
 func readDaemonNames(t *testing.T) daemonNames {
-	names := daemonNames{}
+	names := daemonNames{string(new(rpcv1.SessionModelServiceGetCurrentRequest).ProtoReflect().Descriptor().ParentFile().Package()): true}
 	help := harness.Try(exec.CommandContext(t.Context(), harness.Binary(), "serve", "--help").Output()).Must(t)
 	for _, match := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)`).FindAllSubmatch(help, -1) {
 		names[string(match[1])] = true
