@@ -13,9 +13,11 @@ import com.github.copilotd.client.TurnEntries;
 import com.github.copilotd.client.TurnHandle;
 import com.github.copilotd.client.Worker;
 import com.github.copilotd.runtime.v1.SessionEvent;
+import com.github.copilotd.v1.DeliveryMode;
 import com.github.copilotd.v1.Entry;
 import com.github.copilotd.v1.ErrorReason;
 import com.github.copilotd.v1.Turn;
+import com.github.copilotd.v1.UserMessage;
 import io.opentelemetry.api.trace.Span;
 import io.opentelemetry.api.trace.SpanContext;
 import io.opentelemetry.api.trace.TraceFlags;
@@ -85,7 +87,7 @@ public final class Driver {
       case "open" -> result.put("session_id", keep(puppets.addTo(client.session(), handlers).open(sessionId)));
       case "serve" -> worker = puppets.addTo(client.worker(), handlers).start();
       case "ask" -> result.put("text", session.ask(prompt));
-      case "stream" -> result.put("text", stream(request.get("id"), session.send(prompt)));
+      case "stream" -> result.put("text", stream(request.get("id"), session.send(message(request))));
       case "forecast" -> {
         Forecast forecast = session.ask(prompt, Forecast.class);
         result.put("city", forecast.city()).put("high", forecast.high());
@@ -124,6 +126,14 @@ public final class Driver {
       builder.clientCertificate(path(request, "cert_file"), path(request, "key_file"));
     }
     return builder.build();
+  }
+
+  private static UserMessage message(JsonNode request) {
+    UserMessage.Builder message = UserMessage.newBuilder().setPrompt(request.path("prompt").asText());
+    if (request.path("immediate").asBoolean()) {
+      message.setDelivery(DeliveryMode.DELIVERY_MODE_IMMEDIATE);
+    }
+    return message.build();
   }
 
   private static String stream(JsonNode id, TurnHandle turn) {

@@ -7,7 +7,6 @@ import com.github.copilotd.client.FunctionTool;
 import com.github.copilotd.client.Permissions;
 import com.github.copilotd.client.TurnHandle;
 import com.github.copilotd.v1.ClientServiceGrpc;
-import com.github.copilotd.v1.DeliveryMode;
 import com.github.copilotd.v1.Entry;
 import com.github.copilotd.v1.ErrorReason;
 import com.github.copilotd.v1.GetSessionRequest;
@@ -18,7 +17,6 @@ import io.grpc.StatusRuntimeException;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
-import java.util.List;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
@@ -45,7 +43,6 @@ public final class Idioms {
     Idioms idioms = new Idioms(args[0], args[1]);
     try (CopilotdClient client = idioms.client().build(); AgentSession session = idioms.session(client)) {
       idioms.waitsEndAndTheTurnGoesOn(session);
-      idioms.steeringFollowsTheJoinedTurn(session);
       idioms.deletionSurfaces(client, session);
     }
     idioms.aFullExecutorDenies();
@@ -74,23 +71,9 @@ public final class Idioms {
 
     released.release();
     check(session.turn(turn.id()).await().getText().equals("found"), "the turn did not complete");
-  }
-
-  private void steeringFollowsTheJoinedTurn(AgentSession session) throws InterruptedException {
-    TurnHandle running = session.send(CALL);
-    await(started);
-    TurnHandle steering = session.send(
-        UserMessage.newBuilder().setPrompt("turn left").setDelivery(DeliveryMode.DELIVERY_MODE_IMMEDIATE).build());
-    released.release();
-    try (Stream<Entry> stream = steering.entries().stream()) {
-      List<Entry> entries = stream.toList();
-      String answer = steering.await().getText();
-      check(entries.stream().anyMatch(entry -> entry.getEvent().getAssistantMessage().getContent().equals(answer)),
-          "the entries lack the answer");
-      List<Long> sequences = entries.stream().map(Entry::getSequence).toList();
-      check(sequences.equals(sequences.stream().distinct().sorted().toList()), "the entries are " + sequences);
+    try (Stream<Entry> entries = turn.entries().stream()) {
+      check(entries.anyMatch(entry -> entry.getEvent().hasAssistantMessage()), "an ended turn has no message");
     }
-    running.await();
   }
 
   private void deletionSurfaces(CopilotdClient client, AgentSession session) throws InterruptedException {

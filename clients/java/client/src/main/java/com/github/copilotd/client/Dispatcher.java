@@ -2,13 +2,13 @@ package com.github.copilotd.client;
 
 import com.github.copilotd.v1.Callback;
 import com.github.copilotd.v1.CallbackClosed;
-import java.util.Iterator;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 
 /** Gives each callback one job, however often it is offered. Only the stream's thread calls it, and it never blocks. */
 final class Dispatcher {
-  /** How many finished jobs are remembered. They pile up only when their callbacks close while there is no stream. */
+  /** How many settled jobs a pruning leaves. They pile up when their callbacks close while there is no stream. */
   private static final int REMEMBERED = 1024;
 
   private record Key(String sessionId, String callbackId) {}
@@ -18,6 +18,7 @@ final class Dispatcher {
   private final Threads threads;
   private final Lifetime life;
   private final Routes routes;
+  private int pruneAt = 2 * REMEMBERED;
 
   Dispatcher(Link link, Threads threads, Lifetime life, Routes routes) {
     this.link = link;
@@ -36,6 +37,9 @@ final class Dispatcher {
     Job job = new Job(link, threads, life.child(), callback);
     jobs.put(key, job);
     job.start(routes);
+    if (jobs.size() >= pruneAt) {
+      prune();
+    }
   }
 
   void closed(CallbackClosed closed) {
@@ -44,17 +48,14 @@ final class Dispatcher {
 
   /** Makes up for the closings that no stream has told of. */
   void reconnected() {
-    long excess = jobs.values().stream().filter(Job::isSettled).count() - REMEMBERED;
-    for (Iterator<Job> oldest = jobs.values().iterator(); oldest.hasNext(); ) {
-      Job job = oldest.next();
-      if (excess > 0 && job.isSettled()) {
-        excess--;
-        oldest.remove();
-        job.end();
-      } else {
-        job.verify();
-      }
-    }
+    jobs.values().forEach(Job::verify);
+  }
+
+  /** Forgets the oldest of the settled jobs. A job that has work to do is never forgotten. */
+  private void prune() {
+    List<Key> settled = jobs.keySet().stream().filter(key -> jobs.get(key).isSettled()).toList();
+    settled.subList(0, Math.max(0, settled.size() - REMEMBERED)).forEach(this::forget);
+    pruneAt = jobs.size() + REMEMBERED;
   }
 
   private void forget(Key key) {

@@ -30,8 +30,6 @@ final class TurnReader implements Iterator<Entry> {
   private Duration silence;
   /** The turn that this one, a steering message, has joined. */
   private String joinedId;
-  /** The sequence of the last entry that was passed on. */
-  private long accepted;
   private Entry next;
   private boolean ended;
 
@@ -42,7 +40,6 @@ final class TurnReader implements Iterator<Entry> {
     this.onEnd = onEnd;
     backoff = new Backoff(link, life);
     turnId = turn.getTurnId();
-    accepted = turn.getAfterSequence();
     request = WatchRequest.newBuilder()
         .setSessionId(turn.getSessionId())
         .setAfterSequence(turn.getAfterSequence())
@@ -56,10 +53,9 @@ final class TurnReader implements Iterator<Entry> {
       Entry entry = batch.poll();
       if (entry == null) {
         read(backoff.retry(this::frame));
-      } else if (joinedId == null && isOwn(entry) && !entry.getTurn().getMergedIntoTurnId().isEmpty()) {
-        join(entry.getTurn().getMergedIntoTurnId());
       } else if (belongs(entry)) {
-        accept(whole(entry));
+        next = whole(entry);
+        follow(next.getTurn());
       }
     }
     return next != null;
@@ -83,14 +79,10 @@ final class TurnReader implements Iterator<Entry> {
     try {
       return link.frame(watch, silence);
     } catch (CopilotdException failure) {
-      hangUp();
+      watch.close();
+      watch = null;
       throw failure;
     }
-  }
-
-  private void hangUp() {
-    watch.close();
-    watch = null;
   }
 
   private void read(WatchResponse frame) {
@@ -114,24 +106,14 @@ final class TurnReader implements Iterator<Entry> {
     return entry.hasGap() || entry.hasRecovery() || owner.equals(turnId) || owner.equals(joinedId);
   }
 
-  private boolean isOwn(Entry entry) {
-    return entry.getTurn().getTurnId().equals(turnId);
-  }
-
-  /** Goes back for the joined turn's entries, since the journal tells of a merge only after them. */
-  private void join(String joined) {
-    joinedId = joined;
-    hangUp();
-    batch.clear();
-    request.setAfterSequence(accepted);
-  }
-
-  private void accept(Entry entry) {
-    next = entry;
-    accepted = entry.getSequence();
-    if (isOwn(entry) && entry.getTurn().hasEndTime()) {
+  private void follow(Turn turn) {
+    if (!turn.getTurnId().equals(turnId)) {
+      return;
+    }
+    joinedId = turn.getMergedIntoTurnId().isEmpty() ? null : turn.getMergedIntoTurnId();
+    if (turn.hasEndTime()) {
       ended = true;
-      onEnd.accept(entry.getTurn());
+      onEnd.accept(turn);
       life.end();
     }
   }
