@@ -42,7 +42,7 @@ public final class AgentSession implements AutoCloseable {
     return send(message).await().getText();
   }
 
-  /** Runs a turn whose answer is a record, with a schema derived as for a {@link FunctionTool}'s arguments. */
+  /** Runs a turn whose answer is a record. The model may give null for an {@code Optional} component. */
   public <T> T ask(String prompt, Class<T> type) {
     return ask(message(prompt), type);
   }
@@ -50,7 +50,7 @@ public final class AgentSession implements AutoCloseable {
   /** Runs a turn whose answer is a record. The schema is derived from the type, unless the message has one. */
   public <T> T ask(UserMessage message, Class<T> type) {
     UserMessage typed = message.getResponseSchemaJson().isEmpty()
-        ? message.toBuilder().setResponseSchemaJson(Json.schema(type)).build()
+        ? message.toBuilder().setResponseSchemaJson(Json.answerSchema(type)).build()
         : message;
     return send(typed).await(type);
   }

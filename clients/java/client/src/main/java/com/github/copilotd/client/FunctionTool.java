@@ -46,7 +46,7 @@ public final class FunctionTool {
     return Tool.newBuilder()
         .setName(name)
         .setDescription(description)
-        .setParametersJson(Json.schema(arguments))
+        .setParametersJson(Json.parameterSchema(arguments))
         .build();
   }
 

@@ -33,18 +33,23 @@ final class Json {
       .disable(SerializationFeature.WRITE_DATES_AS_TIMESTAMPS, SerializationFeature.WRITE_DURATIONS_AS_TIMESTAMPS)
       .build();
 
-  private static final ClassValue<String> SCHEMAS = new ClassValue<>() {
+  private static final ClassValue<String> ANSWERS = new ClassValue<>() {
     @Override
     protected String computeValue(Class<?> type) {
-      return derive(type);
+      return derive(type, true);
     }
   };
 
   private Json() {}
 
-  /** Returns a self-contained JSON Schema of the type "object". */
-  static String schema(Class<?> type) {
-    return SCHEMAS.get(type);
+  /** Returns the schema of a tool's arguments, which may leave out what is optional. */
+  static String parameterSchema(Class<?> type) {
+    return derive(type, false);
+  }
+
+  /** Returns the schema of an answer. The runtime asks for strict output, in which every property must be required. */
+  static String answerSchema(Class<?> type) {
+    return ANSWERS.get(type);
   }
 
   static <T> T read(String json, Class<T> type) throws JsonProcessingException {
@@ -56,14 +61,17 @@ final class Json {
     return MAPPER.writeValueAsString(value);
   }
 
-  private static String derive(Class<?> type) {
+  /** Returns a self-contained JSON Schema of the type "object". */
+  private static String derive(Class<?> type, boolean requireAll) {
     var config = new SchemaGeneratorConfigBuilder(MAPPER, SchemaVersion.DRAFT_2020_12, OptionPreset.PLAIN_JSON)
         .with(new JacksonModule(
             JacksonOption.FLATTENED_ENUMS_FROM_JSONPROPERTY, JacksonOption.FLATTENED_ENUMS_FROM_JSONVALUE))
         .with(Option.MAP_VALUES_AS_ADDITIONAL_PROPERTIES, Option.FORBIDDEN_ADDITIONAL_PROPERTIES_BY_DEFAULT)
         .with(Option.STANDARD_FORMATS)
         .without(Option.SCHEMA_VERSION_INDICATOR);
-    config.forFields().withRequiredCheck(field -> !isOptional(field));
+    config.forFields()
+        .withRequiredCheck(field -> requireAll || !isOptional(field))
+        .withNullableCheck(field -> !field.isFakeContainerItemScope() && isOptional(field));
     // A model writes properties in the schema's order, which the author of the type has chosen.
     config.forTypesInGeneral().withPropertySorter((unusedFirst, unusedSecond) -> 0);
     ObjectNode schema = new SchemaGenerator(config.build()).generateSchema(type);

@@ -39,20 +39,29 @@ class JsonTest {
         "counts":{"type":"object","additionalProperties":{"type":"integer"}},
         "due":{"type":"string","format":"date"},
         "note":{"type":["string","null"]},
-        "coupon":{"type":"string"}},
+        "coupon":{"type":["string","null"]}},
         "required":["order_id","size","counts","due"],"additionalProperties":false}""";
-    assertEquals(want.replace("\n", ""), Json.schema(Order.class));
+    assertEquals(want.replace("\n", ""), Json.parameterSchema(Order.class));
+  }
+
+  @Test
+  void requiresEveryComponentOfAnAnswer() {
+    String want = """
+        {"type":"object","properties":{
+        "id":{"type":"integer"},"price":{"type":"number"},"note":{"type":["string","null"]}},
+        "required":["id","price","note"],"additionalProperties":false}""";
+    assertEquals(want.replace("\n", ""), Json.answerSchema(Exact.class));
   }
 
   @Test
   void keepsARecursiveSchemaInOneDocument() {
-    String schema = Json.schema(Tree.class);
+    String schema = Json.parameterSchema(Tree.class);
     assertTrue(schema.startsWith("{\"type\":\"object\"") && schema.contains("{\"$ref\":\"#\"}"), schema);
   }
 
   @Test
   void refusesATypeThatIsNoObject() {
-    var refusal = assertThrows(IllegalArgumentException.class, () -> Json.schema(String.class));
+    var refusal = assertThrows(IllegalArgumentException.class, () -> Json.parameterSchema(String.class));
     assertEquals("java.lang.String is not a JSON object: wrap it in a record", refusal.getMessage());
   }
 
