@@ -1,4 +1,6 @@
 // Approver decides the permissions of every session: it allows small refunds, and nothing else.
+//
+//nolint:forbidigo // An example is clearest with the standard logger.
 package main
 
 import (
