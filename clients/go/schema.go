@@ -2,14 +2,16 @@ package copilotd
 
 import (
 	"encoding/json"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 )
 
-// schemaOf returns the JSON Schema of a type that is an object in JSON.
-func schemaOf[T any]() (string, error) {
+// schemaOf returns the JSON Schema of a type that is an object in JSON. An answer's must be strict.
+func schemaOf[T any](strict bool) (string, error) {
 	t := reflect.TypeFor[T]()
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -21,8 +23,29 @@ func schemaOf[T any]() (string, error) {
 	if schema.Type != "object" {
 		return "", invalid("%v must be a struct or a map: models take only objects", t)
 	}
+	if strict {
+		requireAll(schema)
+	}
 	text, err := json.Marshal(schema)
 	return string(text), err
+}
+
+// requireAll makes each optional property required and nullable, as models demand of a schema for their answer.
+func requireAll(schema *jsonschema.Schema) {
+	if schema == nil {
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
+		property := schema.Properties[name]
+		if requireAll(property); slices.Contains(schema.Required, name) {
+			continue
+		}
+		if schema.Required = append(schema.Required, name); property.Type != "" {
+			property.Type, property.Types = "", []string{"null", property.Type}
+		}
+	}
+	requireAll(schema.Items)
+	requireAll(schema.AdditionalProperties)
 }
 
 // decode keeps a number exact where the target is an interface, as a json.Number.

@@ -23,7 +23,7 @@ type Tool struct {
 // The model reads a string as it is, and any other Out as JSON, except a *v1.ToolResult, which is the result itself. It
 // reads an error's text too. A type that has no schema is reported by the call that is given the tool.
 func NewTool[In, Out any](name, description string, run func(context.Context, In) (Out, error)) *Tool {
-	schema, err := schemaOf[In]()
+	schema, err := schemaOf[In](false)
 	if err != nil {
 		err = invalid("tool %s: %s", name, asError(err).Message)
 	}
