@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { Client, CopilotdError, approve, reject, tool } from "@copilotd/client";
 import type { HandlerContext, Handlers, Session, Worker } from "@copilotd/client";
-import { ElicitAction, ErrorReasonSchema, HookPermission, type Entry } from "@copilotd/client/v1";
+import { DeliveryMode, ElicitAction, ErrorReasonSchema, HookPermission, type Entry } from "@copilotd/client/v1";
 import { ROOT_CONTEXT, context, trace } from "@opentelemetry/api";
 import { AsyncLocalStorageContextManager } from "@opentelemetry/context-async-hooks";
 import { z } from "zod";
@@ -19,6 +19,7 @@ interface Request {
   session_id: string;
   handlers?: string[] | null;
   prompt: string;
+  immediate?: boolean;
   traceparent?: string;
   call: number;
   value?: string;
@@ -137,8 +138,8 @@ const operations: Record<string, (request: Request) => object | Promise<object>>
     const current = trace.setSpanContext(ROOT_CONTEXT, { traceId, spanId, traceFlags: parseInt(flags, 16) });
     return { text: await context.with(current, () => need(session).ask(prompt)) };
   },
-  async stream({ id, prompt }) {
-    const turn = await need(session).send(prompt);
+  async stream({ id, prompt, immediate }) {
+    const turn = await need(session).send({ prompt, delivery: immediate ? DeliveryMode.IMMEDIATE : undefined });
     for await (const entry of turn) {
       report({ id, entry: describe(entry) });
     }

@@ -16,27 +16,23 @@ export async function* followTurn(
   filter: Filter | undefined,
   signal: AbortSignal,
 ): AsyncGenerator<Entry, Turn, undefined> {
-  const turnIds = new Set([turnId]);
-  for (;;) {
-    for await (const received of watch(connection, sessionId, afterSequence, filter, signal)) {
-      if (!turnIds.has(received.turnId) && received.payload.case !== "gap" && received.payload.case !== "recovery") {
-        continue;
-      }
-      signal.throwIfAborted();
-      const entry = await wholeEntry(connection, sessionId, received, signal);
-      const turn = entry.payload.case === "turn" && entry.turnId === turnId ? entry.payload.value : undefined;
-      if (turn?.mergedIntoTurnId && !turnIds.has(turn.mergedIntoTurnId)) {
-        // A steering message learns which turn it joined after that turn's events, so they are read again.
-        turnIds.add(turn.mergedIntoTurnId);
-        break;
-      }
-      afterSequence = entry.sequence;
-      yield entry;
-      if (turn?.endTime) {
-        return turn;
-      }
+  // The turn that a steering message has joined. It can lose that turn again, and then runs by itself.
+  let joinedId = "";
+  for await (const received of watch(connection, sessionId, afterSequence, filter, signal)) {
+    const ours = received.turnId === turnId || (joinedId !== "" && received.turnId === joinedId);
+    if (!ours && received.payload.case !== "gap" && received.payload.case !== "recovery") {
+      continue;
+    }
+    signal.throwIfAborted();
+    const entry = await wholeEntry(connection, sessionId, received, signal);
+    const turn = entry.payload.case === "turn" && entry.turnId === turnId ? entry.payload.value : undefined;
+    joinedId = turn?.mergedIntoTurnId ?? joinedId;
+    yield entry;
+    if (turn?.endTime) {
+      return turn;
     }
   }
+  throw streamEnded();
 }
 
 // Yields each entry once, across any number of streams.
