@@ -574,141 +574,6 @@ func (x *SessionHistoryServiceListRewindPointsResponse) GetPoints() []*HistoryRe
 	return nil
 }
 
-type SessionHistoryServicePreviewRewindRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `sessionId`. Required.
-	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// `eventId`. Required.
-	EventId       string `protobuf:"bytes,2,opt,name=event_id,json=eventId,proto3" json:"event_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionHistoryServicePreviewRewindRequest) Reset() {
-	*x = SessionHistoryServicePreviewRewindRequest{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionHistoryServicePreviewRewindRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionHistoryServicePreviewRewindRequest) ProtoMessage() {}
-
-func (x *SessionHistoryServicePreviewRewindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionHistoryServicePreviewRewindRequest.ProtoReflect.Descriptor instead.
-func (*SessionHistoryServicePreviewRewindRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *SessionHistoryServicePreviewRewindRequest) GetSessionId() string {
-	if x != nil {
-		return x.SessionId
-	}
-	return ""
-}
-
-func (x *SessionHistoryServicePreviewRewindRequest) GetEventId() string {
-	if x != nil {
-		return x.EventId
-	}
-	return ""
-}
-
-type SessionHistoryServicePreviewRewindResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `available`. Required.
-	Available bool `protobuf:"varint,1,opt,name=available,proto3" json:"available,omitempty"`
-	// `reason`.
-	Reason HistoryRewindUnavailableReason `protobuf:"varint,2,opt,name=reason,proto3,enum=copilotd.rpc.v1.HistoryRewindUnavailableReason" json:"reason,omitempty"`
-	// What the runtime sent for `reason` that the enum lacks.
-	ReasonRaw string `protobuf:"bytes,3,opt,name=reason_raw,json=reasonRaw,proto3" json:"reason_raw,omitempty"`
-	// `fileCount`. Required. Range: at least 0.
-	FileCount int64 `protobuf:"varint,4,opt,name=file_count,json=fileCount,proto3" json:"file_count,omitempty"`
-	// `files`. Required.
-	Files         []*HistoryRewindFilePreview `protobuf:"bytes,5,rep,name=files,proto3" json:"files,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) Reset() {
-	*x = SessionHistoryServicePreviewRewindResponse{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionHistoryServicePreviewRewindResponse) ProtoMessage() {}
-
-func (x *SessionHistoryServicePreviewRewindResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionHistoryServicePreviewRewindResponse.ProtoReflect.Descriptor instead.
-func (*SessionHistoryServicePreviewRewindResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) GetAvailable() bool {
-	if x != nil {
-		return x.Available
-	}
-	return false
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) GetReason() HistoryRewindUnavailableReason {
-	if x != nil {
-		return x.Reason
-	}
-	return HistoryRewindUnavailableReason_HISTORY_REWIND_UNAVAILABLE_REASON_UNSPECIFIED
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) GetReasonRaw() string {
-	if x != nil {
-		return x.ReasonRaw
-	}
-	return ""
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) GetFileCount() int64 {
-	if x != nil {
-		return x.FileCount
-	}
-	return 0
-}
-
-func (x *SessionHistoryServicePreviewRewindResponse) GetFiles() []*HistoryRewindFilePreview {
-	if x != nil {
-		return x.Files
-	}
-	return nil
-}
-
 type SessionHistoryServiceRewindRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sessionId`. Required.
@@ -723,7 +588,7 @@ type SessionHistoryServiceRewindRequest struct {
 
 func (x *SessionHistoryServiceRewindRequest) Reset() {
 	*x = SessionHistoryServiceRewindRequest{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[12]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +600,7 @@ func (x *SessionHistoryServiceRewindRequest) String() string {
 func (*SessionHistoryServiceRewindRequest) ProtoMessage() {}
 
 func (x *SessionHistoryServiceRewindRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[12]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +613,7 @@ func (x *SessionHistoryServiceRewindRequest) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SessionHistoryServiceRewindRequest.ProtoReflect.Descriptor instead.
 func (*SessionHistoryServiceRewindRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{12}
+	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SessionHistoryServiceRewindRequest) GetSessionId() string {
@@ -792,7 +657,7 @@ type SessionHistoryServiceRewindResponse struct {
 
 func (x *SessionHistoryServiceRewindResponse) Reset() {
 	*x = SessionHistoryServiceRewindResponse{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[13]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +669,7 @@ func (x *SessionHistoryServiceRewindResponse) String() string {
 func (*SessionHistoryServiceRewindResponse) ProtoMessage() {}
 
 func (x *SessionHistoryServiceRewindResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[13]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +682,7 @@ func (x *SessionHistoryServiceRewindResponse) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionHistoryServiceRewindResponse.ProtoReflect.Descriptor instead.
 func (*SessionHistoryServiceRewindResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{13}
+	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SessionHistoryServiceRewindResponse) GetOutcome() HistoryRewindOutcome {
@@ -872,7 +737,7 @@ type SessionHistoryServiceSummarizeForHandoffRequest struct {
 
 func (x *SessionHistoryServiceSummarizeForHandoffRequest) Reset() {
 	*x = SessionHistoryServiceSummarizeForHandoffRequest{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[14]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +749,7 @@ func (x *SessionHistoryServiceSummarizeForHandoffRequest) String() string {
 func (*SessionHistoryServiceSummarizeForHandoffRequest) ProtoMessage() {}
 
 func (x *SessionHistoryServiceSummarizeForHandoffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[14]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +762,7 @@ func (x *SessionHistoryServiceSummarizeForHandoffRequest) ProtoReflect() protore
 
 // Deprecated: Use SessionHistoryServiceSummarizeForHandoffRequest.ProtoReflect.Descriptor instead.
 func (*SessionHistoryServiceSummarizeForHandoffRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{14}
+	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SessionHistoryServiceSummarizeForHandoffRequest) GetSessionId() string {
@@ -917,7 +782,7 @@ type SessionHistoryServiceSummarizeForHandoffResponse struct {
 
 func (x *SessionHistoryServiceSummarizeForHandoffResponse) Reset() {
 	*x = SessionHistoryServiceSummarizeForHandoffResponse{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[15]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +794,7 @@ func (x *SessionHistoryServiceSummarizeForHandoffResponse) String() string {
 func (*SessionHistoryServiceSummarizeForHandoffResponse) ProtoMessage() {}
 
 func (x *SessionHistoryServiceSummarizeForHandoffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[15]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +807,7 @@ func (x *SessionHistoryServiceSummarizeForHandoffResponse) ProtoReflect() protor
 
 // Deprecated: Use SessionHistoryServiceSummarizeForHandoffResponse.ProtoReflect.Descriptor instead.
 func (*SessionHistoryServiceSummarizeForHandoffResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{15}
+	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SessionHistoryServiceSummarizeForHandoffResponse) GetSummary() string {
@@ -964,7 +829,7 @@ type SessionHistoryServiceTruncateRequest struct {
 
 func (x *SessionHistoryServiceTruncateRequest) Reset() {
 	*x = SessionHistoryServiceTruncateRequest{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[16]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +841,7 @@ func (x *SessionHistoryServiceTruncateRequest) String() string {
 func (*SessionHistoryServiceTruncateRequest) ProtoMessage() {}
 
 func (x *SessionHistoryServiceTruncateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[16]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +854,7 @@ func (x *SessionHistoryServiceTruncateRequest) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SessionHistoryServiceTruncateRequest.ProtoReflect.Descriptor instead.
 func (*SessionHistoryServiceTruncateRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{16}
+	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SessionHistoryServiceTruncateRequest) GetSessionId() string {
@@ -1020,7 +885,7 @@ type SessionHistoryServiceTruncateResponse struct {
 
 func (x *SessionHistoryServiceTruncateResponse) Reset() {
 	*x = SessionHistoryServiceTruncateResponse{}
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[17]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +897,7 @@ func (x *SessionHistoryServiceTruncateResponse) String() string {
 func (*SessionHistoryServiceTruncateResponse) ProtoMessage() {}
 
 func (x *SessionHistoryServiceTruncateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[17]
+	mi := &file_copilotd_rpc_v1_session_history_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +910,7 @@ func (x *SessionHistoryServiceTruncateResponse) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use SessionHistoryServiceTruncateResponse.ProtoReflect.Descriptor instead.
 func (*SessionHistoryServiceTruncateResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{17}
+	return file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SessionHistoryServiceTruncateResponse) GetEventsRemoved() int64 {
@@ -1113,19 +978,7 @@ const file_copilotd_rpc_v1_session_history_service_proto_rawDesc = "" +
 	"\x1cfile_change_tracking_enabled\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\x19fileChangeTrackingEnabled\x12^\n" +
 	"\x12unavailable_reason\x18\x02 \x01(\x0e2/.copilotd.rpc.v1.HistoryRewindUnavailableReasonR\x11unavailableReason\x12O\n" +
 	"\x16unavailable_reason_raw\x18\x03 \x01(\tB\x19\xf2\xb8\x19\x11unavailableReason\x90\xb9\x19\x03R\x14unavailableReasonRaw\x12A\n" +
-	"\x06points\x18\x04 \x03(\v2#.copilotd.rpc.v1.HistoryRewindPointB\x04\xf8\xb8\x19\x01R\x06points\"\x8e\x01\n" +
-	")SessionHistoryServicePreviewRewindRequest\x12@\n" +
-	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1f\n" +
-	"\bevent_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\aeventId\"\xb4\x02\n" +
-	"*SessionHistoryServicePreviewRewindResponse\x12\"\n" +
-	"\tavailable\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\tavailable\x12G\n" +
-	"\x06reason\x18\x02 \x01(\x0e2/.copilotd.rpc.v1.HistoryRewindUnavailableReasonR\x06reason\x12-\n" +
-	"\n" +
-	"reason_raw\x18\x03 \x01(\tB\x0e\xf2\xb8\x19\x06reason\x90\xb9\x19\x03R\treasonRaw\x12#\n" +
-	"\n" +
-	"file_count\x18\x04 \x01(\x03B\x04\xf8\xb8\x19\x01R\tfileCount\x12E\n" +
-	"\x05files\x18\x05 \x03(\v2).copilotd.rpc.v1.HistoryRewindFilePreviewB\x04\xf8\xb8\x19\x01R\x05files\"\xc5\x01\n" +
+	"\x06points\x18\x04 \x03(\v2#.copilotd.rpc.v1.HistoryRewindPointB\x04\xf8\xb8\x19\x01R\x06points\"\xc5\x01\n" +
 	"\"SessionHistoryServiceRewindRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1f\n" +
@@ -1155,14 +1008,13 @@ const file_copilotd_rpc_v1_session_history_service_proto_rawDesc = "" +
 	"\x19checkpoint_cleanup_failed\x18\x02 \x01(\bH\x00R\x17checkpointCleanupFailed\x88\x01\x01\x12=\n" +
 	"\x18checkpoint_cleanup_error\x18\x03 \x01(\tH\x01R\x16checkpointCleanupError\x88\x01\x01B\x1c\n" +
 	"\x1a_checkpoint_cleanup_failedB\x1b\n" +
-	"\x19_checkpoint_cleanup_error2\x8a\r\n" +
+	"\x19_checkpoint_cleanup_error2\xd3\v\n" +
 	"\x15SessionHistoryService\x12\xcf\x01\n" +
 	"\x15AbortManualCompaction\x12B.copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionRequest\x1aC.copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionResponse\"-\xe0\xba\x19\x02\xf2\xba\x19%session.history.abortManualCompaction\x12\xe3\x01\n" +
 	"\x1aCancelBackgroundCompaction\x12G.copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionRequest\x1aH.copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionResponse\"2\xe0\xba\x19\x02\xf2\xba\x19*session.history.cancelBackgroundCompaction\x12\xab\x01\n" +
 	"\fClearContext\x129.copilotd.rpc.v1.SessionHistoryServiceClearContextRequest\x1a:.copilotd.rpc.v1.SessionHistoryServiceClearContextResponse\"$\xe0\xba\x19\x03\xf2\xba\x19\x1csession.history.clearContext\x12\x97\x01\n" +
 	"\aCompact\x124.copilotd.rpc.v1.SessionHistoryServiceCompactRequest\x1a5.copilotd.rpc.v1.SessionHistoryServiceCompactResponse\"\x1f\xe0\xba\x19\x02\xf2\xba\x19\x17session.history.compact\x12\xbb\x01\n" +
-	"\x10ListRewindPoints\x12=.copilotd.rpc.v1.SessionHistoryServiceListRewindPointsRequest\x1a>.copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse\"(\xe0\xba\x19\x01\xf2\xba\x19 session.history.listRewindPoints\x12\xb4\x01\n" +
-	"\rPreviewRewind\x12:.copilotd.rpc.v1.SessionHistoryServicePreviewRewindRequest\x1a;.copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse\"*\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x1dsession.history.previewRewind\x12\x93\x01\n" +
+	"\x10ListRewindPoints\x12=.copilotd.rpc.v1.SessionHistoryServiceListRewindPointsRequest\x1a>.copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse\"(\xe0\xba\x19\x01\xf2\xba\x19 session.history.listRewindPoints\x12\x93\x01\n" +
 	"\x06Rewind\x123.copilotd.rpc.v1.SessionHistoryServiceRewindRequest\x1a4.copilotd.rpc.v1.SessionHistoryServiceRewindResponse\"\x1e\xe0\xba\x19\x02\xf2\xba\x19\x16session.history.rewind\x12\xc7\x01\n" +
 	"\x13SummarizeForHandoff\x12@.copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffRequest\x1aA.copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffResponse\"+\xe0\xba\x19\x02\xf2\xba\x19#session.history.summarizeForHandoff\x12\x9b\x01\n" +
 	"\bTruncate\x125.copilotd.rpc.v1.SessionHistoryServiceTruncateRequest\x1a6.copilotd.rpc.v1.SessionHistoryServiceTruncateResponse\" \xe0\xba\x19\x02\xf2\xba\x19\x18session.history.truncateB\x84\x01\n" +
@@ -1180,7 +1032,7 @@ func file_copilotd_rpc_v1_session_history_service_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_session_history_service_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_session_history_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_copilotd_rpc_v1_session_history_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_copilotd_rpc_v1_session_history_service_proto_goTypes = []any{
 	(*SessionHistoryServiceAbortManualCompactionRequest)(nil),       // 0: copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionRequest
 	(*SessionHistoryServiceAbortManualCompactionResponse)(nil),      // 1: copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionResponse
@@ -1192,56 +1044,49 @@ var file_copilotd_rpc_v1_session_history_service_proto_goTypes = []any{
 	(*SessionHistoryServiceCompactResponse)(nil),                    // 7: copilotd.rpc.v1.SessionHistoryServiceCompactResponse
 	(*SessionHistoryServiceListRewindPointsRequest)(nil),            // 8: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsRequest
 	(*SessionHistoryServiceListRewindPointsResponse)(nil),           // 9: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse
-	(*SessionHistoryServicePreviewRewindRequest)(nil),               // 10: copilotd.rpc.v1.SessionHistoryServicePreviewRewindRequest
-	(*SessionHistoryServicePreviewRewindResponse)(nil),              // 11: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse
-	(*SessionHistoryServiceRewindRequest)(nil),                      // 12: copilotd.rpc.v1.SessionHistoryServiceRewindRequest
-	(*SessionHistoryServiceRewindResponse)(nil),                     // 13: copilotd.rpc.v1.SessionHistoryServiceRewindResponse
-	(*SessionHistoryServiceSummarizeForHandoffRequest)(nil),         // 14: copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffRequest
-	(*SessionHistoryServiceSummarizeForHandoffResponse)(nil),        // 15: copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffResponse
-	(*SessionHistoryServiceTruncateRequest)(nil),                    // 16: copilotd.rpc.v1.SessionHistoryServiceTruncateRequest
-	(*SessionHistoryServiceTruncateResponse)(nil),                   // 17: copilotd.rpc.v1.SessionHistoryServiceTruncateResponse
-	(SessionHistoryCompactParamsTrigger)(0),                         // 18: copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
-	(*HistoryCompactContextWindow)(nil),                             // 19: copilotd.rpc.v1.HistoryCompactContextWindow
-	(HistoryRewindUnavailableReason)(0),                             // 20: copilotd.rpc.v1.HistoryRewindUnavailableReason
-	(*HistoryRewindPoint)(nil),                                      // 21: copilotd.rpc.v1.HistoryRewindPoint
-	(*HistoryRewindFilePreview)(nil),                                // 22: copilotd.rpc.v1.HistoryRewindFilePreview
-	(HistoryRewindMode)(0),                                          // 23: copilotd.rpc.v1.HistoryRewindMode
-	(HistoryRewindOutcome)(0),                                       // 24: copilotd.rpc.v1.HistoryRewindOutcome
-	(*HistorySkippedFileRestore)(nil),                               // 25: copilotd.rpc.v1.HistorySkippedFileRestore
+	(*SessionHistoryServiceRewindRequest)(nil),                      // 10: copilotd.rpc.v1.SessionHistoryServiceRewindRequest
+	(*SessionHistoryServiceRewindResponse)(nil),                     // 11: copilotd.rpc.v1.SessionHistoryServiceRewindResponse
+	(*SessionHistoryServiceSummarizeForHandoffRequest)(nil),         // 12: copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffRequest
+	(*SessionHistoryServiceSummarizeForHandoffResponse)(nil),        // 13: copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffResponse
+	(*SessionHistoryServiceTruncateRequest)(nil),                    // 14: copilotd.rpc.v1.SessionHistoryServiceTruncateRequest
+	(*SessionHistoryServiceTruncateResponse)(nil),                   // 15: copilotd.rpc.v1.SessionHistoryServiceTruncateResponse
+	(SessionHistoryCompactParamsTrigger)(0),                         // 16: copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
+	(*HistoryCompactContextWindow)(nil),                             // 17: copilotd.rpc.v1.HistoryCompactContextWindow
+	(HistoryRewindUnavailableReason)(0),                             // 18: copilotd.rpc.v1.HistoryRewindUnavailableReason
+	(*HistoryRewindPoint)(nil),                                      // 19: copilotd.rpc.v1.HistoryRewindPoint
+	(HistoryRewindMode)(0),                                          // 20: copilotd.rpc.v1.HistoryRewindMode
+	(HistoryRewindOutcome)(0),                                       // 21: copilotd.rpc.v1.HistoryRewindOutcome
+	(*HistorySkippedFileRestore)(nil),                               // 22: copilotd.rpc.v1.HistorySkippedFileRestore
 }
 var file_copilotd_rpc_v1_session_history_service_proto_depIdxs = []int32{
-	18, // 0: copilotd.rpc.v1.SessionHistoryServiceCompactRequest.trigger:type_name -> copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
-	19, // 1: copilotd.rpc.v1.SessionHistoryServiceCompactResponse.context_window:type_name -> copilotd.rpc.v1.HistoryCompactContextWindow
-	20, // 2: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.unavailable_reason:type_name -> copilotd.rpc.v1.HistoryRewindUnavailableReason
-	21, // 3: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.points:type_name -> copilotd.rpc.v1.HistoryRewindPoint
-	20, // 4: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse.reason:type_name -> copilotd.rpc.v1.HistoryRewindUnavailableReason
-	22, // 5: copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse.files:type_name -> copilotd.rpc.v1.HistoryRewindFilePreview
-	23, // 6: copilotd.rpc.v1.SessionHistoryServiceRewindRequest.mode:type_name -> copilotd.rpc.v1.HistoryRewindMode
-	24, // 7: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.outcome:type_name -> copilotd.rpc.v1.HistoryRewindOutcome
-	25, // 8: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.skipped_files:type_name -> copilotd.rpc.v1.HistorySkippedFileRestore
-	0,  // 9: copilotd.rpc.v1.SessionHistoryService.AbortManualCompaction:input_type -> copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionRequest
-	2,  // 10: copilotd.rpc.v1.SessionHistoryService.CancelBackgroundCompaction:input_type -> copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionRequest
-	4,  // 11: copilotd.rpc.v1.SessionHistoryService.ClearContext:input_type -> copilotd.rpc.v1.SessionHistoryServiceClearContextRequest
-	6,  // 12: copilotd.rpc.v1.SessionHistoryService.Compact:input_type -> copilotd.rpc.v1.SessionHistoryServiceCompactRequest
-	8,  // 13: copilotd.rpc.v1.SessionHistoryService.ListRewindPoints:input_type -> copilotd.rpc.v1.SessionHistoryServiceListRewindPointsRequest
-	10, // 14: copilotd.rpc.v1.SessionHistoryService.PreviewRewind:input_type -> copilotd.rpc.v1.SessionHistoryServicePreviewRewindRequest
-	12, // 15: copilotd.rpc.v1.SessionHistoryService.Rewind:input_type -> copilotd.rpc.v1.SessionHistoryServiceRewindRequest
-	14, // 16: copilotd.rpc.v1.SessionHistoryService.SummarizeForHandoff:input_type -> copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffRequest
-	16, // 17: copilotd.rpc.v1.SessionHistoryService.Truncate:input_type -> copilotd.rpc.v1.SessionHistoryServiceTruncateRequest
-	1,  // 18: copilotd.rpc.v1.SessionHistoryService.AbortManualCompaction:output_type -> copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionResponse
-	3,  // 19: copilotd.rpc.v1.SessionHistoryService.CancelBackgroundCompaction:output_type -> copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionResponse
-	5,  // 20: copilotd.rpc.v1.SessionHistoryService.ClearContext:output_type -> copilotd.rpc.v1.SessionHistoryServiceClearContextResponse
-	7,  // 21: copilotd.rpc.v1.SessionHistoryService.Compact:output_type -> copilotd.rpc.v1.SessionHistoryServiceCompactResponse
-	9,  // 22: copilotd.rpc.v1.SessionHistoryService.ListRewindPoints:output_type -> copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse
-	11, // 23: copilotd.rpc.v1.SessionHistoryService.PreviewRewind:output_type -> copilotd.rpc.v1.SessionHistoryServicePreviewRewindResponse
-	13, // 24: copilotd.rpc.v1.SessionHistoryService.Rewind:output_type -> copilotd.rpc.v1.SessionHistoryServiceRewindResponse
-	15, // 25: copilotd.rpc.v1.SessionHistoryService.SummarizeForHandoff:output_type -> copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffResponse
-	17, // 26: copilotd.rpc.v1.SessionHistoryService.Truncate:output_type -> copilotd.rpc.v1.SessionHistoryServiceTruncateResponse
-	18, // [18:27] is the sub-list for method output_type
-	9,  // [9:18] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	16, // 0: copilotd.rpc.v1.SessionHistoryServiceCompactRequest.trigger:type_name -> copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
+	17, // 1: copilotd.rpc.v1.SessionHistoryServiceCompactResponse.context_window:type_name -> copilotd.rpc.v1.HistoryCompactContextWindow
+	18, // 2: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.unavailable_reason:type_name -> copilotd.rpc.v1.HistoryRewindUnavailableReason
+	19, // 3: copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse.points:type_name -> copilotd.rpc.v1.HistoryRewindPoint
+	20, // 4: copilotd.rpc.v1.SessionHistoryServiceRewindRequest.mode:type_name -> copilotd.rpc.v1.HistoryRewindMode
+	21, // 5: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.outcome:type_name -> copilotd.rpc.v1.HistoryRewindOutcome
+	22, // 6: copilotd.rpc.v1.SessionHistoryServiceRewindResponse.skipped_files:type_name -> copilotd.rpc.v1.HistorySkippedFileRestore
+	0,  // 7: copilotd.rpc.v1.SessionHistoryService.AbortManualCompaction:input_type -> copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionRequest
+	2,  // 8: copilotd.rpc.v1.SessionHistoryService.CancelBackgroundCompaction:input_type -> copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionRequest
+	4,  // 9: copilotd.rpc.v1.SessionHistoryService.ClearContext:input_type -> copilotd.rpc.v1.SessionHistoryServiceClearContextRequest
+	6,  // 10: copilotd.rpc.v1.SessionHistoryService.Compact:input_type -> copilotd.rpc.v1.SessionHistoryServiceCompactRequest
+	8,  // 11: copilotd.rpc.v1.SessionHistoryService.ListRewindPoints:input_type -> copilotd.rpc.v1.SessionHistoryServiceListRewindPointsRequest
+	10, // 12: copilotd.rpc.v1.SessionHistoryService.Rewind:input_type -> copilotd.rpc.v1.SessionHistoryServiceRewindRequest
+	12, // 13: copilotd.rpc.v1.SessionHistoryService.SummarizeForHandoff:input_type -> copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffRequest
+	14, // 14: copilotd.rpc.v1.SessionHistoryService.Truncate:input_type -> copilotd.rpc.v1.SessionHistoryServiceTruncateRequest
+	1,  // 15: copilotd.rpc.v1.SessionHistoryService.AbortManualCompaction:output_type -> copilotd.rpc.v1.SessionHistoryServiceAbortManualCompactionResponse
+	3,  // 16: copilotd.rpc.v1.SessionHistoryService.CancelBackgroundCompaction:output_type -> copilotd.rpc.v1.SessionHistoryServiceCancelBackgroundCompactionResponse
+	5,  // 17: copilotd.rpc.v1.SessionHistoryService.ClearContext:output_type -> copilotd.rpc.v1.SessionHistoryServiceClearContextResponse
+	7,  // 18: copilotd.rpc.v1.SessionHistoryService.Compact:output_type -> copilotd.rpc.v1.SessionHistoryServiceCompactResponse
+	9,  // 19: copilotd.rpc.v1.SessionHistoryService.ListRewindPoints:output_type -> copilotd.rpc.v1.SessionHistoryServiceListRewindPointsResponse
+	11, // 20: copilotd.rpc.v1.SessionHistoryService.Rewind:output_type -> copilotd.rpc.v1.SessionHistoryServiceRewindResponse
+	13, // 21: copilotd.rpc.v1.SessionHistoryService.SummarizeForHandoff:output_type -> copilotd.rpc.v1.SessionHistoryServiceSummarizeForHandoffResponse
+	15, // 22: copilotd.rpc.v1.SessionHistoryService.Truncate:output_type -> copilotd.rpc.v1.SessionHistoryServiceTruncateResponse
+	15, // [15:23] is the sub-list for method output_type
+	7,  // [7:15] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_rpc_v1_session_history_service_proto_init() }
@@ -1252,15 +1097,15 @@ func file_copilotd_rpc_v1_session_history_service_proto_init() {
 	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[7].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[13].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[17].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[11].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_history_service_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_session_history_service_proto_rawDesc), len(file_copilotd_rpc_v1_session_history_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,7 +26,6 @@ const (
 	SessionHistoryService_ClearContext_FullMethodName               = "/copilotd.rpc.v1.SessionHistoryService/ClearContext"
 	SessionHistoryService_Compact_FullMethodName                    = "/copilotd.rpc.v1.SessionHistoryService/Compact"
 	SessionHistoryService_ListRewindPoints_FullMethodName           = "/copilotd.rpc.v1.SessionHistoryService/ListRewindPoints"
-	SessionHistoryService_PreviewRewind_FullMethodName              = "/copilotd.rpc.v1.SessionHistoryService/PreviewRewind"
 	SessionHistoryService_Rewind_FullMethodName                     = "/copilotd.rpc.v1.SessionHistoryService/Rewind"
 	SessionHistoryService_SummarizeForHandoff_FullMethodName        = "/copilotd.rpc.v1.SessionHistoryService/SummarizeForHandoff"
 	SessionHistoryService_Truncate_FullMethodName                   = "/copilotd.rpc.v1.SessionHistoryService/Truncate"
@@ -37,13 +36,15 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The runtime's `session.history` methods.
+//
+// Left out:
+//   - `session.history.previewRewind`: the runtime keeps no file changes for the daemon's turns
 type SessionHistoryServiceClient interface {
 	AbortManualCompaction(ctx context.Context, in *SessionHistoryServiceAbortManualCompactionRequest, opts ...grpc.CallOption) (*SessionHistoryServiceAbortManualCompactionResponse, error)
 	CancelBackgroundCompaction(ctx context.Context, in *SessionHistoryServiceCancelBackgroundCompactionRequest, opts ...grpc.CallOption) (*SessionHistoryServiceCancelBackgroundCompactionResponse, error)
 	ClearContext(ctx context.Context, in *SessionHistoryServiceClearContextRequest, opts ...grpc.CallOption) (*SessionHistoryServiceClearContextResponse, error)
 	Compact(ctx context.Context, in *SessionHistoryServiceCompactRequest, opts ...grpc.CallOption) (*SessionHistoryServiceCompactResponse, error)
 	ListRewindPoints(ctx context.Context, in *SessionHistoryServiceListRewindPointsRequest, opts ...grpc.CallOption) (*SessionHistoryServiceListRewindPointsResponse, error)
-	PreviewRewind(ctx context.Context, in *SessionHistoryServicePreviewRewindRequest, opts ...grpc.CallOption) (*SessionHistoryServicePreviewRewindResponse, error)
 	Rewind(ctx context.Context, in *SessionHistoryServiceRewindRequest, opts ...grpc.CallOption) (*SessionHistoryServiceRewindResponse, error)
 	SummarizeForHandoff(ctx context.Context, in *SessionHistoryServiceSummarizeForHandoffRequest, opts ...grpc.CallOption) (*SessionHistoryServiceSummarizeForHandoffResponse, error)
 	Truncate(ctx context.Context, in *SessionHistoryServiceTruncateRequest, opts ...grpc.CallOption) (*SessionHistoryServiceTruncateResponse, error)
@@ -107,16 +108,6 @@ func (c *sessionHistoryServiceClient) ListRewindPoints(ctx context.Context, in *
 	return out, nil
 }
 
-func (c *sessionHistoryServiceClient) PreviewRewind(ctx context.Context, in *SessionHistoryServicePreviewRewindRequest, opts ...grpc.CallOption) (*SessionHistoryServicePreviewRewindResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(SessionHistoryServicePreviewRewindResponse)
-	err := c.cc.Invoke(ctx, SessionHistoryService_PreviewRewind_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 func (c *sessionHistoryServiceClient) Rewind(ctx context.Context, in *SessionHistoryServiceRewindRequest, opts ...grpc.CallOption) (*SessionHistoryServiceRewindResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SessionHistoryServiceRewindResponse)
@@ -152,13 +143,15 @@ func (c *sessionHistoryServiceClient) Truncate(ctx context.Context, in *SessionH
 // for forward compatibility.
 //
 // The runtime's `session.history` methods.
+//
+// Left out:
+//   - `session.history.previewRewind`: the runtime keeps no file changes for the daemon's turns
 type SessionHistoryServiceServer interface {
 	AbortManualCompaction(context.Context, *SessionHistoryServiceAbortManualCompactionRequest) (*SessionHistoryServiceAbortManualCompactionResponse, error)
 	CancelBackgroundCompaction(context.Context, *SessionHistoryServiceCancelBackgroundCompactionRequest) (*SessionHistoryServiceCancelBackgroundCompactionResponse, error)
 	ClearContext(context.Context, *SessionHistoryServiceClearContextRequest) (*SessionHistoryServiceClearContextResponse, error)
 	Compact(context.Context, *SessionHistoryServiceCompactRequest) (*SessionHistoryServiceCompactResponse, error)
 	ListRewindPoints(context.Context, *SessionHistoryServiceListRewindPointsRequest) (*SessionHistoryServiceListRewindPointsResponse, error)
-	PreviewRewind(context.Context, *SessionHistoryServicePreviewRewindRequest) (*SessionHistoryServicePreviewRewindResponse, error)
 	Rewind(context.Context, *SessionHistoryServiceRewindRequest) (*SessionHistoryServiceRewindResponse, error)
 	SummarizeForHandoff(context.Context, *SessionHistoryServiceSummarizeForHandoffRequest) (*SessionHistoryServiceSummarizeForHandoffResponse, error)
 	Truncate(context.Context, *SessionHistoryServiceTruncateRequest) (*SessionHistoryServiceTruncateResponse, error)
@@ -186,9 +179,6 @@ func (UnimplementedSessionHistoryServiceServer) Compact(context.Context, *Sessio
 }
 func (UnimplementedSessionHistoryServiceServer) ListRewindPoints(context.Context, *SessionHistoryServiceListRewindPointsRequest) (*SessionHistoryServiceListRewindPointsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRewindPoints not implemented")
-}
-func (UnimplementedSessionHistoryServiceServer) PreviewRewind(context.Context, *SessionHistoryServicePreviewRewindRequest) (*SessionHistoryServicePreviewRewindResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method PreviewRewind not implemented")
 }
 func (UnimplementedSessionHistoryServiceServer) Rewind(context.Context, *SessionHistoryServiceRewindRequest) (*SessionHistoryServiceRewindResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rewind not implemented")
@@ -310,24 +300,6 @@ func _SessionHistoryService_ListRewindPoints_Handler(srv interface{}, ctx contex
 	return interceptor(ctx, in, info, handler)
 }
 
-func _SessionHistoryService_PreviewRewind_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(SessionHistoryServicePreviewRewindRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(SessionHistoryServiceServer).PreviewRewind(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: SessionHistoryService_PreviewRewind_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(SessionHistoryServiceServer).PreviewRewind(ctx, req.(*SessionHistoryServicePreviewRewindRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 func _SessionHistoryService_Rewind_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SessionHistoryServiceRewindRequest)
 	if err := dec(in); err != nil {
@@ -408,10 +380,6 @@ var SessionHistoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRewindPoints",
 			Handler:    _SessionHistoryService_ListRewindPoints_Handler,
-		},
-		{
-			MethodName: "PreviewRewind",
-			Handler:    _SessionHistoryService_PreviewRewind_Handler,
 		},
 		{
 			MethodName: "Rewind",

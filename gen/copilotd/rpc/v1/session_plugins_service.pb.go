@@ -11,7 +11,6 @@ package rpcv1
 import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	_ "github.com/copilotd/copilotd/gen/copilotd/options/v1"
-	v1 "github.com/copilotd/copilotd/gen/copilotd/runtime/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -566,105 +565,6 @@ func (*SessionPluginsServiceReloadResponse) Descriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{9}
 }
 
-type SessionPluginsServiceRetryManagedRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `sessionId`. Required.
-	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// `plugins`.
-	Plugins       *v1.StringList `protobuf:"bytes,2,opt,name=plugins,proto3" json:"plugins,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionPluginsServiceRetryManagedRequest) Reset() {
-	*x = SessionPluginsServiceRetryManagedRequest{}
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionPluginsServiceRetryManagedRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionPluginsServiceRetryManagedRequest) ProtoMessage() {}
-
-func (x *SessionPluginsServiceRetryManagedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionPluginsServiceRetryManagedRequest.ProtoReflect.Descriptor instead.
-func (*SessionPluginsServiceRetryManagedRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *SessionPluginsServiceRetryManagedRequest) GetSessionId() string {
-	if x != nil {
-		return x.SessionId
-	}
-	return ""
-}
-
-func (x *SessionPluginsServiceRetryManagedRequest) GetPlugins() *v1.StringList {
-	if x != nil {
-		return x.Plugins
-	}
-	return nil
-}
-
-type SessionPluginsServiceRetryManagedResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `plugins`. Required.
-	Plugins       []*ManagedPluginRetryEntry `protobuf:"bytes,1,rep,name=plugins,proto3" json:"plugins,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionPluginsServiceRetryManagedResponse) Reset() {
-	*x = SessionPluginsServiceRetryManagedResponse{}
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionPluginsServiceRetryManagedResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionPluginsServiceRetryManagedResponse) ProtoMessage() {}
-
-func (x *SessionPluginsServiceRetryManagedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionPluginsServiceRetryManagedResponse.ProtoReflect.Descriptor instead.
-func (*SessionPluginsServiceRetryManagedResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *SessionPluginsServiceRetryManagedResponse) GetPlugins() []*ManagedPluginRetryEntry {
-	if x != nil {
-		return x.Plugins
-	}
-	return nil
-}
-
 type SessionPluginsServiceUninstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sessionId`. Required.
@@ -681,7 +581,7 @@ type SessionPluginsServiceUninstallRequest struct {
 
 func (x *SessionPluginsServiceUninstallRequest) Reset() {
 	*x = SessionPluginsServiceUninstallRequest{}
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[12]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +593,7 @@ func (x *SessionPluginsServiceUninstallRequest) String() string {
 func (*SessionPluginsServiceUninstallRequest) ProtoMessage() {}
 
 func (x *SessionPluginsServiceUninstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[12]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +606,7 @@ func (x *SessionPluginsServiceUninstallRequest) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use SessionPluginsServiceUninstallRequest.ProtoReflect.Descriptor instead.
 func (*SessionPluginsServiceUninstallRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{12}
+	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SessionPluginsServiceUninstallRequest) GetSessionId() string {
@@ -745,7 +645,7 @@ type SessionPluginsServiceUninstallResponse struct {
 
 func (x *SessionPluginsServiceUninstallResponse) Reset() {
 	*x = SessionPluginsServiceUninstallResponse{}
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[13]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +657,7 @@ func (x *SessionPluginsServiceUninstallResponse) String() string {
 func (*SessionPluginsServiceUninstallResponse) ProtoMessage() {}
 
 func (x *SessionPluginsServiceUninstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[13]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +670,7 @@ func (x *SessionPluginsServiceUninstallResponse) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use SessionPluginsServiceUninstallResponse.ProtoReflect.Descriptor instead.
 func (*SessionPluginsServiceUninstallResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{13}
+	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{11}
 }
 
 type SessionPluginsServiceUpdateRequest struct {
@@ -785,7 +685,7 @@ type SessionPluginsServiceUpdateRequest struct {
 
 func (x *SessionPluginsServiceUpdateRequest) Reset() {
 	*x = SessionPluginsServiceUpdateRequest{}
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[14]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +697,7 @@ func (x *SessionPluginsServiceUpdateRequest) String() string {
 func (*SessionPluginsServiceUpdateRequest) ProtoMessage() {}
 
 func (x *SessionPluginsServiceUpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[14]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +710,7 @@ func (x *SessionPluginsServiceUpdateRequest) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SessionPluginsServiceUpdateRequest.ProtoReflect.Descriptor instead.
 func (*SessionPluginsServiceUpdateRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{14}
+	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SessionPluginsServiceUpdateRequest) GetSessionId() string {
@@ -841,7 +741,7 @@ type SessionPluginsServiceUpdateResponse struct {
 
 func (x *SessionPluginsServiceUpdateResponse) Reset() {
 	*x = SessionPluginsServiceUpdateResponse{}
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[15]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +753,7 @@ func (x *SessionPluginsServiceUpdateResponse) String() string {
 func (*SessionPluginsServiceUpdateResponse) ProtoMessage() {}
 
 func (x *SessionPluginsServiceUpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[15]
+	mi := &file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +766,7 @@ func (x *SessionPluginsServiceUpdateResponse) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionPluginsServiceUpdateResponse.ProtoReflect.Descriptor instead.
 func (*SessionPluginsServiceUpdateResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{15}
+	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SessionPluginsServiceUpdateResponse) GetPreviousVersion() string {
@@ -894,7 +794,7 @@ var File_copilotd_rpc_v1_session_plugins_service_proto protoreflect.FileDescript
 
 const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"\n" +
-	"-copilotd/rpc/v1/session_plugins_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\x1a\x1fcopilotd/runtime/v1/types.proto\"\x83\x01\n" +
+	"-copilotd/rpc/v1/session_plugins_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x83\x01\n" +
 	"#SessionPluginsServiceDisableRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1a\n" +
@@ -937,13 +837,7 @@ const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"\r_reload_hooksB\x14\n" +
 	"\x12_reload_extensionsB\x13\n" +
 	"\x11_defer_repo_hooks\"%\n" +
-	"#SessionPluginsServiceReloadResponse\"\xa7\x01\n" +
-	"(SessionPluginsServiceRetryManagedRequest\x12@\n" +
-	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x129\n" +
-	"\aplugins\x18\x02 \x01(\v2\x1f.copilotd.runtime.v1.StringListR\aplugins\"u\n" +
-	")SessionPluginsServiceRetryManagedResponse\x12H\n" +
-	"\aplugins\x18\x01 \x03(\v2(.copilotd.rpc.v1.ManagedPluginRetryEntryB\x04\xf8\xb8\x19\x01R\aplugins\"\x97\x02\n" +
+	"#SessionPluginsServiceReloadResponse\"\x97\x02\n" +
 	"%SessionPluginsServiceUninstallRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x18\n" +
@@ -962,15 +856,13 @@ const file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc = "" +
 	"newVersion\x88\x01\x01\x12/\n" +
 	"\x10skills_installed\x18\x03 \x01(\x03B\x04\xf8\xb8\x19\x01R\x0fskillsInstalledB\x13\n" +
 	"\x11_previous_versionB\x0e\n" +
-	"\f_new_version2\xa6\n" +
-	"\n" +
+	"\f_new_version2\xef\b\n" +
 	"\x15SessionPluginsService\x12\x9d\x01\n" +
 	"\aDisable\x124.copilotd.rpc.v1.SessionPluginsServiceDisableRequest\x1a5.copilotd.rpc.v1.SessionPluginsServiceDisableResponse\"%\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x17session.plugins.disable\x12\x9b\x01\n" +
 	"\x06Enable\x123.copilotd.rpc.v1.SessionPluginsServiceEnableRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceEnableResponse\"&\xe0\xba\x19\x05\xea\xba\x19\x04\x01\x02\x04\x05\xf2\xba\x19\x16session.plugins.enable\x12\xa0\x01\n" +
 	"\aInstall\x124.copilotd.rpc.v1.SessionPluginsServiceInstallRequest\x1a5.copilotd.rpc.v1.SessionPluginsServiceInstallResponse\"(\xe0\xba\x19\x05\xea\xba\x19\x05\x01\x02\x03\x04\x05\xf2\xba\x19\x17session.plugins.install\x12\x90\x01\n" +
 	"\x04List\x121.copilotd.rpc.v1.SessionPluginsServiceListRequest\x1a2.copilotd.rpc.v1.SessionPluginsServiceListResponse\"!\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x14session.plugins.list\x12\x9a\x01\n" +
-	"\x06Reload\x123.copilotd.rpc.v1.SessionPluginsServiceReloadRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceReloadResponse\"%\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x16session.plugins.reload\x12\xb4\x01\n" +
-	"\fRetryManaged\x129.copilotd.rpc.v1.SessionPluginsServiceRetryManagedRequest\x1a:.copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse\"-\xe0\xba\x19\x05\xea\xba\x19\x05\x01\x02\x03\x04\x05\xf2\xba\x19\x1csession.plugins.retryManaged\x12\xa5\x01\n" +
+	"\x06Reload\x123.copilotd.rpc.v1.SessionPluginsServiceReloadRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceReloadResponse\"%\xe0\xba\x19\x02\xea\xba\x19\x03\x01\x02\x05\xf2\xba\x19\x16session.plugins.reload\x12\xa5\x01\n" +
 	"\tUninstall\x126.copilotd.rpc.v1.SessionPluginsServiceUninstallRequest\x1a7.copilotd.rpc.v1.SessionPluginsServiceUninstallResponse\"'\xe0\xba\x19\x05\xea\xba\x19\x02\x01\x04\xf2\xba\x19\x19session.plugins.uninstall\x12\x9c\x01\n" +
 	"\x06Update\x123.copilotd.rpc.v1.SessionPluginsServiceUpdateRequest\x1a4.copilotd.rpc.v1.SessionPluginsServiceUpdateResponse\"'\xe0\xba\x19\x05\xea\xba\x19\x05\x01\x02\x03\x04\x05\xf2\xba\x19\x16session.plugins.updateB\x84\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\x1aSessionPluginsServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
@@ -987,57 +879,49 @@ func file_copilotd_rpc_v1_session_plugins_service_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_session_plugins_service_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_copilotd_rpc_v1_session_plugins_service_proto_goTypes = []any{
-	(*SessionPluginsServiceDisableRequest)(nil),       // 0: copilotd.rpc.v1.SessionPluginsServiceDisableRequest
-	(*SessionPluginsServiceDisableResponse)(nil),      // 1: copilotd.rpc.v1.SessionPluginsServiceDisableResponse
-	(*SessionPluginsServiceEnableRequest)(nil),        // 2: copilotd.rpc.v1.SessionPluginsServiceEnableRequest
-	(*SessionPluginsServiceEnableResponse)(nil),       // 3: copilotd.rpc.v1.SessionPluginsServiceEnableResponse
-	(*SessionPluginsServiceInstallRequest)(nil),       // 4: copilotd.rpc.v1.SessionPluginsServiceInstallRequest
-	(*SessionPluginsServiceInstallResponse)(nil),      // 5: copilotd.rpc.v1.SessionPluginsServiceInstallResponse
-	(*SessionPluginsServiceListRequest)(nil),          // 6: copilotd.rpc.v1.SessionPluginsServiceListRequest
-	(*SessionPluginsServiceListResponse)(nil),         // 7: copilotd.rpc.v1.SessionPluginsServiceListResponse
-	(*SessionPluginsServiceReloadRequest)(nil),        // 8: copilotd.rpc.v1.SessionPluginsServiceReloadRequest
-	(*SessionPluginsServiceReloadResponse)(nil),       // 9: copilotd.rpc.v1.SessionPluginsServiceReloadResponse
-	(*SessionPluginsServiceRetryManagedRequest)(nil),  // 10: copilotd.rpc.v1.SessionPluginsServiceRetryManagedRequest
-	(*SessionPluginsServiceRetryManagedResponse)(nil), // 11: copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse
-	(*SessionPluginsServiceUninstallRequest)(nil),     // 12: copilotd.rpc.v1.SessionPluginsServiceUninstallRequest
-	(*SessionPluginsServiceUninstallResponse)(nil),    // 13: copilotd.rpc.v1.SessionPluginsServiceUninstallResponse
-	(*SessionPluginsServiceUpdateRequest)(nil),        // 14: copilotd.rpc.v1.SessionPluginsServiceUpdateRequest
-	(*SessionPluginsServiceUpdateResponse)(nil),       // 15: copilotd.rpc.v1.SessionPluginsServiceUpdateResponse
-	(*InstalledPluginInfo)(nil),                       // 16: copilotd.rpc.v1.InstalledPluginInfo
-	(PluginInstallStagingMode)(0),                     // 17: copilotd.rpc.v1.PluginInstallStagingMode
-	(*Plugin)(nil),                                    // 18: copilotd.rpc.v1.Plugin
-	(*v1.StringList)(nil),                             // 19: copilotd.runtime.v1.StringList
-	(*ManagedPluginRetryEntry)(nil),                   // 20: copilotd.rpc.v1.ManagedPluginRetryEntry
+	(*SessionPluginsServiceDisableRequest)(nil),    // 0: copilotd.rpc.v1.SessionPluginsServiceDisableRequest
+	(*SessionPluginsServiceDisableResponse)(nil),   // 1: copilotd.rpc.v1.SessionPluginsServiceDisableResponse
+	(*SessionPluginsServiceEnableRequest)(nil),     // 2: copilotd.rpc.v1.SessionPluginsServiceEnableRequest
+	(*SessionPluginsServiceEnableResponse)(nil),    // 3: copilotd.rpc.v1.SessionPluginsServiceEnableResponse
+	(*SessionPluginsServiceInstallRequest)(nil),    // 4: copilotd.rpc.v1.SessionPluginsServiceInstallRequest
+	(*SessionPluginsServiceInstallResponse)(nil),   // 5: copilotd.rpc.v1.SessionPluginsServiceInstallResponse
+	(*SessionPluginsServiceListRequest)(nil),       // 6: copilotd.rpc.v1.SessionPluginsServiceListRequest
+	(*SessionPluginsServiceListResponse)(nil),      // 7: copilotd.rpc.v1.SessionPluginsServiceListResponse
+	(*SessionPluginsServiceReloadRequest)(nil),     // 8: copilotd.rpc.v1.SessionPluginsServiceReloadRequest
+	(*SessionPluginsServiceReloadResponse)(nil),    // 9: copilotd.rpc.v1.SessionPluginsServiceReloadResponse
+	(*SessionPluginsServiceUninstallRequest)(nil),  // 10: copilotd.rpc.v1.SessionPluginsServiceUninstallRequest
+	(*SessionPluginsServiceUninstallResponse)(nil), // 11: copilotd.rpc.v1.SessionPluginsServiceUninstallResponse
+	(*SessionPluginsServiceUpdateRequest)(nil),     // 12: copilotd.rpc.v1.SessionPluginsServiceUpdateRequest
+	(*SessionPluginsServiceUpdateResponse)(nil),    // 13: copilotd.rpc.v1.SessionPluginsServiceUpdateResponse
+	(*InstalledPluginInfo)(nil),                    // 14: copilotd.rpc.v1.InstalledPluginInfo
+	(PluginInstallStagingMode)(0),                  // 15: copilotd.rpc.v1.PluginInstallStagingMode
+	(*Plugin)(nil),                                 // 16: copilotd.rpc.v1.Plugin
 }
 var file_copilotd_rpc_v1_session_plugins_service_proto_depIdxs = []int32{
-	16, // 0: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.plugin:type_name -> copilotd.rpc.v1.InstalledPluginInfo
-	17, // 1: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.staging_mode:type_name -> copilotd.rpc.v1.PluginInstallStagingMode
-	18, // 2: copilotd.rpc.v1.SessionPluginsServiceListResponse.plugins:type_name -> copilotd.rpc.v1.Plugin
-	19, // 3: copilotd.rpc.v1.SessionPluginsServiceRetryManagedRequest.plugins:type_name -> copilotd.runtime.v1.StringList
-	20, // 4: copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse.plugins:type_name -> copilotd.rpc.v1.ManagedPluginRetryEntry
-	0,  // 5: copilotd.rpc.v1.SessionPluginsService.Disable:input_type -> copilotd.rpc.v1.SessionPluginsServiceDisableRequest
-	2,  // 6: copilotd.rpc.v1.SessionPluginsService.Enable:input_type -> copilotd.rpc.v1.SessionPluginsServiceEnableRequest
-	4,  // 7: copilotd.rpc.v1.SessionPluginsService.Install:input_type -> copilotd.rpc.v1.SessionPluginsServiceInstallRequest
-	6,  // 8: copilotd.rpc.v1.SessionPluginsService.List:input_type -> copilotd.rpc.v1.SessionPluginsServiceListRequest
-	8,  // 9: copilotd.rpc.v1.SessionPluginsService.Reload:input_type -> copilotd.rpc.v1.SessionPluginsServiceReloadRequest
-	10, // 10: copilotd.rpc.v1.SessionPluginsService.RetryManaged:input_type -> copilotd.rpc.v1.SessionPluginsServiceRetryManagedRequest
-	12, // 11: copilotd.rpc.v1.SessionPluginsService.Uninstall:input_type -> copilotd.rpc.v1.SessionPluginsServiceUninstallRequest
-	14, // 12: copilotd.rpc.v1.SessionPluginsService.Update:input_type -> copilotd.rpc.v1.SessionPluginsServiceUpdateRequest
-	1,  // 13: copilotd.rpc.v1.SessionPluginsService.Disable:output_type -> copilotd.rpc.v1.SessionPluginsServiceDisableResponse
-	3,  // 14: copilotd.rpc.v1.SessionPluginsService.Enable:output_type -> copilotd.rpc.v1.SessionPluginsServiceEnableResponse
-	5,  // 15: copilotd.rpc.v1.SessionPluginsService.Install:output_type -> copilotd.rpc.v1.SessionPluginsServiceInstallResponse
-	7,  // 16: copilotd.rpc.v1.SessionPluginsService.List:output_type -> copilotd.rpc.v1.SessionPluginsServiceListResponse
-	9,  // 17: copilotd.rpc.v1.SessionPluginsService.Reload:output_type -> copilotd.rpc.v1.SessionPluginsServiceReloadResponse
-	11, // 18: copilotd.rpc.v1.SessionPluginsService.RetryManaged:output_type -> copilotd.rpc.v1.SessionPluginsServiceRetryManagedResponse
-	13, // 19: copilotd.rpc.v1.SessionPluginsService.Uninstall:output_type -> copilotd.rpc.v1.SessionPluginsServiceUninstallResponse
-	15, // 20: copilotd.rpc.v1.SessionPluginsService.Update:output_type -> copilotd.rpc.v1.SessionPluginsServiceUpdateResponse
-	13, // [13:21] is the sub-list for method output_type
-	5,  // [5:13] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	14, // 0: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.plugin:type_name -> copilotd.rpc.v1.InstalledPluginInfo
+	15, // 1: copilotd.rpc.v1.SessionPluginsServiceInstallResponse.staging_mode:type_name -> copilotd.rpc.v1.PluginInstallStagingMode
+	16, // 2: copilotd.rpc.v1.SessionPluginsServiceListResponse.plugins:type_name -> copilotd.rpc.v1.Plugin
+	0,  // 3: copilotd.rpc.v1.SessionPluginsService.Disable:input_type -> copilotd.rpc.v1.SessionPluginsServiceDisableRequest
+	2,  // 4: copilotd.rpc.v1.SessionPluginsService.Enable:input_type -> copilotd.rpc.v1.SessionPluginsServiceEnableRequest
+	4,  // 5: copilotd.rpc.v1.SessionPluginsService.Install:input_type -> copilotd.rpc.v1.SessionPluginsServiceInstallRequest
+	6,  // 6: copilotd.rpc.v1.SessionPluginsService.List:input_type -> copilotd.rpc.v1.SessionPluginsServiceListRequest
+	8,  // 7: copilotd.rpc.v1.SessionPluginsService.Reload:input_type -> copilotd.rpc.v1.SessionPluginsServiceReloadRequest
+	10, // 8: copilotd.rpc.v1.SessionPluginsService.Uninstall:input_type -> copilotd.rpc.v1.SessionPluginsServiceUninstallRequest
+	12, // 9: copilotd.rpc.v1.SessionPluginsService.Update:input_type -> copilotd.rpc.v1.SessionPluginsServiceUpdateRequest
+	1,  // 10: copilotd.rpc.v1.SessionPluginsService.Disable:output_type -> copilotd.rpc.v1.SessionPluginsServiceDisableResponse
+	3,  // 11: copilotd.rpc.v1.SessionPluginsService.Enable:output_type -> copilotd.rpc.v1.SessionPluginsServiceEnableResponse
+	5,  // 12: copilotd.rpc.v1.SessionPluginsService.Install:output_type -> copilotd.rpc.v1.SessionPluginsServiceInstallResponse
+	7,  // 13: copilotd.rpc.v1.SessionPluginsService.List:output_type -> copilotd.rpc.v1.SessionPluginsServiceListResponse
+	9,  // 14: copilotd.rpc.v1.SessionPluginsService.Reload:output_type -> copilotd.rpc.v1.SessionPluginsServiceReloadResponse
+	11, // 15: copilotd.rpc.v1.SessionPluginsService.Uninstall:output_type -> copilotd.rpc.v1.SessionPluginsServiceUninstallResponse
+	13, // 16: copilotd.rpc.v1.SessionPluginsService.Update:output_type -> copilotd.rpc.v1.SessionPluginsServiceUpdateResponse
+	10, // [10:17] is the sub-list for method output_type
+	3,  // [3:10] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_rpc_v1_session_plugins_service_proto_init() }
@@ -1048,15 +932,15 @@ func file_copilotd_rpc_v1_session_plugins_service_proto_init() {
 	file_copilotd_rpc_v1_types_proto_init()
 	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[5].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[8].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[12].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[15].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[10].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_plugins_service_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc), len(file_copilotd_rpc_v1_session_plugins_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

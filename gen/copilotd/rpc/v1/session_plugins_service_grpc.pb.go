@@ -21,14 +21,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionPluginsService_Disable_FullMethodName      = "/copilotd.rpc.v1.SessionPluginsService/Disable"
-	SessionPluginsService_Enable_FullMethodName       = "/copilotd.rpc.v1.SessionPluginsService/Enable"
-	SessionPluginsService_Install_FullMethodName      = "/copilotd.rpc.v1.SessionPluginsService/Install"
-	SessionPluginsService_List_FullMethodName         = "/copilotd.rpc.v1.SessionPluginsService/List"
-	SessionPluginsService_Reload_FullMethodName       = "/copilotd.rpc.v1.SessionPluginsService/Reload"
-	SessionPluginsService_RetryManaged_FullMethodName = "/copilotd.rpc.v1.SessionPluginsService/RetryManaged"
-	SessionPluginsService_Uninstall_FullMethodName    = "/copilotd.rpc.v1.SessionPluginsService/Uninstall"
-	SessionPluginsService_Update_FullMethodName       = "/copilotd.rpc.v1.SessionPluginsService/Update"
+	SessionPluginsService_Disable_FullMethodName   = "/copilotd.rpc.v1.SessionPluginsService/Disable"
+	SessionPluginsService_Enable_FullMethodName    = "/copilotd.rpc.v1.SessionPluginsService/Enable"
+	SessionPluginsService_Install_FullMethodName   = "/copilotd.rpc.v1.SessionPluginsService/Install"
+	SessionPluginsService_List_FullMethodName      = "/copilotd.rpc.v1.SessionPluginsService/List"
+	SessionPluginsService_Reload_FullMethodName    = "/copilotd.rpc.v1.SessionPluginsService/Reload"
+	SessionPluginsService_Uninstall_FullMethodName = "/copilotd.rpc.v1.SessionPluginsService/Uninstall"
+	SessionPluginsService_Update_FullMethodName    = "/copilotd.rpc.v1.SessionPluginsService/Update"
 )
 
 // SessionPluginsServiceClient is the client API for SessionPluginsService service.
@@ -36,13 +35,15 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The runtime's `session.plugins` methods.
+//
+// Left out:
+//   - `session.plugins.retryManaged`: a headless runtime refuses it
 type SessionPluginsServiceClient interface {
 	Disable(ctx context.Context, in *SessionPluginsServiceDisableRequest, opts ...grpc.CallOption) (*SessionPluginsServiceDisableResponse, error)
 	Enable(ctx context.Context, in *SessionPluginsServiceEnableRequest, opts ...grpc.CallOption) (*SessionPluginsServiceEnableResponse, error)
 	Install(ctx context.Context, in *SessionPluginsServiceInstallRequest, opts ...grpc.CallOption) (*SessionPluginsServiceInstallResponse, error)
 	List(ctx context.Context, in *SessionPluginsServiceListRequest, opts ...grpc.CallOption) (*SessionPluginsServiceListResponse, error)
 	Reload(ctx context.Context, in *SessionPluginsServiceReloadRequest, opts ...grpc.CallOption) (*SessionPluginsServiceReloadResponse, error)
-	RetryManaged(ctx context.Context, in *SessionPluginsServiceRetryManagedRequest, opts ...grpc.CallOption) (*SessionPluginsServiceRetryManagedResponse, error)
 	Uninstall(ctx context.Context, in *SessionPluginsServiceUninstallRequest, opts ...grpc.CallOption) (*SessionPluginsServiceUninstallResponse, error)
 	Update(ctx context.Context, in *SessionPluginsServiceUpdateRequest, opts ...grpc.CallOption) (*SessionPluginsServiceUpdateResponse, error)
 }
@@ -105,16 +106,6 @@ func (c *sessionPluginsServiceClient) Reload(ctx context.Context, in *SessionPlu
 	return out, nil
 }
 
-func (c *sessionPluginsServiceClient) RetryManaged(ctx context.Context, in *SessionPluginsServiceRetryManagedRequest, opts ...grpc.CallOption) (*SessionPluginsServiceRetryManagedResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(SessionPluginsServiceRetryManagedResponse)
-	err := c.cc.Invoke(ctx, SessionPluginsService_RetryManaged_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 func (c *sessionPluginsServiceClient) Uninstall(ctx context.Context, in *SessionPluginsServiceUninstallRequest, opts ...grpc.CallOption) (*SessionPluginsServiceUninstallResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SessionPluginsServiceUninstallResponse)
@@ -140,13 +131,15 @@ func (c *sessionPluginsServiceClient) Update(ctx context.Context, in *SessionPlu
 // for forward compatibility.
 //
 // The runtime's `session.plugins` methods.
+//
+// Left out:
+//   - `session.plugins.retryManaged`: a headless runtime refuses it
 type SessionPluginsServiceServer interface {
 	Disable(context.Context, *SessionPluginsServiceDisableRequest) (*SessionPluginsServiceDisableResponse, error)
 	Enable(context.Context, *SessionPluginsServiceEnableRequest) (*SessionPluginsServiceEnableResponse, error)
 	Install(context.Context, *SessionPluginsServiceInstallRequest) (*SessionPluginsServiceInstallResponse, error)
 	List(context.Context, *SessionPluginsServiceListRequest) (*SessionPluginsServiceListResponse, error)
 	Reload(context.Context, *SessionPluginsServiceReloadRequest) (*SessionPluginsServiceReloadResponse, error)
-	RetryManaged(context.Context, *SessionPluginsServiceRetryManagedRequest) (*SessionPluginsServiceRetryManagedResponse, error)
 	Uninstall(context.Context, *SessionPluginsServiceUninstallRequest) (*SessionPluginsServiceUninstallResponse, error)
 	Update(context.Context, *SessionPluginsServiceUpdateRequest) (*SessionPluginsServiceUpdateResponse, error)
 	mustEmbedUnimplementedSessionPluginsServiceServer()
@@ -173,9 +166,6 @@ func (UnimplementedSessionPluginsServiceServer) List(context.Context, *SessionPl
 }
 func (UnimplementedSessionPluginsServiceServer) Reload(context.Context, *SessionPluginsServiceReloadRequest) (*SessionPluginsServiceReloadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reload not implemented")
-}
-func (UnimplementedSessionPluginsServiceServer) RetryManaged(context.Context, *SessionPluginsServiceRetryManagedRequest) (*SessionPluginsServiceRetryManagedResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method RetryManaged not implemented")
 }
 func (UnimplementedSessionPluginsServiceServer) Uninstall(context.Context, *SessionPluginsServiceUninstallRequest) (*SessionPluginsServiceUninstallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Uninstall not implemented")
@@ -294,24 +284,6 @@ func _SessionPluginsService_Reload_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
-func _SessionPluginsService_RetryManaged_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(SessionPluginsServiceRetryManagedRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(SessionPluginsServiceServer).RetryManaged(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: SessionPluginsService_RetryManaged_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(SessionPluginsServiceServer).RetryManaged(ctx, req.(*SessionPluginsServiceRetryManagedRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 func _SessionPluginsService_Uninstall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SessionPluginsServiceUninstallRequest)
 	if err := dec(in); err != nil {
@@ -374,10 +346,6 @@ var SessionPluginsService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Reload",
 			Handler:    _SessionPluginsService_Reload_Handler,
-		},
-		{
-			MethodName: "RetryManaged",
-			Handler:    _SessionPluginsService_RetryManaged_Handler,
 		},
 		{
 			MethodName: "Uninstall",

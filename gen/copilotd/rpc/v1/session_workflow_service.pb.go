@@ -25,132 +25,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type SessionWorkflowServiceAgentRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `sessionId`. Required.
-	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// `workflowRunId`. Required.
-	WorkflowRunId string `protobuf:"bytes,2,opt,name=workflow_run_id,json=workflowRunId,proto3" json:"workflow_run_id,omitempty"`
-	// `executionToken`. Required.
-	ExecutionToken string `protobuf:"bytes,3,opt,name=execution_token,json=executionToken,proto3" json:"execution_token,omitempty"`
-	// `prompt`. Required.
-	Prompt string `protobuf:"bytes,4,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	// `opts`. Required.
-	Opts          *WorkflowAgentOptions `protobuf:"bytes,5,opt,name=opts,proto3" json:"opts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionWorkflowServiceAgentRequest) Reset() {
-	*x = SessionWorkflowServiceAgentRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionWorkflowServiceAgentRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionWorkflowServiceAgentRequest) ProtoMessage() {}
-
-func (x *SessionWorkflowServiceAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionWorkflowServiceAgentRequest.ProtoReflect.Descriptor instead.
-func (*SessionWorkflowServiceAgentRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *SessionWorkflowServiceAgentRequest) GetSessionId() string {
-	if x != nil {
-		return x.SessionId
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceAgentRequest) GetWorkflowRunId() string {
-	if x != nil {
-		return x.WorkflowRunId
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceAgentRequest) GetExecutionToken() string {
-	if x != nil {
-		return x.ExecutionToken
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceAgentRequest) GetPrompt() string {
-	if x != nil {
-		return x.Prompt
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceAgentRequest) GetOpts() *WorkflowAgentOptions {
-	if x != nil {
-		return x.Opts
-	}
-	return nil
-}
-
-type SessionWorkflowServiceAgentResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `result`, as JSON text.
-	ResultJson    string `protobuf:"bytes,1,opt,name=result_json,json=resultJson,proto3" json:"result_json,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionWorkflowServiceAgentResponse) Reset() {
-	*x = SessionWorkflowServiceAgentResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionWorkflowServiceAgentResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionWorkflowServiceAgentResponse) ProtoMessage() {}
-
-func (x *SessionWorkflowServiceAgentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionWorkflowServiceAgentResponse.ProtoReflect.Descriptor instead.
-func (*SessionWorkflowServiceAgentResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *SessionWorkflowServiceAgentResponse) GetResultJson() string {
-	if x != nil {
-		return x.ResultJson
-	}
-	return ""
-}
-
 type SessionWorkflowServiceCancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sessionId`. Required.
@@ -163,7 +37,7 @@ type SessionWorkflowServiceCancelRequest struct {
 
 func (x *SessionWorkflowServiceCancelRequest) Reset() {
 	*x = SessionWorkflowServiceCancelRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[2]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -175,7 +49,7 @@ func (x *SessionWorkflowServiceCancelRequest) String() string {
 func (*SessionWorkflowServiceCancelRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceCancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[2]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -188,7 +62,7 @@ func (x *SessionWorkflowServiceCancelRequest) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionWorkflowServiceCancelRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceCancelRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{2}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *SessionWorkflowServiceCancelRequest) GetSessionId() string {
@@ -233,7 +107,7 @@ type SessionWorkflowServiceCancelResponse struct {
 
 func (x *SessionWorkflowServiceCancelResponse) Reset() {
 	*x = SessionWorkflowServiceCancelResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[3]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +119,7 @@ func (x *SessionWorkflowServiceCancelResponse) String() string {
 func (*SessionWorkflowServiceCancelResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceCancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[3]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +132,7 @@ func (x *SessionWorkflowServiceCancelResponse) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SessionWorkflowServiceCancelResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceCancelResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{3}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *SessionWorkflowServiceCancelResponse) GetRunId() string {
@@ -343,7 +217,7 @@ type SessionWorkflowServiceGetRunDetailRequest struct {
 
 func (x *SessionWorkflowServiceGetRunDetailRequest) Reset() {
 	*x = SessionWorkflowServiceGetRunDetailRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[4]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +229,7 @@ func (x *SessionWorkflowServiceGetRunDetailRequest) String() string {
 func (*SessionWorkflowServiceGetRunDetailRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceGetRunDetailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[4]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +242,7 @@ func (x *SessionWorkflowServiceGetRunDetailRequest) ProtoReflect() protoreflect.
 
 // Deprecated: Use SessionWorkflowServiceGetRunDetailRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceGetRunDetailRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{4}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SessionWorkflowServiceGetRunDetailRequest) GetSessionId() string {
@@ -441,7 +315,7 @@ type SessionWorkflowServiceGetRunDetailResponse struct {
 
 func (x *SessionWorkflowServiceGetRunDetailResponse) Reset() {
 	*x = SessionWorkflowServiceGetRunDetailResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[5]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +327,7 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) String() string {
 func (*SessionWorkflowServiceGetRunDetailResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceGetRunDetailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[5]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +340,7 @@ func (x *SessionWorkflowServiceGetRunDetailResponse) ProtoReflect() protoreflect
 
 // Deprecated: Use SessionWorkflowServiceGetRunDetailResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceGetRunDetailResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{5}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SessionWorkflowServiceGetRunDetailResponse) GetRunId() string {
@@ -657,7 +531,7 @@ type SessionWorkflowServiceGetRunProgressRequest struct {
 
 func (x *SessionWorkflowServiceGetRunProgressRequest) Reset() {
 	*x = SessionWorkflowServiceGetRunProgressRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[6]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +543,7 @@ func (x *SessionWorkflowServiceGetRunProgressRequest) String() string {
 func (*SessionWorkflowServiceGetRunProgressRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceGetRunProgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[6]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +556,7 @@ func (x *SessionWorkflowServiceGetRunProgressRequest) ProtoReflect() protoreflec
 
 // Deprecated: Use SessionWorkflowServiceGetRunProgressRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceGetRunProgressRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{6}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SessionWorkflowServiceGetRunProgressRequest) GetSessionId() string {
@@ -747,7 +621,7 @@ type SessionWorkflowServiceGetRunProgressResponse struct {
 
 func (x *SessionWorkflowServiceGetRunProgressResponse) Reset() {
 	*x = SessionWorkflowServiceGetRunProgressResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[7]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +633,7 @@ func (x *SessionWorkflowServiceGetRunProgressResponse) String() string {
 func (*SessionWorkflowServiceGetRunProgressResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceGetRunProgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[7]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +646,7 @@ func (x *SessionWorkflowServiceGetRunProgressResponse) ProtoReflect() protorefle
 
 // Deprecated: Use SessionWorkflowServiceGetRunProgressResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceGetRunProgressResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{7}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SessionWorkflowServiceGetRunProgressResponse) GetRecords() []*WorkflowProgressLine {
@@ -829,7 +703,7 @@ type SessionWorkflowServiceGetRunRequest struct {
 
 func (x *SessionWorkflowServiceGetRunRequest) Reset() {
 	*x = SessionWorkflowServiceGetRunRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[8]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +715,7 @@ func (x *SessionWorkflowServiceGetRunRequest) String() string {
 func (*SessionWorkflowServiceGetRunRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceGetRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[8]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +728,7 @@ func (x *SessionWorkflowServiceGetRunRequest) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionWorkflowServiceGetRunRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceGetRunRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{8}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SessionWorkflowServiceGetRunRequest) GetSessionId() string {
@@ -899,7 +773,7 @@ type SessionWorkflowServiceGetRunResponse struct {
 
 func (x *SessionWorkflowServiceGetRunResponse) Reset() {
 	*x = SessionWorkflowServiceGetRunResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[9]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +785,7 @@ func (x *SessionWorkflowServiceGetRunResponse) String() string {
 func (*SessionWorkflowServiceGetRunResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceGetRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[9]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +798,7 @@ func (x *SessionWorkflowServiceGetRunResponse) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SessionWorkflowServiceGetRunResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceGetRunResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{9}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SessionWorkflowServiceGetRunResponse) GetRunId() string {
@@ -1013,7 +887,7 @@ type SessionWorkflowServiceListRunsRequest struct {
 
 func (x *SessionWorkflowServiceListRunsRequest) Reset() {
 	*x = SessionWorkflowServiceListRunsRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[10]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +899,7 @@ func (x *SessionWorkflowServiceListRunsRequest) String() string {
 func (*SessionWorkflowServiceListRunsRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[10]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +912,7 @@ func (x *SessionWorkflowServiceListRunsRequest) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use SessionWorkflowServiceListRunsRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{10}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SessionWorkflowServiceListRunsRequest) GetSessionId() string {
@@ -1087,7 +961,7 @@ type SessionWorkflowServiceListRunsResponse struct {
 
 func (x *SessionWorkflowServiceListRunsResponse) Reset() {
 	*x = SessionWorkflowServiceListRunsResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[11]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +973,7 @@ func (x *SessionWorkflowServiceListRunsResponse) String() string {
 func (*SessionWorkflowServiceListRunsResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[11]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +986,7 @@ func (x *SessionWorkflowServiceListRunsResponse) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use SessionWorkflowServiceListRunsResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{11}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SessionWorkflowServiceListRunsResponse) GetRuns() []*WorkflowRunSummary {
@@ -1150,114 +1024,6 @@ func (x *SessionWorkflowServiceListRunsResponse) GetOmittedOlder() int64 {
 	return 0
 }
 
-type SessionWorkflowServiceLogRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `sessionId`. Required.
-	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// `runId`. Required.
-	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// `executionToken`. Required.
-	ExecutionToken string `protobuf:"bytes,3,opt,name=execution_token,json=executionToken,proto3" json:"execution_token,omitempty"`
-	// `lines`. Required.
-	Lines         []*WorkflowLogLine `protobuf:"bytes,4,rep,name=lines,proto3" json:"lines,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionWorkflowServiceLogRequest) Reset() {
-	*x = SessionWorkflowServiceLogRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionWorkflowServiceLogRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionWorkflowServiceLogRequest) ProtoMessage() {}
-
-func (x *SessionWorkflowServiceLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionWorkflowServiceLogRequest.ProtoReflect.Descriptor instead.
-func (*SessionWorkflowServiceLogRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *SessionWorkflowServiceLogRequest) GetSessionId() string {
-	if x != nil {
-		return x.SessionId
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceLogRequest) GetRunId() string {
-	if x != nil {
-		return x.RunId
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceLogRequest) GetExecutionToken() string {
-	if x != nil {
-		return x.ExecutionToken
-	}
-	return ""
-}
-
-func (x *SessionWorkflowServiceLogRequest) GetLines() []*WorkflowLogLine {
-	if x != nil {
-		return x.Lines
-	}
-	return nil
-}
-
-type SessionWorkflowServiceLogResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SessionWorkflowServiceLogResponse) Reset() {
-	*x = SessionWorkflowServiceLogResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SessionWorkflowServiceLogResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SessionWorkflowServiceLogResponse) ProtoMessage() {}
-
-func (x *SessionWorkflowServiceLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SessionWorkflowServiceLogResponse.ProtoReflect.Descriptor instead.
-func (*SessionWorkflowServiceLogResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{13}
-}
-
 type SessionWorkflowServicePauseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `sessionId`. Required.
@@ -1270,7 +1036,7 @@ type SessionWorkflowServicePauseRequest struct {
 
 func (x *SessionWorkflowServicePauseRequest) Reset() {
 	*x = SessionWorkflowServicePauseRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[14]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1048,7 @@ func (x *SessionWorkflowServicePauseRequest) String() string {
 func (*SessionWorkflowServicePauseRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServicePauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[14]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1061,7 @@ func (x *SessionWorkflowServicePauseRequest) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SessionWorkflowServicePauseRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServicePauseRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{14}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SessionWorkflowServicePauseRequest) GetSessionId() string {
@@ -1340,7 +1106,7 @@ type SessionWorkflowServicePauseResponse struct {
 
 func (x *SessionWorkflowServicePauseResponse) Reset() {
 	*x = SessionWorkflowServicePauseResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[15]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1118,7 @@ func (x *SessionWorkflowServicePauseResponse) String() string {
 func (*SessionWorkflowServicePauseResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServicePauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[15]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1131,7 @@ func (x *SessionWorkflowServicePauseResponse) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionWorkflowServicePauseResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServicePauseResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{15}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SessionWorkflowServicePauseResponse) GetRunId() string {
@@ -1456,7 +1222,7 @@ type SessionWorkflowServiceResumeRequest struct {
 
 func (x *SessionWorkflowServiceResumeRequest) Reset() {
 	*x = SessionWorkflowServiceResumeRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[16]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1234,7 @@ func (x *SessionWorkflowServiceResumeRequest) String() string {
 func (*SessionWorkflowServiceResumeRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[16]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1247,7 @@ func (x *SessionWorkflowServiceResumeRequest) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionWorkflowServiceResumeRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceResumeRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{16}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SessionWorkflowServiceResumeRequest) GetSessionId() string {
@@ -1531,7 +1297,7 @@ type SessionWorkflowServiceResumeResponse struct {
 
 func (x *SessionWorkflowServiceResumeResponse) Reset() {
 	*x = SessionWorkflowServiceResumeResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[17]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1309,7 @@ func (x *SessionWorkflowServiceResumeResponse) String() string {
 func (*SessionWorkflowServiceResumeResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[17]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1322,7 @@ func (x *SessionWorkflowServiceResumeResponse) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SessionWorkflowServiceResumeResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceResumeResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{17}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SessionWorkflowServiceResumeResponse) GetWorkflowName() string {
@@ -1589,7 +1355,7 @@ type SessionWorkflowServiceRunRequest struct {
 
 func (x *SessionWorkflowServiceRunRequest) Reset() {
 	*x = SessionWorkflowServiceRunRequest{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[18]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1367,7 @@ func (x *SessionWorkflowServiceRunRequest) String() string {
 func (*SessionWorkflowServiceRunRequest) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[18]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1380,7 @@ func (x *SessionWorkflowServiceRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionWorkflowServiceRunRequest.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceRunRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{18}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SessionWorkflowServiceRunRequest) GetSessionId() string {
@@ -1673,7 +1439,7 @@ type SessionWorkflowServiceRunResponse struct {
 
 func (x *SessionWorkflowServiceRunResponse) Reset() {
 	*x = SessionWorkflowServiceRunResponse{}
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[19]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1451,7 @@ func (x *SessionWorkflowServiceRunResponse) String() string {
 func (*SessionWorkflowServiceRunResponse) ProtoMessage() {}
 
 func (x *SessionWorkflowServiceRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[19]
+	mi := &file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1464,7 @@ func (x *SessionWorkflowServiceRunResponse) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SessionWorkflowServiceRunResponse.ProtoReflect.Descriptor instead.
 func (*SessionWorkflowServiceRunResponse) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{19}
+	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SessionWorkflowServiceRunResponse) GetRunId() string {
@@ -1775,17 +1541,7 @@ var File_copilotd_rpc_v1_session_workflow_service_proto protoreflect.FileDescrip
 
 const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\n" +
-	".copilotd/rpc/v1/session_workflow_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\xa2\x02\n" +
-	"\"SessionWorkflowServiceAgentRequest\x12@\n" +
-	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12,\n" +
-	"\x0fworkflow_run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\rworkflowRunId\x12-\n" +
-	"\x0fexecution_token\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0eexecutionToken\x12\x1c\n" +
-	"\x06prompt\x18\x04 \x01(\tB\x04\xf8\xb8\x19\x01R\x06prompt\x12?\n" +
-	"\x04opts\x18\x05 \x01(\v2%.copilotd.rpc.v1.WorkflowAgentOptionsB\x04\xf8\xb8\x19\x01R\x04opts\"F\n" +
-	"#SessionWorkflowServiceAgentResponse\x12\x1f\n" +
-	"\vresult_json\x18\x01 \x01(\tR\n" +
-	"resultJson\"\x84\x01\n" +
+	".copilotd/rpc/v1/session_workflow_service.proto\x12\x0fcopilotd.rpc.v1\x1a\x1bbuf/validate/validate.proto\x1a!copilotd/options/v1/options.proto\x1a\x1bcopilotd/rpc/v1/types.proto\"\x84\x01\n" +
 	"#SessionWorkflowServiceCancelRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
@@ -1918,14 +1674,7 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\v_oldest_seqB\r\n" +
 	"\v_newest_seqB\x11\n" +
 	"\x0f_has_more_newerB\x10\n" +
-	"\x0e_omitted_older\"\xee\x01\n" +
-	" SessionWorkflowServiceLogRequest\x12@\n" +
-	"\n" +
-	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
-	"\x06run_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x05runId\x12-\n" +
-	"\x0fexecution_token\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x0eexecutionToken\x12<\n" +
-	"\x05lines\x18\x04 \x03(\v2 .copilotd.rpc.v1.WorkflowLogLineB\x04\xf8\xb8\x19\x01R\x05lines\"#\n" +
-	"!SessionWorkflowServiceLogResponse\"\x83\x01\n" +
+	"\x0e_omitted_older\"\x83\x01\n" +
 	"\"SessionWorkflowServicePauseRequest\x12@\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB!\xbaH\x1ar\x182\x16^[A-Za-z0-9_-]{1,128}$\xf8\xb8\x19\x01R\tsessionId\x12\x1b\n" +
@@ -1985,15 +1734,14 @@ const file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc = "" +
 	"\n" +
 	"\b_attemptB\b\n" +
 	"\x06_errorB\t\n" +
-	"\a_reason2\xb2\f\n" +
-	"\x16SessionWorkflowService\x12\x92\x01\n" +
-	"\x05Agent\x123.copilotd.rpc.v1.SessionWorkflowServiceAgentRequest\x1a4.copilotd.rpc.v1.SessionWorkflowServiceAgentResponse\"\x1e\xe0\xba\x19\x03\xf2\xba\x19\x16session.workflow.agent\x12\x96\x01\n" +
+	"\a_reason2\x90\n" +
+	"\n" +
+	"\x16SessionWorkflowService\x12\x96\x01\n" +
 	"\x06Cancel\x124.copilotd.rpc.v1.SessionWorkflowServiceCancelRequest\x1a5.copilotd.rpc.v1.SessionWorkflowServiceCancelResponse\"\x1f\xe0\xba\x19\x02\xf2\xba\x19\x17session.workflow.cancel\x12\x96\x01\n" +
 	"\x06GetRun\x124.copilotd.rpc.v1.SessionWorkflowServiceGetRunRequest\x1a5.copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse\"\x1f\xe0\xba\x19\x01\xf2\xba\x19\x17session.workflow.getRun\x12\xae\x01\n" +
 	"\fGetRunDetail\x12:.copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailRequest\x1a;.copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse\"%\xe0\xba\x19\x01\xf2\xba\x19\x1dsession.workflow.getRunDetail\x12\xb6\x01\n" +
 	"\x0eGetRunProgress\x12<.copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressRequest\x1a=.copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse\"'\xe0\xba\x19\x01\xf2\xba\x19\x1fsession.workflow.getRunProgress\x12\x9e\x01\n" +
-	"\bListRuns\x126.copilotd.rpc.v1.SessionWorkflowServiceListRunsRequest\x1a7.copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse\"!\xe0\xba\x19\x01\xf2\xba\x19\x19session.workflow.listRuns\x12\x8a\x01\n" +
-	"\x03Log\x121.copilotd.rpc.v1.SessionWorkflowServiceLogRequest\x1a2.copilotd.rpc.v1.SessionWorkflowServiceLogResponse\"\x1c\xe0\xba\x19\x03\xf2\xba\x19\x14session.workflow.log\x12\x92\x01\n" +
+	"\bListRuns\x126.copilotd.rpc.v1.SessionWorkflowServiceListRunsRequest\x1a7.copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse\"!\xe0\xba\x19\x01\xf2\xba\x19\x19session.workflow.listRuns\x12\x92\x01\n" +
 	"\x05Pause\x123.copilotd.rpc.v1.SessionWorkflowServicePauseRequest\x1a4.copilotd.rpc.v1.SessionWorkflowServicePauseResponse\"\x1e\xe0\xba\x19\x02\xf2\xba\x19\x16session.workflow.pause\x12\x96\x01\n" +
 	"\x06Resume\x124.copilotd.rpc.v1.SessionWorkflowServiceResumeRequest\x1a5.copilotd.rpc.v1.SessionWorkflowServiceResumeResponse\"\x1f\xe0\xba\x19\x02\xf2\xba\x19\x17session.workflow.resume\x12\x8a\x01\n" +
 	"\x03Run\x121.copilotd.rpc.v1.SessionWorkflowServiceRunRequest\x1a2.copilotd.rpc.v1.SessionWorkflowServiceRunResponse\"\x1c\xe0\xba\x19\x02\xf2\xba\x19\x14session.workflow.runB\x85\x01\n" +
@@ -2011,100 +1759,88 @@ func file_copilotd_rpc_v1_session_workflow_service_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_session_workflow_service_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_copilotd_rpc_v1_session_workflow_service_proto_goTypes = []any{
-	(*SessionWorkflowServiceAgentRequest)(nil),           // 0: copilotd.rpc.v1.SessionWorkflowServiceAgentRequest
-	(*SessionWorkflowServiceAgentResponse)(nil),          // 1: copilotd.rpc.v1.SessionWorkflowServiceAgentResponse
-	(*SessionWorkflowServiceCancelRequest)(nil),          // 2: copilotd.rpc.v1.SessionWorkflowServiceCancelRequest
-	(*SessionWorkflowServiceCancelResponse)(nil),         // 3: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse
-	(*SessionWorkflowServiceGetRunDetailRequest)(nil),    // 4: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailRequest
-	(*SessionWorkflowServiceGetRunDetailResponse)(nil),   // 5: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse
-	(*SessionWorkflowServiceGetRunProgressRequest)(nil),  // 6: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressRequest
-	(*SessionWorkflowServiceGetRunProgressResponse)(nil), // 7: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse
-	(*SessionWorkflowServiceGetRunRequest)(nil),          // 8: copilotd.rpc.v1.SessionWorkflowServiceGetRunRequest
-	(*SessionWorkflowServiceGetRunResponse)(nil),         // 9: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse
-	(*SessionWorkflowServiceListRunsRequest)(nil),        // 10: copilotd.rpc.v1.SessionWorkflowServiceListRunsRequest
-	(*SessionWorkflowServiceListRunsResponse)(nil),       // 11: copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse
-	(*SessionWorkflowServiceLogRequest)(nil),             // 12: copilotd.rpc.v1.SessionWorkflowServiceLogRequest
-	(*SessionWorkflowServiceLogResponse)(nil),            // 13: copilotd.rpc.v1.SessionWorkflowServiceLogResponse
-	(*SessionWorkflowServicePauseRequest)(nil),           // 14: copilotd.rpc.v1.SessionWorkflowServicePauseRequest
-	(*SessionWorkflowServicePauseResponse)(nil),          // 15: copilotd.rpc.v1.SessionWorkflowServicePauseResponse
-	(*SessionWorkflowServiceResumeRequest)(nil),          // 16: copilotd.rpc.v1.SessionWorkflowServiceResumeRequest
-	(*SessionWorkflowServiceResumeResponse)(nil),         // 17: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse
-	(*SessionWorkflowServiceRunRequest)(nil),             // 18: copilotd.rpc.v1.SessionWorkflowServiceRunRequest
-	(*SessionWorkflowServiceRunResponse)(nil),            // 19: copilotd.rpc.v1.SessionWorkflowServiceRunResponse
-	(*WorkflowAgentOptions)(nil),                         // 20: copilotd.rpc.v1.WorkflowAgentOptions
-	(WorkflowRunStatus)(0),                               // 21: copilotd.rpc.v1.WorkflowRunStatus
-	(*WorkflowRunFailure)(nil),                           // 22: copilotd.rpc.v1.WorkflowRunFailure
-	(*WorkflowPauseInfo)(nil),                            // 23: copilotd.rpc.v1.WorkflowPauseInfo
-	(*WorkflowCurrentPhase)(nil),                         // 24: copilotd.rpc.v1.WorkflowCurrentPhase
-	(*WorkflowRunConsumed)(nil),                          // 25: copilotd.rpc.v1.WorkflowRunConsumed
-	(*WorkflowDeclaredLimits)(nil),                       // 26: copilotd.rpc.v1.WorkflowDeclaredLimits
-	(*WorkflowRunTerminal)(nil),                          // 27: copilotd.rpc.v1.WorkflowRunTerminal
-	(*WorkflowPhaseObservation)(nil),                     // 28: copilotd.rpc.v1.WorkflowPhaseObservation
-	(*WorkflowAgentSummary)(nil),                         // 29: copilotd.rpc.v1.WorkflowAgentSummary
-	(*WorkflowProgressPage)(nil),                         // 30: copilotd.rpc.v1.WorkflowProgressPage
-	(*WorkflowProgressLine)(nil),                         // 31: copilotd.rpc.v1.WorkflowProgressLine
-	(*WorkflowRunSummary)(nil),                           // 32: copilotd.rpc.v1.WorkflowRunSummary
-	(*WorkflowLogLine)(nil),                              // 33: copilotd.rpc.v1.WorkflowLogLine
-	(*WorkflowRunLimits)(nil),                            // 34: copilotd.rpc.v1.WorkflowRunLimits
-	(*WorkflowRunResult)(nil),                            // 35: copilotd.rpc.v1.WorkflowRunResult
-	(*WorkflowRunOptions)(nil),                           // 36: copilotd.rpc.v1.WorkflowRunOptions
+	(*SessionWorkflowServiceCancelRequest)(nil),          // 0: copilotd.rpc.v1.SessionWorkflowServiceCancelRequest
+	(*SessionWorkflowServiceCancelResponse)(nil),         // 1: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse
+	(*SessionWorkflowServiceGetRunDetailRequest)(nil),    // 2: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailRequest
+	(*SessionWorkflowServiceGetRunDetailResponse)(nil),   // 3: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse
+	(*SessionWorkflowServiceGetRunProgressRequest)(nil),  // 4: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressRequest
+	(*SessionWorkflowServiceGetRunProgressResponse)(nil), // 5: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse
+	(*SessionWorkflowServiceGetRunRequest)(nil),          // 6: copilotd.rpc.v1.SessionWorkflowServiceGetRunRequest
+	(*SessionWorkflowServiceGetRunResponse)(nil),         // 7: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse
+	(*SessionWorkflowServiceListRunsRequest)(nil),        // 8: copilotd.rpc.v1.SessionWorkflowServiceListRunsRequest
+	(*SessionWorkflowServiceListRunsResponse)(nil),       // 9: copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse
+	(*SessionWorkflowServicePauseRequest)(nil),           // 10: copilotd.rpc.v1.SessionWorkflowServicePauseRequest
+	(*SessionWorkflowServicePauseResponse)(nil),          // 11: copilotd.rpc.v1.SessionWorkflowServicePauseResponse
+	(*SessionWorkflowServiceResumeRequest)(nil),          // 12: copilotd.rpc.v1.SessionWorkflowServiceResumeRequest
+	(*SessionWorkflowServiceResumeResponse)(nil),         // 13: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse
+	(*SessionWorkflowServiceRunRequest)(nil),             // 14: copilotd.rpc.v1.SessionWorkflowServiceRunRequest
+	(*SessionWorkflowServiceRunResponse)(nil),            // 15: copilotd.rpc.v1.SessionWorkflowServiceRunResponse
+	(WorkflowRunStatus)(0),                               // 16: copilotd.rpc.v1.WorkflowRunStatus
+	(*WorkflowRunFailure)(nil),                           // 17: copilotd.rpc.v1.WorkflowRunFailure
+	(*WorkflowPauseInfo)(nil),                            // 18: copilotd.rpc.v1.WorkflowPauseInfo
+	(*WorkflowCurrentPhase)(nil),                         // 19: copilotd.rpc.v1.WorkflowCurrentPhase
+	(*WorkflowRunConsumed)(nil),                          // 20: copilotd.rpc.v1.WorkflowRunConsumed
+	(*WorkflowDeclaredLimits)(nil),                       // 21: copilotd.rpc.v1.WorkflowDeclaredLimits
+	(*WorkflowRunTerminal)(nil),                          // 22: copilotd.rpc.v1.WorkflowRunTerminal
+	(*WorkflowPhaseObservation)(nil),                     // 23: copilotd.rpc.v1.WorkflowPhaseObservation
+	(*WorkflowAgentSummary)(nil),                         // 24: copilotd.rpc.v1.WorkflowAgentSummary
+	(*WorkflowProgressPage)(nil),                         // 25: copilotd.rpc.v1.WorkflowProgressPage
+	(*WorkflowProgressLine)(nil),                         // 26: copilotd.rpc.v1.WorkflowProgressLine
+	(*WorkflowRunSummary)(nil),                           // 27: copilotd.rpc.v1.WorkflowRunSummary
+	(*WorkflowRunLimits)(nil),                            // 28: copilotd.rpc.v1.WorkflowRunLimits
+	(*WorkflowRunResult)(nil),                            // 29: copilotd.rpc.v1.WorkflowRunResult
+	(*WorkflowRunOptions)(nil),                           // 30: copilotd.rpc.v1.WorkflowRunOptions
 }
 var file_copilotd_rpc_v1_session_workflow_service_proto_depIdxs = []int32{
-	20, // 0: copilotd.rpc.v1.SessionWorkflowServiceAgentRequest.opts:type_name -> copilotd.rpc.v1.WorkflowAgentOptions
-	21, // 1: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	22, // 2: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
-	23, // 3: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
-	21, // 4: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	24, // 5: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.current_phase:type_name -> copilotd.rpc.v1.WorkflowCurrentPhase
-	25, // 6: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.consumed:type_name -> copilotd.rpc.v1.WorkflowRunConsumed
-	26, // 7: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.declared_limits:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
-	26, // 8: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.approved:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
-	27, // 9: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.terminal:type_name -> copilotd.rpc.v1.WorkflowRunTerminal
-	28, // 10: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.phases:type_name -> copilotd.rpc.v1.WorkflowPhaseObservation
-	29, // 11: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.agents:type_name -> copilotd.rpc.v1.WorkflowAgentSummary
-	30, // 12: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.progress:type_name -> copilotd.rpc.v1.WorkflowProgressPage
-	31, // 13: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse.records:type_name -> copilotd.rpc.v1.WorkflowProgressLine
-	21, // 14: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	22, // 15: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
-	23, // 16: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
-	32, // 17: copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse.runs:type_name -> copilotd.rpc.v1.WorkflowRunSummary
-	33, // 18: copilotd.rpc.v1.SessionWorkflowServiceLogRequest.lines:type_name -> copilotd.rpc.v1.WorkflowLogLine
-	21, // 19: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	22, // 20: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
-	23, // 21: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
-	34, // 22: copilotd.rpc.v1.SessionWorkflowServiceResumeRequest.limits:type_name -> copilotd.rpc.v1.WorkflowRunLimits
-	35, // 23: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse.run:type_name -> copilotd.rpc.v1.WorkflowRunResult
-	36, // 24: copilotd.rpc.v1.SessionWorkflowServiceRunRequest.options:type_name -> copilotd.rpc.v1.WorkflowRunOptions
-	21, // 25: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	22, // 26: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
-	23, // 27: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
-	0,  // 28: copilotd.rpc.v1.SessionWorkflowService.Agent:input_type -> copilotd.rpc.v1.SessionWorkflowServiceAgentRequest
-	2,  // 29: copilotd.rpc.v1.SessionWorkflowService.Cancel:input_type -> copilotd.rpc.v1.SessionWorkflowServiceCancelRequest
-	8,  // 30: copilotd.rpc.v1.SessionWorkflowService.GetRun:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunRequest
-	4,  // 31: copilotd.rpc.v1.SessionWorkflowService.GetRunDetail:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailRequest
-	6,  // 32: copilotd.rpc.v1.SessionWorkflowService.GetRunProgress:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressRequest
-	10, // 33: copilotd.rpc.v1.SessionWorkflowService.ListRuns:input_type -> copilotd.rpc.v1.SessionWorkflowServiceListRunsRequest
-	12, // 34: copilotd.rpc.v1.SessionWorkflowService.Log:input_type -> copilotd.rpc.v1.SessionWorkflowServiceLogRequest
-	14, // 35: copilotd.rpc.v1.SessionWorkflowService.Pause:input_type -> copilotd.rpc.v1.SessionWorkflowServicePauseRequest
-	16, // 36: copilotd.rpc.v1.SessionWorkflowService.Resume:input_type -> copilotd.rpc.v1.SessionWorkflowServiceResumeRequest
-	18, // 37: copilotd.rpc.v1.SessionWorkflowService.Run:input_type -> copilotd.rpc.v1.SessionWorkflowServiceRunRequest
-	1,  // 38: copilotd.rpc.v1.SessionWorkflowService.Agent:output_type -> copilotd.rpc.v1.SessionWorkflowServiceAgentResponse
-	3,  // 39: copilotd.rpc.v1.SessionWorkflowService.Cancel:output_type -> copilotd.rpc.v1.SessionWorkflowServiceCancelResponse
-	9,  // 40: copilotd.rpc.v1.SessionWorkflowService.GetRun:output_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse
-	5,  // 41: copilotd.rpc.v1.SessionWorkflowService.GetRunDetail:output_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse
-	7,  // 42: copilotd.rpc.v1.SessionWorkflowService.GetRunProgress:output_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse
-	11, // 43: copilotd.rpc.v1.SessionWorkflowService.ListRuns:output_type -> copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse
-	13, // 44: copilotd.rpc.v1.SessionWorkflowService.Log:output_type -> copilotd.rpc.v1.SessionWorkflowServiceLogResponse
-	15, // 45: copilotd.rpc.v1.SessionWorkflowService.Pause:output_type -> copilotd.rpc.v1.SessionWorkflowServicePauseResponse
-	17, // 46: copilotd.rpc.v1.SessionWorkflowService.Resume:output_type -> copilotd.rpc.v1.SessionWorkflowServiceResumeResponse
-	19, // 47: copilotd.rpc.v1.SessionWorkflowService.Run:output_type -> copilotd.rpc.v1.SessionWorkflowServiceRunResponse
-	38, // [38:48] is the sub-list for method output_type
-	28, // [28:38] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	16, // 0: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	17, // 1: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	18, // 2: copilotd.rpc.v1.SessionWorkflowServiceCancelResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	16, // 3: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	19, // 4: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.current_phase:type_name -> copilotd.rpc.v1.WorkflowCurrentPhase
+	20, // 5: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.consumed:type_name -> copilotd.rpc.v1.WorkflowRunConsumed
+	21, // 6: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.declared_limits:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
+	21, // 7: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.approved:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
+	22, // 8: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.terminal:type_name -> copilotd.rpc.v1.WorkflowRunTerminal
+	23, // 9: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.phases:type_name -> copilotd.rpc.v1.WorkflowPhaseObservation
+	24, // 10: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.agents:type_name -> copilotd.rpc.v1.WorkflowAgentSummary
+	25, // 11: copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse.progress:type_name -> copilotd.rpc.v1.WorkflowProgressPage
+	26, // 12: copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse.records:type_name -> copilotd.rpc.v1.WorkflowProgressLine
+	16, // 13: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	17, // 14: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	18, // 15: copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	27, // 16: copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse.runs:type_name -> copilotd.rpc.v1.WorkflowRunSummary
+	16, // 17: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	17, // 18: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	18, // 19: copilotd.rpc.v1.SessionWorkflowServicePauseResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	28, // 20: copilotd.rpc.v1.SessionWorkflowServiceResumeRequest.limits:type_name -> copilotd.rpc.v1.WorkflowRunLimits
+	29, // 21: copilotd.rpc.v1.SessionWorkflowServiceResumeResponse.run:type_name -> copilotd.rpc.v1.WorkflowRunResult
+	30, // 22: copilotd.rpc.v1.SessionWorkflowServiceRunRequest.options:type_name -> copilotd.rpc.v1.WorkflowRunOptions
+	16, // 23: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	17, // 24: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	18, // 25: copilotd.rpc.v1.SessionWorkflowServiceRunResponse.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	0,  // 26: copilotd.rpc.v1.SessionWorkflowService.Cancel:input_type -> copilotd.rpc.v1.SessionWorkflowServiceCancelRequest
+	6,  // 27: copilotd.rpc.v1.SessionWorkflowService.GetRun:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunRequest
+	2,  // 28: copilotd.rpc.v1.SessionWorkflowService.GetRunDetail:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailRequest
+	4,  // 29: copilotd.rpc.v1.SessionWorkflowService.GetRunProgress:input_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressRequest
+	8,  // 30: copilotd.rpc.v1.SessionWorkflowService.ListRuns:input_type -> copilotd.rpc.v1.SessionWorkflowServiceListRunsRequest
+	10, // 31: copilotd.rpc.v1.SessionWorkflowService.Pause:input_type -> copilotd.rpc.v1.SessionWorkflowServicePauseRequest
+	12, // 32: copilotd.rpc.v1.SessionWorkflowService.Resume:input_type -> copilotd.rpc.v1.SessionWorkflowServiceResumeRequest
+	14, // 33: copilotd.rpc.v1.SessionWorkflowService.Run:input_type -> copilotd.rpc.v1.SessionWorkflowServiceRunRequest
+	1,  // 34: copilotd.rpc.v1.SessionWorkflowService.Cancel:output_type -> copilotd.rpc.v1.SessionWorkflowServiceCancelResponse
+	7,  // 35: copilotd.rpc.v1.SessionWorkflowService.GetRun:output_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunResponse
+	3,  // 36: copilotd.rpc.v1.SessionWorkflowService.GetRunDetail:output_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunDetailResponse
+	5,  // 37: copilotd.rpc.v1.SessionWorkflowService.GetRunProgress:output_type -> copilotd.rpc.v1.SessionWorkflowServiceGetRunProgressResponse
+	9,  // 38: copilotd.rpc.v1.SessionWorkflowService.ListRuns:output_type -> copilotd.rpc.v1.SessionWorkflowServiceListRunsResponse
+	11, // 39: copilotd.rpc.v1.SessionWorkflowService.Pause:output_type -> copilotd.rpc.v1.SessionWorkflowServicePauseResponse
+	13, // 40: copilotd.rpc.v1.SessionWorkflowService.Resume:output_type -> copilotd.rpc.v1.SessionWorkflowServiceResumeResponse
+	15, // 41: copilotd.rpc.v1.SessionWorkflowService.Run:output_type -> copilotd.rpc.v1.SessionWorkflowServiceRunResponse
+	34, // [34:42] is the sub-list for method output_type
+	26, // [26:34] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_rpc_v1_session_workflow_service_proto_init() }
@@ -2113,23 +1849,23 @@ func file_copilotd_rpc_v1_session_workflow_service_proto_init() {
 		return
 	}
 	file_copilotd_rpc_v1_types_proto_init()
+	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[1].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[3].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[4].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[5].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[6].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[7].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[8].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[9].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[10].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[11].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[12].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[15].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[16].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_session_workflow_service_proto_msgTypes[19].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc), len(file_copilotd_rpc_v1_session_workflow_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,13 +21,11 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionWorkflowService_Agent_FullMethodName          = "/copilotd.rpc.v1.SessionWorkflowService/Agent"
 	SessionWorkflowService_Cancel_FullMethodName         = "/copilotd.rpc.v1.SessionWorkflowService/Cancel"
 	SessionWorkflowService_GetRun_FullMethodName         = "/copilotd.rpc.v1.SessionWorkflowService/GetRun"
 	SessionWorkflowService_GetRunDetail_FullMethodName   = "/copilotd.rpc.v1.SessionWorkflowService/GetRunDetail"
 	SessionWorkflowService_GetRunProgress_FullMethodName = "/copilotd.rpc.v1.SessionWorkflowService/GetRunProgress"
 	SessionWorkflowService_ListRuns_FullMethodName       = "/copilotd.rpc.v1.SessionWorkflowService/ListRuns"
-	SessionWorkflowService_Log_FullMethodName            = "/copilotd.rpc.v1.SessionWorkflowService/Log"
 	SessionWorkflowService_Pause_FullMethodName          = "/copilotd.rpc.v1.SessionWorkflowService/Pause"
 	SessionWorkflowService_Resume_FullMethodName         = "/copilotd.rpc.v1.SessionWorkflowService/Resume"
 	SessionWorkflowService_Run_FullMethodName            = "/copilotd.rpc.v1.SessionWorkflowService/Run"
@@ -38,14 +36,16 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // The runtime's `session.workflow` methods.
+//
+// Left out:
+//   - `session.workflow.agent`: needs a run's token, which only the extension that executes it gets
+//   - `session.workflow.log`: needs a run's token, which only the extension that executes it gets
 type SessionWorkflowServiceClient interface {
-	Agent(ctx context.Context, in *SessionWorkflowServiceAgentRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceAgentResponse, error)
 	Cancel(ctx context.Context, in *SessionWorkflowServiceCancelRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceCancelResponse, error)
 	GetRun(ctx context.Context, in *SessionWorkflowServiceGetRunRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceGetRunResponse, error)
 	GetRunDetail(ctx context.Context, in *SessionWorkflowServiceGetRunDetailRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceGetRunDetailResponse, error)
 	GetRunProgress(ctx context.Context, in *SessionWorkflowServiceGetRunProgressRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceGetRunProgressResponse, error)
 	ListRuns(ctx context.Context, in *SessionWorkflowServiceListRunsRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceListRunsResponse, error)
-	Log(ctx context.Context, in *SessionWorkflowServiceLogRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceLogResponse, error)
 	Pause(ctx context.Context, in *SessionWorkflowServicePauseRequest, opts ...grpc.CallOption) (*SessionWorkflowServicePauseResponse, error)
 	Resume(ctx context.Context, in *SessionWorkflowServiceResumeRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceResumeResponse, error)
 	Run(ctx context.Context, in *SessionWorkflowServiceRunRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceRunResponse, error)
@@ -57,16 +57,6 @@ type sessionWorkflowServiceClient struct {
 
 func NewSessionWorkflowServiceClient(cc grpc.ClientConnInterface) SessionWorkflowServiceClient {
 	return &sessionWorkflowServiceClient{cc}
-}
-
-func (c *sessionWorkflowServiceClient) Agent(ctx context.Context, in *SessionWorkflowServiceAgentRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceAgentResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(SessionWorkflowServiceAgentResponse)
-	err := c.cc.Invoke(ctx, SessionWorkflowService_Agent_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
 }
 
 func (c *sessionWorkflowServiceClient) Cancel(ctx context.Context, in *SessionWorkflowServiceCancelRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceCancelResponse, error) {
@@ -119,16 +109,6 @@ func (c *sessionWorkflowServiceClient) ListRuns(ctx context.Context, in *Session
 	return out, nil
 }
 
-func (c *sessionWorkflowServiceClient) Log(ctx context.Context, in *SessionWorkflowServiceLogRequest, opts ...grpc.CallOption) (*SessionWorkflowServiceLogResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(SessionWorkflowServiceLogResponse)
-	err := c.cc.Invoke(ctx, SessionWorkflowService_Log_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 func (c *sessionWorkflowServiceClient) Pause(ctx context.Context, in *SessionWorkflowServicePauseRequest, opts ...grpc.CallOption) (*SessionWorkflowServicePauseResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SessionWorkflowServicePauseResponse)
@@ -164,14 +144,16 @@ func (c *sessionWorkflowServiceClient) Run(ctx context.Context, in *SessionWorkf
 // for forward compatibility.
 //
 // The runtime's `session.workflow` methods.
+//
+// Left out:
+//   - `session.workflow.agent`: needs a run's token, which only the extension that executes it gets
+//   - `session.workflow.log`: needs a run's token, which only the extension that executes it gets
 type SessionWorkflowServiceServer interface {
-	Agent(context.Context, *SessionWorkflowServiceAgentRequest) (*SessionWorkflowServiceAgentResponse, error)
 	Cancel(context.Context, *SessionWorkflowServiceCancelRequest) (*SessionWorkflowServiceCancelResponse, error)
 	GetRun(context.Context, *SessionWorkflowServiceGetRunRequest) (*SessionWorkflowServiceGetRunResponse, error)
 	GetRunDetail(context.Context, *SessionWorkflowServiceGetRunDetailRequest) (*SessionWorkflowServiceGetRunDetailResponse, error)
 	GetRunProgress(context.Context, *SessionWorkflowServiceGetRunProgressRequest) (*SessionWorkflowServiceGetRunProgressResponse, error)
 	ListRuns(context.Context, *SessionWorkflowServiceListRunsRequest) (*SessionWorkflowServiceListRunsResponse, error)
-	Log(context.Context, *SessionWorkflowServiceLogRequest) (*SessionWorkflowServiceLogResponse, error)
 	Pause(context.Context, *SessionWorkflowServicePauseRequest) (*SessionWorkflowServicePauseResponse, error)
 	Resume(context.Context, *SessionWorkflowServiceResumeRequest) (*SessionWorkflowServiceResumeResponse, error)
 	Run(context.Context, *SessionWorkflowServiceRunRequest) (*SessionWorkflowServiceRunResponse, error)
@@ -185,9 +167,6 @@ type SessionWorkflowServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedSessionWorkflowServiceServer struct{}
 
-func (UnimplementedSessionWorkflowServiceServer) Agent(context.Context, *SessionWorkflowServiceAgentRequest) (*SessionWorkflowServiceAgentResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Agent not implemented")
-}
 func (UnimplementedSessionWorkflowServiceServer) Cancel(context.Context, *SessionWorkflowServiceCancelRequest) (*SessionWorkflowServiceCancelResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Cancel not implemented")
 }
@@ -202,9 +181,6 @@ func (UnimplementedSessionWorkflowServiceServer) GetRunProgress(context.Context,
 }
 func (UnimplementedSessionWorkflowServiceServer) ListRuns(context.Context, *SessionWorkflowServiceListRunsRequest) (*SessionWorkflowServiceListRunsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRuns not implemented")
-}
-func (UnimplementedSessionWorkflowServiceServer) Log(context.Context, *SessionWorkflowServiceLogRequest) (*SessionWorkflowServiceLogResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Log not implemented")
 }
 func (UnimplementedSessionWorkflowServiceServer) Pause(context.Context, *SessionWorkflowServicePauseRequest) (*SessionWorkflowServicePauseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
@@ -235,24 +211,6 @@ func RegisterSessionWorkflowServiceServer(s grpc.ServiceRegistrar, srv SessionWo
 		t.testEmbeddedByValue()
 	}
 	s.RegisterService(&SessionWorkflowService_ServiceDesc, srv)
-}
-
-func _SessionWorkflowService_Agent_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(SessionWorkflowServiceAgentRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(SessionWorkflowServiceServer).Agent(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: SessionWorkflowService_Agent_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(SessionWorkflowServiceServer).Agent(ctx, req.(*SessionWorkflowServiceAgentRequest))
-	}
-	return interceptor(ctx, in, info, handler)
 }
 
 func _SessionWorkflowService_Cancel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
@@ -345,24 +303,6 @@ func _SessionWorkflowService_ListRuns_Handler(srv interface{}, ctx context.Conte
 	return interceptor(ctx, in, info, handler)
 }
 
-func _SessionWorkflowService_Log_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(SessionWorkflowServiceLogRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(SessionWorkflowServiceServer).Log(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: SessionWorkflowService_Log_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(SessionWorkflowServiceServer).Log(ctx, req.(*SessionWorkflowServiceLogRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 func _SessionWorkflowService_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SessionWorkflowServicePauseRequest)
 	if err := dec(in); err != nil {
@@ -425,10 +365,6 @@ var SessionWorkflowService_ServiceDesc = grpc.ServiceDesc{
 	HandlerType: (*SessionWorkflowServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
 		{
-			MethodName: "Agent",
-			Handler:    _SessionWorkflowService_Agent_Handler,
-		},
-		{
 			MethodName: "Cancel",
 			Handler:    _SessionWorkflowService_Cancel_Handler,
 		},
@@ -447,10 +383,6 @@ var SessionWorkflowService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRuns",
 			Handler:    _SessionWorkflowService_ListRuns_Handler,
-		},
-		{
-			MethodName: "Log",
-			Handler:    _SessionWorkflowService_Log_Handler,
 		},
 		{
 			MethodName: "Pause",

@@ -3178,58 +3178,6 @@ func (HistoryFileRestoreSkipReason) EnumDescriptor() ([]byte, []int) {
 	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{55}
 }
 
-type HistoryRewindChangeType int32
-
-const (
-	HistoryRewindChangeType_HISTORY_REWIND_CHANGE_TYPE_UNSPECIFIED HistoryRewindChangeType = 0
-	HistoryRewindChangeType_HISTORY_REWIND_CHANGE_TYPE_CREATED     HistoryRewindChangeType = 1
-	HistoryRewindChangeType_HISTORY_REWIND_CHANGE_TYPE_DELETED     HistoryRewindChangeType = 2
-	HistoryRewindChangeType_HISTORY_REWIND_CHANGE_TYPE_MODIFIED    HistoryRewindChangeType = 3
-)
-
-// Enum value maps for HistoryRewindChangeType.
-var (
-	HistoryRewindChangeType_name = map[int32]string{
-		0: "HISTORY_REWIND_CHANGE_TYPE_UNSPECIFIED",
-		1: "HISTORY_REWIND_CHANGE_TYPE_CREATED",
-		2: "HISTORY_REWIND_CHANGE_TYPE_DELETED",
-		3: "HISTORY_REWIND_CHANGE_TYPE_MODIFIED",
-	}
-	HistoryRewindChangeType_value = map[string]int32{
-		"HISTORY_REWIND_CHANGE_TYPE_UNSPECIFIED": 0,
-		"HISTORY_REWIND_CHANGE_TYPE_CREATED":     1,
-		"HISTORY_REWIND_CHANGE_TYPE_DELETED":     2,
-		"HISTORY_REWIND_CHANGE_TYPE_MODIFIED":    3,
-	}
-)
-
-func (x HistoryRewindChangeType) Enum() *HistoryRewindChangeType {
-	p := new(HistoryRewindChangeType)
-	*p = x
-	return p
-}
-
-func (x HistoryRewindChangeType) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (HistoryRewindChangeType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[56].Descriptor()
-}
-
-func (HistoryRewindChangeType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[56]
-}
-
-func (x HistoryRewindChangeType) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use HistoryRewindChangeType.Descriptor instead.
-func (HistoryRewindChangeType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{56}
-}
-
 type HistoryRewindMode int32
 
 const (
@@ -3263,11 +3211,11 @@ func (x HistoryRewindMode) String() string {
 }
 
 func (HistoryRewindMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[57].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[56].Descriptor()
 }
 
 func (HistoryRewindMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[57]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[56]
 }
 
 func (x HistoryRewindMode) Number() protoreflect.EnumNumber {
@@ -3276,7 +3224,7 @@ func (x HistoryRewindMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HistoryRewindMode.Descriptor instead.
 func (HistoryRewindMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{57}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{56}
 }
 
 type HistoryRewindOutcome int32
@@ -3333,11 +3281,11 @@ func (x HistoryRewindOutcome) String() string {
 }
 
 func (HistoryRewindOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[58].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[57].Descriptor()
 }
 
 func (HistoryRewindOutcome) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[58]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[57]
 }
 
 func (x HistoryRewindOutcome) Number() protoreflect.EnumNumber {
@@ -3346,7 +3294,7 @@ func (x HistoryRewindOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HistoryRewindOutcome.Descriptor instead.
 func (HistoryRewindOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{58}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{57}
 }
 
 type HistoryRewindUnavailableReason int32
@@ -3385,11 +3333,11 @@ func (x HistoryRewindUnavailableReason) String() string {
 }
 
 func (HistoryRewindUnavailableReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[59].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[58].Descriptor()
 }
 
 func (HistoryRewindUnavailableReason) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[59]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[58]
 }
 
 func (x HistoryRewindUnavailableReason) Number() protoreflect.EnumNumber {
@@ -3398,7 +3346,7 @@ func (x HistoryRewindUnavailableReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HistoryRewindUnavailableReason.Descriptor instead.
 func (HistoryRewindUnavailableReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{59}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{58}
 }
 
 type HookOrigin int32
@@ -3440,11 +3388,11 @@ func (x HookOrigin) String() string {
 }
 
 func (HookOrigin) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[60].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[59].Descriptor()
 }
 
 func (HookOrigin) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[60]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[59]
 }
 
 func (x HookOrigin) Number() protoreflect.EnumNumber {
@@ -3453,7 +3401,7 @@ func (x HookOrigin) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HookOrigin.Descriptor instead.
 func (HookOrigin) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{60}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{59}
 }
 
 type HookType int32
@@ -3534,11 +3482,11 @@ func (x HookType) String() string {
 }
 
 func (HookType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[61].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[60].Descriptor()
 }
 
 func (HookType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[61]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[60]
 }
 
 func (x HookType) Number() protoreflect.EnumNumber {
@@ -3547,7 +3495,7 @@ func (x HookType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use HookType.Descriptor instead.
 func (HookType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{61}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{60}
 }
 
 type ImageToolModelAvailability int32
@@ -3583,11 +3531,11 @@ func (x ImageToolModelAvailability) String() string {
 }
 
 func (ImageToolModelAvailability) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[62].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[61].Descriptor()
 }
 
 func (ImageToolModelAvailability) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[62]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[61]
 }
 
 func (x ImageToolModelAvailability) Number() protoreflect.EnumNumber {
@@ -3596,7 +3544,7 @@ func (x ImageToolModelAvailability) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ImageToolModelAvailability.Descriptor instead.
 func (ImageToolModelAvailability) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{62}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{61}
 }
 
 type ImageToolModelOperation int32
@@ -3632,11 +3580,11 @@ func (x ImageToolModelOperation) String() string {
 }
 
 func (ImageToolModelOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[63].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[62].Descriptor()
 }
 
 func (ImageToolModelOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[63]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[62]
 }
 
 func (x ImageToolModelOperation) Number() protoreflect.EnumNumber {
@@ -3645,7 +3593,7 @@ func (x ImageToolModelOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ImageToolModelOperation.Descriptor instead.
 func (ImageToolModelOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{63}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{62}
 }
 
 type InstructionDiscoveryPathKind int32
@@ -3681,11 +3629,11 @@ func (x InstructionDiscoveryPathKind) String() string {
 }
 
 func (InstructionDiscoveryPathKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[64].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[63].Descriptor()
 }
 
 func (InstructionDiscoveryPathKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[64]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[63]
 }
 
 func (x InstructionDiscoveryPathKind) Number() protoreflect.EnumNumber {
@@ -3694,7 +3642,7 @@ func (x InstructionDiscoveryPathKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstructionDiscoveryPathKind.Descriptor instead.
 func (InstructionDiscoveryPathKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{64}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{63}
 }
 
 type InstructionDiscoveryPathLocation int32
@@ -3736,11 +3684,11 @@ func (x InstructionDiscoveryPathLocation) String() string {
 }
 
 func (InstructionDiscoveryPathLocation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[65].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[64].Descriptor()
 }
 
 func (InstructionDiscoveryPathLocation) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[65]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[64]
 }
 
 func (x InstructionDiscoveryPathLocation) Number() protoreflect.EnumNumber {
@@ -3749,7 +3697,7 @@ func (x InstructionDiscoveryPathLocation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstructionDiscoveryPathLocation.Descriptor instead.
 func (InstructionDiscoveryPathLocation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{65}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{64}
 }
 
 type InstructionSourceLocation int32
@@ -3791,11 +3739,11 @@ func (x InstructionSourceLocation) String() string {
 }
 
 func (InstructionSourceLocation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[66].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[65].Descriptor()
 }
 
 func (InstructionSourceLocation) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[66]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[65]
 }
 
 func (x InstructionSourceLocation) Number() protoreflect.EnumNumber {
@@ -3804,7 +3752,7 @@ func (x InstructionSourceLocation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstructionSourceLocation.Descriptor instead.
 func (InstructionSourceLocation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{66}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{65}
 }
 
 type InstructionSourceType int32
@@ -3855,11 +3803,11 @@ func (x InstructionSourceType) String() string {
 }
 
 func (InstructionSourceType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[67].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[66].Descriptor()
 }
 
 func (InstructionSourceType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[67]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[66]
 }
 
 func (x InstructionSourceType) Number() protoreflect.EnumNumber {
@@ -3868,7 +3816,7 @@ func (x InstructionSourceType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstructionSourceType.Descriptor instead.
 func (InstructionSourceType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{67}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{66}
 }
 
 type LoginProviderKind int32
@@ -3907,11 +3855,11 @@ func (x LoginProviderKind) String() string {
 }
 
 func (LoginProviderKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[68].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[67].Descriptor()
 }
 
 func (LoginProviderKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[68]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[67]
 }
 
 func (x LoginProviderKind) Number() protoreflect.EnumNumber {
@@ -3920,7 +3868,7 @@ func (x LoginProviderKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LoginProviderKind.Descriptor instead.
 func (LoginProviderKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{68}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{67}
 }
 
 type ManagedFusionTier int32
@@ -3962,11 +3910,11 @@ func (x ManagedFusionTier) String() string {
 }
 
 func (ManagedFusionTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[69].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[68].Descriptor()
 }
 
 func (ManagedFusionTier) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[69]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[68]
 }
 
 func (x ManagedFusionTier) Number() protoreflect.EnumNumber {
@@ -3975,7 +3923,7 @@ func (x ManagedFusionTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedFusionTier.Descriptor instead.
 func (ManagedFusionTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{69}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{68}
 }
 
 type ManagedPermissionVerdict int32
@@ -4017,11 +3965,11 @@ func (x ManagedPermissionVerdict) String() string {
 }
 
 func (ManagedPermissionVerdict) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[70].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[69].Descriptor()
 }
 
 func (ManagedPermissionVerdict) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[70]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[69]
 }
 
 func (x ManagedPermissionVerdict) Number() protoreflect.EnumNumber {
@@ -4030,68 +3978,7 @@ func (x ManagedPermissionVerdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedPermissionVerdict.Descriptor instead.
 func (ManagedPermissionVerdict) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{70}
-}
-
-type ManagedPluginRetryStatus int32
-
-const (
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_UNSPECIFIED     ManagedPluginRetryStatus = 0
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_INSTALLED       ManagedPluginRetryStatus = 1
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_UPDATED         ManagedPluginRetryStatus = 2
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_ALREADY_PRESENT ManagedPluginRetryStatus = 3
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_FAILED          ManagedPluginRetryStatus = 4
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_DEFERRED        ManagedPluginRetryStatus = 5
-	ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_NOT_REQUIRED    ManagedPluginRetryStatus = 6
-)
-
-// Enum value maps for ManagedPluginRetryStatus.
-var (
-	ManagedPluginRetryStatus_name = map[int32]string{
-		0: "MANAGED_PLUGIN_RETRY_STATUS_UNSPECIFIED",
-		1: "MANAGED_PLUGIN_RETRY_STATUS_INSTALLED",
-		2: "MANAGED_PLUGIN_RETRY_STATUS_UPDATED",
-		3: "MANAGED_PLUGIN_RETRY_STATUS_ALREADY_PRESENT",
-		4: "MANAGED_PLUGIN_RETRY_STATUS_FAILED",
-		5: "MANAGED_PLUGIN_RETRY_STATUS_DEFERRED",
-		6: "MANAGED_PLUGIN_RETRY_STATUS_NOT_REQUIRED",
-	}
-	ManagedPluginRetryStatus_value = map[string]int32{
-		"MANAGED_PLUGIN_RETRY_STATUS_UNSPECIFIED":     0,
-		"MANAGED_PLUGIN_RETRY_STATUS_INSTALLED":       1,
-		"MANAGED_PLUGIN_RETRY_STATUS_UPDATED":         2,
-		"MANAGED_PLUGIN_RETRY_STATUS_ALREADY_PRESENT": 3,
-		"MANAGED_PLUGIN_RETRY_STATUS_FAILED":          4,
-		"MANAGED_PLUGIN_RETRY_STATUS_DEFERRED":        5,
-		"MANAGED_PLUGIN_RETRY_STATUS_NOT_REQUIRED":    6,
-	}
-)
-
-func (x ManagedPluginRetryStatus) Enum() *ManagedPluginRetryStatus {
-	p := new(ManagedPluginRetryStatus)
-	*p = x
-	return p
-}
-
-func (x ManagedPluginRetryStatus) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (ManagedPluginRetryStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[71].Descriptor()
-}
-
-func (ManagedPluginRetryStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[71]
-}
-
-func (x ManagedPluginRetryStatus) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use ManagedPluginRetryStatus.Descriptor instead.
-func (ManagedPluginRetryStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{71}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{69}
 }
 
 type ManagedSettingsChannel int32
@@ -4130,11 +4017,11 @@ func (x ManagedSettingsChannel) String() string {
 }
 
 func (ManagedSettingsChannel) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[72].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[70].Descriptor()
 }
 
 func (ManagedSettingsChannel) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[72]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[70]
 }
 
 func (x ManagedSettingsChannel) Number() protoreflect.EnumNumber {
@@ -4143,7 +4030,7 @@ func (x ManagedSettingsChannel) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsChannel.Descriptor instead.
 func (ManagedSettingsChannel) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{72}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{70}
 }
 
 type ManagedSettingsDiagnosticSeverity int32
@@ -4179,11 +4066,11 @@ func (x ManagedSettingsDiagnosticSeverity) String() string {
 }
 
 func (ManagedSettingsDiagnosticSeverity) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[73].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[71].Descriptor()
 }
 
 func (ManagedSettingsDiagnosticSeverity) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[73]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[71]
 }
 
 func (x ManagedSettingsDiagnosticSeverity) Number() protoreflect.EnumNumber {
@@ -4192,7 +4079,7 @@ func (x ManagedSettingsDiagnosticSeverity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ManagedSettingsDiagnosticSeverity.Descriptor instead.
 func (ManagedSettingsDiagnosticSeverity) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{73}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{71}
 }
 
 type McpAppsHostContextDetailsAvailableDisplayMode int32
@@ -4231,11 +4118,11 @@ func (x McpAppsHostContextDetailsAvailableDisplayMode) String() string {
 }
 
 func (McpAppsHostContextDetailsAvailableDisplayMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[74].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[72].Descriptor()
 }
 
 func (McpAppsHostContextDetailsAvailableDisplayMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[74]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[72]
 }
 
 func (x McpAppsHostContextDetailsAvailableDisplayMode) Number() protoreflect.EnumNumber {
@@ -4244,7 +4131,7 @@ func (x McpAppsHostContextDetailsAvailableDisplayMode) Number() protoreflect.Enu
 
 // Deprecated: Use McpAppsHostContextDetailsAvailableDisplayMode.Descriptor instead.
 func (McpAppsHostContextDetailsAvailableDisplayMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{74}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{72}
 }
 
 type McpAppsHostContextDetailsDisplayMode int32
@@ -4283,11 +4170,11 @@ func (x McpAppsHostContextDetailsDisplayMode) String() string {
 }
 
 func (McpAppsHostContextDetailsDisplayMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[75].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[73].Descriptor()
 }
 
 func (McpAppsHostContextDetailsDisplayMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[75]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[73]
 }
 
 func (x McpAppsHostContextDetailsDisplayMode) Number() protoreflect.EnumNumber {
@@ -4296,7 +4183,7 @@ func (x McpAppsHostContextDetailsDisplayMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpAppsHostContextDetailsDisplayMode.Descriptor instead.
 func (McpAppsHostContextDetailsDisplayMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{75}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{73}
 }
 
 type McpAppsHostContextDetailsPlatform int32
@@ -4335,11 +4222,11 @@ func (x McpAppsHostContextDetailsPlatform) String() string {
 }
 
 func (McpAppsHostContextDetailsPlatform) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[76].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[74].Descriptor()
 }
 
 func (McpAppsHostContextDetailsPlatform) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[76]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[74]
 }
 
 func (x McpAppsHostContextDetailsPlatform) Number() protoreflect.EnumNumber {
@@ -4348,7 +4235,7 @@ func (x McpAppsHostContextDetailsPlatform) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpAppsHostContextDetailsPlatform.Descriptor instead.
 func (McpAppsHostContextDetailsPlatform) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{76}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{74}
 }
 
 type McpAppsHostContextDetailsTheme int32
@@ -4384,11 +4271,11 @@ func (x McpAppsHostContextDetailsTheme) String() string {
 }
 
 func (McpAppsHostContextDetailsTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[77].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[75].Descriptor()
 }
 
 func (McpAppsHostContextDetailsTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[77]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[75]
 }
 
 func (x McpAppsHostContextDetailsTheme) Number() protoreflect.EnumNumber {
@@ -4397,7 +4284,7 @@ func (x McpAppsHostContextDetailsTheme) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpAppsHostContextDetailsTheme.Descriptor instead.
 func (McpAppsHostContextDetailsTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{77}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{75}
 }
 
 type McpAppsSetHostContextDetailsAvailableDisplayMode int32
@@ -4436,11 +4323,11 @@ func (x McpAppsSetHostContextDetailsAvailableDisplayMode) String() string {
 }
 
 func (McpAppsSetHostContextDetailsAvailableDisplayMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[78].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[76].Descriptor()
 }
 
 func (McpAppsSetHostContextDetailsAvailableDisplayMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[78]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[76]
 }
 
 func (x McpAppsSetHostContextDetailsAvailableDisplayMode) Number() protoreflect.EnumNumber {
@@ -4449,7 +4336,7 @@ func (x McpAppsSetHostContextDetailsAvailableDisplayMode) Number() protoreflect.
 
 // Deprecated: Use McpAppsSetHostContextDetailsAvailableDisplayMode.Descriptor instead.
 func (McpAppsSetHostContextDetailsAvailableDisplayMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{78}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{76}
 }
 
 type McpAppsSetHostContextDetailsDisplayMode int32
@@ -4488,11 +4375,11 @@ func (x McpAppsSetHostContextDetailsDisplayMode) String() string {
 }
 
 func (McpAppsSetHostContextDetailsDisplayMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[79].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[77].Descriptor()
 }
 
 func (McpAppsSetHostContextDetailsDisplayMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[79]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[77]
 }
 
 func (x McpAppsSetHostContextDetailsDisplayMode) Number() protoreflect.EnumNumber {
@@ -4501,7 +4388,7 @@ func (x McpAppsSetHostContextDetailsDisplayMode) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use McpAppsSetHostContextDetailsDisplayMode.Descriptor instead.
 func (McpAppsSetHostContextDetailsDisplayMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{79}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{77}
 }
 
 type McpAppsSetHostContextDetailsPlatform int32
@@ -4540,11 +4427,11 @@ func (x McpAppsSetHostContextDetailsPlatform) String() string {
 }
 
 func (McpAppsSetHostContextDetailsPlatform) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[80].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[78].Descriptor()
 }
 
 func (McpAppsSetHostContextDetailsPlatform) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[80]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[78]
 }
 
 func (x McpAppsSetHostContextDetailsPlatform) Number() protoreflect.EnumNumber {
@@ -4553,7 +4440,7 @@ func (x McpAppsSetHostContextDetailsPlatform) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpAppsSetHostContextDetailsPlatform.Descriptor instead.
 func (McpAppsSetHostContextDetailsPlatform) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{80}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{78}
 }
 
 type McpAppsSetHostContextDetailsTheme int32
@@ -4589,11 +4476,11 @@ func (x McpAppsSetHostContextDetailsTheme) String() string {
 }
 
 func (McpAppsSetHostContextDetailsTheme) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[81].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[79].Descriptor()
 }
 
 func (McpAppsSetHostContextDetailsTheme) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[81]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[79]
 }
 
 func (x McpAppsSetHostContextDetailsTheme) Number() protoreflect.EnumNumber {
@@ -4602,7 +4489,7 @@ func (x McpAppsSetHostContextDetailsTheme) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpAppsSetHostContextDetailsTheme.Descriptor instead.
 func (McpAppsSetHostContextDetailsTheme) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{81}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{79}
 }
 
 type McpDiagnosticDirection int32
@@ -4638,11 +4525,11 @@ func (x McpDiagnosticDirection) String() string {
 }
 
 func (McpDiagnosticDirection) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[82].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[80].Descriptor()
 }
 
 func (McpDiagnosticDirection) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[82]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[80]
 }
 
 func (x McpDiagnosticDirection) Number() protoreflect.EnumNumber {
@@ -4651,7 +4538,7 @@ func (x McpDiagnosticDirection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpDiagnosticDirection.Descriptor instead.
 func (McpDiagnosticDirection) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{82}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{80}
 }
 
 type McpDiagnosticKind int32
@@ -4693,11 +4580,11 @@ func (x McpDiagnosticKind) String() string {
 }
 
 func (McpDiagnosticKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[83].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[81].Descriptor()
 }
 
 func (McpDiagnosticKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[83]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[81]
 }
 
 func (x McpDiagnosticKind) Number() protoreflect.EnumNumber {
@@ -4706,7 +4593,7 @@ func (x McpDiagnosticKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpDiagnosticKind.Descriptor instead.
 func (McpDiagnosticKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{83}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{81}
 }
 
 type McpInstallationFailureReason int32
@@ -4805,11 +4692,11 @@ func (x McpInstallationFailureReason) String() string {
 }
 
 func (McpInstallationFailureReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[84].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[82].Descriptor()
 }
 
 func (McpInstallationFailureReason) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[84]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[82]
 }
 
 func (x McpInstallationFailureReason) Number() protoreflect.EnumNumber {
@@ -4818,7 +4705,7 @@ func (x McpInstallationFailureReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpInstallationFailureReason.Descriptor instead.
 func (McpInstallationFailureReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{84}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{82}
 }
 
 type McpInstallationState int32
@@ -4866,11 +4753,11 @@ func (x McpInstallationState) String() string {
 }
 
 func (McpInstallationState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[85].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[83].Descriptor()
 }
 
 func (McpInstallationState) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[85]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[83]
 }
 
 func (x McpInstallationState) Number() protoreflect.EnumNumber {
@@ -4879,7 +4766,7 @@ func (x McpInstallationState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpInstallationState.Descriptor instead.
 func (McpInstallationState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{85}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{83}
 }
 
 type McpOauthLoginGrantType int32
@@ -4915,11 +4802,11 @@ func (x McpOauthLoginGrantType) String() string {
 }
 
 func (McpOauthLoginGrantType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[86].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[84].Descriptor()
 }
 
 func (McpOauthLoginGrantType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[86]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[84]
 }
 
 func (x McpOauthLoginGrantType) Number() protoreflect.EnumNumber {
@@ -4928,7 +4815,7 @@ func (x McpOauthLoginGrantType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthLoginGrantType.Descriptor instead.
 func (McpOauthLoginGrantType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{86}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{84}
 }
 
 type McpOauthProbeNeedsAuthReason int32
@@ -4967,11 +4854,11 @@ func (x McpOauthProbeNeedsAuthReason) String() string {
 }
 
 func (McpOauthProbeNeedsAuthReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[87].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[85].Descriptor()
 }
 
 func (McpOauthProbeNeedsAuthReason) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[87]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[85]
 }
 
 func (x McpOauthProbeNeedsAuthReason) Number() protoreflect.EnumNumber {
@@ -4980,7 +4867,7 @@ func (x McpOauthProbeNeedsAuthReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOauthProbeNeedsAuthReason.Descriptor instead.
 func (McpOauthProbeNeedsAuthReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{87}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{85}
 }
 
 type McpOwnedOauthLoginStatus int32
@@ -5016,11 +4903,11 @@ func (x McpOwnedOauthLoginStatus) String() string {
 }
 
 func (McpOwnedOauthLoginStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[88].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[86].Descriptor()
 }
 
 func (McpOwnedOauthLoginStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[88]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[86]
 }
 
 func (x McpOwnedOauthLoginStatus) Number() protoreflect.EnumNumber {
@@ -5029,7 +4916,7 @@ func (x McpOwnedOauthLoginStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpOwnedOauthLoginStatus.Descriptor instead.
 func (McpOwnedOauthLoginStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{88}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{86}
 }
 
 type McpPromptRole int32
@@ -5065,11 +4952,11 @@ func (x McpPromptRole) String() string {
 }
 
 func (McpPromptRole) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[89].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[87].Descriptor()
 }
 
 func (McpPromptRole) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[89]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[87]
 }
 
 func (x McpPromptRole) Number() protoreflect.EnumNumber {
@@ -5078,7 +4965,7 @@ func (x McpPromptRole) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpPromptRole.Descriptor instead.
 func (McpPromptRole) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{89}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{87}
 }
 
 type McpSamplingExecutionAction int32
@@ -5117,11 +5004,11 @@ func (x McpSamplingExecutionAction) String() string {
 }
 
 func (McpSamplingExecutionAction) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[90].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[88].Descriptor()
 }
 
 func (McpSamplingExecutionAction) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[90]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[88]
 }
 
 func (x McpSamplingExecutionAction) Number() protoreflect.EnumNumber {
@@ -5130,7 +5017,7 @@ func (x McpSamplingExecutionAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpSamplingExecutionAction.Descriptor instead.
 func (McpSamplingExecutionAction) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{90}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{88}
 }
 
 type McpSetEnvValueModeDetails int32
@@ -5166,11 +5053,11 @@ func (x McpSetEnvValueModeDetails) String() string {
 }
 
 func (McpSetEnvValueModeDetails) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[91].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[89].Descriptor()
 }
 
 func (McpSetEnvValueModeDetails) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[91]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[89]
 }
 
 func (x McpSetEnvValueModeDetails) Number() protoreflect.EnumNumber {
@@ -5179,7 +5066,7 @@ func (x McpSetEnvValueModeDetails) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpSetEnvValueModeDetails.Descriptor instead.
 func (McpSetEnvValueModeDetails) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{91}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{89}
 }
 
 type McpToolUiVisibility int32
@@ -5215,11 +5102,11 @@ func (x McpToolUiVisibility) String() string {
 }
 
 func (McpToolUiVisibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[92].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[90].Descriptor()
 }
 
 func (McpToolUiVisibility) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[92]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[90]
 }
 
 func (x McpToolUiVisibility) Number() protoreflect.EnumNumber {
@@ -5228,7 +5115,7 @@ func (x McpToolUiVisibility) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use McpToolUiVisibility.Descriptor instead.
 func (McpToolUiVisibility) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{92}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{90}
 }
 
 type MetadataSnapshotCurrentMode int32
@@ -5267,11 +5154,11 @@ func (x MetadataSnapshotCurrentMode) String() string {
 }
 
 func (MetadataSnapshotCurrentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[93].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[91].Descriptor()
 }
 
 func (MetadataSnapshotCurrentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[93]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[91]
 }
 
 func (x MetadataSnapshotCurrentMode) Number() protoreflect.EnumNumber {
@@ -5280,7 +5167,7 @@ func (x MetadataSnapshotCurrentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MetadataSnapshotCurrentMode.Descriptor instead.
 func (MetadataSnapshotCurrentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{93}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{91}
 }
 
 type MetadataSnapshotRemoteMetadataTaskType int32
@@ -5316,11 +5203,11 @@ func (x MetadataSnapshotRemoteMetadataTaskType) String() string {
 }
 
 func (MetadataSnapshotRemoteMetadataTaskType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[94].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[92].Descriptor()
 }
 
 func (MetadataSnapshotRemoteMetadataTaskType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[94]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[92]
 }
 
 func (x MetadataSnapshotRemoteMetadataTaskType) Number() protoreflect.EnumNumber {
@@ -5329,7 +5216,7 @@ func (x MetadataSnapshotRemoteMetadataTaskType) Number() protoreflect.EnumNumber
 
 // Deprecated: Use MetadataSnapshotRemoteMetadataTaskType.Descriptor instead.
 func (MetadataSnapshotRemoteMetadataTaskType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{94}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{92}
 }
 
 type ModelProviderAutomaticDiscoveryMode int32
@@ -5368,11 +5255,11 @@ func (x ModelProviderAutomaticDiscoveryMode) String() string {
 }
 
 func (ModelProviderAutomaticDiscoveryMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[95].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[93].Descriptor()
 }
 
 func (ModelProviderAutomaticDiscoveryMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[95]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[93]
 }
 
 func (x ModelProviderAutomaticDiscoveryMode) Number() protoreflect.EnumNumber {
@@ -5381,7 +5268,7 @@ func (x ModelProviderAutomaticDiscoveryMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderAutomaticDiscoveryMode.Descriptor instead.
 func (ModelProviderAutomaticDiscoveryMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{95}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{93}
 }
 
 type ModelProviderConfigurationDisposition int32
@@ -5417,11 +5304,11 @@ func (x ModelProviderConfigurationDisposition) String() string {
 }
 
 func (ModelProviderConfigurationDisposition) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[96].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[94].Descriptor()
 }
 
 func (ModelProviderConfigurationDisposition) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[96]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[94]
 }
 
 func (x ModelProviderConfigurationDisposition) Number() protoreflect.EnumNumber {
@@ -5430,7 +5317,7 @@ func (x ModelProviderConfigurationDisposition) Number() protoreflect.EnumNumber 
 
 // Deprecated: Use ModelProviderConfigurationDisposition.Descriptor instead.
 func (ModelProviderConfigurationDisposition) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{96}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{94}
 }
 
 type ModelProviderDiscoveryNetworkScope int32
@@ -5475,11 +5362,11 @@ func (x ModelProviderDiscoveryNetworkScope) String() string {
 }
 
 func (ModelProviderDiscoveryNetworkScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[97].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[95].Descriptor()
 }
 
 func (ModelProviderDiscoveryNetworkScope) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[97]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[95]
 }
 
 func (x ModelProviderDiscoveryNetworkScope) Number() protoreflect.EnumNumber {
@@ -5488,7 +5375,7 @@ func (x ModelProviderDiscoveryNetworkScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderDiscoveryNetworkScope.Descriptor instead.
 func (ModelProviderDiscoveryNetworkScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{97}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{95}
 }
 
 type ModelProviderOperationOutcomeCode int32
@@ -5530,11 +5417,11 @@ func (x ModelProviderOperationOutcomeCode) String() string {
 }
 
 func (ModelProviderOperationOutcomeCode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[98].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[96].Descriptor()
 }
 
 func (ModelProviderOperationOutcomeCode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[98]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[96]
 }
 
 func (x ModelProviderOperationOutcomeCode) Number() protoreflect.EnumNumber {
@@ -5543,7 +5430,7 @@ func (x ModelProviderOperationOutcomeCode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderOperationOutcomeCode.Descriptor instead.
 func (ModelProviderOperationOutcomeCode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{98}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{96}
 }
 
 type ModelProviderProvenanceSource int32
@@ -5585,11 +5472,11 @@ func (x ModelProviderProvenanceSource) String() string {
 }
 
 func (ModelProviderProvenanceSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[99].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[97].Descriptor()
 }
 
 func (ModelProviderProvenanceSource) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[99]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[97]
 }
 
 func (x ModelProviderProvenanceSource) Number() protoreflect.EnumNumber {
@@ -5598,7 +5485,7 @@ func (x ModelProviderProvenanceSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelProviderProvenanceSource.Descriptor instead.
 func (ModelProviderProvenanceSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{99}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{97}
 }
 
 type ModelSwitchAutoTierStatus int32
@@ -5634,11 +5521,11 @@ func (x ModelSwitchAutoTierStatus) String() string {
 }
 
 func (ModelSwitchAutoTierStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[100].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[98].Descriptor()
 }
 
 func (ModelSwitchAutoTierStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[100]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[98]
 }
 
 func (x ModelSwitchAutoTierStatus) Number() protoreflect.EnumNumber {
@@ -5647,7 +5534,7 @@ func (x ModelSwitchAutoTierStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelSwitchAutoTierStatus.Descriptor instead.
 func (ModelSwitchAutoTierStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{100}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{98}
 }
 
 type OptionsUpdateAdditionalContentExclusionPolicyScope int32
@@ -5683,11 +5570,11 @@ func (x OptionsUpdateAdditionalContentExclusionPolicyScope) String() string {
 }
 
 func (OptionsUpdateAdditionalContentExclusionPolicyScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[101].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[99].Descriptor()
 }
 
 func (OptionsUpdateAdditionalContentExclusionPolicyScope) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[101]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[99]
 }
 
 func (x OptionsUpdateAdditionalContentExclusionPolicyScope) Number() protoreflect.EnumNumber {
@@ -5696,7 +5583,7 @@ func (x OptionsUpdateAdditionalContentExclusionPolicyScope) Number() protoreflec
 
 // Deprecated: Use OptionsUpdateAdditionalContentExclusionPolicyScope.Descriptor instead.
 func (OptionsUpdateAdditionalContentExclusionPolicyScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{101}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{99}
 }
 
 type OptionsUpdateContextTier int32
@@ -5732,11 +5619,11 @@ func (x OptionsUpdateContextTier) String() string {
 }
 
 func (OptionsUpdateContextTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[102].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[100].Descriptor()
 }
 
 func (OptionsUpdateContextTier) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[102]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[100]
 }
 
 func (x OptionsUpdateContextTier) Number() protoreflect.EnumNumber {
@@ -5745,7 +5632,7 @@ func (x OptionsUpdateContextTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OptionsUpdateContextTier.Descriptor instead.
 func (OptionsUpdateContextTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{102}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{100}
 }
 
 type OptionsUpdateEnvValueMode int32
@@ -5781,11 +5668,11 @@ func (x OptionsUpdateEnvValueMode) String() string {
 }
 
 func (OptionsUpdateEnvValueMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[103].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[101].Descriptor()
 }
 
 func (OptionsUpdateEnvValueMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[103]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[101]
 }
 
 func (x OptionsUpdateEnvValueMode) Number() protoreflect.EnumNumber {
@@ -5794,7 +5681,7 @@ func (x OptionsUpdateEnvValueMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OptionsUpdateEnvValueMode.Descriptor instead.
 func (OptionsUpdateEnvValueMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{103}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{101}
 }
 
 type OptionsUpdateReasoningSummary int32
@@ -5833,11 +5720,11 @@ func (x OptionsUpdateReasoningSummary) String() string {
 }
 
 func (OptionsUpdateReasoningSummary) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[104].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[102].Descriptor()
 }
 
 func (OptionsUpdateReasoningSummary) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[104]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[102]
 }
 
 func (x OptionsUpdateReasoningSummary) Number() protoreflect.EnumNumber {
@@ -5846,7 +5733,7 @@ func (x OptionsUpdateReasoningSummary) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OptionsUpdateReasoningSummary.Descriptor instead.
 func (OptionsUpdateReasoningSummary) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{104}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{102}
 }
 
 type OptionsUpdateToolFilterPrecedence int32
@@ -5882,11 +5769,11 @@ func (x OptionsUpdateToolFilterPrecedence) String() string {
 }
 
 func (OptionsUpdateToolFilterPrecedence) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[105].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[103].Descriptor()
 }
 
 func (OptionsUpdateToolFilterPrecedence) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[105]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[103]
 }
 
 func (x OptionsUpdateToolFilterPrecedence) Number() protoreflect.EnumNumber {
@@ -5895,7 +5782,7 @@ func (x OptionsUpdateToolFilterPrecedence) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OptionsUpdateToolFilterPrecedence.Descriptor instead.
 func (OptionsUpdateToolFilterPrecedence) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{105}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{103}
 }
 
 type PermissionLocationType int32
@@ -5931,11 +5818,11 @@ func (x PermissionLocationType) String() string {
 }
 
 func (PermissionLocationType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[106].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[104].Descriptor()
 }
 
 func (PermissionLocationType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[106]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[104]
 }
 
 func (x PermissionLocationType) Number() protoreflect.EnumNumber {
@@ -5944,7 +5831,7 @@ func (x PermissionLocationType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionLocationType.Descriptor instead.
 func (PermissionLocationType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{106}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{104}
 }
 
 type PermissionModeSource int32
@@ -5992,11 +5879,11 @@ func (x PermissionModeSource) String() string {
 }
 
 func (PermissionModeSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[107].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[105].Descriptor()
 }
 
 func (PermissionModeSource) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[107]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[105]
 }
 
 func (x PermissionModeSource) Number() protoreflect.EnumNumber {
@@ -6005,7 +5892,7 @@ func (x PermissionModeSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionModeSource.Descriptor instead.
 func (PermissionModeSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{107}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{105}
 }
 
 type PermissionsConfigureAdditionalContentExclusionPolicyScope int32
@@ -6041,11 +5928,11 @@ func (x PermissionsConfigureAdditionalContentExclusionPolicyScope) String() stri
 }
 
 func (PermissionsConfigureAdditionalContentExclusionPolicyScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[108].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[106].Descriptor()
 }
 
 func (PermissionsConfigureAdditionalContentExclusionPolicyScope) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[108]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[106]
 }
 
 func (x PermissionsConfigureAdditionalContentExclusionPolicyScope) Number() protoreflect.EnumNumber {
@@ -6054,7 +5941,7 @@ func (x PermissionsConfigureAdditionalContentExclusionPolicyScope) Number() prot
 
 // Deprecated: Use PermissionsConfigureAdditionalContentExclusionPolicyScope.Descriptor instead.
 func (PermissionsConfigureAdditionalContentExclusionPolicyScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{108}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{106}
 }
 
 type PermissionsModifyRulesScope int32
@@ -6090,11 +5977,11 @@ func (x PermissionsModifyRulesScope) String() string {
 }
 
 func (PermissionsModifyRulesScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[109].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[107].Descriptor()
 }
 
 func (PermissionsModifyRulesScope) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[109]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[107]
 }
 
 func (x PermissionsModifyRulesScope) Number() protoreflect.EnumNumber {
@@ -6103,7 +5990,7 @@ func (x PermissionsModifyRulesScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionsModifyRulesScope.Descriptor instead.
 func (PermissionsModifyRulesScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{109}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{107}
 }
 
 type PermissionsSetApproveAllSource int32
@@ -6148,11 +6035,11 @@ func (x PermissionsSetApproveAllSource) String() string {
 }
 
 func (PermissionsSetApproveAllSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[110].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[108].Descriptor()
 }
 
 func (PermissionsSetApproveAllSource) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[110]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[108]
 }
 
 func (x PermissionsSetApproveAllSource) Number() protoreflect.EnumNumber {
@@ -6161,7 +6048,7 @@ func (x PermissionsSetApproveAllSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PermissionsSetApproveAllSource.Descriptor instead.
 func (PermissionsSetApproveAllSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{110}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{108}
 }
 
 type PluginInstallStagingMode int32
@@ -6197,11 +6084,11 @@ func (x PluginInstallStagingMode) String() string {
 }
 
 func (PluginInstallStagingMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[111].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[109].Descriptor()
 }
 
 func (PluginInstallStagingMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[111]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[109]
 }
 
 func (x PluginInstallStagingMode) Number() protoreflect.EnumNumber {
@@ -6210,7 +6097,7 @@ func (x PluginInstallStagingMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PluginInstallStagingMode.Descriptor instead.
 func (PluginInstallStagingMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{111}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{109}
 }
 
 type PluginInstallationFailureReason int32
@@ -6333,11 +6220,11 @@ func (x PluginInstallationFailureReason) String() string {
 }
 
 func (PluginInstallationFailureReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[112].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[110].Descriptor()
 }
 
 func (PluginInstallationFailureReason) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[112]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[110]
 }
 
 func (x PluginInstallationFailureReason) Number() protoreflect.EnumNumber {
@@ -6346,7 +6233,7 @@ func (x PluginInstallationFailureReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PluginInstallationFailureReason.Descriptor instead.
 func (PluginInstallationFailureReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{112}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{110}
 }
 
 type ProviderEndpointTransport int32
@@ -6382,11 +6269,11 @@ func (x ProviderEndpointTransport) String() string {
 }
 
 func (ProviderEndpointTransport) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[113].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[111].Descriptor()
 }
 
 func (ProviderEndpointTransport) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[113]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[111]
 }
 
 func (x ProviderEndpointTransport) Number() protoreflect.EnumNumber {
@@ -6395,7 +6282,7 @@ func (x ProviderEndpointTransport) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderEndpointTransport.Descriptor instead.
 func (ProviderEndpointTransport) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{113}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{111}
 }
 
 type ProviderEndpointType int32
@@ -6434,11 +6321,11 @@ func (x ProviderEndpointType) String() string {
 }
 
 func (ProviderEndpointType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[114].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[112].Descriptor()
 }
 
 func (ProviderEndpointType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[114]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[112]
 }
 
 func (x ProviderEndpointType) Number() protoreflect.EnumNumber {
@@ -6447,7 +6334,7 @@ func (x ProviderEndpointType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderEndpointType.Descriptor instead.
 func (ProviderEndpointType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{114}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{112}
 }
 
 type ProviderEndpointWireApi int32
@@ -6483,11 +6370,11 @@ func (x ProviderEndpointWireApi) String() string {
 }
 
 func (ProviderEndpointWireApi) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[115].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[113].Descriptor()
 }
 
 func (ProviderEndpointWireApi) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[115]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[113]
 }
 
 func (x ProviderEndpointWireApi) Number() protoreflect.EnumNumber {
@@ -6496,7 +6383,7 @@ func (x ProviderEndpointWireApi) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ProviderEndpointWireApi.Descriptor instead.
 func (ProviderEndpointWireApi) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{115}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{113}
 }
 
 type QueuePendingItemsKind int32
@@ -6532,11 +6419,11 @@ func (x QueuePendingItemsKind) String() string {
 }
 
 func (QueuePendingItemsKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[116].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[114].Descriptor()
 }
 
 func (QueuePendingItemsKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[116]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[114]
 }
 
 func (x QueuePendingItemsKind) Number() protoreflect.EnumNumber {
@@ -6545,7 +6432,7 @@ func (x QueuePendingItemsKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use QueuePendingItemsKind.Descriptor instead.
 func (QueuePendingItemsKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{116}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{114}
 }
 
 type SandboxConfigSource int32
@@ -6596,11 +6483,11 @@ func (x SandboxConfigSource) String() string {
 }
 
 func (SandboxConfigSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[117].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[115].Descriptor()
 }
 
 func (SandboxConfigSource) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[117]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[115]
 }
 
 func (x SandboxConfigSource) Number() protoreflect.EnumNumber {
@@ -6609,7 +6496,7 @@ func (x SandboxConfigSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SandboxConfigSource.Descriptor instead.
 func (SandboxConfigSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{117}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{115}
 }
 
 type SandboxProxyCaState int32
@@ -6651,11 +6538,11 @@ func (x SandboxProxyCaState) String() string {
 }
 
 func (SandboxProxyCaState) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[118].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[116].Descriptor()
 }
 
 func (SandboxProxyCaState) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[118]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[116]
 }
 
 func (x SandboxProxyCaState) Number() protoreflect.EnumNumber {
@@ -6664,7 +6551,7 @@ func (x SandboxProxyCaState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SandboxProxyCaState.Descriptor instead.
 func (SandboxProxyCaState) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{118}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{116}
 }
 
 type SandboxSessionChange int32
@@ -6700,11 +6587,11 @@ func (x SandboxSessionChange) String() string {
 }
 
 func (SandboxSessionChange) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[119].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[117].Descriptor()
 }
 
 func (SandboxSessionChange) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[119]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[117]
 }
 
 func (x SandboxSessionChange) Number() protoreflect.EnumNumber {
@@ -6713,7 +6600,7 @@ func (x SandboxSessionChange) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SandboxSessionChange.Descriptor instead.
 func (SandboxSessionChange) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{119}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{117}
 }
 
 type SessionCapability int32
@@ -6776,11 +6663,11 @@ func (x SessionCapability) String() string {
 }
 
 func (SessionCapability) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[120].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[118].Descriptor()
 }
 
 func (SessionCapability) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[120]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[118]
 }
 
 func (x SessionCapability) Number() protoreflect.EnumNumber {
@@ -6789,7 +6676,7 @@ func (x SessionCapability) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionCapability.Descriptor instead.
 func (SessionCapability) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{120}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{118}
 }
 
 type SessionContextHostType int32
@@ -6825,11 +6712,11 @@ func (x SessionContextHostType) String() string {
 }
 
 func (SessionContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[121].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[119].Descriptor()
 }
 
 func (SessionContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[121]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[119]
 }
 
 func (x SessionContextHostType) Number() protoreflect.EnumNumber {
@@ -6838,7 +6725,7 @@ func (x SessionContextHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionContextHostType.Descriptor instead.
 func (SessionContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{121}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{119}
 }
 
 type SessionHistoryCompactParamsTrigger int32
@@ -6874,11 +6761,11 @@ func (x SessionHistoryCompactParamsTrigger) String() string {
 }
 
 func (SessionHistoryCompactParamsTrigger) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[122].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[120].Descriptor()
 }
 
 func (SessionHistoryCompactParamsTrigger) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[122]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[120]
 }
 
 func (x SessionHistoryCompactParamsTrigger) Number() protoreflect.EnumNumber {
@@ -6887,7 +6774,7 @@ func (x SessionHistoryCompactParamsTrigger) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionHistoryCompactParamsTrigger.Descriptor instead.
 func (SessionHistoryCompactParamsTrigger) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{122}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{120}
 }
 
 type SessionLimitPredictionClientType int32
@@ -6923,11 +6810,11 @@ func (x SessionLimitPredictionClientType) String() string {
 }
 
 func (SessionLimitPredictionClientType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[123].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[121].Descriptor()
 }
 
 func (SessionLimitPredictionClientType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[123]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[121]
 }
 
 func (x SessionLimitPredictionClientType) Number() protoreflect.EnumNumber {
@@ -6936,7 +6823,7 @@ func (x SessionLimitPredictionClientType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitPredictionClientType.Descriptor instead.
 func (SessionLimitPredictionClientType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{123}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{121}
 }
 
 type SessionLimitPredictionSource int32
@@ -6975,11 +6862,11 @@ func (x SessionLimitPredictionSource) String() string {
 }
 
 func (SessionLimitPredictionSource) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[124].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[122].Descriptor()
 }
 
 func (SessionLimitPredictionSource) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[124]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[122]
 }
 
 func (x SessionLimitPredictionSource) Number() protoreflect.EnumNumber {
@@ -6988,7 +6875,7 @@ func (x SessionLimitPredictionSource) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitPredictionSource.Descriptor instead.
 func (SessionLimitPredictionSource) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{124}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{122}
 }
 
 type SessionLimitPredictionTier int32
@@ -7030,11 +6917,11 @@ func (x SessionLimitPredictionTier) String() string {
 }
 
 func (SessionLimitPredictionTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[125].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[123].Descriptor()
 }
 
 func (SessionLimitPredictionTier) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[125]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[123]
 }
 
 func (x SessionLimitPredictionTier) Number() protoreflect.EnumNumber {
@@ -7043,7 +6930,7 @@ func (x SessionLimitPredictionTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionLimitPredictionTier.Descriptor instead.
 func (SessionLimitPredictionTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{125}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{123}
 }
 
 type SessionLimitPredictionUnavailableReason int32
@@ -7079,11 +6966,11 @@ func (x SessionLimitPredictionUnavailableReason) String() string {
 }
 
 func (SessionLimitPredictionUnavailableReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[126].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[124].Descriptor()
 }
 
 func (SessionLimitPredictionUnavailableReason) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[126]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[124]
 }
 
 func (x SessionLimitPredictionUnavailableReason) Number() protoreflect.EnumNumber {
@@ -7092,7 +6979,7 @@ func (x SessionLimitPredictionUnavailableReason) Number() protoreflect.EnumNumbe
 
 // Deprecated: Use SessionLimitPredictionUnavailableReason.Descriptor instead.
 func (SessionLimitPredictionUnavailableReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{126}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{124}
 }
 
 type SessionQuotaPlanTier int32
@@ -7146,11 +7033,11 @@ func (x SessionQuotaPlanTier) String() string {
 }
 
 func (SessionQuotaPlanTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[127].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[125].Descriptor()
 }
 
 func (SessionQuotaPlanTier) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[127]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[125]
 }
 
 func (x SessionQuotaPlanTier) Number() protoreflect.EnumNumber {
@@ -7159,7 +7046,7 @@ func (x SessionQuotaPlanTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionQuotaPlanTier.Descriptor instead.
 func (SessionQuotaPlanTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{127}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{125}
 }
 
 type SessionVisibilityStatus int32
@@ -7195,11 +7082,11 @@ func (x SessionVisibilityStatus) String() string {
 }
 
 func (SessionVisibilityStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[128].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[126].Descriptor()
 }
 
 func (SessionVisibilityStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[128]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[126]
 }
 
 func (x SessionVisibilityStatus) Number() protoreflect.EnumNumber {
@@ -7208,7 +7095,7 @@ func (x SessionVisibilityStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SessionVisibilityStatus.Descriptor instead.
 func (SessionVisibilityStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{128}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{126}
 }
 
 type SessionWorkingDirectoryContextHostType int32
@@ -7244,11 +7131,11 @@ func (x SessionWorkingDirectoryContextHostType) String() string {
 }
 
 func (SessionWorkingDirectoryContextHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[129].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[127].Descriptor()
 }
 
 func (SessionWorkingDirectoryContextHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[129]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[127]
 }
 
 func (x SessionWorkingDirectoryContextHostType) Number() protoreflect.EnumNumber {
@@ -7257,7 +7144,7 @@ func (x SessionWorkingDirectoryContextHostType) Number() protoreflect.EnumNumber
 
 // Deprecated: Use SessionWorkingDirectoryContextHostType.Descriptor instead.
 func (SessionWorkingDirectoryContextHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{129}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{127}
 }
 
 type ShellInitProfile int32
@@ -7293,11 +7180,11 @@ func (x ShellInitProfile) String() string {
 }
 
 func (ShellInitProfile) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[130].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[128].Descriptor()
 }
 
 func (ShellInitProfile) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[130]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[128]
 }
 
 func (x ShellInitProfile) Number() protoreflect.EnumNumber {
@@ -7306,7 +7193,7 @@ func (x ShellInitProfile) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShellInitProfile.Descriptor instead.
 func (ShellInitProfile) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{130}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{128}
 }
 
 type ShellInitScriptShell int32
@@ -7342,11 +7229,11 @@ func (x ShellInitScriptShell) String() string {
 }
 
 func (ShellInitScriptShell) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[131].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[129].Descriptor()
 }
 
 func (ShellInitScriptShell) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[131]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[129]
 }
 
 func (x ShellInitScriptShell) Number() protoreflect.EnumNumber {
@@ -7355,7 +7242,7 @@ func (x ShellInitScriptShell) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShellInitScriptShell.Descriptor instead.
 func (ShellInitScriptShell) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{131}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{129}
 }
 
 type ShellKillSignal int32
@@ -7394,11 +7281,11 @@ func (x ShellKillSignal) String() string {
 }
 
 func (ShellKillSignal) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[132].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[130].Descriptor()
 }
 
 func (ShellKillSignal) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[132]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[130]
 }
 
 func (x ShellKillSignal) Number() protoreflect.EnumNumber {
@@ -7407,7 +7294,7 @@ func (x ShellKillSignal) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ShellKillSignal.Descriptor instead.
 func (ShellKillSignal) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{132}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{130}
 }
 
 type SkillDiscoveryScope int32
@@ -7449,11 +7336,11 @@ func (x SkillDiscoveryScope) String() string {
 }
 
 func (SkillDiscoveryScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[133].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[131].Descriptor()
 }
 
 func (SkillDiscoveryScope) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[133]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[131]
 }
 
 func (x SkillDiscoveryScope) Number() protoreflect.EnumNumber {
@@ -7462,7 +7349,7 @@ func (x SkillDiscoveryScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillDiscoveryScope.Descriptor instead.
 func (SkillDiscoveryScope) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{133}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{131}
 }
 
 type SkillInstallationFailureReason int32
@@ -7591,11 +7478,11 @@ func (x SkillInstallationFailureReason) String() string {
 }
 
 func (SkillInstallationFailureReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[134].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[132].Descriptor()
 }
 
 func (SkillInstallationFailureReason) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[134]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[132]
 }
 
 func (x SkillInstallationFailureReason) Number() protoreflect.EnumNumber {
@@ -7604,7 +7491,7 @@ func (x SkillInstallationFailureReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SkillInstallationFailureReason.Descriptor instead.
 func (SkillInstallationFailureReason) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{134}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{132}
 }
 
 type SlashCommandInputCompletion int32
@@ -7637,11 +7524,11 @@ func (x SlashCommandInputCompletion) String() string {
 }
 
 func (SlashCommandInputCompletion) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[135].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[133].Descriptor()
 }
 
 func (SlashCommandInputCompletion) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[135]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[133]
 }
 
 func (x SlashCommandInputCompletion) Number() protoreflect.EnumNumber {
@@ -7650,7 +7537,7 @@ func (x SlashCommandInputCompletion) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SlashCommandInputCompletion.Descriptor instead.
 func (SlashCommandInputCompletion) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{135}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{133}
 }
 
 type SlashCommandKind int32
@@ -7689,11 +7576,11 @@ func (x SlashCommandKind) String() string {
 }
 
 func (SlashCommandKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[136].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[134].Descriptor()
 }
 
 func (SlashCommandKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[136]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[134]
 }
 
 func (x SlashCommandKind) Number() protoreflect.EnumNumber {
@@ -7702,7 +7589,7 @@ func (x SlashCommandKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SlashCommandKind.Descriptor instead.
 func (SlashCommandKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{136}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{134}
 }
 
 type SubagentSettingsEntryContextTier int32
@@ -7741,11 +7628,11 @@ func (x SubagentSettingsEntryContextTier) String() string {
 }
 
 func (SubagentSettingsEntryContextTier) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[137].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[135].Descriptor()
 }
 
 func (SubagentSettingsEntryContextTier) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[137]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[135]
 }
 
 func (x SubagentSettingsEntryContextTier) Number() protoreflect.EnumNumber {
@@ -7754,7 +7641,7 @@ func (x SubagentSettingsEntryContextTier) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SubagentSettingsEntryContextTier.Descriptor instead.
 func (SubagentSettingsEntryContextTier) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{137}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{135}
 }
 
 type TaskClientActiveStatus int32
@@ -7790,11 +7677,11 @@ func (x TaskClientActiveStatus) String() string {
 }
 
 func (TaskClientActiveStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[138].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[136].Descriptor()
 }
 
 func (TaskClientActiveStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[138]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[136]
 }
 
 func (x TaskClientActiveStatus) Number() protoreflect.EnumNumber {
@@ -7803,7 +7690,7 @@ func (x TaskClientActiveStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskClientActiveStatus.Descriptor instead.
 func (TaskClientActiveStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{138}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{136}
 }
 
 type TaskClientExecutionMode int32
@@ -7836,11 +7723,11 @@ func (x TaskClientExecutionMode) String() string {
 }
 
 func (TaskClientExecutionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[139].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[137].Descriptor()
 }
 
 func (TaskClientExecutionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[139]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[137]
 }
 
 func (x TaskClientExecutionMode) Number() protoreflect.EnumNumber {
@@ -7849,7 +7736,7 @@ func (x TaskClientExecutionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskClientExecutionMode.Descriptor instead.
 func (TaskClientExecutionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{139}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{137}
 }
 
 type TaskClientOwnerKind int32
@@ -7885,11 +7772,11 @@ func (x TaskClientOwnerKind) String() string {
 }
 
 func (TaskClientOwnerKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[140].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[138].Descriptor()
 }
 
 func (TaskClientOwnerKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[140]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[138]
 }
 
 func (x TaskClientOwnerKind) Number() protoreflect.EnumNumber {
@@ -7898,7 +7785,7 @@ func (x TaskClientOwnerKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskClientOwnerKind.Descriptor instead.
 func (TaskClientOwnerKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{140}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{138}
 }
 
 type TaskClientOwnerPresence int32
@@ -7934,11 +7821,11 @@ func (x TaskClientOwnerPresence) String() string {
 }
 
 func (TaskClientOwnerPresence) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[141].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[139].Descriptor()
 }
 
 func (TaskClientOwnerPresence) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[141]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[139]
 }
 
 func (x TaskClientOwnerPresence) Number() protoreflect.EnumNumber {
@@ -7947,7 +7834,7 @@ func (x TaskClientOwnerPresence) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskClientOwnerPresence.Descriptor instead.
 func (TaskClientOwnerPresence) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{141}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{139}
 }
 
 type TaskClientStatus int32
@@ -7995,11 +7882,11 @@ func (x TaskClientStatus) String() string {
 }
 
 func (TaskClientStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[142].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[140].Descriptor()
 }
 
 func (TaskClientStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[142]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[140]
 }
 
 func (x TaskClientStatus) Number() protoreflect.EnumNumber {
@@ -8008,7 +7895,7 @@ func (x TaskClientStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskClientStatus.Descriptor instead.
 func (TaskClientStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{142}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{140}
 }
 
 type TaskExecutionMode int32
@@ -8044,11 +7931,11 @@ func (x TaskExecutionMode) String() string {
 }
 
 func (TaskExecutionMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[143].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[141].Descriptor()
 }
 
 func (TaskExecutionMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[143]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[141]
 }
 
 func (x TaskExecutionMode) Number() protoreflect.EnumNumber {
@@ -8057,7 +7944,7 @@ func (x TaskExecutionMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskExecutionMode.Descriptor instead.
 func (TaskExecutionMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{143}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{141}
 }
 
 type TaskShellInfoAttachmentMode int32
@@ -8093,11 +7980,11 @@ func (x TaskShellInfoAttachmentMode) String() string {
 }
 
 func (TaskShellInfoAttachmentMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[144].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[142].Descriptor()
 }
 
 func (TaskShellInfoAttachmentMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[144]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[142]
 }
 
 func (x TaskShellInfoAttachmentMode) Number() protoreflect.EnumNumber {
@@ -8106,7 +7993,7 @@ func (x TaskShellInfoAttachmentMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskShellInfoAttachmentMode.Descriptor instead.
 func (TaskShellInfoAttachmentMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{144}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{142}
 }
 
 type TaskStatus int32
@@ -8151,11 +8038,11 @@ func (x TaskStatus) String() string {
 }
 
 func (TaskStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[145].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[143].Descriptor()
 }
 
 func (TaskStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[145]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[143]
 }
 
 func (x TaskStatus) Number() protoreflect.EnumNumber {
@@ -8164,7 +8051,7 @@ func (x TaskStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskStatus.Descriptor instead.
 func (TaskStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{145}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{143}
 }
 
 type TokenPriceUnit int32
@@ -8200,11 +8087,11 @@ func (x TokenPriceUnit) String() string {
 }
 
 func (TokenPriceUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[146].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[144].Descriptor()
 }
 
 func (TokenPriceUnit) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[146]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[144]
 }
 
 func (x TokenPriceUnit) Number() protoreflect.EnumNumber {
@@ -8213,7 +8100,7 @@ func (x TokenPriceUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TokenPriceUnit.Descriptor instead.
 func (TokenPriceUnit) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{146}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{144}
 }
 
 type ToolResultType int32
@@ -8258,11 +8145,11 @@ func (x ToolResultType) String() string {
 }
 
 func (ToolResultType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[147].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[145].Descriptor()
 }
 
 func (ToolResultType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[147]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[145]
 }
 
 func (x ToolResultType) Number() protoreflect.EnumNumber {
@@ -8271,7 +8158,7 @@ func (x ToolResultType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolResultType.Descriptor instead.
 func (ToolResultType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{147}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{145}
 }
 
 type WorkflowDurableOperation int32
@@ -8334,11 +8221,11 @@ func (x WorkflowDurableOperation) String() string {
 }
 
 func (WorkflowDurableOperation) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[148].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[146].Descriptor()
 }
 
 func (WorkflowDurableOperation) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[148]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[146]
 }
 
 func (x WorkflowDurableOperation) Number() protoreflect.EnumNumber {
@@ -8347,7 +8234,7 @@ func (x WorkflowDurableOperation) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowDurableOperation.Descriptor instead.
 func (WorkflowDurableOperation) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{148}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{146}
 }
 
 type WorkflowLogLineKind int32
@@ -8383,11 +8270,11 @@ func (x WorkflowLogLineKind) String() string {
 }
 
 func (WorkflowLogLineKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[149].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[147].Descriptor()
 }
 
 func (WorkflowLogLineKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[149]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[147]
 }
 
 func (x WorkflowLogLineKind) Number() protoreflect.EnumNumber {
@@ -8396,7 +8283,7 @@ func (x WorkflowLogLineKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowLogLineKind.Descriptor instead.
 func (WorkflowLogLineKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{149}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{147}
 }
 
 type WorkflowPhaseStatus int32
@@ -8438,11 +8325,11 @@ func (x WorkflowPhaseStatus) String() string {
 }
 
 func (WorkflowPhaseStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[150].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[148].Descriptor()
 }
 
 func (WorkflowPhaseStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[150]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[148]
 }
 
 func (x WorkflowPhaseStatus) Number() protoreflect.EnumNumber {
@@ -8451,7 +8338,7 @@ func (x WorkflowPhaseStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowPhaseStatus.Descriptor instead.
 func (WorkflowPhaseStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{150}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{148}
 }
 
 type WorkflowRunFailureKind int32
@@ -8490,11 +8377,11 @@ func (x WorkflowRunFailureKind) String() string {
 }
 
 func (WorkflowRunFailureKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[151].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[149].Descriptor()
 }
 
 func (WorkflowRunFailureKind) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[151]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[149]
 }
 
 func (x WorkflowRunFailureKind) Number() protoreflect.EnumNumber {
@@ -8503,7 +8390,7 @@ func (x WorkflowRunFailureKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunFailureKind.Descriptor instead.
 func (WorkflowRunFailureKind) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{151}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{149}
 }
 
 type WorkflowRunStatus int32
@@ -8554,11 +8441,11 @@ func (x WorkflowRunStatus) String() string {
 }
 
 func (WorkflowRunStatus) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[152].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[150].Descriptor()
 }
 
 func (WorkflowRunStatus) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[152]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[150]
 }
 
 func (x WorkflowRunStatus) Number() protoreflect.EnumNumber {
@@ -8567,7 +8454,7 @@ func (x WorkflowRunStatus) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkflowRunStatus.Descriptor instead.
 func (WorkflowRunStatus) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{152}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{150}
 }
 
 type WorkspaceDiffFileChangeType int32
@@ -8609,11 +8496,11 @@ func (x WorkspaceDiffFileChangeType) String() string {
 }
 
 func (WorkspaceDiffFileChangeType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[153].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[151].Descriptor()
 }
 
 func (WorkspaceDiffFileChangeType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[153]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[151]
 }
 
 func (x WorkspaceDiffFileChangeType) Number() protoreflect.EnumNumber {
@@ -8622,7 +8509,7 @@ func (x WorkspaceDiffFileChangeType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceDiffFileChangeType.Descriptor instead.
 func (WorkspaceDiffFileChangeType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{153}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{151}
 }
 
 type WorkspaceDiffMode int32
@@ -8661,11 +8548,11 @@ func (x WorkspaceDiffMode) String() string {
 }
 
 func (WorkspaceDiffMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[154].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[152].Descriptor()
 }
 
 func (WorkspaceDiffMode) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[154]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[152]
 }
 
 func (x WorkspaceDiffMode) Number() protoreflect.EnumNumber {
@@ -8674,7 +8561,7 @@ func (x WorkspaceDiffMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceDiffMode.Descriptor instead.
 func (WorkspaceDiffMode) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{154}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{152}
 }
 
 type WorkspaceSummaryHostType int32
@@ -8710,11 +8597,11 @@ func (x WorkspaceSummaryHostType) String() string {
 }
 
 func (WorkspaceSummaryHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[155].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[153].Descriptor()
 }
 
 func (WorkspaceSummaryHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[155]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[153]
 }
 
 func (x WorkspaceSummaryHostType) Number() protoreflect.EnumNumber {
@@ -8723,7 +8610,7 @@ func (x WorkspaceSummaryHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspaceSummaryHostType.Descriptor instead.
 func (WorkspaceSummaryHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{155}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{153}
 }
 
 type WorkspacesWorkspaceDetailsHostType int32
@@ -8759,11 +8646,11 @@ func (x WorkspacesWorkspaceDetailsHostType) String() string {
 }
 
 func (WorkspacesWorkspaceDetailsHostType) Descriptor() protoreflect.EnumDescriptor {
-	return file_copilotd_rpc_v1_types_proto_enumTypes[156].Descriptor()
+	return file_copilotd_rpc_v1_types_proto_enumTypes[154].Descriptor()
 }
 
 func (WorkspacesWorkspaceDetailsHostType) Type() protoreflect.EnumType {
-	return &file_copilotd_rpc_v1_types_proto_enumTypes[156]
+	return &file_copilotd_rpc_v1_types_proto_enumTypes[154]
 }
 
 func (x WorkspacesWorkspaceDetailsHostType) Number() protoreflect.EnumNumber {
@@ -8772,7 +8659,7 @@ func (x WorkspacesWorkspaceDetailsHostType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WorkspacesWorkspaceDetailsHostType.Descriptor instead.
 func (WorkspacesWorkspaceDetailsHostType) EnumDescriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{156}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{154}
 }
 
 type AcceptedEnqueueCommandResult struct {
@@ -22088,87 +21975,6 @@ func (x *HistoryCompactContextWindow) GetToolDefinitionsTokens() int64 {
 	return 0
 }
 
-type HistoryRewindFilePreview struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `path`. Required.
-	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// `changeType`. Required.
-	ChangeType HistoryRewindChangeType `protobuf:"varint,2,opt,name=change_type,json=changeType,proto3,enum=copilotd.rpc.v1.HistoryRewindChangeType" json:"change_type,omitempty"`
-	// What the runtime sent for `changeType` that the enum lacks.
-	ChangeTypeRaw string `protobuf:"bytes,3,opt,name=change_type_raw,json=changeTypeRaw,proto3" json:"change_type_raw,omitempty"`
-	// `linesAdded`. Required. Range: at least 0.
-	LinesAdded int64 `protobuf:"varint,4,opt,name=lines_added,json=linesAdded,proto3" json:"lines_added,omitempty"`
-	// `linesRemoved`. Required. Range: at least 0.
-	LinesRemoved  int64 `protobuf:"varint,5,opt,name=lines_removed,json=linesRemoved,proto3" json:"lines_removed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *HistoryRewindFilePreview) Reset() {
-	*x = HistoryRewindFilePreview{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[164]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *HistoryRewindFilePreview) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*HistoryRewindFilePreview) ProtoMessage() {}
-
-func (x *HistoryRewindFilePreview) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[164]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use HistoryRewindFilePreview.ProtoReflect.Descriptor instead.
-func (*HistoryRewindFilePreview) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{164}
-}
-
-func (x *HistoryRewindFilePreview) GetPath() string {
-	if x != nil {
-		return x.Path
-	}
-	return ""
-}
-
-func (x *HistoryRewindFilePreview) GetChangeType() HistoryRewindChangeType {
-	if x != nil {
-		return x.ChangeType
-	}
-	return HistoryRewindChangeType_HISTORY_REWIND_CHANGE_TYPE_UNSPECIFIED
-}
-
-func (x *HistoryRewindFilePreview) GetChangeTypeRaw() string {
-	if x != nil {
-		return x.ChangeTypeRaw
-	}
-	return ""
-}
-
-func (x *HistoryRewindFilePreview) GetLinesAdded() int64 {
-	if x != nil {
-		return x.LinesAdded
-	}
-	return 0
-}
-
-func (x *HistoryRewindFilePreview) GetLinesRemoved() int64 {
-	if x != nil {
-		return x.LinesRemoved
-	}
-	return 0
-}
-
 type HistoryRewindPoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `eventId`. Required.
@@ -22195,7 +22001,7 @@ type HistoryRewindPoint struct {
 
 func (x *HistoryRewindPoint) Reset() {
 	*x = HistoryRewindPoint{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[164]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22207,7 +22013,7 @@ func (x *HistoryRewindPoint) String() string {
 func (*HistoryRewindPoint) ProtoMessage() {}
 
 func (x *HistoryRewindPoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[165]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[164]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22220,7 +22026,7 @@ func (x *HistoryRewindPoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRewindPoint.ProtoReflect.Descriptor instead.
 func (*HistoryRewindPoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{165}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{164}
 }
 
 func (x *HistoryRewindPoint) GetEventId() string {
@@ -22300,7 +22106,7 @@ type HistorySkippedFileRestore struct {
 
 func (x *HistorySkippedFileRestore) Reset() {
 	*x = HistorySkippedFileRestore{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[165]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22312,7 +22118,7 @@ func (x *HistorySkippedFileRestore) String() string {
 func (*HistorySkippedFileRestore) ProtoMessage() {}
 
 func (x *HistorySkippedFileRestore) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[166]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[165]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22325,7 +22131,7 @@ func (x *HistorySkippedFileRestore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistorySkippedFileRestore.ProtoReflect.Descriptor instead.
 func (*HistorySkippedFileRestore) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{166}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{165}
 }
 
 func (x *HistorySkippedFileRestore) GetPath() string {
@@ -22373,7 +22179,7 @@ type ImageToolModel struct {
 
 func (x *ImageToolModel) Reset() {
 	*x = ImageToolModel{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[166]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22385,7 +22191,7 @@ func (x *ImageToolModel) String() string {
 func (*ImageToolModel) ProtoMessage() {}
 
 func (x *ImageToolModel) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[167]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[166]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22398,7 +22204,7 @@ func (x *ImageToolModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageToolModel.ProtoReflect.Descriptor instead.
 func (*ImageToolModel) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{167}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{166}
 }
 
 func (x *ImageToolModel) GetId() string {
@@ -22475,7 +22281,7 @@ type ImageToolModelPricing struct {
 
 func (x *ImageToolModelPricing) Reset() {
 	*x = ImageToolModelPricing{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[167]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22487,7 +22293,7 @@ func (x *ImageToolModelPricing) String() string {
 func (*ImageToolModelPricing) ProtoMessage() {}
 
 func (x *ImageToolModelPricing) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[168]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[167]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22500,7 +22306,7 @@ func (x *ImageToolModelPricing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageToolModelPricing.ProtoReflect.Descriptor instead.
 func (*ImageToolModelPricing) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{168}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{167}
 }
 
 func (x *ImageToolModelPricing) GetBatchSize() int64 {
@@ -22572,7 +22378,7 @@ type InstalledPluginInfo struct {
 
 func (x *InstalledPluginInfo) Reset() {
 	*x = InstalledPluginInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[168]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22584,7 +22390,7 @@ func (x *InstalledPluginInfo) String() string {
 func (*InstalledPluginInfo) ProtoMessage() {}
 
 func (x *InstalledPluginInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[169]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[168]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22597,7 +22403,7 @@ func (x *InstalledPluginInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledPluginInfo.ProtoReflect.Descriptor instead.
 func (*InstalledPluginInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{169}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{168}
 }
 
 func (x *InstalledPluginInfo) GetName() string {
@@ -22703,7 +22509,7 @@ type InstalledPluginVerifiedSource struct {
 
 func (x *InstalledPluginVerifiedSource) Reset() {
 	*x = InstalledPluginVerifiedSource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[169]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22715,7 +22521,7 @@ func (x *InstalledPluginVerifiedSource) String() string {
 func (*InstalledPluginVerifiedSource) ProtoMessage() {}
 
 func (x *InstalledPluginVerifiedSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[170]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[169]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22728,7 +22534,7 @@ func (x *InstalledPluginVerifiedSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledPluginVerifiedSource.ProtoReflect.Descriptor instead.
 func (*InstalledPluginVerifiedSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{170}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{169}
 }
 
 func (x *InstalledPluginVerifiedSource) GetRepository() string {
@@ -22767,7 +22573,7 @@ type InstructionDiscoveryPath struct {
 
 func (x *InstructionDiscoveryPath) Reset() {
 	*x = InstructionDiscoveryPath{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[170]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22779,7 +22585,7 @@ func (x *InstructionDiscoveryPath) String() string {
 func (*InstructionDiscoveryPath) ProtoMessage() {}
 
 func (x *InstructionDiscoveryPath) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[171]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[170]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22792,7 +22598,7 @@ func (x *InstructionDiscoveryPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstructionDiscoveryPath.ProtoReflect.Descriptor instead.
 func (*InstructionDiscoveryPath) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{171}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{170}
 }
 
 func (x *InstructionDiscoveryPath) GetPath() string {
@@ -22876,7 +22682,7 @@ type InstructionSource struct {
 
 func (x *InstructionSource) Reset() {
 	*x = InstructionSource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[171]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -22888,7 +22694,7 @@ func (x *InstructionSource) String() string {
 func (*InstructionSource) ProtoMessage() {}
 
 func (x *InstructionSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[172]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[171]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -22901,7 +22707,7 @@ func (x *InstructionSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstructionSource.ProtoReflect.Descriptor instead.
 func (*InstructionSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{172}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{171}
 }
 
 func (x *InstructionSource) GetId() string {
@@ -22998,7 +22804,7 @@ type JsonList struct {
 
 func (x *JsonList) Reset() {
 	*x = JsonList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[172]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23010,7 +22816,7 @@ func (x *JsonList) String() string {
 func (*JsonList) ProtoMessage() {}
 
 func (x *JsonList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[173]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[172]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23023,7 +22829,7 @@ func (x *JsonList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JsonList.ProtoReflect.Descriptor instead.
 func (*JsonList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{173}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{172}
 }
 
 func (x *JsonList) GetValuesJson() []string {
@@ -23059,7 +22865,7 @@ type LocalSessionMetadataValue struct {
 
 func (x *LocalSessionMetadataValue) Reset() {
 	*x = LocalSessionMetadataValue{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[173]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23071,7 +22877,7 @@ func (x *LocalSessionMetadataValue) String() string {
 func (*LocalSessionMetadataValue) ProtoMessage() {}
 
 func (x *LocalSessionMetadataValue) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[174]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[173]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23084,7 +22890,7 @@ func (x *LocalSessionMetadataValue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalSessionMetadataValue.ProtoReflect.Descriptor instead.
 func (*LocalSessionMetadataValue) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{174}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{173}
 }
 
 func (x *LocalSessionMetadataValue) GetSessionId() string {
@@ -23164,7 +22970,7 @@ type ManagedPermissionEvaluation struct {
 
 func (x *ManagedPermissionEvaluation) Reset() {
 	*x = ManagedPermissionEvaluation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[174]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23176,7 +22982,7 @@ func (x *ManagedPermissionEvaluation) String() string {
 func (*ManagedPermissionEvaluation) ProtoMessage() {}
 
 func (x *ManagedPermissionEvaluation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[175]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[174]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23189,7 +22995,7 @@ func (x *ManagedPermissionEvaluation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedPermissionEvaluation.ProtoReflect.Descriptor instead.
 func (*ManagedPermissionEvaluation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{175}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{174}
 }
 
 func (x *ManagedPermissionEvaluation) GetOperation() *ManagedPermissionOperation {
@@ -23227,7 +23033,7 @@ type ManagedPermissionOperation struct {
 
 func (x *ManagedPermissionOperation) Reset() {
 	*x = ManagedPermissionOperation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[175]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23239,7 +23045,7 @@ func (x *ManagedPermissionOperation) String() string {
 func (*ManagedPermissionOperation) ProtoMessage() {}
 
 func (x *ManagedPermissionOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[176]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[175]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23252,7 +23058,7 @@ func (x *ManagedPermissionOperation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedPermissionOperation.ProtoReflect.Descriptor instead.
 func (*ManagedPermissionOperation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{176}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{175}
 }
 
 func (x *ManagedPermissionOperation) GetKind() isManagedPermissionOperation_Kind {
@@ -23307,7 +23113,7 @@ type ManagedPermissionOperationUrl struct {
 
 func (x *ManagedPermissionOperationUrl) Reset() {
 	*x = ManagedPermissionOperationUrl{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[176]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23319,7 +23125,7 @@ func (x *ManagedPermissionOperationUrl) String() string {
 func (*ManagedPermissionOperationUrl) ProtoMessage() {}
 
 func (x *ManagedPermissionOperationUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[177]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[176]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23332,84 +23138,12 @@ func (x *ManagedPermissionOperationUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedPermissionOperationUrl.ProtoReflect.Descriptor instead.
 func (*ManagedPermissionOperationUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{177}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{176}
 }
 
 func (x *ManagedPermissionOperationUrl) GetUrl() string {
 	if x != nil {
 		return x.Url
-	}
-	return ""
-}
-
-type ManagedPluginRetryEntry struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `spec`. Required.
-	Spec string `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
-	// `status`. Required.
-	Status ManagedPluginRetryStatus `protobuf:"varint,2,opt,name=status,proto3,enum=copilotd.rpc.v1.ManagedPluginRetryStatus" json:"status,omitempty"`
-	// What the runtime sent for `status` that the enum lacks.
-	StatusRaw string `protobuf:"bytes,3,opt,name=status_raw,json=statusRaw,proto3" json:"status_raw,omitempty"`
-	// `error`.
-	Error         *string `protobuf:"bytes,4,opt,name=error,proto3,oneof" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ManagedPluginRetryEntry) Reset() {
-	*x = ManagedPluginRetryEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[178]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ManagedPluginRetryEntry) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ManagedPluginRetryEntry) ProtoMessage() {}
-
-func (x *ManagedPluginRetryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[178]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ManagedPluginRetryEntry.ProtoReflect.Descriptor instead.
-func (*ManagedPluginRetryEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{178}
-}
-
-func (x *ManagedPluginRetryEntry) GetSpec() string {
-	if x != nil {
-		return x.Spec
-	}
-	return ""
-}
-
-func (x *ManagedPluginRetryEntry) GetStatus() ManagedPluginRetryStatus {
-	if x != nil {
-		return x.Status
-	}
-	return ManagedPluginRetryStatus_MANAGED_PLUGIN_RETRY_STATUS_UNSPECIFIED
-}
-
-func (x *ManagedPluginRetryEntry) GetStatusRaw() string {
-	if x != nil {
-		return x.StatusRaw
-	}
-	return ""
-}
-
-func (x *ManagedPluginRetryEntry) GetError() string {
-	if x != nil && x.Error != nil {
-		return *x.Error
 	}
 	return ""
 }
@@ -23428,7 +23162,7 @@ type ManagedSettingMeta struct {
 
 func (x *ManagedSettingMeta) Reset() {
 	*x = ManagedSettingMeta{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[177]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23440,7 +23174,7 @@ func (x *ManagedSettingMeta) String() string {
 func (*ManagedSettingMeta) ProtoMessage() {}
 
 func (x *ManagedSettingMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[179]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[177]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23453,7 +23187,7 @@ func (x *ManagedSettingMeta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedSettingMeta.ProtoReflect.Descriptor instead.
 func (*ManagedSettingMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{179}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{177}
 }
 
 func (x *ManagedSettingMeta) GetOverridable() bool {
@@ -23489,7 +23223,7 @@ type ManagedSettingsComposeLayer struct {
 
 func (x *ManagedSettingsComposeLayer) Reset() {
 	*x = ManagedSettingsComposeLayer{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[178]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23501,7 +23235,7 @@ func (x *ManagedSettingsComposeLayer) String() string {
 func (*ManagedSettingsComposeLayer) ProtoMessage() {}
 
 func (x *ManagedSettingsComposeLayer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[180]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[178]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23514,7 +23248,7 @@ func (x *ManagedSettingsComposeLayer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedSettingsComposeLayer.ProtoReflect.Descriptor instead.
 func (*ManagedSettingsComposeLayer) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{180}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{178}
 }
 
 func (x *ManagedSettingsComposeLayer) GetSource() ManagedSettingsChannel {
@@ -23547,7 +23281,7 @@ type ManagedSettingsDiagnostic struct {
 
 func (x *ManagedSettingsDiagnostic) Reset() {
 	*x = ManagedSettingsDiagnostic{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[179]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23559,7 +23293,7 @@ func (x *ManagedSettingsDiagnostic) String() string {
 func (*ManagedSettingsDiagnostic) ProtoMessage() {}
 
 func (x *ManagedSettingsDiagnostic) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[181]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[179]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23572,7 +23306,7 @@ func (x *ManagedSettingsDiagnostic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedSettingsDiagnostic.ProtoReflect.Descriptor instead.
 func (*ManagedSettingsDiagnostic) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{181}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{179}
 }
 
 func (x *ManagedSettingsDiagnostic) GetPath() string {
@@ -23615,7 +23349,7 @@ type ManagedSettingsLayer struct {
 
 func (x *ManagedSettingsLayer) Reset() {
 	*x = ManagedSettingsLayer{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[180]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23627,7 +23361,7 @@ func (x *ManagedSettingsLayer) String() string {
 func (*ManagedSettingsLayer) ProtoMessage() {}
 
 func (x *ManagedSettingsLayer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[182]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[180]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23640,7 +23374,7 @@ func (x *ManagedSettingsLayer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedSettingsLayer.ProtoReflect.Descriptor instead.
 func (*ManagedSettingsLayer) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{182}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{180}
 }
 
 func (x *ManagedSettingsLayer) GetSource() string {
@@ -23675,7 +23409,7 @@ type ManagedSettingsMeta struct {
 
 func (x *ManagedSettingsMeta) Reset() {
 	*x = ManagedSettingsMeta{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[181]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23687,7 +23421,7 @@ func (x *ManagedSettingsMeta) String() string {
 func (*ManagedSettingsMeta) ProtoMessage() {}
 
 func (x *ManagedSettingsMeta) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[183]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[181]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23700,7 +23434,7 @@ func (x *ManagedSettingsMeta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedSettingsMeta.ProtoReflect.Descriptor instead.
 func (*ManagedSettingsMeta) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{183}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{181}
 }
 
 func (x *ManagedSettingsMeta) GetModel() *ManagedSettingMeta {
@@ -23760,7 +23494,7 @@ type ManagedSettingsValues struct {
 
 func (x *ManagedSettingsValues) Reset() {
 	*x = ManagedSettingsValues{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[182]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23772,7 +23506,7 @@ func (x *ManagedSettingsValues) String() string {
 func (*ManagedSettingsValues) ProtoMessage() {}
 
 func (x *ManagedSettingsValues) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[184]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[182]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23785,7 +23519,7 @@ func (x *ManagedSettingsValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManagedSettingsValues.ProtoReflect.Descriptor instead.
 func (*ManagedSettingsValues) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{184}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{182}
 }
 
 func (x *ManagedSettingsValues) GetModel() string {
@@ -23855,7 +23589,7 @@ type MarketplaceInfo struct {
 
 func (x *MarketplaceInfo) Reset() {
 	*x = MarketplaceInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[183]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23867,7 +23601,7 @@ func (x *MarketplaceInfo) String() string {
 func (*MarketplaceInfo) ProtoMessage() {}
 
 func (x *MarketplaceInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[185]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[183]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23880,7 +23614,7 @@ func (x *MarketplaceInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarketplaceInfo.ProtoReflect.Descriptor instead.
 func (*MarketplaceInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{185}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{183}
 }
 
 func (x *MarketplaceInfo) GetName() string {
@@ -23932,7 +23666,7 @@ type MarketplacePluginInfo struct {
 
 func (x *MarketplacePluginInfo) Reset() {
 	*x = MarketplacePluginInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[184]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -23944,7 +23678,7 @@ func (x *MarketplacePluginInfo) String() string {
 func (*MarketplacePluginInfo) ProtoMessage() {}
 
 func (x *MarketplacePluginInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[186]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[184]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -23957,7 +23691,7 @@ func (x *MarketplacePluginInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarketplacePluginInfo.ProtoReflect.Descriptor instead.
 func (*MarketplacePluginInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{186}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{184}
 }
 
 func (x *MarketplacePluginInfo) GetName() string {
@@ -23995,7 +23729,7 @@ type MarketplaceRefreshEntry struct {
 
 func (x *MarketplaceRefreshEntry) Reset() {
 	*x = MarketplaceRefreshEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[185]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24007,7 +23741,7 @@ func (x *MarketplaceRefreshEntry) String() string {
 func (*MarketplaceRefreshEntry) ProtoMessage() {}
 
 func (x *MarketplaceRefreshEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[187]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[185]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24020,7 +23754,7 @@ func (x *MarketplaceRefreshEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarketplaceRefreshEntry.ProtoReflect.Descriptor instead.
 func (*MarketplaceRefreshEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{187}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{185}
 }
 
 func (x *MarketplaceRefreshEntry) GetName() string {
@@ -24058,7 +23792,7 @@ type McpAppsDiagnoseCapability struct {
 
 func (x *McpAppsDiagnoseCapability) Reset() {
 	*x = McpAppsDiagnoseCapability{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[186]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24070,7 +23804,7 @@ func (x *McpAppsDiagnoseCapability) String() string {
 func (*McpAppsDiagnoseCapability) ProtoMessage() {}
 
 func (x *McpAppsDiagnoseCapability) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[188]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[186]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24083,7 +23817,7 @@ func (x *McpAppsDiagnoseCapability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppsDiagnoseCapability.ProtoReflect.Descriptor instead.
 func (*McpAppsDiagnoseCapability) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{188}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{186}
 }
 
 func (x *McpAppsDiagnoseCapability) GetSessionHasMcpApps() bool {
@@ -24123,7 +23857,7 @@ type McpAppsDiagnoseServer struct {
 
 func (x *McpAppsDiagnoseServer) Reset() {
 	*x = McpAppsDiagnoseServer{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[187]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24135,7 +23869,7 @@ func (x *McpAppsDiagnoseServer) String() string {
 func (*McpAppsDiagnoseServer) ProtoMessage() {}
 
 func (x *McpAppsDiagnoseServer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[189]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[187]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24148,7 +23882,7 @@ func (x *McpAppsDiagnoseServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppsDiagnoseServer.ProtoReflect.Descriptor instead.
 func (*McpAppsDiagnoseServer) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{189}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{187}
 }
 
 func (x *McpAppsDiagnoseServer) GetConnected() bool {
@@ -24211,7 +23945,7 @@ type McpAppsHostContextDetails struct {
 
 func (x *McpAppsHostContextDetails) Reset() {
 	*x = McpAppsHostContextDetails{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[188]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24223,7 +23957,7 @@ func (x *McpAppsHostContextDetails) String() string {
 func (*McpAppsHostContextDetails) ProtoMessage() {}
 
 func (x *McpAppsHostContextDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[190]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[188]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24236,7 +23970,7 @@ func (x *McpAppsHostContextDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppsHostContextDetails.ProtoReflect.Descriptor instead.
 func (*McpAppsHostContextDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{190}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{188}
 }
 
 func (x *McpAppsHostContextDetails) GetTheme() McpAppsHostContextDetailsTheme {
@@ -24341,7 +24075,7 @@ type McpAppsResourceContent struct {
 
 func (x *McpAppsResourceContent) Reset() {
 	*x = McpAppsResourceContent{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[189]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24353,7 +24087,7 @@ func (x *McpAppsResourceContent) String() string {
 func (*McpAppsResourceContent) ProtoMessage() {}
 
 func (x *McpAppsResourceContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[191]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[189]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24366,7 +24100,7 @@ func (x *McpAppsResourceContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppsResourceContent.ProtoReflect.Descriptor instead.
 func (*McpAppsResourceContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{191}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{189}
 }
 
 func (x *McpAppsResourceContent) GetUri() string {
@@ -24428,7 +24162,7 @@ type McpAppsSetHostContextDetails struct {
 
 func (x *McpAppsSetHostContextDetails) Reset() {
 	*x = McpAppsSetHostContextDetails{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[190]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24440,7 +24174,7 @@ func (x *McpAppsSetHostContextDetails) String() string {
 func (*McpAppsSetHostContextDetails) ProtoMessage() {}
 
 func (x *McpAppsSetHostContextDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[192]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[190]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24453,7 +24187,7 @@ func (x *McpAppsSetHostContextDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpAppsSetHostContextDetails.ProtoReflect.Descriptor instead.
 func (*McpAppsSetHostContextDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{192}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{190}
 }
 
 func (x *McpAppsSetHostContextDetails) GetTheme() McpAppsSetHostContextDetailsTheme {
@@ -24522,7 +24256,7 @@ type McpAppsSetHostContextDetailsAvailableDisplayModeList struct {
 
 func (x *McpAppsSetHostContextDetailsAvailableDisplayModeList) Reset() {
 	*x = McpAppsSetHostContextDetailsAvailableDisplayModeList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[191]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24534,7 +24268,7 @@ func (x *McpAppsSetHostContextDetailsAvailableDisplayModeList) String() string {
 func (*McpAppsSetHostContextDetailsAvailableDisplayModeList) ProtoMessage() {}
 
 func (x *McpAppsSetHostContextDetailsAvailableDisplayModeList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[193]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[191]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24547,7 +24281,7 @@ func (x *McpAppsSetHostContextDetailsAvailableDisplayModeList) ProtoReflect() pr
 
 // Deprecated: Use McpAppsSetHostContextDetailsAvailableDisplayModeList.ProtoReflect.Descriptor instead.
 func (*McpAppsSetHostContextDetailsAvailableDisplayModeList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{193}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{191}
 }
 
 func (x *McpAppsSetHostContextDetailsAvailableDisplayModeList) GetValues() []McpAppsSetHostContextDetailsAvailableDisplayMode {
@@ -24581,7 +24315,7 @@ type McpConfiguredServer struct {
 
 func (x *McpConfiguredServer) Reset() {
 	*x = McpConfiguredServer{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[192]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24593,7 +24327,7 @@ func (x *McpConfiguredServer) String() string {
 func (*McpConfiguredServer) ProtoMessage() {}
 
 func (x *McpConfiguredServer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[194]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[192]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24606,7 +24340,7 @@ func (x *McpConfiguredServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpConfiguredServer.ProtoReflect.Descriptor instead.
 func (*McpConfiguredServer) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{194}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{192}
 }
 
 func (x *McpConfiguredServer) GetName() string {
@@ -24681,7 +24415,7 @@ type McpConfiguredServerState struct {
 
 func (x *McpConfiguredServerState) Reset() {
 	*x = McpConfiguredServerState{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[193]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24693,7 +24427,7 @@ func (x *McpConfiguredServerState) String() string {
 func (*McpConfiguredServerState) ProtoMessage() {}
 
 func (x *McpConfiguredServerState) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[195]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[193]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24706,7 +24440,7 @@ func (x *McpConfiguredServerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpConfiguredServerState.ProtoReflect.Descriptor instead.
 func (*McpConfiguredServerState) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{195}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{193}
 }
 
 func (x *McpConfiguredServerState) GetStatus() v1.McpServerStatus {
@@ -24759,7 +24493,7 @@ type McpDiagnosticDetails struct {
 
 func (x *McpDiagnosticDetails) Reset() {
 	*x = McpDiagnosticDetails{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[194]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24771,7 +24505,7 @@ func (x *McpDiagnosticDetails) String() string {
 func (*McpDiagnosticDetails) ProtoMessage() {}
 
 func (x *McpDiagnosticDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[196]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[194]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24784,7 +24518,7 @@ func (x *McpDiagnosticDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpDiagnosticDetails.ProtoReflect.Descriptor instead.
 func (*McpDiagnosticDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{196}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{194}
 }
 
 func (x *McpDiagnosticDetails) GetKind() McpDiagnosticKind {
@@ -24858,7 +24592,7 @@ type McpHostState struct {
 
 func (x *McpHostState) Reset() {
 	*x = McpHostState{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[195]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24870,7 +24604,7 @@ func (x *McpHostState) String() string {
 func (*McpHostState) ProtoMessage() {}
 
 func (x *McpHostState) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[197]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[195]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24883,7 +24617,7 @@ func (x *McpHostState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpHostState.ProtoReflect.Descriptor instead.
 func (*McpHostState) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{197}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{195}
 }
 
 func (x *McpHostState) GetMcp3PEnabled() bool {
@@ -24965,7 +24699,7 @@ type McpInstallPlan struct {
 
 func (x *McpInstallPlan) Reset() {
 	*x = McpInstallPlan{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[196]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -24977,7 +24711,7 @@ func (x *McpInstallPlan) String() string {
 func (*McpInstallPlan) ProtoMessage() {}
 
 func (x *McpInstallPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[198]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[196]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -24990,7 +24724,7 @@ func (x *McpInstallPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallPlan.ProtoReflect.Descriptor instead.
 func (*McpInstallPlan) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{198}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{196}
 }
 
 func (x *McpInstallPlan) GetPlanHandle() string {
@@ -25090,7 +24824,7 @@ type McpInstallationManagementOutcome struct {
 
 func (x *McpInstallationManagementOutcome) Reset() {
 	*x = McpInstallationManagementOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[197]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25102,7 +24836,7 @@ func (x *McpInstallationManagementOutcome) String() string {
 func (*McpInstallationManagementOutcome) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[199]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[197]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25115,7 +24849,7 @@ func (x *McpInstallationManagementOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationManagementOutcome.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{199}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{197}
 }
 
 func (x *McpInstallationManagementOutcome) GetKind() isMcpInstallationManagementOutcome_Kind {
@@ -25260,7 +24994,7 @@ type McpInstallationManagementOutcomeInstallPrepared struct {
 
 func (x *McpInstallationManagementOutcomeInstallPrepared) Reset() {
 	*x = McpInstallationManagementOutcomeInstallPrepared{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[198]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25272,7 +25006,7 @@ func (x *McpInstallationManagementOutcomeInstallPrepared) String() string {
 func (*McpInstallationManagementOutcomeInstallPrepared) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeInstallPrepared) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[200]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[198]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25285,7 +25019,7 @@ func (x *McpInstallationManagementOutcomeInstallPrepared) ProtoReflect() protore
 
 // Deprecated: Use McpInstallationManagementOutcomeInstallPrepared.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeInstallPrepared) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{200}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{198}
 }
 
 func (x *McpInstallationManagementOutcomeInstallPrepared) GetOperation() *McpPreparedInstall {
@@ -25305,7 +25039,7 @@ type McpInstallationManagementOutcomeListed struct {
 
 func (x *McpInstallationManagementOutcomeListed) Reset() {
 	*x = McpInstallationManagementOutcomeListed{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[199]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25317,7 +25051,7 @@ func (x *McpInstallationManagementOutcomeListed) String() string {
 func (*McpInstallationManagementOutcomeListed) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeListed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[201]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[199]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25330,7 +25064,7 @@ func (x *McpInstallationManagementOutcomeListed) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use McpInstallationManagementOutcomeListed.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeListed) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{201}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{199}
 }
 
 func (x *McpInstallationManagementOutcomeListed) GetInstallations() []*McpInstallationSummary {
@@ -25350,7 +25084,7 @@ type McpInstallationManagementOutcomeOperation struct {
 
 func (x *McpInstallationManagementOutcomeOperation) Reset() {
 	*x = McpInstallationManagementOutcomeOperation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[200]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25362,7 +25096,7 @@ func (x *McpInstallationManagementOutcomeOperation) String() string {
 func (*McpInstallationManagementOutcomeOperation) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[202]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[200]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25375,7 +25109,7 @@ func (x *McpInstallationManagementOutcomeOperation) ProtoReflect() protoreflect.
 
 // Deprecated: Use McpInstallationManagementOutcomeOperation.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeOperation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{202}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{200}
 }
 
 func (x *McpInstallationManagementOutcomeOperation) GetOperation() *McpInstallationOperationStatus {
@@ -25395,7 +25129,7 @@ type McpInstallationManagementOutcomeRecovered struct {
 
 func (x *McpInstallationManagementOutcomeRecovered) Reset() {
 	*x = McpInstallationManagementOutcomeRecovered{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[201]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25407,7 +25141,7 @@ func (x *McpInstallationManagementOutcomeRecovered) String() string {
 func (*McpInstallationManagementOutcomeRecovered) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeRecovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[203]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[201]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25420,7 +25154,7 @@ func (x *McpInstallationManagementOutcomeRecovered) ProtoReflect() protoreflect.
 
 // Deprecated: Use McpInstallationManagementOutcomeRecovered.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeRecovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{203}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{201}
 }
 
 func (x *McpInstallationManagementOutcomeRecovered) GetInstallations() []*McpInstallationSummary {
@@ -25438,7 +25172,7 @@ type McpInstallationManagementOutcomeRecoveryRequired struct {
 
 func (x *McpInstallationManagementOutcomeRecoveryRequired) Reset() {
 	*x = McpInstallationManagementOutcomeRecoveryRequired{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[202]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25450,7 +25184,7 @@ func (x *McpInstallationManagementOutcomeRecoveryRequired) String() string {
 func (*McpInstallationManagementOutcomeRecoveryRequired) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeRecoveryRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[204]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[202]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25463,7 +25197,7 @@ func (x *McpInstallationManagementOutcomeRecoveryRequired) ProtoReflect() protor
 
 // Deprecated: Use McpInstallationManagementOutcomeRecoveryRequired.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeRecoveryRequired) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{204}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{202}
 }
 
 type McpInstallationManagementOutcomeRefused struct {
@@ -25478,7 +25212,7 @@ type McpInstallationManagementOutcomeRefused struct {
 
 func (x *McpInstallationManagementOutcomeRefused) Reset() {
 	*x = McpInstallationManagementOutcomeRefused{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[203]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25490,7 +25224,7 @@ func (x *McpInstallationManagementOutcomeRefused) String() string {
 func (*McpInstallationManagementOutcomeRefused) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[205]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[203]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25503,7 +25237,7 @@ func (x *McpInstallationManagementOutcomeRefused) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use McpInstallationManagementOutcomeRefused.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeRefused) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{205}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{203}
 }
 
 func (x *McpInstallationManagementOutcomeRefused) GetReason() McpInstallationFailureReason {
@@ -25530,7 +25264,7 @@ type McpInstallationManagementOutcomeUninstallPlanned struct {
 
 func (x *McpInstallationManagementOutcomeUninstallPlanned) Reset() {
 	*x = McpInstallationManagementOutcomeUninstallPlanned{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[204]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25542,7 +25276,7 @@ func (x *McpInstallationManagementOutcomeUninstallPlanned) String() string {
 func (*McpInstallationManagementOutcomeUninstallPlanned) ProtoMessage() {}
 
 func (x *McpInstallationManagementOutcomeUninstallPlanned) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[206]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[204]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25555,7 +25289,7 @@ func (x *McpInstallationManagementOutcomeUninstallPlanned) ProtoReflect() protor
 
 // Deprecated: Use McpInstallationManagementOutcomeUninstallPlanned.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementOutcomeUninstallPlanned) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{206}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{204}
 }
 
 func (x *McpInstallationManagementOutcomeUninstallPlanned) GetPlan() *McpUninstallPlan {
@@ -25581,7 +25315,7 @@ type McpInstallationManagementResult struct {
 
 func (x *McpInstallationManagementResult) Reset() {
 	*x = McpInstallationManagementResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[205]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25593,7 +25327,7 @@ func (x *McpInstallationManagementResult) String() string {
 func (*McpInstallationManagementResult) ProtoMessage() {}
 
 func (x *McpInstallationManagementResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[207]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[205]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25606,7 +25340,7 @@ func (x *McpInstallationManagementResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationManagementResult.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{207}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{205}
 }
 
 func (x *McpInstallationManagementResult) GetKind() isMcpInstallationManagementResult_Kind {
@@ -25693,7 +25427,7 @@ type McpInstallationManagementResultOutcome struct {
 
 func (x *McpInstallationManagementResultOutcome) Reset() {
 	*x = McpInstallationManagementResultOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[206]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25705,7 +25439,7 @@ func (x *McpInstallationManagementResultOutcome) String() string {
 func (*McpInstallationManagementResultOutcome) ProtoMessage() {}
 
 func (x *McpInstallationManagementResultOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[208]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[206]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25718,7 +25452,7 @@ func (x *McpInstallationManagementResultOutcome) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use McpInstallationManagementResultOutcome.ProtoReflect.Descriptor instead.
 func (*McpInstallationManagementResultOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{208}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{206}
 }
 
 func (x *McpInstallationManagementResultOutcome) GetOutcome() *McpInstallationManagementOutcome {
@@ -25754,7 +25488,7 @@ type McpInstallationOperationStatus struct {
 
 func (x *McpInstallationOperationStatus) Reset() {
 	*x = McpInstallationOperationStatus{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[207]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25766,7 +25500,7 @@ func (x *McpInstallationOperationStatus) String() string {
 func (*McpInstallationOperationStatus) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[209]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[207]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25779,7 +25513,7 @@ func (x *McpInstallationOperationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOperationStatus.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatus) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{209}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{207}
 }
 
 func (x *McpInstallationOperationStatus) GetPhase() isMcpInstallationOperationStatus_Phase {
@@ -25912,7 +25646,7 @@ type McpInstallationOperationStatusApplying struct {
 
 func (x *McpInstallationOperationStatusApplying) Reset() {
 	*x = McpInstallationOperationStatusApplying{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[208]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25924,7 +25658,7 @@ func (x *McpInstallationOperationStatusApplying) String() string {
 func (*McpInstallationOperationStatusApplying) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatusApplying) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[210]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[208]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25937,7 +25671,7 @@ func (x *McpInstallationOperationStatusApplying) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use McpInstallationOperationStatusApplying.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatusApplying) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{210}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{208}
 }
 
 func (x *McpInstallationOperationStatusApplying) GetOperationId() string {
@@ -25966,7 +25700,7 @@ type McpInstallationOperationStatusAwaitingConfirmation struct {
 
 func (x *McpInstallationOperationStatusAwaitingConfirmation) Reset() {
 	*x = McpInstallationOperationStatusAwaitingConfirmation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[209]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -25978,7 +25712,7 @@ func (x *McpInstallationOperationStatusAwaitingConfirmation) String() string {
 func (*McpInstallationOperationStatusAwaitingConfirmation) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatusAwaitingConfirmation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[211]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[209]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -25991,7 +25725,7 @@ func (x *McpInstallationOperationStatusAwaitingConfirmation) ProtoReflect() prot
 
 // Deprecated: Use McpInstallationOperationStatusAwaitingConfirmation.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatusAwaitingConfirmation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{211}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{209}
 }
 
 func (x *McpInstallationOperationStatusAwaitingConfirmation) GetOperationId() string {
@@ -26022,7 +25756,7 @@ type McpInstallationOperationStatusCompleted struct {
 
 func (x *McpInstallationOperationStatusCompleted) Reset() {
 	*x = McpInstallationOperationStatusCompleted{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[210]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26034,7 +25768,7 @@ func (x *McpInstallationOperationStatusCompleted) String() string {
 func (*McpInstallationOperationStatusCompleted) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatusCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[212]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[210]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26047,7 +25781,7 @@ func (x *McpInstallationOperationStatusCompleted) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use McpInstallationOperationStatusCompleted.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatusCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{212}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{210}
 }
 
 func (x *McpInstallationOperationStatusCompleted) GetOperationId() string {
@@ -26083,7 +25817,7 @@ type McpInstallationOperationStatusPrepared struct {
 
 func (x *McpInstallationOperationStatusPrepared) Reset() {
 	*x = McpInstallationOperationStatusPrepared{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[211]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26095,7 +25829,7 @@ func (x *McpInstallationOperationStatusPrepared) String() string {
 func (*McpInstallationOperationStatusPrepared) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatusPrepared) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[213]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[211]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26108,7 +25842,7 @@ func (x *McpInstallationOperationStatusPrepared) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use McpInstallationOperationStatusPrepared.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatusPrepared) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{213}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{211}
 }
 
 func (x *McpInstallationOperationStatusPrepared) GetOperationId() string {
@@ -26137,7 +25871,7 @@ type McpInstallationOperationStatusPreparing struct {
 
 func (x *McpInstallationOperationStatusPreparing) Reset() {
 	*x = McpInstallationOperationStatusPreparing{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[212]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26149,7 +25883,7 @@ func (x *McpInstallationOperationStatusPreparing) String() string {
 func (*McpInstallationOperationStatusPreparing) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatusPreparing) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[214]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[212]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26162,7 +25896,7 @@ func (x *McpInstallationOperationStatusPreparing) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use McpInstallationOperationStatusPreparing.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatusPreparing) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{214}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{212}
 }
 
 func (x *McpInstallationOperationStatusPreparing) GetOperationId() string {
@@ -26191,7 +25925,7 @@ type McpInstallationOperationStatusRevalidating struct {
 
 func (x *McpInstallationOperationStatusRevalidating) Reset() {
 	*x = McpInstallationOperationStatusRevalidating{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[213]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26203,7 +25937,7 @@ func (x *McpInstallationOperationStatusRevalidating) String() string {
 func (*McpInstallationOperationStatusRevalidating) ProtoMessage() {}
 
 func (x *McpInstallationOperationStatusRevalidating) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[215]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[213]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26216,7 +25950,7 @@ func (x *McpInstallationOperationStatusRevalidating) ProtoReflect() protoreflect
 
 // Deprecated: Use McpInstallationOperationStatusRevalidating.ProtoReflect.Descriptor instead.
 func (*McpInstallationOperationStatusRevalidating) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{215}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{213}
 }
 
 func (x *McpInstallationOperationStatusRevalidating) GetOperationId() string {
@@ -26253,7 +25987,7 @@ type McpInstallationOutcome struct {
 
 func (x *McpInstallationOutcome) Reset() {
 	*x = McpInstallationOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[214]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26265,7 +25999,7 @@ func (x *McpInstallationOutcome) String() string {
 func (*McpInstallationOutcome) ProtoMessage() {}
 
 func (x *McpInstallationOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[216]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[214]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26278,7 +26012,7 @@ func (x *McpInstallationOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOutcome.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{216}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{214}
 }
 
 func (x *McpInstallationOutcome) GetKind() isMcpInstallationOutcome_Kind {
@@ -26423,7 +26157,7 @@ type McpInstallationOutcomeCancelled struct {
 
 func (x *McpInstallationOutcomeCancelled) Reset() {
 	*x = McpInstallationOutcomeCancelled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[215]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26435,7 +26169,7 @@ func (x *McpInstallationOutcomeCancelled) String() string {
 func (*McpInstallationOutcomeCancelled) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[217]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[215]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26448,7 +26182,7 @@ func (x *McpInstallationOutcomeCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOutcomeCancelled.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{217}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{215}
 }
 
 func (x *McpInstallationOutcomeCancelled) GetOperationId() string {
@@ -26468,7 +26202,7 @@ type McpInstallationOutcomeDeclined struct {
 
 func (x *McpInstallationOutcomeDeclined) Reset() {
 	*x = McpInstallationOutcomeDeclined{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[216]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26480,7 +26214,7 @@ func (x *McpInstallationOutcomeDeclined) String() string {
 func (*McpInstallationOutcomeDeclined) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeDeclined) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[218]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[216]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26493,7 +26227,7 @@ func (x *McpInstallationOutcomeDeclined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOutcomeDeclined.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeDeclined) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{218}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{216}
 }
 
 func (x *McpInstallationOutcomeDeclined) GetOperationId() string {
@@ -26515,7 +26249,7 @@ type McpInstallationOutcomeInstalled struct {
 
 func (x *McpInstallationOutcomeInstalled) Reset() {
 	*x = McpInstallationOutcomeInstalled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[217]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26527,7 +26261,7 @@ func (x *McpInstallationOutcomeInstalled) String() string {
 func (*McpInstallationOutcomeInstalled) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeInstalled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[219]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[217]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26540,7 +26274,7 @@ func (x *McpInstallationOutcomeInstalled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOutcomeInstalled.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeInstalled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{219}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{217}
 }
 
 func (x *McpInstallationOutcomeInstalled) GetInstallation() *McpInstallationSummary {
@@ -26567,7 +26301,7 @@ type McpInstallationOutcomeRecoveryRequired struct {
 
 func (x *McpInstallationOutcomeRecoveryRequired) Reset() {
 	*x = McpInstallationOutcomeRecoveryRequired{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[218]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26579,7 +26313,7 @@ func (x *McpInstallationOutcomeRecoveryRequired) String() string {
 func (*McpInstallationOutcomeRecoveryRequired) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeRecoveryRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[220]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[218]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26592,7 +26326,7 @@ func (x *McpInstallationOutcomeRecoveryRequired) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use McpInstallationOutcomeRecoveryRequired.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeRecoveryRequired) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{220}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{218}
 }
 
 func (x *McpInstallationOutcomeRecoveryRequired) GetOperationId() string {
@@ -26616,7 +26350,7 @@ type McpInstallationOutcomeRefused struct {
 
 func (x *McpInstallationOutcomeRefused) Reset() {
 	*x = McpInstallationOutcomeRefused{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[219]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26628,7 +26362,7 @@ func (x *McpInstallationOutcomeRefused) String() string {
 func (*McpInstallationOutcomeRefused) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[221]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[219]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26641,7 +26375,7 @@ func (x *McpInstallationOutcomeRefused) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOutcomeRefused.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeRefused) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{221}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{219}
 }
 
 func (x *McpInstallationOutcomeRefused) GetReason() McpInstallationFailureReason {
@@ -26679,7 +26413,7 @@ type McpInstallationOutcomeRolledBack struct {
 
 func (x *McpInstallationOutcomeRolledBack) Reset() {
 	*x = McpInstallationOutcomeRolledBack{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[220]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26691,7 +26425,7 @@ func (x *McpInstallationOutcomeRolledBack) String() string {
 func (*McpInstallationOutcomeRolledBack) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeRolledBack) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[222]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[220]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26704,7 +26438,7 @@ func (x *McpInstallationOutcomeRolledBack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationOutcomeRolledBack.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeRolledBack) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{222}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{220}
 }
 
 func (x *McpInstallationOutcomeRolledBack) GetReason() McpInstallationFailureReason {
@@ -26748,7 +26482,7 @@ type McpInstallationOutcomeUninstalled struct {
 
 func (x *McpInstallationOutcomeUninstalled) Reset() {
 	*x = McpInstallationOutcomeUninstalled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[221]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26760,7 +26494,7 @@ func (x *McpInstallationOutcomeUninstalled) String() string {
 func (*McpInstallationOutcomeUninstalled) ProtoMessage() {}
 
 func (x *McpInstallationOutcomeUninstalled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[223]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[221]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26773,7 +26507,7 @@ func (x *McpInstallationOutcomeUninstalled) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use McpInstallationOutcomeUninstalled.ProtoReflect.Descriptor instead.
 func (*McpInstallationOutcomeUninstalled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{223}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{221}
 }
 
 func (x *McpInstallationOutcomeUninstalled) GetInstallationId() string {
@@ -26834,7 +26568,7 @@ type McpInstallationResult struct {
 
 func (x *McpInstallationResult) Reset() {
 	*x = McpInstallationResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[222]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26846,7 +26580,7 @@ func (x *McpInstallationResult) String() string {
 func (*McpInstallationResult) ProtoMessage() {}
 
 func (x *McpInstallationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[224]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[222]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26859,7 +26593,7 @@ func (x *McpInstallationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationResult.ProtoReflect.Descriptor instead.
 func (*McpInstallationResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{224}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{222}
 }
 
 func (x *McpInstallationResult) GetKind() isMcpInstallationResult_Kind {
@@ -26946,7 +26680,7 @@ type McpInstallationResultOutcome struct {
 
 func (x *McpInstallationResultOutcome) Reset() {
 	*x = McpInstallationResultOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[223]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -26958,7 +26692,7 @@ func (x *McpInstallationResultOutcome) String() string {
 func (*McpInstallationResultOutcome) ProtoMessage() {}
 
 func (x *McpInstallationResultOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[225]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[223]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -26971,7 +26705,7 @@ func (x *McpInstallationResultOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationResultOutcome.ProtoReflect.Descriptor instead.
 func (*McpInstallationResultOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{225}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{223}
 }
 
 func (x *McpInstallationResultOutcome) GetOutcome() *McpInstallationOutcome {
@@ -27000,7 +26734,7 @@ type McpInstallationSecret struct {
 
 func (x *McpInstallationSecret) Reset() {
 	*x = McpInstallationSecret{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[224]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27012,7 +26746,7 @@ func (x *McpInstallationSecret) String() string {
 func (*McpInstallationSecret) ProtoMessage() {}
 
 func (x *McpInstallationSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[226]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[224]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27025,7 +26759,7 @@ func (x *McpInstallationSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationSecret.ProtoReflect.Descriptor instead.
 func (*McpInstallationSecret) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{226}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{224}
 }
 
 func (x *McpInstallationSecret) GetPlaceholder() string {
@@ -27066,7 +26800,7 @@ type McpInstallationSummary struct {
 
 func (x *McpInstallationSummary) Reset() {
 	*x = McpInstallationSummary{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[225]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27078,7 +26812,7 @@ func (x *McpInstallationSummary) String() string {
 func (*McpInstallationSummary) ProtoMessage() {}
 
 func (x *McpInstallationSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[227]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[225]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27091,7 +26825,7 @@ func (x *McpInstallationSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpInstallationSummary.ProtoReflect.Descriptor instead.
 func (*McpInstallationSummary) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{227}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{225}
 }
 
 func (x *McpInstallationSummary) GetInstallationId() string {
@@ -27167,7 +26901,7 @@ type McpOauthProbeResult struct {
 
 func (x *McpOauthProbeResult) Reset() {
 	*x = McpOauthProbeResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[226]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27179,7 +26913,7 @@ func (x *McpOauthProbeResult) String() string {
 func (*McpOauthProbeResult) ProtoMessage() {}
 
 func (x *McpOauthProbeResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[228]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[226]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27192,7 +26926,7 @@ func (x *McpOauthProbeResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthProbeResult.ProtoReflect.Descriptor instead.
 func (*McpOauthProbeResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{228}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{226}
 }
 
 func (x *McpOauthProbeResult) GetStatus() isMcpOauthProbeResult_Status {
@@ -27292,7 +27026,7 @@ type McpOauthProbeResultAuthenticated struct {
 
 func (x *McpOauthProbeResultAuthenticated) Reset() {
 	*x = McpOauthProbeResultAuthenticated{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[227]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27304,7 +27038,7 @@ func (x *McpOauthProbeResultAuthenticated) String() string {
 func (*McpOauthProbeResultAuthenticated) ProtoMessage() {}
 
 func (x *McpOauthProbeResultAuthenticated) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[229]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[227]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27317,7 +27051,7 @@ func (x *McpOauthProbeResultAuthenticated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthProbeResultAuthenticated.ProtoReflect.Descriptor instead.
 func (*McpOauthProbeResultAuthenticated) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{229}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{227}
 }
 
 func (x *McpOauthProbeResultAuthenticated) GetHttpResponse() *v1.McpOauthHttpResponse {
@@ -27339,7 +27073,7 @@ type McpOauthProbeResultFailed struct {
 
 func (x *McpOauthProbeResultFailed) Reset() {
 	*x = McpOauthProbeResultFailed{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[228]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27351,7 +27085,7 @@ func (x *McpOauthProbeResultFailed) String() string {
 func (*McpOauthProbeResultFailed) ProtoMessage() {}
 
 func (x *McpOauthProbeResultFailed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[230]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[228]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27364,7 +27098,7 @@ func (x *McpOauthProbeResultFailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthProbeResultFailed.ProtoReflect.Descriptor instead.
 func (*McpOauthProbeResultFailed) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{230}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{228}
 }
 
 func (x *McpOauthProbeResultFailed) GetError() string {
@@ -27397,7 +27131,7 @@ type McpOauthProbeResultNeedsAuth struct {
 
 func (x *McpOauthProbeResultNeedsAuth) Reset() {
 	*x = McpOauthProbeResultNeedsAuth{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[229]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27409,7 +27143,7 @@ func (x *McpOauthProbeResultNeedsAuth) String() string {
 func (*McpOauthProbeResultNeedsAuth) ProtoMessage() {}
 
 func (x *McpOauthProbeResultNeedsAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[231]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[229]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27422,7 +27156,7 @@ func (x *McpOauthProbeResultNeedsAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOauthProbeResultNeedsAuth.ProtoReflect.Descriptor instead.
 func (*McpOauthProbeResultNeedsAuth) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{231}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{229}
 }
 
 func (x *McpOauthProbeResultNeedsAuth) GetHttpResponse() *v1.McpOauthHttpResponse {
@@ -27463,7 +27197,7 @@ type McpOauthProbeResultNoAuthRequired struct {
 
 func (x *McpOauthProbeResultNoAuthRequired) Reset() {
 	*x = McpOauthProbeResultNoAuthRequired{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[230]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27475,7 +27209,7 @@ func (x *McpOauthProbeResultNoAuthRequired) String() string {
 func (*McpOauthProbeResultNoAuthRequired) ProtoMessage() {}
 
 func (x *McpOauthProbeResultNoAuthRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[232]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[230]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27488,7 +27222,7 @@ func (x *McpOauthProbeResultNoAuthRequired) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use McpOauthProbeResultNoAuthRequired.ProtoReflect.Descriptor instead.
 func (*McpOauthProbeResultNoAuthRequired) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{232}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{230}
 }
 
 func (x *McpOauthProbeResultNoAuthRequired) GetHttpResponse() *v1.McpOauthHttpResponse {
@@ -27510,7 +27244,7 @@ type McpPlanInstallPlanned struct {
 
 func (x *McpPlanInstallPlanned) Reset() {
 	*x = McpPlanInstallPlanned{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[231]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27522,7 +27256,7 @@ func (x *McpPlanInstallPlanned) String() string {
 func (*McpPlanInstallPlanned) ProtoMessage() {}
 
 func (x *McpPlanInstallPlanned) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[233]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[231]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27535,7 +27269,7 @@ func (x *McpPlanInstallPlanned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanInstallPlanned.ProtoReflect.Descriptor instead.
 func (*McpPlanInstallPlanned) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{233}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{231}
 }
 
 func (x *McpPlanInstallPlanned) GetPlan() *McpInstallPlan {
@@ -27578,7 +27312,7 @@ type McpPlanInstallResult struct {
 
 func (x *McpPlanInstallResult) Reset() {
 	*x = McpPlanInstallResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[232]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27590,7 +27324,7 @@ func (x *McpPlanInstallResult) String() string {
 func (*McpPlanInstallResult) ProtoMessage() {}
 
 func (x *McpPlanInstallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[234]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[232]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27603,7 +27337,7 @@ func (x *McpPlanInstallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanInstallResult.ProtoReflect.Descriptor instead.
 func (*McpPlanInstallResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{234}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{232}
 }
 
 func (x *McpPlanInstallResult) GetKind() isMcpPlanInstallResult_Kind {
@@ -27842,7 +27576,7 @@ type McpPlanInstallSource struct {
 
 func (x *McpPlanInstallSource) Reset() {
 	*x = McpPlanInstallSource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[233]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27854,7 +27588,7 @@ func (x *McpPlanInstallSource) String() string {
 func (*McpPlanInstallSource) ProtoMessage() {}
 
 func (x *McpPlanInstallSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[235]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[233]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27867,7 +27601,7 @@ func (x *McpPlanInstallSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanInstallSource.ProtoReflect.Descriptor instead.
 func (*McpPlanInstallSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{235}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{233}
 }
 
 func (x *McpPlanInstallSource) GetKind() isMcpPlanInstallSource_Kind {
@@ -27923,7 +27657,7 @@ type McpPlanInstallSourceCandidate struct {
 
 func (x *McpPlanInstallSourceCandidate) Reset() {
 	*x = McpPlanInstallSourceCandidate{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[234]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27935,7 +27669,7 @@ func (x *McpPlanInstallSourceCandidate) String() string {
 func (*McpPlanInstallSourceCandidate) ProtoMessage() {}
 
 func (x *McpPlanInstallSourceCandidate) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[236]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[234]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -27948,7 +27682,7 @@ func (x *McpPlanInstallSourceCandidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanInstallSourceCandidate.ProtoReflect.Descriptor instead.
 func (*McpPlanInstallSourceCandidate) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{236}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{234}
 }
 
 func (x *McpPlanInstallSourceCandidate) GetCandidateHandle() string {
@@ -27975,7 +27709,7 @@ type McpPlanInstallSourceCard struct {
 
 func (x *McpPlanInstallSourceCard) Reset() {
 	*x = McpPlanInstallSourceCard{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[235]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -27987,7 +27721,7 @@ func (x *McpPlanInstallSourceCard) String() string {
 func (*McpPlanInstallSourceCard) ProtoMessage() {}
 
 func (x *McpPlanInstallSourceCard) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[237]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[235]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28000,7 +27734,7 @@ func (x *McpPlanInstallSourceCard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPlanInstallSourceCard.ProtoReflect.Descriptor instead.
 func (*McpPlanInstallSourceCard) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{237}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{235}
 }
 
 func (x *McpPlanInstallSourceCard) GetCard() *McpServerCardReference {
@@ -28022,7 +27756,7 @@ type McpPreparedInstall struct {
 
 func (x *McpPreparedInstall) Reset() {
 	*x = McpPreparedInstall{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[236]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28034,7 +27768,7 @@ func (x *McpPreparedInstall) String() string {
 func (*McpPreparedInstall) ProtoMessage() {}
 
 func (x *McpPreparedInstall) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[238]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[236]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28047,7 +27781,7 @@ func (x *McpPreparedInstall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPreparedInstall.ProtoReflect.Descriptor instead.
 func (*McpPreparedInstall) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{238}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{236}
 }
 
 func (x *McpPreparedInstall) GetOperationId() string {
@@ -28086,7 +27820,7 @@ type McpPrompt struct {
 
 func (x *McpPrompt) Reset() {
 	*x = McpPrompt{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[237]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28098,7 +27832,7 @@ func (x *McpPrompt) String() string {
 func (*McpPrompt) ProtoMessage() {}
 
 func (x *McpPrompt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[239]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[237]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28111,7 +27845,7 @@ func (x *McpPrompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPrompt.ProtoReflect.Descriptor instead.
 func (*McpPrompt) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{239}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{237}
 }
 
 func (x *McpPrompt) GetName() string {
@@ -28181,7 +27915,7 @@ type McpPromptArgument struct {
 
 func (x *McpPromptArgument) Reset() {
 	*x = McpPromptArgument{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[238]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28193,7 +27927,7 @@ func (x *McpPromptArgument) String() string {
 func (*McpPromptArgument) ProtoMessage() {}
 
 func (x *McpPromptArgument) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[240]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[238]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28206,7 +27940,7 @@ func (x *McpPromptArgument) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPromptArgument.ProtoReflect.Descriptor instead.
 func (*McpPromptArgument) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{240}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{238}
 }
 
 func (x *McpPromptArgument) GetName() string {
@@ -28262,7 +27996,7 @@ type McpPromptIcon struct {
 
 func (x *McpPromptIcon) Reset() {
 	*x = McpPromptIcon{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[239]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28274,7 +28008,7 @@ func (x *McpPromptIcon) String() string {
 func (*McpPromptIcon) ProtoMessage() {}
 
 func (x *McpPromptIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[241]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[239]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28287,7 +28021,7 @@ func (x *McpPromptIcon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPromptIcon.ProtoReflect.Descriptor instead.
 func (*McpPromptIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{241}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{239}
 }
 
 func (x *McpPromptIcon) GetSrc() string {
@@ -28343,7 +28077,7 @@ type McpPromptMessage struct {
 
 func (x *McpPromptMessage) Reset() {
 	*x = McpPromptMessage{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[240]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28355,7 +28089,7 @@ func (x *McpPromptMessage) String() string {
 func (*McpPromptMessage) ProtoMessage() {}
 
 func (x *McpPromptMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[242]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[240]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28368,7 +28102,7 @@ func (x *McpPromptMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpPromptMessage.ProtoReflect.Descriptor instead.
 func (*McpPromptMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{242}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{240}
 }
 
 func (x *McpPromptMessage) GetRole() McpPromptRole {
@@ -28434,7 +28168,7 @@ type McpResource struct {
 
 func (x *McpResource) Reset() {
 	*x = McpResource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[241]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28446,7 +28180,7 @@ func (x *McpResource) String() string {
 func (*McpResource) ProtoMessage() {}
 
 func (x *McpResource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[243]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[241]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28459,7 +28193,7 @@ func (x *McpResource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpResource.ProtoReflect.Descriptor instead.
 func (*McpResource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{243}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{241}
 }
 
 func (x *McpResource) GetUri() string {
@@ -28548,7 +28282,7 @@ type McpResourceAnnotations struct {
 
 func (x *McpResourceAnnotations) Reset() {
 	*x = McpResourceAnnotations{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[242]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28560,7 +28294,7 @@ func (x *McpResourceAnnotations) String() string {
 func (*McpResourceAnnotations) ProtoMessage() {}
 
 func (x *McpResourceAnnotations) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[244]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[242]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28573,7 +28307,7 @@ func (x *McpResourceAnnotations) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpResourceAnnotations.ProtoReflect.Descriptor instead.
 func (*McpResourceAnnotations) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{244}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{242}
 }
 
 func (x *McpResourceAnnotations) GetAudience() []string {
@@ -28622,7 +28356,7 @@ type McpResourceContent struct {
 
 func (x *McpResourceContent) Reset() {
 	*x = McpResourceContent{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[243]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28634,7 +28368,7 @@ func (x *McpResourceContent) String() string {
 func (*McpResourceContent) ProtoMessage() {}
 
 func (x *McpResourceContent) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[245]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[243]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28647,7 +28381,7 @@ func (x *McpResourceContent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpResourceContent.ProtoReflect.Descriptor instead.
 func (*McpResourceContent) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{245}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{243}
 }
 
 func (x *McpResourceContent) GetUri() string {
@@ -28703,7 +28437,7 @@ type McpResourceIcon struct {
 
 func (x *McpResourceIcon) Reset() {
 	*x = McpResourceIcon{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[244]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28715,7 +28449,7 @@ func (x *McpResourceIcon) String() string {
 func (*McpResourceIcon) ProtoMessage() {}
 
 func (x *McpResourceIcon) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[246]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[244]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28728,7 +28462,7 @@ func (x *McpResourceIcon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpResourceIcon.ProtoReflect.Descriptor instead.
 func (*McpResourceIcon) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{246}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{244}
 }
 
 func (x *McpResourceIcon) GetSrc() string {
@@ -28792,7 +28526,7 @@ type McpResourceTemplate struct {
 
 func (x *McpResourceTemplate) Reset() {
 	*x = McpResourceTemplate{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[245]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28804,7 +28538,7 @@ func (x *McpResourceTemplate) String() string {
 func (*McpResourceTemplate) ProtoMessage() {}
 
 func (x *McpResourceTemplate) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[247]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[245]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28817,7 +28551,7 @@ func (x *McpResourceTemplate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpResourceTemplate.ProtoReflect.Descriptor instead.
 func (*McpResourceTemplate) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{247}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{245}
 }
 
 func (x *McpResourceTemplate) GetUriTemplate() string {
@@ -28898,7 +28632,7 @@ type McpSerializableServerConfig struct {
 
 func (x *McpSerializableServerConfig) Reset() {
 	*x = McpSerializableServerConfig{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[246]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -28910,7 +28644,7 @@ func (x *McpSerializableServerConfig) String() string {
 func (*McpSerializableServerConfig) ProtoMessage() {}
 
 func (x *McpSerializableServerConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[248]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[246]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -28923,7 +28657,7 @@ func (x *McpSerializableServerConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpSerializableServerConfig.ProtoReflect.Descriptor instead.
 func (*McpSerializableServerConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{248}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{246}
 }
 
 func (x *McpSerializableServerConfig) GetType() isMcpSerializableServerConfig_Type {
@@ -29015,7 +28749,7 @@ type McpServer struct {
 
 func (x *McpServer) Reset() {
 	*x = McpServer{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[247]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29027,7 +28761,7 @@ func (x *McpServer) String() string {
 func (*McpServer) ProtoMessage() {}
 
 func (x *McpServer) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[249]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[247]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29040,7 +28774,7 @@ func (x *McpServer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
 func (*McpServer) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{249}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{247}
 }
 
 func (x *McpServer) GetName() string {
@@ -29139,7 +28873,7 @@ type McpServerCardEmbedded struct {
 
 func (x *McpServerCardEmbedded) Reset() {
 	*x = McpServerCardEmbedded{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[248]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29151,7 +28885,7 @@ func (x *McpServerCardEmbedded) String() string {
 func (*McpServerCardEmbedded) ProtoMessage() {}
 
 func (x *McpServerCardEmbedded) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[250]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[248]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29164,7 +28898,7 @@ func (x *McpServerCardEmbedded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerCardEmbedded.ProtoReflect.Descriptor instead.
 func (*McpServerCardEmbedded) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{250}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{248}
 }
 
 func (x *McpServerCardEmbedded) GetMediaType() v1.McpServerCardMediaType {
@@ -29195,7 +28929,7 @@ type McpServerCardReference struct {
 
 func (x *McpServerCardReference) Reset() {
 	*x = McpServerCardReference{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[249]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29207,7 +28941,7 @@ func (x *McpServerCardReference) String() string {
 func (*McpServerCardReference) ProtoMessage() {}
 
 func (x *McpServerCardReference) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[251]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[249]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29220,7 +28954,7 @@ func (x *McpServerCardReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerCardReference.ProtoReflect.Descriptor instead.
 func (*McpServerCardReference) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{251}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{249}
 }
 
 func (x *McpServerCardReference) GetKind() isMcpServerCardReference_Kind {
@@ -29276,7 +29010,7 @@ type McpServerCardUrl struct {
 
 func (x *McpServerCardUrl) Reset() {
 	*x = McpServerCardUrl{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[250]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29288,7 +29022,7 @@ func (x *McpServerCardUrl) String() string {
 func (*McpServerCardUrl) ProtoMessage() {}
 
 func (x *McpServerCardUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[252]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[250]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29301,7 +29035,7 @@ func (x *McpServerCardUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerCardUrl.ProtoReflect.Descriptor instead.
 func (*McpServerCardUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{252}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{250}
 }
 
 func (x *McpServerCardUrl) GetMediaType() v1.McpServerCardMediaType {
@@ -29330,7 +29064,7 @@ type McpServerFailureInfo struct {
 
 func (x *McpServerFailureInfo) Reset() {
 	*x = McpServerFailureInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[251]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29342,7 +29076,7 @@ func (x *McpServerFailureInfo) String() string {
 func (*McpServerFailureInfo) ProtoMessage() {}
 
 func (x *McpServerFailureInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[253]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[251]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29355,7 +29089,7 @@ func (x *McpServerFailureInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerFailureInfo.ProtoReflect.Descriptor instead.
 func (*McpServerFailureInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{253}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{251}
 }
 
 func (x *McpServerFailureInfo) GetMessage() string {
@@ -29382,7 +29116,7 @@ type McpServerNeedsAuthInfo struct {
 
 func (x *McpServerNeedsAuthInfo) Reset() {
 	*x = McpServerNeedsAuthInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[252]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29394,7 +29128,7 @@ func (x *McpServerNeedsAuthInfo) String() string {
 func (*McpServerNeedsAuthInfo) ProtoMessage() {}
 
 func (x *McpServerNeedsAuthInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[254]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[252]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29407,7 +29141,7 @@ func (x *McpServerNeedsAuthInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerNeedsAuthInfo.ProtoReflect.Descriptor instead.
 func (*McpServerNeedsAuthInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{254}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{252}
 }
 
 func (x *McpServerNeedsAuthInfo) GetTimestamp() int64 {
@@ -29427,7 +29161,7 @@ type McpServerOwnership struct {
 
 func (x *McpServerOwnership) Reset() {
 	*x = McpServerOwnership{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[253]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29439,7 +29173,7 @@ func (x *McpServerOwnership) String() string {
 func (*McpServerOwnership) ProtoMessage() {}
 
 func (x *McpServerOwnership) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[255]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[253]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29452,7 +29186,7 @@ func (x *McpServerOwnership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpServerOwnership.ProtoReflect.Descriptor instead.
 func (*McpServerOwnership) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{255}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{253}
 }
 
 func (x *McpServerOwnership) GetInstallationId() string {
@@ -29474,7 +29208,7 @@ type McpSourceFile struct {
 
 func (x *McpSourceFile) Reset() {
 	*x = McpSourceFile{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[254]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29486,7 +29220,7 @@ func (x *McpSourceFile) String() string {
 func (*McpSourceFile) ProtoMessage() {}
 
 func (x *McpSourceFile) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[256]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[254]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29499,7 +29233,7 @@ func (x *McpSourceFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpSourceFile.ProtoReflect.Descriptor instead.
 func (*McpSourceFile) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{256}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{254}
 }
 
 func (x *McpSourceFile) GetUri() string {
@@ -29530,7 +29264,7 @@ type McpSourcePlugin struct {
 
 func (x *McpSourcePlugin) Reset() {
 	*x = McpSourcePlugin{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[255]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29542,7 +29276,7 @@ func (x *McpSourcePlugin) String() string {
 func (*McpSourcePlugin) ProtoMessage() {}
 
 func (x *McpSourcePlugin) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[257]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[255]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29555,7 +29289,7 @@ func (x *McpSourcePlugin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpSourcePlugin.ProtoReflect.Descriptor instead.
 func (*McpSourcePlugin) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{257}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{255}
 }
 
 func (x *McpSourcePlugin) GetId() string {
@@ -29597,7 +29331,7 @@ type McpSourceRef struct {
 
 func (x *McpSourceRef) Reset() {
 	*x = McpSourceRef{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[256]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29609,7 +29343,7 @@ func (x *McpSourceRef) String() string {
 func (*McpSourceRef) ProtoMessage() {}
 
 func (x *McpSourceRef) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[258]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[256]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29622,7 +29356,7 @@ func (x *McpSourceRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpSourceRef.ProtoReflect.Descriptor instead.
 func (*McpSourceRef) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{258}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{256}
 }
 
 func (x *McpSourceRef) GetKind() string {
@@ -29674,7 +29408,7 @@ type McpToolUi struct {
 
 func (x *McpToolUi) Reset() {
 	*x = McpToolUi{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[257]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29686,7 +29420,7 @@ func (x *McpToolUi) String() string {
 func (*McpToolUi) ProtoMessage() {}
 
 func (x *McpToolUi) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[259]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[257]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29699,7 +29433,7 @@ func (x *McpToolUi) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpToolUi.ProtoReflect.Descriptor instead.
 func (*McpToolUi) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{259}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{257}
 }
 
 func (x *McpToolUi) GetResourceUri() string {
@@ -29739,7 +29473,7 @@ type McpTools struct {
 
 func (x *McpTools) Reset() {
 	*x = McpTools{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[258]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29751,7 +29485,7 @@ func (x *McpTools) String() string {
 func (*McpTools) ProtoMessage() {}
 
 func (x *McpTools) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[260]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[258]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29764,7 +29498,7 @@ func (x *McpTools) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpTools.ProtoReflect.Descriptor instead.
 func (*McpTools) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{260}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{258}
 }
 
 func (x *McpTools) GetName() string {
@@ -29817,7 +29551,7 @@ type McpUninstallPlan struct {
 
 func (x *McpUninstallPlan) Reset() {
 	*x = McpUninstallPlan{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[259]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29829,7 +29563,7 @@ func (x *McpUninstallPlan) String() string {
 func (*McpUninstallPlan) ProtoMessage() {}
 
 func (x *McpUninstallPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[261]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[259]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29842,7 +29576,7 @@ func (x *McpUninstallPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpUninstallPlan.ProtoReflect.Descriptor instead.
 func (*McpUninstallPlan) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{261}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{259}
 }
 
 func (x *McpUninstallPlan) GetPlanHandle() string {
@@ -29912,7 +29646,7 @@ type MetadataSnapshotRemoteMetadata struct {
 
 func (x *MetadataSnapshotRemoteMetadata) Reset() {
 	*x = MetadataSnapshotRemoteMetadata{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[260]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -29924,7 +29658,7 @@ func (x *MetadataSnapshotRemoteMetadata) String() string {
 func (*MetadataSnapshotRemoteMetadata) ProtoMessage() {}
 
 func (x *MetadataSnapshotRemoteMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[262]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[260]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -29937,7 +29671,7 @@ func (x *MetadataSnapshotRemoteMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetadataSnapshotRemoteMetadata.ProtoReflect.Descriptor instead.
 func (*MetadataSnapshotRemoteMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{262}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{260}
 }
 
 func (x *MetadataSnapshotRemoteMetadata) GetResourceId() string {
@@ -29989,7 +29723,7 @@ type MetadataSnapshotRemoteMetadataRepository struct {
 
 func (x *MetadataSnapshotRemoteMetadataRepository) Reset() {
 	*x = MetadataSnapshotRemoteMetadataRepository{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[261]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30001,7 +29735,7 @@ func (x *MetadataSnapshotRemoteMetadataRepository) String() string {
 func (*MetadataSnapshotRemoteMetadataRepository) ProtoMessage() {}
 
 func (x *MetadataSnapshotRemoteMetadataRepository) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[263]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[261]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30014,7 +29748,7 @@ func (x *MetadataSnapshotRemoteMetadataRepository) ProtoReflect() protoreflect.M
 
 // Deprecated: Use MetadataSnapshotRemoteMetadataRepository.ProtoReflect.Descriptor instead.
 func (*MetadataSnapshotRemoteMetadataRepository) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{263}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{261}
 }
 
 func (x *MetadataSnapshotRemoteMetadataRepository) GetOwner() string {
@@ -30060,7 +29794,7 @@ type ModelArtifactDetails struct {
 
 func (x *ModelArtifactDetails) Reset() {
 	*x = ModelArtifactDetails{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[262]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30072,7 +29806,7 @@ func (x *ModelArtifactDetails) String() string {
 func (*ModelArtifactDetails) ProtoMessage() {}
 
 func (x *ModelArtifactDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[264]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[262]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30085,7 +29819,7 @@ func (x *ModelArtifactDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelArtifactDetails.ProtoReflect.Descriptor instead.
 func (*ModelArtifactDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{264}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{262}
 }
 
 func (x *ModelArtifactDetails) GetFormat() string {
@@ -30151,7 +29885,7 @@ type ModelPickerPersistenceRequest struct {
 
 func (x *ModelPickerPersistenceRequest) Reset() {
 	*x = ModelPickerPersistenceRequest{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[263]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30163,7 +29897,7 @@ func (x *ModelPickerPersistenceRequest) String() string {
 func (*ModelPickerPersistenceRequest) ProtoMessage() {}
 
 func (x *ModelPickerPersistenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[265]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[263]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30176,7 +29910,7 @@ func (x *ModelPickerPersistenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelPickerPersistenceRequest.ProtoReflect.Descriptor instead.
 func (*ModelPickerPersistenceRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{265}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{263}
 }
 
 func (x *ModelPickerPersistenceRequest) GetSettingsContext() *ModelPickerSettingsContext {
@@ -30214,7 +29948,7 @@ type ModelPickerSettingsContext struct {
 
 func (x *ModelPickerSettingsContext) Reset() {
 	*x = ModelPickerSettingsContext{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[264]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30226,7 +29960,7 @@ func (x *ModelPickerSettingsContext) String() string {
 func (*ModelPickerSettingsContext) ProtoMessage() {}
 
 func (x *ModelPickerSettingsContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[266]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[264]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30239,7 +29973,7 @@ func (x *ModelPickerSettingsContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelPickerSettingsContext.ProtoReflect.Descriptor instead.
 func (*ModelPickerSettingsContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{266}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{264}
 }
 
 func (x *ModelPickerSettingsContext) GetConfigDir() string {
@@ -30283,7 +30017,7 @@ type ModelProviderAdapterDescriptor struct {
 
 func (x *ModelProviderAdapterDescriptor) Reset() {
 	*x = ModelProviderAdapterDescriptor{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[265]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30295,7 +30029,7 @@ func (x *ModelProviderAdapterDescriptor) String() string {
 func (*ModelProviderAdapterDescriptor) ProtoMessage() {}
 
 func (x *ModelProviderAdapterDescriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[267]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[265]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30308,7 +30042,7 @@ func (x *ModelProviderAdapterDescriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderAdapterDescriptor.ProtoReflect.Descriptor instead.
 func (*ModelProviderAdapterDescriptor) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{267}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{265}
 }
 
 func (x *ModelProviderAdapterDescriptor) GetAdapterId() string {
@@ -30365,7 +30099,7 @@ type ModelProviderAdapterOperationDescriptor struct {
 
 func (x *ModelProviderAdapterOperationDescriptor) Reset() {
 	*x = ModelProviderAdapterOperationDescriptor{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[266]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30377,7 +30111,7 @@ func (x *ModelProviderAdapterOperationDescriptor) String() string {
 func (*ModelProviderAdapterOperationDescriptor) ProtoMessage() {}
 
 func (x *ModelProviderAdapterOperationDescriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[268]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[266]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30390,7 +30124,7 @@ func (x *ModelProviderAdapterOperationDescriptor) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ModelProviderAdapterOperationDescriptor.ProtoReflect.Descriptor instead.
 func (*ModelProviderAdapterOperationDescriptor) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{268}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{266}
 }
 
 func (x *ModelProviderAdapterOperationDescriptor) GetName() string {
@@ -30423,7 +30157,7 @@ type ModelProviderAttribution struct {
 
 func (x *ModelProviderAttribution) Reset() {
 	*x = ModelProviderAttribution{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[267]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30435,7 +30169,7 @@ func (x *ModelProviderAttribution) String() string {
 func (*ModelProviderAttribution) ProtoMessage() {}
 
 func (x *ModelProviderAttribution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[269]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[267]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30448,7 +30182,7 @@ func (x *ModelProviderAttribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderAttribution.ProtoReflect.Descriptor instead.
 func (*ModelProviderAttribution) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{269}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{267}
 }
 
 func (x *ModelProviderAttribution) GetSource() ModelProviderProvenanceSource {
@@ -30499,7 +30233,7 @@ type ModelProviderAutomaticDiscoveryPolicy struct {
 
 func (x *ModelProviderAutomaticDiscoveryPolicy) Reset() {
 	*x = ModelProviderAutomaticDiscoveryPolicy{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[268]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30511,7 +30245,7 @@ func (x *ModelProviderAutomaticDiscoveryPolicy) String() string {
 func (*ModelProviderAutomaticDiscoveryPolicy) ProtoMessage() {}
 
 func (x *ModelProviderAutomaticDiscoveryPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[270]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[268]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30524,7 +30258,7 @@ func (x *ModelProviderAutomaticDiscoveryPolicy) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use ModelProviderAutomaticDiscoveryPolicy.ProtoReflect.Descriptor instead.
 func (*ModelProviderAutomaticDiscoveryPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{270}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{268}
 }
 
 func (x *ModelProviderAutomaticDiscoveryPolicy) GetMode() ModelProviderAutomaticDiscoveryMode {
@@ -30587,7 +30321,7 @@ type ModelProviderDescriptor struct {
 
 func (x *ModelProviderDescriptor) Reset() {
 	*x = ModelProviderDescriptor{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[269]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30599,7 +30333,7 @@ func (x *ModelProviderDescriptor) String() string {
 func (*ModelProviderDescriptor) ProtoMessage() {}
 
 func (x *ModelProviderDescriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[271]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[269]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30612,7 +30346,7 @@ func (x *ModelProviderDescriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderDescriptor.ProtoReflect.Descriptor instead.
 func (*ModelProviderDescriptor) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{271}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{269}
 }
 
 func (x *ModelProviderDescriptor) GetKind() v1.ModelProviderKind {
@@ -30678,7 +30412,7 @@ type ModelProviderInstance struct {
 
 func (x *ModelProviderInstance) Reset() {
 	*x = ModelProviderInstance{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[270]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30690,7 +30424,7 @@ func (x *ModelProviderInstance) String() string {
 func (*ModelProviderInstance) ProtoMessage() {}
 
 func (x *ModelProviderInstance) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[272]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[270]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30703,7 +30437,7 @@ func (x *ModelProviderInstance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderInstance.ProtoReflect.Descriptor instead.
 func (*ModelProviderInstance) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{272}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{270}
 }
 
 func (x *ModelProviderInstance) GetReference() *ModelProviderInstanceReference {
@@ -30792,7 +30526,7 @@ type ModelProviderInstanceReference struct {
 
 func (x *ModelProviderInstanceReference) Reset() {
 	*x = ModelProviderInstanceReference{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[271]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30804,7 +30538,7 @@ func (x *ModelProviderInstanceReference) String() string {
 func (*ModelProviderInstanceReference) ProtoMessage() {}
 
 func (x *ModelProviderInstanceReference) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[273]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[271]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30817,7 +30551,7 @@ func (x *ModelProviderInstanceReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderInstanceReference.ProtoReflect.Descriptor instead.
 func (*ModelProviderInstanceReference) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{273}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{271}
 }
 
 func (x *ModelProviderInstanceReference) GetAdapterId() string {
@@ -30862,7 +30596,7 @@ type ModelProviderOperationOutcome struct {
 
 func (x *ModelProviderOperationOutcome) Reset() {
 	*x = ModelProviderOperationOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[272]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30874,7 +30608,7 @@ func (x *ModelProviderOperationOutcome) String() string {
 func (*ModelProviderOperationOutcome) ProtoMessage() {}
 
 func (x *ModelProviderOperationOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[274]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[272]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30887,7 +30621,7 @@ func (x *ModelProviderOperationOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderOperationOutcome.ProtoReflect.Descriptor instead.
 func (*ModelProviderOperationOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{274}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{272}
 }
 
 func (x *ModelProviderOperationOutcome) GetCode() ModelProviderOperationOutcomeCode {
@@ -30931,7 +30665,7 @@ type ModelProviderProvenance struct {
 
 func (x *ModelProviderProvenance) Reset() {
 	*x = ModelProviderProvenance{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[273]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -30943,7 +30677,7 @@ func (x *ModelProviderProvenance) String() string {
 func (*ModelProviderProvenance) ProtoMessage() {}
 
 func (x *ModelProviderProvenance) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[275]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[273]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -30956,7 +30690,7 @@ func (x *ModelProviderProvenance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderProvenance.ProtoReflect.Descriptor instead.
 func (*ModelProviderProvenance) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{275}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{273}
 }
 
 func (x *ModelProviderProvenance) GetAdapterId() string {
@@ -31013,7 +30747,7 @@ type ModelProviderWarning struct {
 
 func (x *ModelProviderWarning) Reset() {
 	*x = ModelProviderWarning{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[274]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31025,7 +30759,7 @@ func (x *ModelProviderWarning) String() string {
 func (*ModelProviderWarning) ProtoMessage() {}
 
 func (x *ModelProviderWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[276]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[274]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31038,7 +30772,7 @@ func (x *ModelProviderWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelProviderWarning.ProtoReflect.Descriptor instead.
 func (*ModelProviderWarning) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{276}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{274}
 }
 
 func (x *ModelProviderWarning) GetCode() string {
@@ -31069,7 +30803,7 @@ type ModelSwitchConfirmation struct {
 
 func (x *ModelSwitchConfirmation) Reset() {
 	*x = ModelSwitchConfirmation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[275]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31081,7 +30815,7 @@ func (x *ModelSwitchConfirmation) String() string {
 func (*ModelSwitchConfirmation) ProtoMessage() {}
 
 func (x *ModelSwitchConfirmation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[277]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[275]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31094,7 +30828,7 @@ func (x *ModelSwitchConfirmation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSwitchConfirmation.ProtoReflect.Descriptor instead.
 func (*ModelSwitchConfirmation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{277}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{275}
 }
 
 func (x *ModelSwitchConfirmation) GetTargetModelDisplayName() string {
@@ -31132,7 +30866,7 @@ type ModelTokenPriceUnit struct {
 
 func (x *ModelTokenPriceUnit) Reset() {
 	*x = ModelTokenPriceUnit{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[276]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31144,7 +30878,7 @@ func (x *ModelTokenPriceUnit) String() string {
 func (*ModelTokenPriceUnit) ProtoMessage() {}
 
 func (x *ModelTokenPriceUnit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[278]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[276]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31157,7 +30891,7 @@ func (x *ModelTokenPriceUnit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelTokenPriceUnit.ProtoReflect.Descriptor instead.
 func (*ModelTokenPriceUnit) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{278}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{276}
 }
 
 func (x *ModelTokenPriceUnit) GetModelId() string {
@@ -31195,7 +30929,7 @@ type OptionsUpdateAdditionalContentExclusionPolicy struct {
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicy) Reset() {
 	*x = OptionsUpdateAdditionalContentExclusionPolicy{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[277]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31207,7 +30941,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicy) String() string {
 func (*OptionsUpdateAdditionalContentExclusionPolicy) ProtoMessage() {}
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[279]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[277]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31220,7 +30954,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicy) ProtoReflect() protorefl
 
 // Deprecated: Use OptionsUpdateAdditionalContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*OptionsUpdateAdditionalContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{279}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{277}
 }
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicy) GetRules() []*OptionsUpdateAdditionalContentExclusionPolicyRule {
@@ -31254,7 +30988,7 @@ type OptionsUpdateAdditionalContentExclusionPolicyList struct {
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyList) Reset() {
 	*x = OptionsUpdateAdditionalContentExclusionPolicyList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[278]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31266,7 +31000,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicyList) String() string {
 func (*OptionsUpdateAdditionalContentExclusionPolicyList) ProtoMessage() {}
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[280]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[278]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31279,7 +31013,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicyList) ProtoReflect() proto
 
 // Deprecated: Use OptionsUpdateAdditionalContentExclusionPolicyList.ProtoReflect.Descriptor instead.
 func (*OptionsUpdateAdditionalContentExclusionPolicyList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{280}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{278}
 }
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyList) GetValues() []*OptionsUpdateAdditionalContentExclusionPolicy {
@@ -31305,7 +31039,7 @@ type OptionsUpdateAdditionalContentExclusionPolicyRule struct {
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyRule) Reset() {
 	*x = OptionsUpdateAdditionalContentExclusionPolicyRule{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[279]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31317,7 +31051,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicyRule) String() string {
 func (*OptionsUpdateAdditionalContentExclusionPolicyRule) ProtoMessage() {}
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyRule) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[281]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[279]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31330,7 +31064,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicyRule) ProtoReflect() proto
 
 // Deprecated: Use OptionsUpdateAdditionalContentExclusionPolicyRule.ProtoReflect.Descriptor instead.
 func (*OptionsUpdateAdditionalContentExclusionPolicyRule) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{281}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{279}
 }
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyRule) GetPaths() []string {
@@ -31373,7 +31107,7 @@ type OptionsUpdateAdditionalContentExclusionPolicyRuleSource struct {
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyRuleSource) Reset() {
 	*x = OptionsUpdateAdditionalContentExclusionPolicyRuleSource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[280]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31385,7 +31119,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicyRuleSource) String() strin
 func (*OptionsUpdateAdditionalContentExclusionPolicyRuleSource) ProtoMessage() {}
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyRuleSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[282]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[280]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31398,7 +31132,7 @@ func (x *OptionsUpdateAdditionalContentExclusionPolicyRuleSource) ProtoReflect()
 
 // Deprecated: Use OptionsUpdateAdditionalContentExclusionPolicyRuleSource.ProtoReflect.Descriptor instead.
 func (*OptionsUpdateAdditionalContentExclusionPolicyRuleSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{282}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{280}
 }
 
 func (x *OptionsUpdateAdditionalContentExclusionPolicyRuleSource) GetName() string {
@@ -31435,7 +31169,7 @@ type PendingExternalToolRequest struct {
 
 func (x *PendingExternalToolRequest) Reset() {
 	*x = PendingExternalToolRequest{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[281]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31447,7 +31181,7 @@ func (x *PendingExternalToolRequest) String() string {
 func (*PendingExternalToolRequest) ProtoMessage() {}
 
 func (x *PendingExternalToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[283]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[281]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31460,7 +31194,7 @@ func (x *PendingExternalToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingExternalToolRequest.ProtoReflect.Descriptor instead.
 func (*PendingExternalToolRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{283}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{281}
 }
 
 func (x *PendingExternalToolRequest) GetRequestId() string {
@@ -31519,7 +31253,7 @@ type PendingPermissionRequest struct {
 
 func (x *PendingPermissionRequest) Reset() {
 	*x = PendingPermissionRequest{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[282]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31531,7 +31265,7 @@ func (x *PendingPermissionRequest) String() string {
 func (*PendingPermissionRequest) ProtoMessage() {}
 
 func (x *PendingPermissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[284]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[282]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31544,7 +31278,7 @@ func (x *PendingPermissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingPermissionRequest.ProtoReflect.Descriptor instead.
 func (*PendingPermissionRequest) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{284}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{282}
 }
 
 func (x *PendingPermissionRequest) GetRequestId() string {
@@ -31584,7 +31318,7 @@ type PermissionPathsConfig struct {
 
 func (x *PermissionPathsConfig) Reset() {
 	*x = PermissionPathsConfig{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[283]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31596,7 +31330,7 @@ func (x *PermissionPathsConfig) String() string {
 func (*PermissionPathsConfig) ProtoMessage() {}
 
 func (x *PermissionPathsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[285]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[283]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31609,7 +31343,7 @@ func (x *PermissionPathsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionPathsConfig.ProtoReflect.Descriptor instead.
 func (*PermissionPathsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{285}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{283}
 }
 
 func (x *PermissionPathsConfig) GetUnrestricted() bool {
@@ -31650,7 +31384,7 @@ type PermissionRuleList struct {
 
 func (x *PermissionRuleList) Reset() {
 	*x = PermissionRuleList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[284]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31662,7 +31396,7 @@ func (x *PermissionRuleList) String() string {
 func (*PermissionRuleList) ProtoMessage() {}
 
 func (x *PermissionRuleList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[286]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[284]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31675,7 +31409,7 @@ func (x *PermissionRuleList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRuleList.ProtoReflect.Descriptor instead.
 func (*PermissionRuleList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{286}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{284}
 }
 
 func (x *PermissionRuleList) GetValues() []*v1.PermissionRule {
@@ -31697,7 +31431,7 @@ type PermissionRulesSet struct {
 
 func (x *PermissionRulesSet) Reset() {
 	*x = PermissionRulesSet{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[285]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31709,7 +31443,7 @@ func (x *PermissionRulesSet) String() string {
 func (*PermissionRulesSet) ProtoMessage() {}
 
 func (x *PermissionRulesSet) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[287]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[285]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31722,7 +31456,7 @@ func (x *PermissionRulesSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionRulesSet.ProtoReflect.Descriptor instead.
 func (*PermissionRulesSet) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{287}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{285}
 }
 
 func (x *PermissionRulesSet) GetApproved() []*v1.PermissionRule {
@@ -31751,7 +31485,7 @@ type PermissionUrlsConfig struct {
 
 func (x *PermissionUrlsConfig) Reset() {
 	*x = PermissionUrlsConfig{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[286]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31763,7 +31497,7 @@ func (x *PermissionUrlsConfig) String() string {
 func (*PermissionUrlsConfig) ProtoMessage() {}
 
 func (x *PermissionUrlsConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[288]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[286]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31776,7 +31510,7 @@ func (x *PermissionUrlsConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionUrlsConfig.ProtoReflect.Descriptor instead.
 func (*PermissionUrlsConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{288}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{286}
 }
 
 func (x *PermissionUrlsConfig) GetUnrestricted() bool {
@@ -31807,7 +31541,7 @@ type PermissionsConfigureAdditionalContentExclusionPolicy struct {
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicy) Reset() {
 	*x = PermissionsConfigureAdditionalContentExclusionPolicy{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[287]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31819,7 +31553,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicy) String() string {
 func (*PermissionsConfigureAdditionalContentExclusionPolicy) ProtoMessage() {}
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[289]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[287]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31832,7 +31566,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicy) ProtoReflect() pr
 
 // Deprecated: Use PermissionsConfigureAdditionalContentExclusionPolicy.ProtoReflect.Descriptor instead.
 func (*PermissionsConfigureAdditionalContentExclusionPolicy) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{289}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{287}
 }
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicy) GetRules() []*PermissionsConfigureAdditionalContentExclusionPolicyRule {
@@ -31866,7 +31600,7 @@ type PermissionsConfigureAdditionalContentExclusionPolicyList struct {
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyList) Reset() {
 	*x = PermissionsConfigureAdditionalContentExclusionPolicyList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[288]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31878,7 +31612,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicyList) String() stri
 func (*PermissionsConfigureAdditionalContentExclusionPolicyList) ProtoMessage() {}
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[290]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[288]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31891,7 +31625,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicyList) ProtoReflect(
 
 // Deprecated: Use PermissionsConfigureAdditionalContentExclusionPolicyList.ProtoReflect.Descriptor instead.
 func (*PermissionsConfigureAdditionalContentExclusionPolicyList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{290}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{288}
 }
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyList) GetValues() []*PermissionsConfigureAdditionalContentExclusionPolicy {
@@ -31917,7 +31651,7 @@ type PermissionsConfigureAdditionalContentExclusionPolicyRule struct {
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyRule) Reset() {
 	*x = PermissionsConfigureAdditionalContentExclusionPolicyRule{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[289]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31929,7 +31663,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicyRule) String() stri
 func (*PermissionsConfigureAdditionalContentExclusionPolicyRule) ProtoMessage() {}
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyRule) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[291]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[289]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -31942,7 +31676,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicyRule) ProtoReflect(
 
 // Deprecated: Use PermissionsConfigureAdditionalContentExclusionPolicyRule.ProtoReflect.Descriptor instead.
 func (*PermissionsConfigureAdditionalContentExclusionPolicyRule) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{291}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{289}
 }
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyRule) GetPaths() []string {
@@ -31985,7 +31719,7 @@ type PermissionsConfigureAdditionalContentExclusionPolicyRuleSource struct {
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) Reset() {
 	*x = PermissionsConfigureAdditionalContentExclusionPolicyRuleSource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[290]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -31997,7 +31731,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) String(
 func (*PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) ProtoMessage() {}
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[292]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[290]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32010,7 +31744,7 @@ func (x *PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) ProtoRe
 
 // Deprecated: Use PermissionsConfigureAdditionalContentExclusionPolicyRuleSource.ProtoReflect.Descriptor instead.
 func (*PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{292}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{290}
 }
 
 func (x *PermissionsConfigureAdditionalContentExclusionPolicyRuleSource) GetName() string {
@@ -32050,7 +31784,7 @@ type PermissionsLocationsAddToolApprovalDetails struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetails) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetails{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[291]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32062,7 +31796,7 @@ func (x *PermissionsLocationsAddToolApprovalDetails) String() string {
 func (*PermissionsLocationsAddToolApprovalDetails) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[293]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[291]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32075,7 +31809,7 @@ func (x *PermissionsLocationsAddToolApprovalDetails) ProtoReflect() protoreflect
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetails.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{293}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{291}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetails) GetKind() isPermissionsLocationsAddToolApprovalDetails_Kind {
@@ -32275,7 +32009,7 @@ type PermissionsLocationsAddToolApprovalDetailsCommands struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsCommands) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsCommands{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[292]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32287,7 +32021,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsCommands) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsCommands) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsCommands) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[294]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[292]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32300,7 +32034,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsCommands) ProtoReflect() prot
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsCommands.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsCommands) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{294}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{292}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsCommands) GetCommandIdentifiers() []string {
@@ -32320,7 +32054,7 @@ type PermissionsLocationsAddToolApprovalDetailsCustomTool struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsCustomTool) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsCustomTool{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[293]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32332,7 +32066,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsCustomTool) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsCustomTool) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsCustomTool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[295]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[293]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32345,7 +32079,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsCustomTool) ProtoReflect() pr
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsCustomTool.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsCustomTool) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{295}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{293}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsCustomTool) GetToolName() string {
@@ -32367,7 +32101,7 @@ type PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[294]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32379,7 +32113,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) String() 
 func (*PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[296]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[294]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32392,7 +32126,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) ProtoRefl
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{296}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{294}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess) GetExtensionName() string {
@@ -32419,7 +32153,7 @@ type PermissionsLocationsAddToolApprovalDetailsExtensionManagement struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionManagement) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsExtensionManagement{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[295]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32431,7 +32165,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsExtensionManagement) String()
 func (*PermissionsLocationsAddToolApprovalDetailsExtensionManagement) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionManagement) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[297]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[295]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32444,7 +32178,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsExtensionManagement) ProtoRef
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsExtensionManagement.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsExtensionManagement) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{297}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{295}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionManagement) GetOperation() string {
@@ -32464,7 +32198,7 @@ type PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess struct 
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[296]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32476,7 +32210,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) St
 func (*PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[298]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[296]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32489,7 +32223,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) Pr
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{298}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{296}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess) GetExtensionName() string {
@@ -32511,7 +32245,7 @@ type PermissionsLocationsAddToolApprovalDetailsMcp struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMcp) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsMcp{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[297]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32523,7 +32257,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsMcp) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsMcp) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMcp) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[299]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[297]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32536,7 +32270,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsMcp) ProtoReflect() protorefl
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsMcp.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsMcp) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{299}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{297}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMcp) GetServerName() string {
@@ -32563,7 +32297,7 @@ type PermissionsLocationsAddToolApprovalDetailsMcpSampling struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMcpSampling) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsMcpSampling{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[298]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32575,7 +32309,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsMcpSampling) String() string 
 func (*PermissionsLocationsAddToolApprovalDetailsMcpSampling) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMcpSampling) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[300]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[298]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32588,7 +32322,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsMcpSampling) ProtoReflect() p
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsMcpSampling.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsMcpSampling) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{300}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{298}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMcpSampling) GetServerName() string {
@@ -32606,7 +32340,7 @@ type PermissionsLocationsAddToolApprovalDetailsMemory struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMemory) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsMemory{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[299]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32618,7 +32352,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsMemory) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsMemory) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[301]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[299]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32631,7 +32365,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsMemory) ProtoReflect() protor
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsMemory.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsMemory) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{301}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{299}
 }
 
 type PermissionsLocationsAddToolApprovalDetailsRead struct {
@@ -32642,7 +32376,7 @@ type PermissionsLocationsAddToolApprovalDetailsRead struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsRead) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsRead{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[300]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32654,7 +32388,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsRead) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsRead) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsRead) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[302]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[300]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32667,7 +32401,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsRead) ProtoReflect() protoref
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsRead.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsRead) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{302}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{300}
 }
 
 type PermissionsLocationsAddToolApprovalDetailsWorkflow struct {
@@ -32680,7 +32414,7 @@ type PermissionsLocationsAddToolApprovalDetailsWorkflow struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsWorkflow) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsWorkflow{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[301]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32692,7 +32426,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsWorkflow) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsWorkflow) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsWorkflow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[303]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[301]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32705,7 +32439,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsWorkflow) ProtoReflect() prot
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsWorkflow.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsWorkflow) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{303}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{301}
 }
 
 func (x *PermissionsLocationsAddToolApprovalDetailsWorkflow) GetApprovalKey() string {
@@ -32723,7 +32457,7 @@ type PermissionsLocationsAddToolApprovalDetailsWrite struct {
 
 func (x *PermissionsLocationsAddToolApprovalDetailsWrite) Reset() {
 	*x = PermissionsLocationsAddToolApprovalDetailsWrite{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[302]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32735,7 +32469,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsWrite) String() string {
 func (*PermissionsLocationsAddToolApprovalDetailsWrite) ProtoMessage() {}
 
 func (x *PermissionsLocationsAddToolApprovalDetailsWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[304]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[302]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32748,7 +32482,7 @@ func (x *PermissionsLocationsAddToolApprovalDetailsWrite) ProtoReflect() protore
 
 // Deprecated: Use PermissionsLocationsAddToolApprovalDetailsWrite.ProtoReflect.Descriptor instead.
 func (*PermissionsLocationsAddToolApprovalDetailsWrite) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{304}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{302}
 }
 
 type PlanSqlTodoDependency struct {
@@ -32763,7 +32497,7 @@ type PlanSqlTodoDependency struct {
 
 func (x *PlanSqlTodoDependency) Reset() {
 	*x = PlanSqlTodoDependency{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[303]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32775,7 +32509,7 @@ func (x *PlanSqlTodoDependency) String() string {
 func (*PlanSqlTodoDependency) ProtoMessage() {}
 
 func (x *PlanSqlTodoDependency) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[305]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[303]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32788,7 +32522,7 @@ func (x *PlanSqlTodoDependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanSqlTodoDependency.ProtoReflect.Descriptor instead.
 func (*PlanSqlTodoDependency) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{305}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{303}
 }
 
 func (x *PlanSqlTodoDependency) GetTodoId() string {
@@ -32823,7 +32557,7 @@ type PlanSqlTodosRow struct {
 
 func (x *PlanSqlTodosRow) Reset() {
 	*x = PlanSqlTodosRow{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[304]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32835,7 +32569,7 @@ func (x *PlanSqlTodosRow) String() string {
 func (*PlanSqlTodosRow) ProtoMessage() {}
 
 func (x *PlanSqlTodosRow) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[306]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[304]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32848,7 +32582,7 @@ func (x *PlanSqlTodosRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanSqlTodosRow.ProtoReflect.Descriptor instead.
 func (*PlanSqlTodosRow) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{306}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{304}
 }
 
 func (x *PlanSqlTodosRow) GetId() string {
@@ -32914,7 +32648,7 @@ type Plugin struct {
 
 func (x *Plugin) Reset() {
 	*x = Plugin{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[305]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -32926,7 +32660,7 @@ func (x *Plugin) String() string {
 func (*Plugin) ProtoMessage() {}
 
 func (x *Plugin) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[307]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[305]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -32939,7 +32673,7 @@ func (x *Plugin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plugin.ProtoReflect.Descriptor instead.
 func (*Plugin) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{307}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{305}
 }
 
 func (x *Plugin) GetName() string {
@@ -33028,7 +32762,7 @@ type PluginInstallPlan struct {
 
 func (x *PluginInstallPlan) Reset() {
 	*x = PluginInstallPlan{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[306]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33040,7 +32774,7 @@ func (x *PluginInstallPlan) String() string {
 func (*PluginInstallPlan) ProtoMessage() {}
 
 func (x *PluginInstallPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[308]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[306]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33053,7 +32787,7 @@ func (x *PluginInstallPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallPlan.ProtoReflect.Descriptor instead.
 func (*PluginInstallPlan) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{308}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{306}
 }
 
 func (x *PluginInstallPlan) GetPlanHandle() string {
@@ -33099,7 +32833,7 @@ type PluginInstallationManagementOutcome struct {
 
 func (x *PluginInstallationManagementOutcome) Reset() {
 	*x = PluginInstallationManagementOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[307]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33111,7 +32845,7 @@ func (x *PluginInstallationManagementOutcome) String() string {
 func (*PluginInstallationManagementOutcome) ProtoMessage() {}
 
 func (x *PluginInstallationManagementOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[309]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[307]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33124,7 +32858,7 @@ func (x *PluginInstallationManagementOutcome) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use PluginInstallationManagementOutcome.ProtoReflect.Descriptor instead.
 func (*PluginInstallationManagementOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{309}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{307}
 }
 
 func (x *PluginInstallationManagementOutcome) GetKind() isPluginInstallationManagementOutcome_Kind {
@@ -33196,7 +32930,7 @@ type PluginInstallationManagementOutcomeInstallPlanned struct {
 
 func (x *PluginInstallationManagementOutcomeInstallPlanned) Reset() {
 	*x = PluginInstallationManagementOutcomeInstallPlanned{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[308]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33208,7 +32942,7 @@ func (x *PluginInstallationManagementOutcomeInstallPlanned) String() string {
 func (*PluginInstallationManagementOutcomeInstallPlanned) ProtoMessage() {}
 
 func (x *PluginInstallationManagementOutcomeInstallPlanned) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[310]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[308]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33221,7 +32955,7 @@ func (x *PluginInstallationManagementOutcomeInstallPlanned) ProtoReflect() proto
 
 // Deprecated: Use PluginInstallationManagementOutcomeInstallPlanned.ProtoReflect.Descriptor instead.
 func (*PluginInstallationManagementOutcomeInstallPlanned) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{310}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{308}
 }
 
 func (x *PluginInstallationManagementOutcomeInstallPlanned) GetPlan() *PluginInstallPlan {
@@ -33245,7 +32979,7 @@ type PluginInstallationManagementOutcomeRefused struct {
 
 func (x *PluginInstallationManagementOutcomeRefused) Reset() {
 	*x = PluginInstallationManagementOutcomeRefused{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[309]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33257,7 +32991,7 @@ func (x *PluginInstallationManagementOutcomeRefused) String() string {
 func (*PluginInstallationManagementOutcomeRefused) ProtoMessage() {}
 
 func (x *PluginInstallationManagementOutcomeRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[311]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[309]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33270,7 +33004,7 @@ func (x *PluginInstallationManagementOutcomeRefused) ProtoReflect() protoreflect
 
 // Deprecated: Use PluginInstallationManagementOutcomeRefused.ProtoReflect.Descriptor instead.
 func (*PluginInstallationManagementOutcomeRefused) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{311}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{309}
 }
 
 func (x *PluginInstallationManagementOutcomeRefused) GetReason() PluginInstallationFailureReason {
@@ -33311,7 +33045,7 @@ type PluginInstallationManagementResult struct {
 
 func (x *PluginInstallationManagementResult) Reset() {
 	*x = PluginInstallationManagementResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[310]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33323,7 +33057,7 @@ func (x *PluginInstallationManagementResult) String() string {
 func (*PluginInstallationManagementResult) ProtoMessage() {}
 
 func (x *PluginInstallationManagementResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[312]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[310]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33336,7 +33070,7 @@ func (x *PluginInstallationManagementResult) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PluginInstallationManagementResult.ProtoReflect.Descriptor instead.
 func (*PluginInstallationManagementResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{312}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{310}
 }
 
 func (x *PluginInstallationManagementResult) GetKind() isPluginInstallationManagementResult_Kind {
@@ -33441,7 +33175,7 @@ type PluginInstallationManagementResultOutcome struct {
 
 func (x *PluginInstallationManagementResultOutcome) Reset() {
 	*x = PluginInstallationManagementResultOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[311]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33453,7 +33187,7 @@ func (x *PluginInstallationManagementResultOutcome) String() string {
 func (*PluginInstallationManagementResultOutcome) ProtoMessage() {}
 
 func (x *PluginInstallationManagementResultOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[313]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[311]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33466,7 +33200,7 @@ func (x *PluginInstallationManagementResultOutcome) ProtoReflect() protoreflect.
 
 // Deprecated: Use PluginInstallationManagementResultOutcome.ProtoReflect.Descriptor instead.
 func (*PluginInstallationManagementResultOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{313}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{311}
 }
 
 func (x *PluginInstallationManagementResultOutcome) GetOutcome() *PluginInstallationManagementOutcome {
@@ -33500,7 +33234,7 @@ type PluginInstallationOutcome struct {
 
 func (x *PluginInstallationOutcome) Reset() {
 	*x = PluginInstallationOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[312]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33512,7 +33246,7 @@ func (x *PluginInstallationOutcome) String() string {
 func (*PluginInstallationOutcome) ProtoMessage() {}
 
 func (x *PluginInstallationOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[314]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[312]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33525,7 +33259,7 @@ func (x *PluginInstallationOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationOutcome.ProtoReflect.Descriptor instead.
 func (*PluginInstallationOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{314}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{312}
 }
 
 func (x *PluginInstallationOutcome) GetKind() isPluginInstallationOutcome_Kind {
@@ -33625,7 +33359,7 @@ type PluginInstallationOutcomeCancelled struct {
 
 func (x *PluginInstallationOutcomeCancelled) Reset() {
 	*x = PluginInstallationOutcomeCancelled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[313]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33637,7 +33371,7 @@ func (x *PluginInstallationOutcomeCancelled) String() string {
 func (*PluginInstallationOutcomeCancelled) ProtoMessage() {}
 
 func (x *PluginInstallationOutcomeCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[315]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[313]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33650,7 +33384,7 @@ func (x *PluginInstallationOutcomeCancelled) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PluginInstallationOutcomeCancelled.ProtoReflect.Descriptor instead.
 func (*PluginInstallationOutcomeCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{315}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{313}
 }
 
 func (x *PluginInstallationOutcomeCancelled) GetOperationId() string {
@@ -33670,7 +33404,7 @@ type PluginInstallationOutcomeDeclined struct {
 
 func (x *PluginInstallationOutcomeDeclined) Reset() {
 	*x = PluginInstallationOutcomeDeclined{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[314]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33682,7 +33416,7 @@ func (x *PluginInstallationOutcomeDeclined) String() string {
 func (*PluginInstallationOutcomeDeclined) ProtoMessage() {}
 
 func (x *PluginInstallationOutcomeDeclined) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[316]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[314]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33695,7 +33429,7 @@ func (x *PluginInstallationOutcomeDeclined) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use PluginInstallationOutcomeDeclined.ProtoReflect.Descriptor instead.
 func (*PluginInstallationOutcomeDeclined) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{316}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{314}
 }
 
 func (x *PluginInstallationOutcomeDeclined) GetOperationId() string {
@@ -33715,7 +33449,7 @@ type PluginInstallationOutcomeInstalled struct {
 
 func (x *PluginInstallationOutcomeInstalled) Reset() {
 	*x = PluginInstallationOutcomeInstalled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[315]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33727,7 +33461,7 @@ func (x *PluginInstallationOutcomeInstalled) String() string {
 func (*PluginInstallationOutcomeInstalled) ProtoMessage() {}
 
 func (x *PluginInstallationOutcomeInstalled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[317]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[315]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33740,7 +33474,7 @@ func (x *PluginInstallationOutcomeInstalled) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use PluginInstallationOutcomeInstalled.ProtoReflect.Descriptor instead.
 func (*PluginInstallationOutcomeInstalled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{317}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{315}
 }
 
 func (x *PluginInstallationOutcomeInstalled) GetInstallation() *PluginInstallationSummary {
@@ -33766,7 +33500,7 @@ type PluginInstallationOutcomeRefused struct {
 
 func (x *PluginInstallationOutcomeRefused) Reset() {
 	*x = PluginInstallationOutcomeRefused{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[316]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33778,7 +33512,7 @@ func (x *PluginInstallationOutcomeRefused) String() string {
 func (*PluginInstallationOutcomeRefused) ProtoMessage() {}
 
 func (x *PluginInstallationOutcomeRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[318]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[316]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33791,7 +33525,7 @@ func (x *PluginInstallationOutcomeRefused) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationOutcomeRefused.ProtoReflect.Descriptor instead.
 func (*PluginInstallationOutcomeRefused) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{318}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{316}
 }
 
 func (x *PluginInstallationOutcomeRefused) GetReason() PluginInstallationFailureReason {
@@ -33839,7 +33573,7 @@ type PluginInstallationResult struct {
 
 func (x *PluginInstallationResult) Reset() {
 	*x = PluginInstallationResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[317]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33851,7 +33585,7 @@ func (x *PluginInstallationResult) String() string {
 func (*PluginInstallationResult) ProtoMessage() {}
 
 func (x *PluginInstallationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[319]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[317]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33864,7 +33598,7 @@ func (x *PluginInstallationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationResult.ProtoReflect.Descriptor instead.
 func (*PluginInstallationResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{319}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{317}
 }
 
 func (x *PluginInstallationResult) GetKind() isPluginInstallationResult_Kind {
@@ -33966,7 +33700,7 @@ type PluginInstallationResultOutcome struct {
 
 func (x *PluginInstallationResultOutcome) Reset() {
 	*x = PluginInstallationResultOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[320]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[318]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -33978,7 +33712,7 @@ func (x *PluginInstallationResultOutcome) String() string {
 func (*PluginInstallationResultOutcome) ProtoMessage() {}
 
 func (x *PluginInstallationResultOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[320]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[318]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -33991,7 +33725,7 @@ func (x *PluginInstallationResultOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationResultOutcome.ProtoReflect.Descriptor instead.
 func (*PluginInstallationResultOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{320}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{318}
 }
 
 func (x *PluginInstallationResultOutcome) GetOutcome() *PluginInstallationOutcome {
@@ -34030,7 +33764,7 @@ type PluginInstallationSummary struct {
 
 func (x *PluginInstallationSummary) Reset() {
 	*x = PluginInstallationSummary{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[321]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[319]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34042,7 +33776,7 @@ func (x *PluginInstallationSummary) String() string {
 func (*PluginInstallationSummary) ProtoMessage() {}
 
 func (x *PluginInstallationSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[321]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[319]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34055,7 +33789,7 @@ func (x *PluginInstallationSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginInstallationSummary.ProtoReflect.Descriptor instead.
 func (*PluginInstallationSummary) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{321}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{319}
 }
 
 func (x *PluginInstallationSummary) GetName() string {
@@ -34129,7 +33863,7 @@ type PluginUpdateAllEntry struct {
 
 func (x *PluginUpdateAllEntry) Reset() {
 	*x = PluginUpdateAllEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[322]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[320]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34141,7 +33875,7 @@ func (x *PluginUpdateAllEntry) String() string {
 func (*PluginUpdateAllEntry) ProtoMessage() {}
 
 func (x *PluginUpdateAllEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[322]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[320]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34154,7 +33888,7 @@ func (x *PluginUpdateAllEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginUpdateAllEntry.ProtoReflect.Descriptor instead.
 func (*PluginUpdateAllEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{322}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{320}
 }
 
 func (x *PluginUpdateAllEntry) GetName() string {
@@ -34222,7 +33956,7 @@ type ProviderDescriptor struct {
 
 func (x *ProviderDescriptor) Reset() {
 	*x = ProviderDescriptor{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[323]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[321]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34234,7 +33968,7 @@ func (x *ProviderDescriptor) String() string {
 func (*ProviderDescriptor) ProtoMessage() {}
 
 func (x *ProviderDescriptor) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[323]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[321]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34247,7 +33981,7 @@ func (x *ProviderDescriptor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProviderDescriptor.ProtoReflect.Descriptor instead.
 func (*ProviderDescriptor) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{323}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{321}
 }
 
 func (x *ProviderDescriptor) GetKind() LoginProviderKind {
@@ -34302,7 +34036,7 @@ type QueuePendingItems struct {
 
 func (x *QueuePendingItems) Reset() {
 	*x = QueuePendingItems{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[324]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[322]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34314,7 +34048,7 @@ func (x *QueuePendingItems) String() string {
 func (*QueuePendingItems) ProtoMessage() {}
 
 func (x *QueuePendingItems) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[324]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[322]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34327,7 +34061,7 @@ func (x *QueuePendingItems) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuePendingItems.ProtoReflect.Descriptor instead.
 func (*QueuePendingItems) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{324}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{322}
 }
 
 func (x *QueuePendingItems) GetId() string {
@@ -34400,7 +34134,7 @@ type QuotaWarningProjection struct {
 
 func (x *QuotaWarningProjection) Reset() {
 	*x = QuotaWarningProjection{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[325]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[323]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34412,7 +34146,7 @@ func (x *QuotaWarningProjection) String() string {
 func (*QuotaWarningProjection) ProtoMessage() {}
 
 func (x *QuotaWarningProjection) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[325]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[323]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34425,7 +34159,7 @@ func (x *QuotaWarningProjection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaWarningProjection.ProtoReflect.Descriptor instead.
 func (*QuotaWarningProjection) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{325}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{323}
 }
 
 func (x *QuotaWarningProjection) GetWarningType() string {
@@ -34461,7 +34195,7 @@ type SandboxCredentialSuggestion struct {
 
 func (x *SandboxCredentialSuggestion) Reset() {
 	*x = SandboxCredentialSuggestion{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[326]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[324]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34473,7 +34207,7 @@ func (x *SandboxCredentialSuggestion) String() string {
 func (*SandboxCredentialSuggestion) ProtoMessage() {}
 
 func (x *SandboxCredentialSuggestion) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[326]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[324]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34486,7 +34220,7 @@ func (x *SandboxCredentialSuggestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxCredentialSuggestion.ProtoReflect.Descriptor instead.
 func (*SandboxCredentialSuggestion) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{326}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{324}
 }
 
 func (x *SandboxCredentialSuggestion) GetName() string {
@@ -34517,7 +34251,7 @@ type SandboxHostCapability struct {
 
 func (x *SandboxHostCapability) Reset() {
 	*x = SandboxHostCapability{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[327]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[325]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34529,7 +34263,7 @@ func (x *SandboxHostCapability) String() string {
 func (*SandboxHostCapability) ProtoMessage() {}
 
 func (x *SandboxHostCapability) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[327]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[325]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34542,7 +34276,7 @@ func (x *SandboxHostCapability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxHostCapability.ProtoReflect.Descriptor instead.
 func (*SandboxHostCapability) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{327}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{325}
 }
 
 func (x *SandboxHostCapability) GetName() string {
@@ -34594,7 +34328,7 @@ type ScheduleEntry struct {
 
 func (x *ScheduleEntry) Reset() {
 	*x = ScheduleEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[328]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[326]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34606,7 +34340,7 @@ func (x *ScheduleEntry) String() string {
 func (*ScheduleEntry) ProtoMessage() {}
 
 func (x *ScheduleEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[328]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[326]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34619,7 +34353,7 @@ func (x *ScheduleEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleEntry.ProtoReflect.Descriptor instead.
 func (*ScheduleEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{328}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{326}
 }
 
 func (x *ScheduleEntry) GetId() int64 {
@@ -34720,7 +34454,7 @@ type ServerSkill struct {
 
 func (x *ServerSkill) Reset() {
 	*x = ServerSkill{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[329]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[327]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34732,7 +34466,7 @@ func (x *ServerSkill) String() string {
 func (*ServerSkill) ProtoMessage() {}
 
 func (x *ServerSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[329]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[327]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34745,7 +34479,7 @@ func (x *ServerSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServerSkill.ProtoReflect.Descriptor instead.
 func (*ServerSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{329}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{327}
 }
 
 func (x *ServerSkill) GetName() string {
@@ -34828,7 +34562,7 @@ type SessionCapabilityList struct {
 
 func (x *SessionCapabilityList) Reset() {
 	*x = SessionCapabilityList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[330]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[328]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34840,7 +34574,7 @@ func (x *SessionCapabilityList) String() string {
 func (*SessionCapabilityList) ProtoMessage() {}
 
 func (x *SessionCapabilityList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[330]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[328]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34853,7 +34587,7 @@ func (x *SessionCapabilityList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionCapabilityList.ProtoReflect.Descriptor instead.
 func (*SessionCapabilityList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{330}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{328}
 }
 
 func (x *SessionCapabilityList) GetValues() []SessionCapability {
@@ -34881,7 +34615,7 @@ type SessionCompletionItem struct {
 
 func (x *SessionCompletionItem) Reset() {
 	*x = SessionCompletionItem{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[331]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[329]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34893,7 +34627,7 @@ func (x *SessionCompletionItem) String() string {
 func (*SessionCompletionItem) ProtoMessage() {}
 
 func (x *SessionCompletionItem) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[331]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[329]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34906,7 +34640,7 @@ func (x *SessionCompletionItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionCompletionItem.ProtoReflect.Descriptor instead.
 func (*SessionCompletionItem) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{331}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{329}
 }
 
 func (x *SessionCompletionItem) GetInsertText() string {
@@ -34964,7 +34698,7 @@ type SessionContext struct {
 
 func (x *SessionContext) Reset() {
 	*x = SessionContext{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[332]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[330]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -34976,7 +34710,7 @@ func (x *SessionContext) String() string {
 func (*SessionContext) ProtoMessage() {}
 
 func (x *SessionContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[332]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[330]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -34989,7 +34723,7 @@ func (x *SessionContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionContext.ProtoReflect.Descriptor instead.
 func (*SessionContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{332}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{330}
 }
 
 func (x *SessionContext) GetCwd() string {
@@ -35062,7 +34796,7 @@ type SessionContextAttribution struct {
 
 func (x *SessionContextAttribution) Reset() {
 	*x = SessionContextAttribution{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[333]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[331]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35074,7 +34808,7 @@ func (x *SessionContextAttribution) String() string {
 func (*SessionContextAttribution) ProtoMessage() {}
 
 func (x *SessionContextAttribution) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[333]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[331]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35087,7 +34821,7 @@ func (x *SessionContextAttribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionContextAttribution.ProtoReflect.Descriptor instead.
 func (*SessionContextAttribution) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{333}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{331}
 }
 
 func (x *SessionContextAttribution) GetTotalTokens() int64 {
@@ -35182,7 +34916,7 @@ type SessionContextAttributionCategories struct {
 
 func (x *SessionContextAttributionCategories) Reset() {
 	*x = SessionContextAttributionCategories{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[334]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[332]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35194,7 +34928,7 @@ func (x *SessionContextAttributionCategories) String() string {
 func (*SessionContextAttributionCategories) ProtoMessage() {}
 
 func (x *SessionContextAttributionCategories) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[334]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[332]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35207,7 +34941,7 @@ func (x *SessionContextAttributionCategories) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionContextAttributionCategories.ProtoReflect.Descriptor instead.
 func (*SessionContextAttributionCategories) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{334}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{332}
 }
 
 func (x *SessionContextAttributionCategories) GetSystemPrompt() int64 {
@@ -35269,7 +35003,7 @@ type SessionContextAttributionCompactions struct {
 
 func (x *SessionContextAttributionCompactions) Reset() {
 	*x = SessionContextAttributionCompactions{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[335]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[333]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35281,7 +35015,7 @@ func (x *SessionContextAttributionCompactions) String() string {
 func (*SessionContextAttributionCompactions) ProtoMessage() {}
 
 func (x *SessionContextAttributionCompactions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[335]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[333]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35294,7 +35028,7 @@ func (x *SessionContextAttributionCompactions) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SessionContextAttributionCompactions.ProtoReflect.Descriptor instead.
 func (*SessionContextAttributionCompactions) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{335}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{333}
 }
 
 func (x *SessionContextAttributionCompactions) GetCount() int64 {
@@ -35324,7 +35058,7 @@ type SessionContextAttributionEntriesItem struct {
 
 func (x *SessionContextAttributionEntriesItem) Reset() {
 	*x = SessionContextAttributionEntriesItem{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[336]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[334]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35336,7 +35070,7 @@ func (x *SessionContextAttributionEntriesItem) String() string {
 func (*SessionContextAttributionEntriesItem) ProtoMessage() {}
 
 func (x *SessionContextAttributionEntriesItem) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[336]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[334]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35349,7 +35083,7 @@ func (x *SessionContextAttributionEntriesItem) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SessionContextAttributionEntriesItem.ProtoReflect.Descriptor instead.
 func (*SessionContextAttributionEntriesItem) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{336}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{334}
 }
 
 func (x *SessionContextAttributionEntriesItem) GetKind() string {
@@ -35426,7 +35160,7 @@ type SessionContextInfo struct {
 
 func (x *SessionContextInfo) Reset() {
 	*x = SessionContextInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[337]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[335]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35438,7 +35172,7 @@ func (x *SessionContextInfo) String() string {
 func (*SessionContextInfo) ProtoMessage() {}
 
 func (x *SessionContextInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[337]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[335]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35451,7 +35185,7 @@ func (x *SessionContextInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionContextInfo.ProtoReflect.Descriptor instead.
 func (*SessionContextInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{337}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{335}
 }
 
 func (x *SessionContextInfo) GetModelName() string {
@@ -35564,7 +35298,7 @@ type SessionInstalledPlugin struct {
 
 func (x *SessionInstalledPlugin) Reset() {
 	*x = SessionInstalledPlugin{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[338]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[336]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35576,7 +35310,7 @@ func (x *SessionInstalledPlugin) String() string {
 func (*SessionInstalledPlugin) ProtoMessage() {}
 
 func (x *SessionInstalledPlugin) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[338]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[336]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35589,7 +35323,7 @@ func (x *SessionInstalledPlugin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionInstalledPlugin.ProtoReflect.Descriptor instead.
 func (*SessionInstalledPlugin) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{338}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{336}
 }
 
 func (x *SessionInstalledPlugin) GetName() string {
@@ -35665,7 +35399,7 @@ type SessionInstalledPluginList struct {
 
 func (x *SessionInstalledPluginList) Reset() {
 	*x = SessionInstalledPluginList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[339]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[337]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35677,7 +35411,7 @@ func (x *SessionInstalledPluginList) String() string {
 func (*SessionInstalledPluginList) ProtoMessage() {}
 
 func (x *SessionInstalledPluginList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[339]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[337]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35690,7 +35424,7 @@ func (x *SessionInstalledPluginList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionInstalledPluginList.ProtoReflect.Descriptor instead.
 func (*SessionInstalledPluginList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{339}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{337}
 }
 
 func (x *SessionInstalledPluginList) GetValues() []*SessionInstalledPlugin {
@@ -35716,7 +35450,7 @@ type SessionInstalledPluginSource struct {
 
 func (x *SessionInstalledPluginSource) Reset() {
 	*x = SessionInstalledPluginSource{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[340]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[338]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35728,7 +35462,7 @@ func (x *SessionInstalledPluginSource) String() string {
 func (*SessionInstalledPluginSource) ProtoMessage() {}
 
 func (x *SessionInstalledPluginSource) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[340]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[338]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35741,7 +35475,7 @@ func (x *SessionInstalledPluginSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionInstalledPluginSource.ProtoReflect.Descriptor instead.
 func (*SessionInstalledPluginSource) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{340}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{338}
 }
 
 func (x *SessionInstalledPluginSource) GetSource() isSessionInstalledPluginSource_Source {
@@ -35831,7 +35565,7 @@ type SessionInstalledPluginSourceGitHub struct {
 
 func (x *SessionInstalledPluginSourceGitHub) Reset() {
 	*x = SessionInstalledPluginSourceGitHub{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[341]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[339]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35843,7 +35577,7 @@ func (x *SessionInstalledPluginSourceGitHub) String() string {
 func (*SessionInstalledPluginSourceGitHub) ProtoMessage() {}
 
 func (x *SessionInstalledPluginSourceGitHub) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[341]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[339]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35856,7 +35590,7 @@ func (x *SessionInstalledPluginSourceGitHub) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SessionInstalledPluginSourceGitHub.ProtoReflect.Descriptor instead.
 func (*SessionInstalledPluginSourceGitHub) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{341}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{339}
 }
 
 func (x *SessionInstalledPluginSourceGitHub) GetRepo() string {
@@ -35897,7 +35631,7 @@ type SessionInstalledPluginSourceLocal struct {
 
 func (x *SessionInstalledPluginSourceLocal) Reset() {
 	*x = SessionInstalledPluginSourceLocal{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[342]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[340]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35909,7 +35643,7 @@ func (x *SessionInstalledPluginSourceLocal) String() string {
 func (*SessionInstalledPluginSourceLocal) ProtoMessage() {}
 
 func (x *SessionInstalledPluginSourceLocal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[342]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[340]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35922,7 +35656,7 @@ func (x *SessionInstalledPluginSourceLocal) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SessionInstalledPluginSourceLocal.ProtoReflect.Descriptor instead.
 func (*SessionInstalledPluginSourceLocal) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{342}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{340}
 }
 
 func (x *SessionInstalledPluginSourceLocal) GetPath() string {
@@ -35948,7 +35682,7 @@ type SessionInstalledPluginSourceUrl struct {
 
 func (x *SessionInstalledPluginSourceUrl) Reset() {
 	*x = SessionInstalledPluginSourceUrl{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[343]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[341]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -35960,7 +35694,7 @@ func (x *SessionInstalledPluginSourceUrl) String() string {
 func (*SessionInstalledPluginSourceUrl) ProtoMessage() {}
 
 func (x *SessionInstalledPluginSourceUrl) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[343]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[341]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -35973,7 +35707,7 @@ func (x *SessionInstalledPluginSourceUrl) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionInstalledPluginSourceUrl.ProtoReflect.Descriptor instead.
 func (*SessionInstalledPluginSourceUrl) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{343}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{341}
 }
 
 func (x *SessionInstalledPluginSourceUrl) GetUrl() string {
@@ -36016,7 +35750,7 @@ type SessionLimitPredictionBaselineData struct {
 
 func (x *SessionLimitPredictionBaselineData) Reset() {
 	*x = SessionLimitPredictionBaselineData{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[344]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[342]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36028,7 +35762,7 @@ func (x *SessionLimitPredictionBaselineData) String() string {
 func (*SessionLimitPredictionBaselineData) ProtoMessage() {}
 
 func (x *SessionLimitPredictionBaselineData) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[344]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[342]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36041,7 +35775,7 @@ func (x *SessionLimitPredictionBaselineData) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SessionLimitPredictionBaselineData.ProtoReflect.Descriptor instead.
 func (*SessionLimitPredictionBaselineData) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{344}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{342}
 }
 
 func (x *SessionLimitPredictionBaselineData) GetWindowStart() string {
@@ -36090,7 +35824,7 @@ type SessionLimitPredictionDetails struct {
 
 func (x *SessionLimitPredictionDetails) Reset() {
 	*x = SessionLimitPredictionDetails{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[345]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[343]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36102,7 +35836,7 @@ func (x *SessionLimitPredictionDetails) String() string {
 func (*SessionLimitPredictionDetails) ProtoMessage() {}
 
 func (x *SessionLimitPredictionDetails) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[345]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[343]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36115,7 +35849,7 @@ func (x *SessionLimitPredictionDetails) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitPredictionDetails.ProtoReflect.Descriptor instead.
 func (*SessionLimitPredictionDetails) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{345}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{343}
 }
 
 func (x *SessionLimitPredictionDetails) GetClientType() SessionLimitPredictionClientType {
@@ -36217,7 +35951,7 @@ type SessionLimitPredictionResult struct {
 
 func (x *SessionLimitPredictionResult) Reset() {
 	*x = SessionLimitPredictionResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[346]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[344]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36229,7 +35963,7 @@ func (x *SessionLimitPredictionResult) String() string {
 func (*SessionLimitPredictionResult) ProtoMessage() {}
 
 func (x *SessionLimitPredictionResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[346]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[344]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36242,7 +35976,7 @@ func (x *SessionLimitPredictionResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitPredictionResult.ProtoReflect.Descriptor instead.
 func (*SessionLimitPredictionResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{346}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{344}
 }
 
 func (x *SessionLimitPredictionResult) GetKind() isSessionLimitPredictionResult_Kind {
@@ -36312,7 +36046,7 @@ type SessionLimitPredictionResultAvailable struct {
 
 func (x *SessionLimitPredictionResultAvailable) Reset() {
 	*x = SessionLimitPredictionResultAvailable{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[347]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[345]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36324,7 +36058,7 @@ func (x *SessionLimitPredictionResultAvailable) String() string {
 func (*SessionLimitPredictionResultAvailable) ProtoMessage() {}
 
 func (x *SessionLimitPredictionResultAvailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[347]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[345]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36337,7 +36071,7 @@ func (x *SessionLimitPredictionResultAvailable) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use SessionLimitPredictionResultAvailable.ProtoReflect.Descriptor instead.
 func (*SessionLimitPredictionResultAvailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{347}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{345}
 }
 
 func (x *SessionLimitPredictionResultAvailable) GetPrediction() *SessionLimitPredictionDetails {
@@ -36359,7 +36093,7 @@ type SessionLimitPredictionResultUnavailable struct {
 
 func (x *SessionLimitPredictionResultUnavailable) Reset() {
 	*x = SessionLimitPredictionResultUnavailable{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[348]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[346]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36371,7 +36105,7 @@ func (x *SessionLimitPredictionResultUnavailable) String() string {
 func (*SessionLimitPredictionResultUnavailable) ProtoMessage() {}
 
 func (x *SessionLimitPredictionResultUnavailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[348]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[346]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36384,7 +36118,7 @@ func (x *SessionLimitPredictionResultUnavailable) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use SessionLimitPredictionResultUnavailable.ProtoReflect.Descriptor instead.
 func (*SessionLimitPredictionResultUnavailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{348}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{346}
 }
 
 func (x *SessionLimitPredictionResultUnavailable) GetReason() SessionLimitPredictionUnavailableReason {
@@ -36415,7 +36149,7 @@ type SessionLimitPredictionTierOption struct {
 
 func (x *SessionLimitPredictionTierOption) Reset() {
 	*x = SessionLimitPredictionTierOption{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[349]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[347]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36427,7 +36161,7 @@ func (x *SessionLimitPredictionTierOption) String() string {
 func (*SessionLimitPredictionTierOption) ProtoMessage() {}
 
 func (x *SessionLimitPredictionTierOption) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[349]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[347]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36440,7 +36174,7 @@ func (x *SessionLimitPredictionTierOption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionLimitPredictionTierOption.ProtoReflect.Descriptor instead.
 func (*SessionLimitPredictionTierOption) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{349}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{347}
 }
 
 func (x *SessionLimitPredictionTierOption) GetTier() SessionLimitPredictionTier {
@@ -36478,7 +36212,7 @@ type SessionModelPriceCategory struct {
 
 func (x *SessionModelPriceCategory) Reset() {
 	*x = SessionModelPriceCategory{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[350]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[348]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36490,7 +36224,7 @@ func (x *SessionModelPriceCategory) String() string {
 func (*SessionModelPriceCategory) ProtoMessage() {}
 
 func (x *SessionModelPriceCategory) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[350]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[348]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36503,7 +36237,7 @@ func (x *SessionModelPriceCategory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionModelPriceCategory.ProtoReflect.Descriptor instead.
 func (*SessionModelPriceCategory) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{350}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{348}
 }
 
 func (x *SessionModelPriceCategory) GetId() string {
@@ -36539,7 +36273,7 @@ type SessionQuotaDelegateWarning struct {
 
 func (x *SessionQuotaDelegateWarning) Reset() {
 	*x = SessionQuotaDelegateWarning{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[351]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[349]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36551,7 +36285,7 @@ func (x *SessionQuotaDelegateWarning) String() string {
 func (*SessionQuotaDelegateWarning) ProtoMessage() {}
 
 func (x *SessionQuotaDelegateWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[351]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[349]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36564,7 +36298,7 @@ func (x *SessionQuotaDelegateWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionQuotaDelegateWarning.ProtoReflect.Descriptor instead.
 func (*SessionQuotaDelegateWarning) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{351}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{349}
 }
 
 func (x *SessionQuotaDelegateWarning) GetText() string {
@@ -36613,7 +36347,7 @@ type SessionQuotaSnapshot struct {
 
 func (x *SessionQuotaSnapshot) Reset() {
 	*x = SessionQuotaSnapshot{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[352]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[350]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36625,7 +36359,7 @@ func (x *SessionQuotaSnapshot) String() string {
 func (*SessionQuotaSnapshot) ProtoMessage() {}
 
 func (x *SessionQuotaSnapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[352]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[350]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36638,7 +36372,7 @@ func (x *SessionQuotaSnapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionQuotaSnapshot.ProtoReflect.Descriptor instead.
 func (*SessionQuotaSnapshot) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{352}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{350}
 }
 
 func (x *SessionQuotaSnapshot) GetIsUnlimitedEntitlement() bool {
@@ -36751,7 +36485,7 @@ type SessionWorkingDirectoryContext struct {
 
 func (x *SessionWorkingDirectoryContext) Reset() {
 	*x = SessionWorkingDirectoryContext{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[353]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[351]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36763,7 +36497,7 @@ func (x *SessionWorkingDirectoryContext) String() string {
 func (*SessionWorkingDirectoryContext) ProtoMessage() {}
 
 func (x *SessionWorkingDirectoryContext) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[353]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[351]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36776,7 +36510,7 @@ func (x *SessionWorkingDirectoryContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionWorkingDirectoryContext.ProtoReflect.Descriptor instead.
 func (*SessionWorkingDirectoryContext) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{353}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{351}
 }
 
 func (x *SessionWorkingDirectoryContext) GetCwd() string {
@@ -36860,7 +36594,7 @@ type SessionsClientMetadataEntry struct {
 
 func (x *SessionsClientMetadataEntry) Reset() {
 	*x = SessionsClientMetadataEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[354]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[352]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -36872,7 +36606,7 @@ func (x *SessionsClientMetadataEntry) String() string {
 func (*SessionsClientMetadataEntry) ProtoMessage() {}
 
 func (x *SessionsClientMetadataEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[354]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[352]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -36885,7 +36619,7 @@ func (x *SessionsClientMetadataEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionsClientMetadataEntry.ProtoReflect.Descriptor instead.
 func (*SessionsClientMetadataEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{354}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{352}
 }
 
 func (x *SessionsClientMetadataEntry) GetStatus() isSessionsClientMetadataEntry_Status {
@@ -37000,7 +36734,7 @@ type SessionsClientMetadataEntryCorrupt struct {
 
 func (x *SessionsClientMetadataEntryCorrupt) Reset() {
 	*x = SessionsClientMetadataEntryCorrupt{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[355]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[353]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37012,7 +36746,7 @@ func (x *SessionsClientMetadataEntryCorrupt) String() string {
 func (*SessionsClientMetadataEntryCorrupt) ProtoMessage() {}
 
 func (x *SessionsClientMetadataEntryCorrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[355]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[353]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37025,7 +36759,7 @@ func (x *SessionsClientMetadataEntryCorrupt) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SessionsClientMetadataEntryCorrupt.ProtoReflect.Descriptor instead.
 func (*SessionsClientMetadataEntryCorrupt) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{355}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{353}
 }
 
 func (x *SessionsClientMetadataEntryCorrupt) GetSessionId() string {
@@ -37045,7 +36779,7 @@ type SessionsClientMetadataEntryNotFound struct {
 
 func (x *SessionsClientMetadataEntryNotFound) Reset() {
 	*x = SessionsClientMetadataEntryNotFound{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[356]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[354]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37057,7 +36791,7 @@ func (x *SessionsClientMetadataEntryNotFound) String() string {
 func (*SessionsClientMetadataEntryNotFound) ProtoMessage() {}
 
 func (x *SessionsClientMetadataEntryNotFound) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[356]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[354]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37070,7 +36804,7 @@ func (x *SessionsClientMetadataEntryNotFound) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SessionsClientMetadataEntryNotFound.ProtoReflect.Descriptor instead.
 func (*SessionsClientMetadataEntryNotFound) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{356}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{354}
 }
 
 func (x *SessionsClientMetadataEntryNotFound) GetSessionId() string {
@@ -37092,7 +36826,7 @@ type SessionsClientMetadataEntryOk struct {
 
 func (x *SessionsClientMetadataEntryOk) Reset() {
 	*x = SessionsClientMetadataEntryOk{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[357]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[355]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37104,7 +36838,7 @@ func (x *SessionsClientMetadataEntryOk) String() string {
 func (*SessionsClientMetadataEntryOk) ProtoMessage() {}
 
 func (x *SessionsClientMetadataEntryOk) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[357]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[355]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37117,7 +36851,7 @@ func (x *SessionsClientMetadataEntryOk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionsClientMetadataEntryOk.ProtoReflect.Descriptor instead.
 func (*SessionsClientMetadataEntryOk) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{357}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{355}
 }
 
 func (x *SessionsClientMetadataEntryOk) GetSessionId() string {
@@ -37148,7 +36882,7 @@ type SessionsClientMetadataEntryUnavailable struct {
 
 func (x *SessionsClientMetadataEntryUnavailable) Reset() {
 	*x = SessionsClientMetadataEntryUnavailable{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[358]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[356]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37160,7 +36894,7 @@ func (x *SessionsClientMetadataEntryUnavailable) String() string {
 func (*SessionsClientMetadataEntryUnavailable) ProtoMessage() {}
 
 func (x *SessionsClientMetadataEntryUnavailable) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[358]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[356]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37173,7 +36907,7 @@ func (x *SessionsClientMetadataEntryUnavailable) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use SessionsClientMetadataEntryUnavailable.ProtoReflect.Descriptor instead.
 func (*SessionsClientMetadataEntryUnavailable) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{358}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{356}
 }
 
 func (x *SessionsClientMetadataEntryUnavailable) GetSessionId() string {
@@ -37207,7 +36941,7 @@ type SessionsClientMetadataEntryUnsupportedVersion struct {
 
 func (x *SessionsClientMetadataEntryUnsupportedVersion) Reset() {
 	*x = SessionsClientMetadataEntryUnsupportedVersion{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[359]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[357]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37219,7 +36953,7 @@ func (x *SessionsClientMetadataEntryUnsupportedVersion) String() string {
 func (*SessionsClientMetadataEntryUnsupportedVersion) ProtoMessage() {}
 
 func (x *SessionsClientMetadataEntryUnsupportedVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[359]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[357]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37232,7 +36966,7 @@ func (x *SessionsClientMetadataEntryUnsupportedVersion) ProtoReflect() protorefl
 
 // Deprecated: Use SessionsClientMetadataEntryUnsupportedVersion.ProtoReflect.Descriptor instead.
 func (*SessionsClientMetadataEntryUnsupportedVersion) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{359}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{357}
 }
 
 func (x *SessionsClientMetadataEntryUnsupportedVersion) GetSessionId() string {
@@ -37254,7 +36988,7 @@ type ShellCredentials struct {
 
 func (x *ShellCredentials) Reset() {
 	*x = ShellCredentials{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[360]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[358]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37266,7 +37000,7 @@ func (x *ShellCredentials) String() string {
 func (*ShellCredentials) ProtoMessage() {}
 
 func (x *ShellCredentials) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[360]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[358]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37279,7 +37013,7 @@ func (x *ShellCredentials) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellCredentials.ProtoReflect.Descriptor instead.
 func (*ShellCredentials) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{360}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{358}
 }
 
 func (x *ShellCredentials) GetGit() bool {
@@ -37308,7 +37042,7 @@ type ShellInitScript struct {
 
 func (x *ShellInitScript) Reset() {
 	*x = ShellInitScript{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[361]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[359]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37320,7 +37054,7 @@ func (x *ShellInitScript) String() string {
 func (*ShellInitScript) ProtoMessage() {}
 
 func (x *ShellInitScript) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[361]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[359]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37333,7 +37067,7 @@ func (x *ShellInitScript) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellInitScript.ProtoReflect.Descriptor instead.
 func (*ShellInitScript) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{361}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{359}
 }
 
 func (x *ShellInitScript) GetPath() string {
@@ -37360,7 +37094,7 @@ type ShellInitScriptList struct {
 
 func (x *ShellInitScriptList) Reset() {
 	*x = ShellInitScriptList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[362]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[360]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37372,7 +37106,7 @@ func (x *ShellInitScriptList) String() string {
 func (*ShellInitScriptList) ProtoMessage() {}
 
 func (x *ShellInitScriptList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[362]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[360]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37385,7 +37119,7 @@ func (x *ShellInitScriptList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellInitScriptList.ProtoReflect.Descriptor instead.
 func (*ShellInitScriptList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{362}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{360}
 }
 
 func (x *ShellInitScriptList) GetValues() []*ShellInitScript {
@@ -37411,7 +37145,7 @@ type ShellOptions struct {
 
 func (x *ShellOptions) Reset() {
 	*x = ShellOptions{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[363]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[361]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37423,7 +37157,7 @@ func (x *ShellOptions) String() string {
 func (*ShellOptions) ProtoMessage() {}
 
 func (x *ShellOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[363]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[361]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37436,7 +37170,7 @@ func (x *ShellOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShellOptions.ProtoReflect.Descriptor instead.
 func (*ShellOptions) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{363}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{361}
 }
 
 func (x *ShellOptions) GetInitProfile() ShellInitProfile {
@@ -37495,7 +37229,7 @@ type Skill struct {
 
 func (x *Skill) Reset() {
 	*x = Skill{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[364]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[362]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37507,7 +37241,7 @@ func (x *Skill) String() string {
 func (*Skill) ProtoMessage() {}
 
 func (x *Skill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[364]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[362]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37520,7 +37254,7 @@ func (x *Skill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Skill.ProtoReflect.Descriptor instead.
 func (*Skill) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{364}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{362}
 }
 
 func (x *Skill) GetName() string {
@@ -37611,7 +37345,7 @@ type SkillDiscoveryPath struct {
 
 func (x *SkillDiscoveryPath) Reset() {
 	*x = SkillDiscoveryPath{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[365]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[363]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37623,7 +37357,7 @@ func (x *SkillDiscoveryPath) String() string {
 func (*SkillDiscoveryPath) ProtoMessage() {}
 
 func (x *SkillDiscoveryPath) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[365]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[363]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37636,7 +37370,7 @@ func (x *SkillDiscoveryPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillDiscoveryPath.ProtoReflect.Descriptor instead.
 func (*SkillDiscoveryPath) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{365}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{363}
 }
 
 func (x *SkillDiscoveryPath) GetPath() string {
@@ -37690,7 +37424,7 @@ type SkillInstallPlan struct {
 
 func (x *SkillInstallPlan) Reset() {
 	*x = SkillInstallPlan{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[366]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[364]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37702,7 +37436,7 @@ func (x *SkillInstallPlan) String() string {
 func (*SkillInstallPlan) ProtoMessage() {}
 
 func (x *SkillInstallPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[366]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[364]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37715,7 +37449,7 @@ func (x *SkillInstallPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallPlan.ProtoReflect.Descriptor instead.
 func (*SkillInstallPlan) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{366}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{364}
 }
 
 func (x *SkillInstallPlan) GetPlanHandle() string {
@@ -37768,7 +37502,7 @@ type SkillInstallationManagementOutcome struct {
 
 func (x *SkillInstallationManagementOutcome) Reset() {
 	*x = SkillInstallationManagementOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[367]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[365]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37780,7 +37514,7 @@ func (x *SkillInstallationManagementOutcome) String() string {
 func (*SkillInstallationManagementOutcome) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[367]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[365]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37793,7 +37527,7 @@ func (x *SkillInstallationManagementOutcome) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SkillInstallationManagementOutcome.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{367}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{365}
 }
 
 func (x *SkillInstallationManagementOutcome) GetKind() isSkillInstallationManagementOutcome_Kind {
@@ -37974,7 +37708,7 @@ type SkillInstallationManagementOutcomeEnabledChanged struct {
 
 func (x *SkillInstallationManagementOutcomeEnabledChanged) Reset() {
 	*x = SkillInstallationManagementOutcomeEnabledChanged{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[368]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[366]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -37986,7 +37720,7 @@ func (x *SkillInstallationManagementOutcomeEnabledChanged) String() string {
 func (*SkillInstallationManagementOutcomeEnabledChanged) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeEnabledChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[368]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[366]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -37999,7 +37733,7 @@ func (x *SkillInstallationManagementOutcomeEnabledChanged) ProtoReflect() protor
 
 // Deprecated: Use SkillInstallationManagementOutcomeEnabledChanged.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeEnabledChanged) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{368}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{366}
 }
 
 func (x *SkillInstallationManagementOutcomeEnabledChanged) GetInstallation() *v1.SkillInstallationSummary {
@@ -38026,7 +37760,7 @@ type SkillInstallationManagementOutcomeInstallPlanned struct {
 
 func (x *SkillInstallationManagementOutcomeInstallPlanned) Reset() {
 	*x = SkillInstallationManagementOutcomeInstallPlanned{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[369]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[367]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38038,7 +37772,7 @@ func (x *SkillInstallationManagementOutcomeInstallPlanned) String() string {
 func (*SkillInstallationManagementOutcomeInstallPlanned) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeInstallPlanned) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[369]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[367]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38051,7 +37785,7 @@ func (x *SkillInstallationManagementOutcomeInstallPlanned) ProtoReflect() protor
 
 // Deprecated: Use SkillInstallationManagementOutcomeInstallPlanned.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeInstallPlanned) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{369}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{367}
 }
 
 func (x *SkillInstallationManagementOutcomeInstallPlanned) GetPlan() *SkillInstallPlan {
@@ -38071,7 +37805,7 @@ type SkillInstallationManagementOutcomeListed struct {
 
 func (x *SkillInstallationManagementOutcomeListed) Reset() {
 	*x = SkillInstallationManagementOutcomeListed{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[370]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[368]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38083,7 +37817,7 @@ func (x *SkillInstallationManagementOutcomeListed) String() string {
 func (*SkillInstallationManagementOutcomeListed) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeListed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[370]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[368]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38096,7 +37830,7 @@ func (x *SkillInstallationManagementOutcomeListed) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SkillInstallationManagementOutcomeListed.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeListed) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{370}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{368}
 }
 
 func (x *SkillInstallationManagementOutcomeListed) GetInstallations() []*v1.SkillInstallationSummary {
@@ -38116,7 +37850,7 @@ type SkillInstallationManagementOutcomeOperation struct {
 
 func (x *SkillInstallationManagementOutcomeOperation) Reset() {
 	*x = SkillInstallationManagementOutcomeOperation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[371]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[369]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38128,7 +37862,7 @@ func (x *SkillInstallationManagementOutcomeOperation) String() string {
 func (*SkillInstallationManagementOutcomeOperation) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[371]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[369]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38141,7 +37875,7 @@ func (x *SkillInstallationManagementOutcomeOperation) ProtoReflect() protoreflec
 
 // Deprecated: Use SkillInstallationManagementOutcomeOperation.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeOperation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{371}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{369}
 }
 
 func (x *SkillInstallationManagementOutcomeOperation) GetOperation() *SkillInstallationOperationStatus {
@@ -38161,7 +37895,7 @@ type SkillInstallationManagementOutcomeRecovered struct {
 
 func (x *SkillInstallationManagementOutcomeRecovered) Reset() {
 	*x = SkillInstallationManagementOutcomeRecovered{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[372]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[370]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38173,7 +37907,7 @@ func (x *SkillInstallationManagementOutcomeRecovered) String() string {
 func (*SkillInstallationManagementOutcomeRecovered) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeRecovered) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[372]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[370]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38186,7 +37920,7 @@ func (x *SkillInstallationManagementOutcomeRecovered) ProtoReflect() protoreflec
 
 // Deprecated: Use SkillInstallationManagementOutcomeRecovered.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeRecovered) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{372}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{370}
 }
 
 func (x *SkillInstallationManagementOutcomeRecovered) GetInstallations() []*v1.SkillInstallationSummary {
@@ -38204,7 +37938,7 @@ type SkillInstallationManagementOutcomeRecoveryRequired struct {
 
 func (x *SkillInstallationManagementOutcomeRecoveryRequired) Reset() {
 	*x = SkillInstallationManagementOutcomeRecoveryRequired{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[373]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[371]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38216,7 +37950,7 @@ func (x *SkillInstallationManagementOutcomeRecoveryRequired) String() string {
 func (*SkillInstallationManagementOutcomeRecoveryRequired) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeRecoveryRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[373]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[371]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38229,7 +37963,7 @@ func (x *SkillInstallationManagementOutcomeRecoveryRequired) ProtoReflect() prot
 
 // Deprecated: Use SkillInstallationManagementOutcomeRecoveryRequired.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeRecoveryRequired) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{373}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{371}
 }
 
 type SkillInstallationManagementOutcomeRefused struct {
@@ -38246,7 +37980,7 @@ type SkillInstallationManagementOutcomeRefused struct {
 
 func (x *SkillInstallationManagementOutcomeRefused) Reset() {
 	*x = SkillInstallationManagementOutcomeRefused{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[374]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[372]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38258,7 +37992,7 @@ func (x *SkillInstallationManagementOutcomeRefused) String() string {
 func (*SkillInstallationManagementOutcomeRefused) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[374]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[372]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38271,7 +38005,7 @@ func (x *SkillInstallationManagementOutcomeRefused) ProtoReflect() protoreflect.
 
 // Deprecated: Use SkillInstallationManagementOutcomeRefused.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeRefused) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{374}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{372}
 }
 
 func (x *SkillInstallationManagementOutcomeRefused) GetReason() SkillInstallationFailureReason {
@@ -38309,7 +38043,7 @@ type SkillInstallationManagementOutcomeRolledBack struct {
 
 func (x *SkillInstallationManagementOutcomeRolledBack) Reset() {
 	*x = SkillInstallationManagementOutcomeRolledBack{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[375]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[373]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38321,7 +38055,7 @@ func (x *SkillInstallationManagementOutcomeRolledBack) String() string {
 func (*SkillInstallationManagementOutcomeRolledBack) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeRolledBack) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[375]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[373]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38334,7 +38068,7 @@ func (x *SkillInstallationManagementOutcomeRolledBack) ProtoReflect() protorefle
 
 // Deprecated: Use SkillInstallationManagementOutcomeRolledBack.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeRolledBack) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{375}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{373}
 }
 
 func (x *SkillInstallationManagementOutcomeRolledBack) GetReason() SkillInstallationFailureReason {
@@ -38368,7 +38102,7 @@ type SkillInstallationManagementOutcomeUninstallPlanned struct {
 
 func (x *SkillInstallationManagementOutcomeUninstallPlanned) Reset() {
 	*x = SkillInstallationManagementOutcomeUninstallPlanned{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[376]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[374]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38380,7 +38114,7 @@ func (x *SkillInstallationManagementOutcomeUninstallPlanned) String() string {
 func (*SkillInstallationManagementOutcomeUninstallPlanned) ProtoMessage() {}
 
 func (x *SkillInstallationManagementOutcomeUninstallPlanned) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[376]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[374]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38393,7 +38127,7 @@ func (x *SkillInstallationManagementOutcomeUninstallPlanned) ProtoReflect() prot
 
 // Deprecated: Use SkillInstallationManagementOutcomeUninstallPlanned.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementOutcomeUninstallPlanned) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{376}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{374}
 }
 
 func (x *SkillInstallationManagementOutcomeUninstallPlanned) GetPlan() *SkillUninstallPlan {
@@ -38420,7 +38154,7 @@ type SkillInstallationManagementResult struct {
 
 func (x *SkillInstallationManagementResult) Reset() {
 	*x = SkillInstallationManagementResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[377]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[375]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38432,7 +38166,7 @@ func (x *SkillInstallationManagementResult) String() string {
 func (*SkillInstallationManagementResult) ProtoMessage() {}
 
 func (x *SkillInstallationManagementResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[377]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[375]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38445,7 +38179,7 @@ func (x *SkillInstallationManagementResult) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SkillInstallationManagementResult.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{377}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{375}
 }
 
 func (x *SkillInstallationManagementResult) GetKind() isSkillInstallationManagementResult_Kind {
@@ -38548,7 +38282,7 @@ type SkillInstallationManagementResultOutcome struct {
 
 func (x *SkillInstallationManagementResultOutcome) Reset() {
 	*x = SkillInstallationManagementResultOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[378]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[376]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38560,7 +38294,7 @@ func (x *SkillInstallationManagementResultOutcome) String() string {
 func (*SkillInstallationManagementResultOutcome) ProtoMessage() {}
 
 func (x *SkillInstallationManagementResultOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[378]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[376]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38573,7 +38307,7 @@ func (x *SkillInstallationManagementResultOutcome) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SkillInstallationManagementResultOutcome.ProtoReflect.Descriptor instead.
 func (*SkillInstallationManagementResultOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{378}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{376}
 }
 
 func (x *SkillInstallationManagementResultOutcome) GetOutcome() *SkillInstallationManagementOutcome {
@@ -38609,7 +38343,7 @@ type SkillInstallationOperationStatus struct {
 
 func (x *SkillInstallationOperationStatus) Reset() {
 	*x = SkillInstallationOperationStatus{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[379]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[377]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38621,7 +38355,7 @@ func (x *SkillInstallationOperationStatus) String() string {
 func (*SkillInstallationOperationStatus) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[379]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[377]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38634,7 +38368,7 @@ func (x *SkillInstallationOperationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationOperationStatus.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatus) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{379}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{377}
 }
 
 func (x *SkillInstallationOperationStatus) GetPhase() isSkillInstallationOperationStatus_Phase {
@@ -38767,7 +38501,7 @@ type SkillInstallationOperationStatusApplying struct {
 
 func (x *SkillInstallationOperationStatusApplying) Reset() {
 	*x = SkillInstallationOperationStatusApplying{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[380]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[378]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38779,7 +38513,7 @@ func (x *SkillInstallationOperationStatusApplying) String() string {
 func (*SkillInstallationOperationStatusApplying) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatusApplying) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[380]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[378]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38792,7 +38526,7 @@ func (x *SkillInstallationOperationStatusApplying) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SkillInstallationOperationStatusApplying.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatusApplying) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{380}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{378}
 }
 
 func (x *SkillInstallationOperationStatusApplying) GetOperationId() string {
@@ -38821,7 +38555,7 @@ type SkillInstallationOperationStatusAwaitingConfirmation struct {
 
 func (x *SkillInstallationOperationStatusAwaitingConfirmation) Reset() {
 	*x = SkillInstallationOperationStatusAwaitingConfirmation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[381]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[379]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38833,7 +38567,7 @@ func (x *SkillInstallationOperationStatusAwaitingConfirmation) String() string {
 func (*SkillInstallationOperationStatusAwaitingConfirmation) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatusAwaitingConfirmation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[381]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[379]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38846,7 +38580,7 @@ func (x *SkillInstallationOperationStatusAwaitingConfirmation) ProtoReflect() pr
 
 // Deprecated: Use SkillInstallationOperationStatusAwaitingConfirmation.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatusAwaitingConfirmation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{381}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{379}
 }
 
 func (x *SkillInstallationOperationStatusAwaitingConfirmation) GetOperationId() string {
@@ -38877,7 +38611,7 @@ type SkillInstallationOperationStatusCompleted struct {
 
 func (x *SkillInstallationOperationStatusCompleted) Reset() {
 	*x = SkillInstallationOperationStatusCompleted{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[382]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[380]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38889,7 +38623,7 @@ func (x *SkillInstallationOperationStatusCompleted) String() string {
 func (*SkillInstallationOperationStatusCompleted) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatusCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[382]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[380]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38902,7 +38636,7 @@ func (x *SkillInstallationOperationStatusCompleted) ProtoReflect() protoreflect.
 
 // Deprecated: Use SkillInstallationOperationStatusCompleted.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatusCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{382}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{380}
 }
 
 func (x *SkillInstallationOperationStatusCompleted) GetOperationId() string {
@@ -38938,7 +38672,7 @@ type SkillInstallationOperationStatusPrepared struct {
 
 func (x *SkillInstallationOperationStatusPrepared) Reset() {
 	*x = SkillInstallationOperationStatusPrepared{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[383]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[381]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -38950,7 +38684,7 @@ func (x *SkillInstallationOperationStatusPrepared) String() string {
 func (*SkillInstallationOperationStatusPrepared) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatusPrepared) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[383]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[381]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -38963,7 +38697,7 @@ func (x *SkillInstallationOperationStatusPrepared) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SkillInstallationOperationStatusPrepared.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatusPrepared) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{383}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{381}
 }
 
 func (x *SkillInstallationOperationStatusPrepared) GetOperationId() string {
@@ -38992,7 +38726,7 @@ type SkillInstallationOperationStatusPreparing struct {
 
 func (x *SkillInstallationOperationStatusPreparing) Reset() {
 	*x = SkillInstallationOperationStatusPreparing{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[384]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[382]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39004,7 +38738,7 @@ func (x *SkillInstallationOperationStatusPreparing) String() string {
 func (*SkillInstallationOperationStatusPreparing) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatusPreparing) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[384]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[382]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39017,7 +38751,7 @@ func (x *SkillInstallationOperationStatusPreparing) ProtoReflect() protoreflect.
 
 // Deprecated: Use SkillInstallationOperationStatusPreparing.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatusPreparing) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{384}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{382}
 }
 
 func (x *SkillInstallationOperationStatusPreparing) GetOperationId() string {
@@ -39046,7 +38780,7 @@ type SkillInstallationOperationStatusRevalidating struct {
 
 func (x *SkillInstallationOperationStatusRevalidating) Reset() {
 	*x = SkillInstallationOperationStatusRevalidating{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[385]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[383]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39058,7 +38792,7 @@ func (x *SkillInstallationOperationStatusRevalidating) String() string {
 func (*SkillInstallationOperationStatusRevalidating) ProtoMessage() {}
 
 func (x *SkillInstallationOperationStatusRevalidating) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[385]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[383]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39071,7 +38805,7 @@ func (x *SkillInstallationOperationStatusRevalidating) ProtoReflect() protorefle
 
 // Deprecated: Use SkillInstallationOperationStatusRevalidating.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOperationStatusRevalidating) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{385}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{383}
 }
 
 func (x *SkillInstallationOperationStatusRevalidating) GetOperationId() string {
@@ -39108,7 +38842,7 @@ type SkillInstallationOutcome struct {
 
 func (x *SkillInstallationOutcome) Reset() {
 	*x = SkillInstallationOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[386]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[384]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39120,7 +38854,7 @@ func (x *SkillInstallationOutcome) String() string {
 func (*SkillInstallationOutcome) ProtoMessage() {}
 
 func (x *SkillInstallationOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[386]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[384]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39133,7 +38867,7 @@ func (x *SkillInstallationOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationOutcome.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{386}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{384}
 }
 
 func (x *SkillInstallationOutcome) GetKind() isSkillInstallationOutcome_Kind {
@@ -39278,7 +39012,7 @@ type SkillInstallationOutcomeCancelled struct {
 
 func (x *SkillInstallationOutcomeCancelled) Reset() {
 	*x = SkillInstallationOutcomeCancelled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[387]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[385]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39290,7 +39024,7 @@ func (x *SkillInstallationOutcomeCancelled) String() string {
 func (*SkillInstallationOutcomeCancelled) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[387]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[385]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39303,7 +39037,7 @@ func (x *SkillInstallationOutcomeCancelled) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SkillInstallationOutcomeCancelled.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{387}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{385}
 }
 
 func (x *SkillInstallationOutcomeCancelled) GetOperationId() string {
@@ -39323,7 +39057,7 @@ type SkillInstallationOutcomeDeclined struct {
 
 func (x *SkillInstallationOutcomeDeclined) Reset() {
 	*x = SkillInstallationOutcomeDeclined{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[388]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[386]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39335,7 +39069,7 @@ func (x *SkillInstallationOutcomeDeclined) String() string {
 func (*SkillInstallationOutcomeDeclined) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeDeclined) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[388]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[386]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39348,7 +39082,7 @@ func (x *SkillInstallationOutcomeDeclined) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationOutcomeDeclined.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeDeclined) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{388}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{386}
 }
 
 func (x *SkillInstallationOutcomeDeclined) GetOperationId() string {
@@ -39368,7 +39102,7 @@ type SkillInstallationOutcomeInstalled struct {
 
 func (x *SkillInstallationOutcomeInstalled) Reset() {
 	*x = SkillInstallationOutcomeInstalled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[389]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[387]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39380,7 +39114,7 @@ func (x *SkillInstallationOutcomeInstalled) String() string {
 func (*SkillInstallationOutcomeInstalled) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeInstalled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[389]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[387]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39393,7 +39127,7 @@ func (x *SkillInstallationOutcomeInstalled) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SkillInstallationOutcomeInstalled.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeInstalled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{389}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{387}
 }
 
 func (x *SkillInstallationOutcomeInstalled) GetInstallation() *v1.SkillInstallationSummary {
@@ -39413,7 +39147,7 @@ type SkillInstallationOutcomeRecoveryRequired struct {
 
 func (x *SkillInstallationOutcomeRecoveryRequired) Reset() {
 	*x = SkillInstallationOutcomeRecoveryRequired{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[390]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[388]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39425,7 +39159,7 @@ func (x *SkillInstallationOutcomeRecoveryRequired) String() string {
 func (*SkillInstallationOutcomeRecoveryRequired) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeRecoveryRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[390]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[388]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39438,7 +39172,7 @@ func (x *SkillInstallationOutcomeRecoveryRequired) ProtoReflect() protoreflect.M
 
 // Deprecated: Use SkillInstallationOutcomeRecoveryRequired.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeRecoveryRequired) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{390}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{388}
 }
 
 func (x *SkillInstallationOutcomeRecoveryRequired) GetOperationId() string {
@@ -39464,7 +39198,7 @@ type SkillInstallationOutcomeRefused struct {
 
 func (x *SkillInstallationOutcomeRefused) Reset() {
 	*x = SkillInstallationOutcomeRefused{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[391]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[389]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39476,7 +39210,7 @@ func (x *SkillInstallationOutcomeRefused) String() string {
 func (*SkillInstallationOutcomeRefused) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[391]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[389]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39489,7 +39223,7 @@ func (x *SkillInstallationOutcomeRefused) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationOutcomeRefused.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeRefused) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{391}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{389}
 }
 
 func (x *SkillInstallationOutcomeRefused) GetReason() SkillInstallationFailureReason {
@@ -39534,7 +39268,7 @@ type SkillInstallationOutcomeRolledBack struct {
 
 func (x *SkillInstallationOutcomeRolledBack) Reset() {
 	*x = SkillInstallationOutcomeRolledBack{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[392]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[390]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39546,7 +39280,7 @@ func (x *SkillInstallationOutcomeRolledBack) String() string {
 func (*SkillInstallationOutcomeRolledBack) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeRolledBack) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[392]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[390]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39559,7 +39293,7 @@ func (x *SkillInstallationOutcomeRolledBack) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SkillInstallationOutcomeRolledBack.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeRolledBack) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{392}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{390}
 }
 
 func (x *SkillInstallationOutcomeRolledBack) GetReason() SkillInstallationFailureReason {
@@ -39595,7 +39329,7 @@ type SkillInstallationOutcomeUninstalled struct {
 
 func (x *SkillInstallationOutcomeUninstalled) Reset() {
 	*x = SkillInstallationOutcomeUninstalled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[393]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[391]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39607,7 +39341,7 @@ func (x *SkillInstallationOutcomeUninstalled) String() string {
 func (*SkillInstallationOutcomeUninstalled) ProtoMessage() {}
 
 func (x *SkillInstallationOutcomeUninstalled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[393]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[391]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39620,7 +39354,7 @@ func (x *SkillInstallationOutcomeUninstalled) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SkillInstallationOutcomeUninstalled.ProtoReflect.Descriptor instead.
 func (*SkillInstallationOutcomeUninstalled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{393}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{391}
 }
 
 func (x *SkillInstallationOutcomeUninstalled) GetInstallationId() string {
@@ -39654,7 +39388,7 @@ type SkillInstallationResult struct {
 
 func (x *SkillInstallationResult) Reset() {
 	*x = SkillInstallationResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[394]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[392]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39666,7 +39400,7 @@ func (x *SkillInstallationResult) String() string {
 func (*SkillInstallationResult) ProtoMessage() {}
 
 func (x *SkillInstallationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[394]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[392]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39679,7 +39413,7 @@ func (x *SkillInstallationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationResult.ProtoReflect.Descriptor instead.
 func (*SkillInstallationResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{394}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{392}
 }
 
 func (x *SkillInstallationResult) GetKind() isSkillInstallationResult_Kind {
@@ -39781,7 +39515,7 @@ type SkillInstallationResultOutcome struct {
 
 func (x *SkillInstallationResultOutcome) Reset() {
 	*x = SkillInstallationResultOutcome{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[395]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[393]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39793,7 +39527,7 @@ func (x *SkillInstallationResultOutcome) String() string {
 func (*SkillInstallationResultOutcome) ProtoMessage() {}
 
 func (x *SkillInstallationResultOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[395]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[393]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39806,7 +39540,7 @@ func (x *SkillInstallationResultOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillInstallationResultOutcome.ProtoReflect.Descriptor instead.
 func (*SkillInstallationResultOutcome) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{395}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{393}
 }
 
 func (x *SkillInstallationResultOutcome) GetOutcome() *SkillInstallationOutcome {
@@ -39841,7 +39575,7 @@ type SkillUninstallPlan struct {
 
 func (x *SkillUninstallPlan) Reset() {
 	*x = SkillUninstallPlan{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[396]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[394]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39853,7 +39587,7 @@ func (x *SkillUninstallPlan) String() string {
 func (*SkillUninstallPlan) ProtoMessage() {}
 
 func (x *SkillUninstallPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[396]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[394]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39866,7 +39600,7 @@ func (x *SkillUninstallPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillUninstallPlan.ProtoReflect.Descriptor instead.
 func (*SkillUninstallPlan) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{396}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{394}
 }
 
 func (x *SkillUninstallPlan) GetPlanHandle() string {
@@ -39926,7 +39660,7 @@ type SkillsInvokedSkill struct {
 
 func (x *SkillsInvokedSkill) Reset() {
 	*x = SkillsInvokedSkill{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[397]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[395]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -39938,7 +39672,7 @@ func (x *SkillsInvokedSkill) String() string {
 func (*SkillsInvokedSkill) ProtoMessage() {}
 
 func (x *SkillsInvokedSkill) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[397]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[395]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -39951,7 +39685,7 @@ func (x *SkillsInvokedSkill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkillsInvokedSkill.ProtoReflect.Descriptor instead.
 func (*SkillsInvokedSkill) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{397}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{395}
 }
 
 func (x *SkillsInvokedSkill) GetName() string {
@@ -40017,7 +39751,7 @@ type SlashCommandAddTimelineEntryResult struct {
 
 func (x *SlashCommandAddTimelineEntryResult) Reset() {
 	*x = SlashCommandAddTimelineEntryResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[398]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[396]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40029,7 +39763,7 @@ func (x *SlashCommandAddTimelineEntryResult) String() string {
 func (*SlashCommandAddTimelineEntryResult) ProtoMessage() {}
 
 func (x *SlashCommandAddTimelineEntryResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[398]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[396]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40042,7 +39776,7 @@ func (x *SlashCommandAddTimelineEntryResult) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SlashCommandAddTimelineEntryResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandAddTimelineEntryResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{398}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{396}
 }
 
 func (x *SlashCommandAddTimelineEntryResult) GetEntry() *SlashCommandTimelineEntry {
@@ -40088,7 +39822,7 @@ type SlashCommandAgentPromptResult struct {
 
 func (x *SlashCommandAgentPromptResult) Reset() {
 	*x = SlashCommandAgentPromptResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[399]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[397]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40100,7 +39834,7 @@ func (x *SlashCommandAgentPromptResult) String() string {
 func (*SlashCommandAgentPromptResult) ProtoMessage() {}
 
 func (x *SlashCommandAgentPromptResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[399]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[397]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40113,7 +39847,7 @@ func (x *SlashCommandAgentPromptResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandAgentPromptResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandAgentPromptResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{399}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{397}
 }
 
 func (x *SlashCommandAgentPromptResult) GetPrompt() string {
@@ -40181,7 +39915,7 @@ type SlashCommandCompletedResult struct {
 
 func (x *SlashCommandCompletedResult) Reset() {
 	*x = SlashCommandCompletedResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[400]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[398]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40193,7 +39927,7 @@ func (x *SlashCommandCompletedResult) String() string {
 func (*SlashCommandCompletedResult) ProtoMessage() {}
 
 func (x *SlashCommandCompletedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[400]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[398]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40206,7 +39940,7 @@ func (x *SlashCommandCompletedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandCompletedResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandCompletedResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{400}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{398}
 }
 
 func (x *SlashCommandCompletedResult) GetMessage() string {
@@ -40263,7 +39997,7 @@ type SlashCommandInfo struct {
 
 func (x *SlashCommandInfo) Reset() {
 	*x = SlashCommandInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[401]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[399]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40275,7 +40009,7 @@ func (x *SlashCommandInfo) String() string {
 func (*SlashCommandInfo) ProtoMessage() {}
 
 func (x *SlashCommandInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[401]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[399]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40288,7 +40022,7 @@ func (x *SlashCommandInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandInfo.ProtoReflect.Descriptor instead.
 func (*SlashCommandInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{401}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{399}
 }
 
 func (x *SlashCommandInfo) GetName() string {
@@ -40374,7 +40108,7 @@ type SlashCommandInput struct {
 
 func (x *SlashCommandInput) Reset() {
 	*x = SlashCommandInput{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[402]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[400]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40386,7 +40120,7 @@ func (x *SlashCommandInput) String() string {
 func (*SlashCommandInput) ProtoMessage() {}
 
 func (x *SlashCommandInput) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[402]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[400]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40399,7 +40133,7 @@ func (x *SlashCommandInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandInput.ProtoReflect.Descriptor instead.
 func (*SlashCommandInput) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{402}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{400}
 }
 
 func (x *SlashCommandInput) GetHint() string {
@@ -40456,7 +40190,7 @@ type SlashCommandInputChoice struct {
 
 func (x *SlashCommandInputChoice) Reset() {
 	*x = SlashCommandInputChoice{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[403]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[401]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40468,7 +40202,7 @@ func (x *SlashCommandInputChoice) String() string {
 func (*SlashCommandInputChoice) ProtoMessage() {}
 
 func (x *SlashCommandInputChoice) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[403]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[401]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40481,7 +40215,7 @@ func (x *SlashCommandInputChoice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandInputChoice.ProtoReflect.Descriptor instead.
 func (*SlashCommandInputChoice) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{403}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{401}
 }
 
 func (x *SlashCommandInputChoice) GetName() string {
@@ -40519,7 +40253,7 @@ type SlashCommandInvocationResult struct {
 
 func (x *SlashCommandInvocationResult) Reset() {
 	*x = SlashCommandInvocationResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[404]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[402]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40531,7 +40265,7 @@ func (x *SlashCommandInvocationResult) String() string {
 func (*SlashCommandInvocationResult) ProtoMessage() {}
 
 func (x *SlashCommandInvocationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[404]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[402]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40544,7 +40278,7 @@ func (x *SlashCommandInvocationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandInvocationResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandInvocationResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{404}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{402}
 }
 
 func (x *SlashCommandInvocationResult) GetKind() isSlashCommandInvocationResult_Kind {
@@ -40708,7 +40442,7 @@ type SlashCommandModelPickerDialog struct {
 
 func (x *SlashCommandModelPickerDialog) Reset() {
 	*x = SlashCommandModelPickerDialog{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[405]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[403]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40720,7 +40454,7 @@ func (x *SlashCommandModelPickerDialog) String() string {
 func (*SlashCommandModelPickerDialog) ProtoMessage() {}
 
 func (x *SlashCommandModelPickerDialog) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[405]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[403]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40733,7 +40467,7 @@ func (x *SlashCommandModelPickerDialog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandModelPickerDialog.ProtoReflect.Descriptor instead.
 func (*SlashCommandModelPickerDialog) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{405}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{403}
 }
 
 func (x *SlashCommandModelPickerDialog) GetModelToEnable() string {
@@ -40771,7 +40505,7 @@ type SlashCommandSelectSubcommandOption struct {
 
 func (x *SlashCommandSelectSubcommandOption) Reset() {
 	*x = SlashCommandSelectSubcommandOption{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[406]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[404]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40783,7 +40517,7 @@ func (x *SlashCommandSelectSubcommandOption) String() string {
 func (*SlashCommandSelectSubcommandOption) ProtoMessage() {}
 
 func (x *SlashCommandSelectSubcommandOption) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[406]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[404]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40796,7 +40530,7 @@ func (x *SlashCommandSelectSubcommandOption) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SlashCommandSelectSubcommandOption.ProtoReflect.Descriptor instead.
 func (*SlashCommandSelectSubcommandOption) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{406}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{404}
 }
 
 func (x *SlashCommandSelectSubcommandOption) GetName() string {
@@ -40836,7 +40570,7 @@ type SlashCommandSelectSubcommandResult struct {
 
 func (x *SlashCommandSelectSubcommandResult) Reset() {
 	*x = SlashCommandSelectSubcommandResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[407]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[405]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40848,7 +40582,7 @@ func (x *SlashCommandSelectSubcommandResult) String() string {
 func (*SlashCommandSelectSubcommandResult) ProtoMessage() {}
 
 func (x *SlashCommandSelectSubcommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[407]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[405]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40861,7 +40595,7 @@ func (x *SlashCommandSelectSubcommandResult) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SlashCommandSelectSubcommandResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandSelectSubcommandResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{407}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{405}
 }
 
 func (x *SlashCommandSelectSubcommandResult) GetCommand() string {
@@ -40916,7 +40650,7 @@ type SlashCommandSetModelResult struct {
 
 func (x *SlashCommandSetModelResult) Reset() {
 	*x = SlashCommandSetModelResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[408]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[406]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -40928,7 +40662,7 @@ func (x *SlashCommandSetModelResult) String() string {
 func (*SlashCommandSetModelResult) ProtoMessage() {}
 
 func (x *SlashCommandSetModelResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[408]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[406]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -40941,7 +40675,7 @@ func (x *SlashCommandSetModelResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandSetModelResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandSetModelResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{408}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{406}
 }
 
 func (x *SlashCommandSetModelResult) GetModel() string {
@@ -41014,7 +40748,7 @@ type SlashCommandSetPlanModelResult struct {
 
 func (x *SlashCommandSetPlanModelResult) Reset() {
 	*x = SlashCommandSetPlanModelResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[409]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[407]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41026,7 +40760,7 @@ func (x *SlashCommandSetPlanModelResult) String() string {
 func (*SlashCommandSetPlanModelResult) ProtoMessage() {}
 
 func (x *SlashCommandSetPlanModelResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[409]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[407]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41039,7 +40773,7 @@ func (x *SlashCommandSetPlanModelResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandSetPlanModelResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandSetPlanModelResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{409}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{407}
 }
 
 func (x *SlashCommandSetPlanModelResult) GetPlanModel() string {
@@ -41075,7 +40809,7 @@ type SlashCommandShowDialogResult struct {
 
 func (x *SlashCommandShowDialogResult) Reset() {
 	*x = SlashCommandShowDialogResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[410]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[408]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41087,7 +40821,7 @@ func (x *SlashCommandShowDialogResult) String() string {
 func (*SlashCommandShowDialogResult) ProtoMessage() {}
 
 func (x *SlashCommandShowDialogResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[410]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[408]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41100,7 +40834,7 @@ func (x *SlashCommandShowDialogResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandShowDialogResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandShowDialogResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{410}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{408}
 }
 
 func (x *SlashCommandShowDialogResult) GetDialog() *SlashCommandModelPickerDialog {
@@ -41137,7 +40871,7 @@ type SlashCommandTextResult struct {
 
 func (x *SlashCommandTextResult) Reset() {
 	*x = SlashCommandTextResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[411]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[409]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41149,7 +40883,7 @@ func (x *SlashCommandTextResult) String() string {
 func (*SlashCommandTextResult) ProtoMessage() {}
 
 func (x *SlashCommandTextResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[411]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[409]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41162,7 +40896,7 @@ func (x *SlashCommandTextResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandTextResult.ProtoReflect.Descriptor instead.
 func (*SlashCommandTextResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{411}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{409}
 }
 
 func (x *SlashCommandTextResult) GetText() string {
@@ -41225,7 +40959,7 @@ type SlashCommandTimelineEntry struct {
 
 func (x *SlashCommandTimelineEntry) Reset() {
 	*x = SlashCommandTimelineEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[412]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[410]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41237,7 +40971,7 @@ func (x *SlashCommandTimelineEntry) String() string {
 func (*SlashCommandTimelineEntry) ProtoMessage() {}
 
 func (x *SlashCommandTimelineEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[412]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[410]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41250,7 +40984,7 @@ func (x *SlashCommandTimelineEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlashCommandTimelineEntry.ProtoReflect.Descriptor instead.
 func (*SlashCommandTimelineEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{412}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{410}
 }
 
 func (x *SlashCommandTimelineEntry) GetType() string {
@@ -41304,7 +41038,7 @@ type SubagentSettings struct {
 
 func (x *SubagentSettings) Reset() {
 	*x = SubagentSettings{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[413]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[411]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41316,7 +41050,7 @@ func (x *SubagentSettings) String() string {
 func (*SubagentSettings) ProtoMessage() {}
 
 func (x *SubagentSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[413]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[411]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41329,7 +41063,7 @@ func (x *SubagentSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubagentSettings.ProtoReflect.Descriptor instead.
 func (*SubagentSettings) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{413}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{411}
 }
 
 func (x *SubagentSettings) GetAgents() *SubagentSettingsEntryMap {
@@ -41378,7 +41112,7 @@ type SubagentSettingsEntry struct {
 
 func (x *SubagentSettingsEntry) Reset() {
 	*x = SubagentSettingsEntry{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[414]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[412]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41390,7 +41124,7 @@ func (x *SubagentSettingsEntry) String() string {
 func (*SubagentSettingsEntry) ProtoMessage() {}
 
 func (x *SubagentSettingsEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[414]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[412]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41403,7 +41137,7 @@ func (x *SubagentSettingsEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubagentSettingsEntry.ProtoReflect.Descriptor instead.
 func (*SubagentSettingsEntry) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{414}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{412}
 }
 
 func (x *SubagentSettingsEntry) GetModel() string {
@@ -41451,7 +41185,7 @@ type SubagentSettingsEntryMap struct {
 
 func (x *SubagentSettingsEntryMap) Reset() {
 	*x = SubagentSettingsEntryMap{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[415]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[413]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41463,7 +41197,7 @@ func (x *SubagentSettingsEntryMap) String() string {
 func (*SubagentSettingsEntryMap) ProtoMessage() {}
 
 func (x *SubagentSettingsEntryMap) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[415]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[413]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41476,7 +41210,7 @@ func (x *SubagentSettingsEntryMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubagentSettingsEntryMap.ProtoReflect.Descriptor instead.
 func (*SubagentSettingsEntryMap) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{415}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{413}
 }
 
 func (x *SubagentSettingsEntryMap) GetValues() map[string]*SubagentSettingsEntry {
@@ -41536,7 +41270,7 @@ type TaskAgentInfo struct {
 
 func (x *TaskAgentInfo) Reset() {
 	*x = TaskAgentInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[416]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[414]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41548,7 +41282,7 @@ func (x *TaskAgentInfo) String() string {
 func (*TaskAgentInfo) ProtoMessage() {}
 
 func (x *TaskAgentInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[416]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[414]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41561,7 +41295,7 @@ func (x *TaskAgentInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskAgentInfo.ProtoReflect.Descriptor instead.
 func (*TaskAgentInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{416}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{414}
 }
 
 func (x *TaskAgentInfo) GetId() string {
@@ -41723,7 +41457,7 @@ type TaskAgentProgress struct {
 
 func (x *TaskAgentProgress) Reset() {
 	*x = TaskAgentProgress{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[417]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[415]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41735,7 +41469,7 @@ func (x *TaskAgentProgress) String() string {
 func (*TaskAgentProgress) ProtoMessage() {}
 
 func (x *TaskAgentProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[417]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[415]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41748,7 +41482,7 @@ func (x *TaskAgentProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskAgentProgress.ProtoReflect.Descriptor instead.
 func (*TaskAgentProgress) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{417}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{415}
 }
 
 func (x *TaskAgentProgress) GetRecentActivity() []*TaskProgressLine {
@@ -41819,7 +41553,7 @@ type TaskClientInfo struct {
 
 func (x *TaskClientInfo) Reset() {
 	*x = TaskClientInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[418]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[416]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41831,7 +41565,7 @@ func (x *TaskClientInfo) String() string {
 func (*TaskClientInfo) ProtoMessage() {}
 
 func (x *TaskClientInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[418]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[416]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -41844,7 +41578,7 @@ func (x *TaskClientInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientInfo.ProtoReflect.Descriptor instead.
 func (*TaskClientInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{418}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{416}
 }
 
 func (x *TaskClientInfo) GetId() string {
@@ -42034,7 +41768,7 @@ type TaskClientOwner struct {
 
 func (x *TaskClientOwner) Reset() {
 	*x = TaskClientOwner{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[419]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[417]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42046,7 +41780,7 @@ func (x *TaskClientOwner) String() string {
 func (*TaskClientOwner) ProtoMessage() {}
 
 func (x *TaskClientOwner) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[419]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[417]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42059,7 +41793,7 @@ func (x *TaskClientOwner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientOwner.ProtoReflect.Descriptor instead.
 func (*TaskClientOwner) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{419}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{417}
 }
 
 func (x *TaskClientOwner) GetParticipantId() string {
@@ -42149,7 +41883,7 @@ type TaskClientProgress struct {
 
 func (x *TaskClientProgress) Reset() {
 	*x = TaskClientProgress{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[420]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[418]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42161,7 +41895,7 @@ func (x *TaskClientProgress) String() string {
 func (*TaskClientProgress) ProtoMessage() {}
 
 func (x *TaskClientProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[420]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[418]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42174,7 +41908,7 @@ func (x *TaskClientProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientProgress.ProtoReflect.Descriptor instead.
 func (*TaskClientProgress) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{420}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{418}
 }
 
 func (x *TaskClientProgress) GetStatus() TaskClientStatus {
@@ -42249,7 +41983,7 @@ type TaskClientUpdate struct {
 
 func (x *TaskClientUpdate) Reset() {
 	*x = TaskClientUpdate{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[421]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[419]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42261,7 +41995,7 @@ func (x *TaskClientUpdate) String() string {
 func (*TaskClientUpdate) ProtoMessage() {}
 
 func (x *TaskClientUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[421]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[419]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42274,7 +42008,7 @@ func (x *TaskClientUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientUpdate.ProtoReflect.Descriptor instead.
 func (*TaskClientUpdate) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{421}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{419}
 }
 
 func (x *TaskClientUpdate) GetKind() isTaskClientUpdate_Kind {
@@ -42360,7 +42094,7 @@ type TaskClientUpdateCancelled struct {
 
 func (x *TaskClientUpdateCancelled) Reset() {
 	*x = TaskClientUpdateCancelled{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[422]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[420]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42372,7 +42106,7 @@ func (x *TaskClientUpdateCancelled) String() string {
 func (*TaskClientUpdateCancelled) ProtoMessage() {}
 
 func (x *TaskClientUpdateCancelled) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[422]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[420]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42385,7 +42119,7 @@ func (x *TaskClientUpdateCancelled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientUpdateCancelled.ProtoReflect.Descriptor instead.
 func (*TaskClientUpdateCancelled) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{422}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{420}
 }
 
 func (x *TaskClientUpdateCancelled) GetMessage() string {
@@ -42414,7 +42148,7 @@ type TaskClientUpdateCompleted struct {
 
 func (x *TaskClientUpdateCompleted) Reset() {
 	*x = TaskClientUpdateCompleted{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[423]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[421]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42426,7 +42160,7 @@ func (x *TaskClientUpdateCompleted) String() string {
 func (*TaskClientUpdateCompleted) ProtoMessage() {}
 
 func (x *TaskClientUpdateCompleted) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[423]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[421]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42439,7 +42173,7 @@ func (x *TaskClientUpdateCompleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientUpdateCompleted.ProtoReflect.Descriptor instead.
 func (*TaskClientUpdateCompleted) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{423}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{421}
 }
 
 func (x *TaskClientUpdateCompleted) GetMessage() string {
@@ -42470,7 +42204,7 @@ type TaskClientUpdateFailed struct {
 
 func (x *TaskClientUpdateFailed) Reset() {
 	*x = TaskClientUpdateFailed{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[424]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[422]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42482,7 +42216,7 @@ func (x *TaskClientUpdateFailed) String() string {
 func (*TaskClientUpdateFailed) ProtoMessage() {}
 
 func (x *TaskClientUpdateFailed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[424]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[422]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42495,7 +42229,7 @@ func (x *TaskClientUpdateFailed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientUpdateFailed.ProtoReflect.Descriptor instead.
 func (*TaskClientUpdateFailed) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{424}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{422}
 }
 
 func (x *TaskClientUpdateFailed) GetMessage() string {
@@ -42539,7 +42273,7 @@ type TaskClientUpdateProgress struct {
 
 func (x *TaskClientUpdateProgress) Reset() {
 	*x = TaskClientUpdateProgress{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[425]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[423]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42551,7 +42285,7 @@ func (x *TaskClientUpdateProgress) String() string {
 func (*TaskClientUpdateProgress) ProtoMessage() {}
 
 func (x *TaskClientUpdateProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[425]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[423]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42564,7 +42298,7 @@ func (x *TaskClientUpdateProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskClientUpdateProgress.ProtoReflect.Descriptor instead.
 func (*TaskClientUpdateProgress) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{425}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{423}
 }
 
 func (x *TaskClientUpdateProgress) GetStatus() TaskClientActiveStatus {
@@ -42633,7 +42367,7 @@ type TaskCompletionDecision struct {
 
 func (x *TaskCompletionDecision) Reset() {
 	*x = TaskCompletionDecision{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[426]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[424]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42645,7 +42379,7 @@ func (x *TaskCompletionDecision) String() string {
 func (*TaskCompletionDecision) ProtoMessage() {}
 
 func (x *TaskCompletionDecision) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[426]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[424]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42658,7 +42392,7 @@ func (x *TaskCompletionDecision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskCompletionDecision.ProtoReflect.Descriptor instead.
 func (*TaskCompletionDecision) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{426}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{424}
 }
 
 func (x *TaskCompletionDecision) GetOutcome() v1.TaskCompletionOutcome {
@@ -42733,7 +42467,7 @@ type TaskInfo struct {
 
 func (x *TaskInfo) Reset() {
 	*x = TaskInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[427]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[425]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42745,7 +42479,7 @@ func (x *TaskInfo) String() string {
 func (*TaskInfo) ProtoMessage() {}
 
 func (x *TaskInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[427]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[425]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42758,7 +42492,7 @@ func (x *TaskInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskInfo.ProtoReflect.Descriptor instead.
 func (*TaskInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{427}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{425}
 }
 
 func (x *TaskInfo) GetType() isTaskInfo_Type {
@@ -42849,7 +42583,7 @@ type TaskProgress struct {
 
 func (x *TaskProgress) Reset() {
 	*x = TaskProgress{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[428]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[426]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42861,7 +42595,7 @@ func (x *TaskProgress) String() string {
 func (*TaskProgress) ProtoMessage() {}
 
 func (x *TaskProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[428]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[426]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42874,7 +42608,7 @@ func (x *TaskProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskProgress.ProtoReflect.Descriptor instead.
 func (*TaskProgress) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{428}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{426}
 }
 
 func (x *TaskProgress) GetType() isTaskProgress_Type {
@@ -42961,7 +42695,7 @@ type TaskProgressLine struct {
 
 func (x *TaskProgressLine) Reset() {
 	*x = TaskProgressLine{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[429]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[427]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42973,7 +42707,7 @@ func (x *TaskProgressLine) String() string {
 func (*TaskProgressLine) ProtoMessage() {}
 
 func (x *TaskProgressLine) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[429]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[427]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -42986,7 +42720,7 @@ func (x *TaskProgressLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskProgressLine.ProtoReflect.Descriptor instead.
 func (*TaskProgressLine) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{429}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{427}
 }
 
 func (x *TaskProgressLine) GetMessage() string {
@@ -43039,7 +42773,7 @@ type TaskShellInfo struct {
 
 func (x *TaskShellInfo) Reset() {
 	*x = TaskShellInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[430]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[428]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43051,7 +42785,7 @@ func (x *TaskShellInfo) String() string {
 func (*TaskShellInfo) ProtoMessage() {}
 
 func (x *TaskShellInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[430]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[428]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43064,7 +42798,7 @@ func (x *TaskShellInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskShellInfo.ProtoReflect.Descriptor instead.
 func (*TaskShellInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{430}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{428}
 }
 
 func (x *TaskShellInfo) GetId() string {
@@ -43179,7 +42913,7 @@ type TaskShellOutputExit struct {
 
 func (x *TaskShellOutputExit) Reset() {
 	*x = TaskShellOutputExit{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[431]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[429]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43191,7 +42925,7 @@ func (x *TaskShellOutputExit) String() string {
 func (*TaskShellOutputExit) ProtoMessage() {}
 
 func (x *TaskShellOutputExit) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[431]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[429]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43204,7 +42938,7 @@ func (x *TaskShellOutputExit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskShellOutputExit.ProtoReflect.Descriptor instead.
 func (*TaskShellOutputExit) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{431}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{429}
 }
 
 func (x *TaskShellOutputExit) GetStatus() TaskStatus {
@@ -43240,7 +42974,7 @@ type TaskShellProgress struct {
 
 func (x *TaskShellProgress) Reset() {
 	*x = TaskShellProgress{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[432]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[430]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43252,7 +42986,7 @@ func (x *TaskShellProgress) String() string {
 func (*TaskShellProgress) ProtoMessage() {}
 
 func (x *TaskShellProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[432]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[430]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43265,7 +42999,7 @@ func (x *TaskShellProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskShellProgress.ProtoReflect.Descriptor instead.
 func (*TaskShellProgress) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{432}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{430}
 }
 
 func (x *TaskShellProgress) GetRecentOutput() string {
@@ -43298,7 +43032,7 @@ type TokenAuthInfo struct {
 
 func (x *TokenAuthInfo) Reset() {
 	*x = TokenAuthInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[433]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[431]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43310,7 +43044,7 @@ func (x *TokenAuthInfo) String() string {
 func (*TokenAuthInfo) ProtoMessage() {}
 
 func (x *TokenAuthInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[433]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[431]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43323,7 +43057,7 @@ func (x *TokenAuthInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenAuthInfo.ProtoReflect.Descriptor instead.
 func (*TokenAuthInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{433}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{431}
 }
 
 func (x *TokenAuthInfo) GetHost() string {
@@ -43368,7 +43102,7 @@ type TokenProviderAuthInfo struct {
 
 func (x *TokenProviderAuthInfo) Reset() {
 	*x = TokenProviderAuthInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[434]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[432]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43380,7 +43114,7 @@ func (x *TokenProviderAuthInfo) String() string {
 func (*TokenProviderAuthInfo) ProtoMessage() {}
 
 func (x *TokenProviderAuthInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[434]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[432]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43393,7 +43127,7 @@ func (x *TokenProviderAuthInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenProviderAuthInfo.ProtoReflect.Descriptor instead.
 func (*TokenProviderAuthInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{434}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{432}
 }
 
 func (x *TokenProviderAuthInfo) GetHost() string {
@@ -43437,7 +43171,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[435]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[433]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43449,7 +43183,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[435]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[433]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43462,7 +43196,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{435}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{433}
 }
 
 func (x *Tool) GetName() string {
@@ -43522,7 +43256,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[436]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[434]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43534,7 +43268,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[436]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[434]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43547,7 +43281,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{436}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{434}
 }
 
 func (x *ToolResult) GetValue() isToolResult_Value {
@@ -43651,7 +43385,7 @@ type ToolResultExpanded struct {
 
 func (x *ToolResultExpanded) Reset() {
 	*x = ToolResultExpanded{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[437]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[435]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43663,7 +43397,7 @@ func (x *ToolResultExpanded) String() string {
 func (*ToolResultExpanded) ProtoMessage() {}
 
 func (x *ToolResultExpanded) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[437]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[435]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43676,7 +43410,7 @@ func (x *ToolResultExpanded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResultExpanded.ProtoReflect.Descriptor instead.
 func (*ToolResultExpanded) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{437}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{435}
 }
 
 func (x *ToolResultExpanded) GetTextResultForLlm() string {
@@ -43817,7 +43551,7 @@ type ToolResultNewMessage struct {
 
 func (x *ToolResultNewMessage) Reset() {
 	*x = ToolResultNewMessage{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[438]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[436]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43829,7 +43563,7 @@ func (x *ToolResultNewMessage) String() string {
 func (*ToolResultNewMessage) ProtoMessage() {}
 
 func (x *ToolResultNewMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[438]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[436]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43842,7 +43576,7 @@ func (x *ToolResultNewMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResultNewMessage.ProtoReflect.Descriptor instead.
 func (*ToolResultNewMessage) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{438}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{436}
 }
 
 func (x *ToolResultNewMessage) GetContent() string {
@@ -43869,7 +43603,7 @@ type ToolResultNewMessageList struct {
 
 func (x *ToolResultNewMessageList) Reset() {
 	*x = ToolResultNewMessageList{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[439]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[437]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43881,7 +43615,7 @@ func (x *ToolResultNewMessageList) String() string {
 func (*ToolResultNewMessageList) ProtoMessage() {}
 
 func (x *ToolResultNewMessageList) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[439]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[437]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43894,7 +43628,7 @@ func (x *ToolResultNewMessageList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResultNewMessageList.ProtoReflect.Descriptor instead.
 func (*ToolResultNewMessageList) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{439}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{437}
 }
 
 func (x *ToolResultNewMessageList) GetValues() []*ToolResultNewMessage {
@@ -43926,7 +43660,7 @@ type ToolsShellDescriptorConfig struct {
 
 func (x *ToolsShellDescriptorConfig) Reset() {
 	*x = ToolsShellDescriptorConfig{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[440]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[438]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -43938,7 +43672,7 @@ func (x *ToolsShellDescriptorConfig) String() string {
 func (*ToolsShellDescriptorConfig) ProtoMessage() {}
 
 func (x *ToolsShellDescriptorConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[440]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[438]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -43951,7 +43685,7 @@ func (x *ToolsShellDescriptorConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsShellDescriptorConfig.ProtoReflect.Descriptor instead.
 func (*ToolsShellDescriptorConfig) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{440}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{438}
 }
 
 func (x *ToolsShellDescriptorConfig) GetShellType() string {
@@ -44013,7 +43747,7 @@ type UnsupportedEnqueueCommandResult struct {
 
 func (x *UnsupportedEnqueueCommandResult) Reset() {
 	*x = UnsupportedEnqueueCommandResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[441]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[439]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44025,7 +43759,7 @@ func (x *UnsupportedEnqueueCommandResult) String() string {
 func (*UnsupportedEnqueueCommandResult) ProtoMessage() {}
 
 func (x *UnsupportedEnqueueCommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[441]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[439]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44038,7 +43772,7 @@ func (x *UnsupportedEnqueueCommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnsupportedEnqueueCommandResult.ProtoReflect.Descriptor instead.
 func (*UnsupportedEnqueueCommandResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{441}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{439}
 }
 
 func (x *UnsupportedEnqueueCommandResult) GetQueueIdJson() string {
@@ -44066,7 +43800,7 @@ type UsageMetricsAgentMetric struct {
 
 func (x *UsageMetricsAgentMetric) Reset() {
 	*x = UsageMetricsAgentMetric{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[442]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[440]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44078,7 +43812,7 @@ func (x *UsageMetricsAgentMetric) String() string {
 func (*UsageMetricsAgentMetric) ProtoMessage() {}
 
 func (x *UsageMetricsAgentMetric) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[442]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[440]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44091,7 +43825,7 @@ func (x *UsageMetricsAgentMetric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsAgentMetric.ProtoReflect.Descriptor instead.
 func (*UsageMetricsAgentMetric) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{442}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{440}
 }
 
 func (x *UsageMetricsAgentMetric) GetAgentName() string {
@@ -44145,7 +43879,7 @@ type UsageMetricsCodeChanges struct {
 
 func (x *UsageMetricsCodeChanges) Reset() {
 	*x = UsageMetricsCodeChanges{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[443]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[441]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44157,7 +43891,7 @@ func (x *UsageMetricsCodeChanges) String() string {
 func (*UsageMetricsCodeChanges) ProtoMessage() {}
 
 func (x *UsageMetricsCodeChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[443]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[441]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44170,7 +43904,7 @@ func (x *UsageMetricsCodeChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsCodeChanges.ProtoReflect.Descriptor instead.
 func (*UsageMetricsCodeChanges) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{443}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{441}
 }
 
 func (x *UsageMetricsCodeChanges) GetLinesAdded() int64 {
@@ -44211,7 +43945,7 @@ type UsageMetricsTokenDetail struct {
 
 func (x *UsageMetricsTokenDetail) Reset() {
 	*x = UsageMetricsTokenDetail{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[444]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[442]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44223,7 +43957,7 @@ func (x *UsageMetricsTokenDetail) String() string {
 func (*UsageMetricsTokenDetail) ProtoMessage() {}
 
 func (x *UsageMetricsTokenDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[444]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[442]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44236,7 +43970,7 @@ func (x *UsageMetricsTokenDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageMetricsTokenDetail.ProtoReflect.Descriptor instead.
 func (*UsageMetricsTokenDetail) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{444}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{442}
 }
 
 func (x *UsageMetricsTokenDetail) GetTokenCount() int64 {
@@ -44260,7 +43994,7 @@ type UserAuthInfo struct {
 
 func (x *UserAuthInfo) Reset() {
 	*x = UserAuthInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[445]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[443]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44272,7 +44006,7 @@ func (x *UserAuthInfo) String() string {
 func (*UserAuthInfo) ProtoMessage() {}
 
 func (x *UserAuthInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[445]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[443]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44285,7 +44019,7 @@ func (x *UserAuthInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserAuthInfo.ProtoReflect.Descriptor instead.
 func (*UserAuthInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{445}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{443}
 }
 
 func (x *UserAuthInfo) GetHost() string {
@@ -44323,7 +44057,7 @@ type UserSettingMetadata struct {
 
 func (x *UserSettingMetadata) Reset() {
 	*x = UserSettingMetadata{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[446]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[444]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44335,7 +44069,7 @@ func (x *UserSettingMetadata) String() string {
 func (*UserSettingMetadata) ProtoMessage() {}
 
 func (x *UserSettingMetadata) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[446]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[444]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44348,7 +44082,7 @@ func (x *UserSettingMetadata) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserSettingMetadata.ProtoReflect.Descriptor instead.
 func (*UserSettingMetadata) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{446}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{444}
 }
 
 func (x *UserSettingMetadata) GetValueJson() string {
@@ -44370,96 +44104,6 @@ func (x *UserSettingMetadata) GetIsDefault() bool {
 		return x.IsDefault
 	}
 	return false
-}
-
-type WorkflowAgentOptions struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `label`.
-	Label *string `protobuf:"bytes,1,opt,name=label,proto3,oneof" json:"label,omitempty"`
-	// `schema`, as JSON text.
-	SchemaJson string `protobuf:"bytes,2,opt,name=schema_json,json=schemaJson,proto3" json:"schema_json,omitempty"`
-	// `model`.
-	Model *string `protobuf:"bytes,3,opt,name=model,proto3,oneof" json:"model,omitempty"`
-	// `reasoningEffort`.
-	ReasoningEffort *string `protobuf:"bytes,4,opt,name=reasoning_effort,json=reasoningEffort,proto3,oneof" json:"reasoning_effort,omitempty"`
-	// `contextTier`.
-	ContextTier v1.ContextTier `protobuf:"varint,5,opt,name=context_tier,json=contextTier,proto3,enum=copilotd.runtime.v1.ContextTier" json:"context_tier,omitempty"`
-	// `agent`.
-	Agent         *string `protobuf:"bytes,6,opt,name=agent,proto3,oneof" json:"agent,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *WorkflowAgentOptions) Reset() {
-	*x = WorkflowAgentOptions{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[447]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *WorkflowAgentOptions) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*WorkflowAgentOptions) ProtoMessage() {}
-
-func (x *WorkflowAgentOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[447]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use WorkflowAgentOptions.ProtoReflect.Descriptor instead.
-func (*WorkflowAgentOptions) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{447}
-}
-
-func (x *WorkflowAgentOptions) GetLabel() string {
-	if x != nil && x.Label != nil {
-		return *x.Label
-	}
-	return ""
-}
-
-func (x *WorkflowAgentOptions) GetSchemaJson() string {
-	if x != nil {
-		return x.SchemaJson
-	}
-	return ""
-}
-
-func (x *WorkflowAgentOptions) GetModel() string {
-	if x != nil && x.Model != nil {
-		return *x.Model
-	}
-	return ""
-}
-
-func (x *WorkflowAgentOptions) GetReasoningEffort() string {
-	if x != nil && x.ReasoningEffort != nil {
-		return *x.ReasoningEffort
-	}
-	return ""
-}
-
-func (x *WorkflowAgentOptions) GetContextTier() v1.ContextTier {
-	if x != nil {
-		return x.ContextTier
-	}
-	return v1.ContextTier(0)
-}
-
-func (x *WorkflowAgentOptions) GetAgent() string {
-	if x != nil && x.Agent != nil {
-		return *x.Agent
-	}
-	return ""
 }
 
 type WorkflowAgentSummary struct {
@@ -44498,7 +44142,7 @@ type WorkflowAgentSummary struct {
 
 func (x *WorkflowAgentSummary) Reset() {
 	*x = WorkflowAgentSummary{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[448]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[445]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44510,7 +44154,7 @@ func (x *WorkflowAgentSummary) String() string {
 func (*WorkflowAgentSummary) ProtoMessage() {}
 
 func (x *WorkflowAgentSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[448]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[445]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44523,7 +44167,7 @@ func (x *WorkflowAgentSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowAgentSummary.ProtoReflect.Descriptor instead.
 func (*WorkflowAgentSummary) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{448}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{445}
 }
 
 func (x *WorkflowAgentSummary) GetAgentId() string {
@@ -44636,7 +44280,7 @@ type WorkflowCurrentPhase struct {
 
 func (x *WorkflowCurrentPhase) Reset() {
 	*x = WorkflowCurrentPhase{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[449]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[446]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44648,7 +44292,7 @@ func (x *WorkflowCurrentPhase) String() string {
 func (*WorkflowCurrentPhase) ProtoMessage() {}
 
 func (x *WorkflowCurrentPhase) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[449]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[446]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44661,7 +44305,7 @@ func (x *WorkflowCurrentPhase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowCurrentPhase.ProtoReflect.Descriptor instead.
 func (*WorkflowCurrentPhase) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{449}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{446}
 }
 
 func (x *WorkflowCurrentPhase) GetId() string {
@@ -44694,7 +44338,7 @@ type WorkflowDeclaredLimits struct {
 
 func (x *WorkflowDeclaredLimits) Reset() {
 	*x = WorkflowDeclaredLimits{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[450]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[447]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44706,7 +44350,7 @@ func (x *WorkflowDeclaredLimits) String() string {
 func (*WorkflowDeclaredLimits) ProtoMessage() {}
 
 func (x *WorkflowDeclaredLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[450]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[447]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44719,7 +44363,7 @@ func (x *WorkflowDeclaredLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowDeclaredLimits.ProtoReflect.Descriptor instead.
 func (*WorkflowDeclaredLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{450}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{447}
 }
 
 func (x *WorkflowDeclaredLimits) GetMaxConcurrentSubagents() int64 {
@@ -44750,69 +44394,6 @@ func (x *WorkflowDeclaredLimits) GetMaxAiCredits() float64 {
 	return 0
 }
 
-type WorkflowLogLine struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// `seq`. Required. Range: at least 0.
-	Seq int64 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
-	// `kind`. Required.
-	Kind WorkflowLogLineKind `protobuf:"varint,2,opt,name=kind,proto3,enum=copilotd.rpc.v1.WorkflowLogLineKind" json:"kind,omitempty"`
-	// `text`. Required.
-	Text          string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *WorkflowLogLine) Reset() {
-	*x = WorkflowLogLine{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[451]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *WorkflowLogLine) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*WorkflowLogLine) ProtoMessage() {}
-
-func (x *WorkflowLogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[451]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use WorkflowLogLine.ProtoReflect.Descriptor instead.
-func (*WorkflowLogLine) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{451}
-}
-
-func (x *WorkflowLogLine) GetSeq() int64 {
-	if x != nil {
-		return x.Seq
-	}
-	return 0
-}
-
-func (x *WorkflowLogLine) GetKind() WorkflowLogLineKind {
-	if x != nil {
-		return x.Kind
-	}
-	return WorkflowLogLineKind_WORKFLOW_LOG_LINE_KIND_UNSPECIFIED
-}
-
-func (x *WorkflowLogLine) GetText() string {
-	if x != nil {
-		return x.Text
-	}
-	return ""
-}
-
 // One of several shapes, told apart in JSON by `type`.
 type WorkflowPauseInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -44828,7 +44409,7 @@ type WorkflowPauseInfo struct {
 
 func (x *WorkflowPauseInfo) Reset() {
 	*x = WorkflowPauseInfo{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[452]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[448]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44840,7 +44421,7 @@ func (x *WorkflowPauseInfo) String() string {
 func (*WorkflowPauseInfo) ProtoMessage() {}
 
 func (x *WorkflowPauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[452]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[448]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44853,7 +44434,7 @@ func (x *WorkflowPauseInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPauseInfo.ProtoReflect.Descriptor instead.
 func (*WorkflowPauseInfo) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{452}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{448}
 }
 
 func (x *WorkflowPauseInfo) GetType() isWorkflowPauseInfo_Type {
@@ -44923,7 +44504,7 @@ type WorkflowPauseInfoCheckpoint struct {
 
 func (x *WorkflowPauseInfoCheckpoint) Reset() {
 	*x = WorkflowPauseInfoCheckpoint{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[453]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[449]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44935,7 +44516,7 @@ func (x *WorkflowPauseInfoCheckpoint) String() string {
 func (*WorkflowPauseInfoCheckpoint) ProtoMessage() {}
 
 func (x *WorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[453]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[449]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44948,7 +44529,7 @@ func (x *WorkflowPauseInfoCheckpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPauseInfoCheckpoint.ProtoReflect.Descriptor instead.
 func (*WorkflowPauseInfoCheckpoint) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{453}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{449}
 }
 
 func (x *WorkflowPauseInfoCheckpoint) GetKey() string {
@@ -44966,7 +44547,7 @@ type WorkflowPauseInfoUser struct {
 
 func (x *WorkflowPauseInfoUser) Reset() {
 	*x = WorkflowPauseInfoUser{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[454]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[450]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44978,7 +44559,7 @@ func (x *WorkflowPauseInfoUser) String() string {
 func (*WorkflowPauseInfoUser) ProtoMessage() {}
 
 func (x *WorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[454]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[450]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -44991,7 +44572,7 @@ func (x *WorkflowPauseInfoUser) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPauseInfoUser.ProtoReflect.Descriptor instead.
 func (*WorkflowPauseInfoUser) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{454}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{450}
 }
 
 type WorkflowPhaseObservation struct {
@@ -45030,7 +44611,7 @@ type WorkflowPhaseObservation struct {
 
 func (x *WorkflowPhaseObservation) Reset() {
 	*x = WorkflowPhaseObservation{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[455]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[451]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45042,7 +44623,7 @@ func (x *WorkflowPhaseObservation) String() string {
 func (*WorkflowPhaseObservation) ProtoMessage() {}
 
 func (x *WorkflowPhaseObservation) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[455]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[451]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45055,7 +44636,7 @@ func (x *WorkflowPhaseObservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowPhaseObservation.ProtoReflect.Descriptor instead.
 func (*WorkflowPhaseObservation) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{455}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{451}
 }
 
 func (x *WorkflowPhaseObservation) GetId() string {
@@ -45178,7 +44759,7 @@ type WorkflowProgressLine struct {
 
 func (x *WorkflowProgressLine) Reset() {
 	*x = WorkflowProgressLine{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[456]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[452]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45190,7 +44771,7 @@ func (x *WorkflowProgressLine) String() string {
 func (*WorkflowProgressLine) ProtoMessage() {}
 
 func (x *WorkflowProgressLine) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[456]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[452]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45203,7 +44784,7 @@ func (x *WorkflowProgressLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowProgressLine.ProtoReflect.Descriptor instead.
 func (*WorkflowProgressLine) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{456}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{452}
 }
 
 func (x *WorkflowProgressLine) GetSeq() int64 {
@@ -45275,7 +44856,7 @@ type WorkflowProgressPage struct {
 
 func (x *WorkflowProgressPage) Reset() {
 	*x = WorkflowProgressPage{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[457]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[453]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45287,7 +44868,7 @@ func (x *WorkflowProgressPage) String() string {
 func (*WorkflowProgressPage) ProtoMessage() {}
 
 func (x *WorkflowProgressPage) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[457]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[453]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45300,7 +44881,7 @@ func (x *WorkflowProgressPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowProgressPage.ProtoReflect.Descriptor instead.
 func (*WorkflowProgressPage) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{457}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{453}
 }
 
 func (x *WorkflowProgressPage) GetRecords() []*WorkflowProgressLine {
@@ -45359,7 +44940,7 @@ type WorkflowRunConsumed struct {
 
 func (x *WorkflowRunConsumed) Reset() {
 	*x = WorkflowRunConsumed{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[458]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[454]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45371,7 +44952,7 @@ func (x *WorkflowRunConsumed) String() string {
 func (*WorkflowRunConsumed) ProtoMessage() {}
 
 func (x *WorkflowRunConsumed) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[458]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[454]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45384,7 +44965,7 @@ func (x *WorkflowRunConsumed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunConsumed.ProtoReflect.Descriptor instead.
 func (*WorkflowRunConsumed) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{458}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{454}
 }
 
 func (x *WorkflowRunConsumed) GetActiveMs() int64 {
@@ -45426,7 +45007,7 @@ type WorkflowRunFailure struct {
 
 func (x *WorkflowRunFailure) Reset() {
 	*x = WorkflowRunFailure{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[459]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[455]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45438,7 +45019,7 @@ func (x *WorkflowRunFailure) String() string {
 func (*WorkflowRunFailure) ProtoMessage() {}
 
 func (x *WorkflowRunFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[459]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[455]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45451,7 +45032,7 @@ func (x *WorkflowRunFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunFailure.ProtoReflect.Descriptor instead.
 func (*WorkflowRunFailure) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{459}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{455}
 }
 
 func (x *WorkflowRunFailure) GetType() isWorkflowRunFailure_Type {
@@ -45568,7 +45149,7 @@ type WorkflowRunFailureWorkflowAccountingIncomplete struct {
 
 func (x *WorkflowRunFailureWorkflowAccountingIncomplete) Reset() {
 	*x = WorkflowRunFailureWorkflowAccountingIncomplete{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[460]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[456]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45580,7 +45161,7 @@ func (x *WorkflowRunFailureWorkflowAccountingIncomplete) String() string {
 func (*WorkflowRunFailureWorkflowAccountingIncomplete) ProtoMessage() {}
 
 func (x *WorkflowRunFailureWorkflowAccountingIncomplete) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[460]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[456]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45593,7 +45174,7 @@ func (x *WorkflowRunFailureWorkflowAccountingIncomplete) ProtoReflect() protoref
 
 // Deprecated: Use WorkflowRunFailureWorkflowAccountingIncomplete.ProtoReflect.Descriptor instead.
 func (*WorkflowRunFailureWorkflowAccountingIncomplete) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{460}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{456}
 }
 
 func (x *WorkflowRunFailureWorkflowAccountingIncomplete) GetRunId() string {
@@ -45626,7 +45207,7 @@ type WorkflowRunFailureWorkflowDurableFailure struct {
 
 func (x *WorkflowRunFailureWorkflowDurableFailure) Reset() {
 	*x = WorkflowRunFailureWorkflowDurableFailure{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[461]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[457]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45638,7 +45219,7 @@ func (x *WorkflowRunFailureWorkflowDurableFailure) String() string {
 func (*WorkflowRunFailureWorkflowDurableFailure) ProtoMessage() {}
 
 func (x *WorkflowRunFailureWorkflowDurableFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[461]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[457]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45651,7 +45232,7 @@ func (x *WorkflowRunFailureWorkflowDurableFailure) ProtoReflect() protoreflect.M
 
 // Deprecated: Use WorkflowRunFailureWorkflowDurableFailure.ProtoReflect.Descriptor instead.
 func (*WorkflowRunFailureWorkflowDurableFailure) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{461}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{457}
 }
 
 func (x *WorkflowRunFailureWorkflowDurableFailure) GetCode() string {
@@ -45700,7 +45281,7 @@ type WorkflowRunFailureWorkflowLimitReached struct {
 
 func (x *WorkflowRunFailureWorkflowLimitReached) Reset() {
 	*x = WorkflowRunFailureWorkflowLimitReached{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[462]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[458]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45712,7 +45293,7 @@ func (x *WorkflowRunFailureWorkflowLimitReached) String() string {
 func (*WorkflowRunFailureWorkflowLimitReached) ProtoMessage() {}
 
 func (x *WorkflowRunFailureWorkflowLimitReached) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[462]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[458]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45725,7 +45306,7 @@ func (x *WorkflowRunFailureWorkflowLimitReached) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use WorkflowRunFailureWorkflowLimitReached.ProtoReflect.Descriptor instead.
 func (*WorkflowRunFailureWorkflowLimitReached) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{462}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{458}
 }
 
 func (x *WorkflowRunFailureWorkflowLimitReached) GetKind() WorkflowRunFailureKind {
@@ -45773,7 +45354,7 @@ type WorkflowRunFailureWorkflowProviderDisconnected struct {
 
 func (x *WorkflowRunFailureWorkflowProviderDisconnected) Reset() {
 	*x = WorkflowRunFailureWorkflowProviderDisconnected{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[463]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[459]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45785,7 +45366,7 @@ func (x *WorkflowRunFailureWorkflowProviderDisconnected) String() string {
 func (*WorkflowRunFailureWorkflowProviderDisconnected) ProtoMessage() {}
 
 func (x *WorkflowRunFailureWorkflowProviderDisconnected) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[463]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[459]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45798,7 +45379,7 @@ func (x *WorkflowRunFailureWorkflowProviderDisconnected) ProtoReflect() protoref
 
 // Deprecated: Use WorkflowRunFailureWorkflowProviderDisconnected.ProtoReflect.Descriptor instead.
 func (*WorkflowRunFailureWorkflowProviderDisconnected) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{463}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{459}
 }
 
 func (x *WorkflowRunFailureWorkflowProviderDisconnected) GetRunId() string {
@@ -45820,7 +45401,7 @@ type WorkflowRunFailureWorkflowResumeDeclined struct {
 
 func (x *WorkflowRunFailureWorkflowResumeDeclined) Reset() {
 	*x = WorkflowRunFailureWorkflowResumeDeclined{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[464]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[460]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45832,7 +45413,7 @@ func (x *WorkflowRunFailureWorkflowResumeDeclined) String() string {
 func (*WorkflowRunFailureWorkflowResumeDeclined) ProtoMessage() {}
 
 func (x *WorkflowRunFailureWorkflowResumeDeclined) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[464]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[460]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45845,7 +45426,7 @@ func (x *WorkflowRunFailureWorkflowResumeDeclined) ProtoReflect() protoreflect.M
 
 // Deprecated: Use WorkflowRunFailureWorkflowResumeDeclined.ProtoReflect.Descriptor instead.
 func (*WorkflowRunFailureWorkflowResumeDeclined) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{464}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{460}
 }
 
 func (x *WorkflowRunFailureWorkflowResumeDeclined) GetRunId() string {
@@ -45886,7 +45467,7 @@ type WorkflowRunLimits struct {
 
 func (x *WorkflowRunLimits) Reset() {
 	*x = WorkflowRunLimits{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[465]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[461]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45898,7 +45479,7 @@ func (x *WorkflowRunLimits) String() string {
 func (*WorkflowRunLimits) ProtoMessage() {}
 
 func (x *WorkflowRunLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[465]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[461]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -45911,7 +45492,7 @@ func (x *WorkflowRunLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunLimits.ProtoReflect.Descriptor instead.
 func (*WorkflowRunLimits) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{465}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{461}
 }
 
 func (x *WorkflowRunLimits) GetMaxConcurrentSubagents() int64 {
@@ -45986,7 +45567,7 @@ type WorkflowRunOptions struct {
 
 func (x *WorkflowRunOptions) Reset() {
 	*x = WorkflowRunOptions{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[466]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[462]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45998,7 +45579,7 @@ func (x *WorkflowRunOptions) String() string {
 func (*WorkflowRunOptions) ProtoMessage() {}
 
 func (x *WorkflowRunOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[466]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[462]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46011,7 +45592,7 @@ func (x *WorkflowRunOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunOptions.ProtoReflect.Descriptor instead.
 func (*WorkflowRunOptions) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{466}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{462}
 }
 
 func (x *WorkflowRunOptions) GetLimits() *WorkflowRunLimits {
@@ -46070,7 +45651,7 @@ type WorkflowRunResult struct {
 
 func (x *WorkflowRunResult) Reset() {
 	*x = WorkflowRunResult{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[467]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[463]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46082,7 +45663,7 @@ func (x *WorkflowRunResult) String() string {
 func (*WorkflowRunResult) ProtoMessage() {}
 
 func (x *WorkflowRunResult) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[467]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[463]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46095,7 +45676,7 @@ func (x *WorkflowRunResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunResult.ProtoReflect.Descriptor instead.
 func (*WorkflowRunResult) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{467}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{463}
 }
 
 func (x *WorkflowRunResult) GetRunId() string {
@@ -46218,7 +45799,7 @@ type WorkflowRunSummary struct {
 
 func (x *WorkflowRunSummary) Reset() {
 	*x = WorkflowRunSummary{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[468]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[464]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46230,7 +45811,7 @@ func (x *WorkflowRunSummary) String() string {
 func (*WorkflowRunSummary) ProtoMessage() {}
 
 func (x *WorkflowRunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[468]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[464]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46243,7 +45824,7 @@ func (x *WorkflowRunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunSummary.ProtoReflect.Descriptor instead.
 func (*WorkflowRunSummary) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{468}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{464}
 }
 
 func (x *WorkflowRunSummary) GetRunId() string {
@@ -46411,7 +45992,7 @@ type WorkflowRunTerminal struct {
 
 func (x *WorkflowRunTerminal) Reset() {
 	*x = WorkflowRunTerminal{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[469]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[465]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46423,7 +46004,7 @@ func (x *WorkflowRunTerminal) String() string {
 func (*WorkflowRunTerminal) ProtoMessage() {}
 
 func (x *WorkflowRunTerminal) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[469]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[465]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46436,7 +46017,7 @@ func (x *WorkflowRunTerminal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowRunTerminal.ProtoReflect.Descriptor instead.
 func (*WorkflowRunTerminal) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{469}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{465}
 }
 
 func (x *WorkflowRunTerminal) GetReason() string {
@@ -46486,7 +46067,7 @@ type WorkspaceDiffContents struct {
 
 func (x *WorkspaceDiffContents) Reset() {
 	*x = WorkspaceDiffContents{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[470]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[466]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46498,7 +46079,7 @@ func (x *WorkspaceDiffContents) String() string {
 func (*WorkspaceDiffContents) ProtoMessage() {}
 
 func (x *WorkspaceDiffContents) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[470]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[466]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46511,7 +46092,7 @@ func (x *WorkspaceDiffContents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkspaceDiffContents.ProtoReflect.Descriptor instead.
 func (*WorkspaceDiffContents) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{470}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{466}
 }
 
 func (x *WorkspaceDiffContents) GetBefore() string {
@@ -46550,7 +46131,7 @@ type WorkspaceDiffFileChange struct {
 
 func (x *WorkspaceDiffFileChange) Reset() {
 	*x = WorkspaceDiffFileChange{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[471]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[467]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46562,7 +46143,7 @@ func (x *WorkspaceDiffFileChange) String() string {
 func (*WorkspaceDiffFileChange) ProtoMessage() {}
 
 func (x *WorkspaceDiffFileChange) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[471]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[467]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46575,7 +46156,7 @@ func (x *WorkspaceDiffFileChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkspaceDiffFileChange.ProtoReflect.Descriptor instead.
 func (*WorkspaceDiffFileChange) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{471}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{467}
 }
 
 func (x *WorkspaceDiffFileChange) GetPath() string {
@@ -46657,7 +46238,7 @@ type WorkspaceSummary struct {
 
 func (x *WorkspaceSummary) Reset() {
 	*x = WorkspaceSummary{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[472]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[468]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46669,7 +46250,7 @@ func (x *WorkspaceSummary) String() string {
 func (*WorkspaceSummary) ProtoMessage() {}
 
 func (x *WorkspaceSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[472]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[468]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46682,7 +46263,7 @@ func (x *WorkspaceSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkspaceSummary.ProtoReflect.Descriptor instead.
 func (*WorkspaceSummary) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{472}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{468}
 }
 
 func (x *WorkspaceSummary) GetId() string {
@@ -46776,7 +46357,7 @@ type WorkspacesCheckpoints struct {
 
 func (x *WorkspacesCheckpoints) Reset() {
 	*x = WorkspacesCheckpoints{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[473]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[469]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46788,7 +46369,7 @@ func (x *WorkspacesCheckpoints) String() string {
 func (*WorkspacesCheckpoints) ProtoMessage() {}
 
 func (x *WorkspacesCheckpoints) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[473]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[469]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46801,7 +46382,7 @@ func (x *WorkspacesCheckpoints) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkspacesCheckpoints.ProtoReflect.Descriptor instead.
 func (*WorkspacesCheckpoints) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{473}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{469}
 }
 
 func (x *WorkspacesCheckpoints) GetNumber() int64 {
@@ -46871,7 +46452,7 @@ type WorkspacesGetWorkspaceResultWorkspace struct {
 
 func (x *WorkspacesGetWorkspaceResultWorkspace) Reset() {
 	*x = WorkspacesGetWorkspaceResultWorkspace{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[474]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[470]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46883,7 +46464,7 @@ func (x *WorkspacesGetWorkspaceResultWorkspace) String() string {
 func (*WorkspacesGetWorkspaceResultWorkspace) ProtoMessage() {}
 
 func (x *WorkspacesGetWorkspaceResultWorkspace) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[474]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[470]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -46896,7 +46477,7 @@ func (x *WorkspacesGetWorkspaceResultWorkspace) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use WorkspacesGetWorkspaceResultWorkspace.ProtoReflect.Descriptor instead.
 func (*WorkspacesGetWorkspaceResultWorkspace) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{474}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{470}
 }
 
 func (x *WorkspacesGetWorkspaceResultWorkspace) GetId() string {
@@ -47046,7 +46627,7 @@ type WorkspacesSaveLargePasteResultSaved struct {
 
 func (x *WorkspacesSaveLargePasteResultSaved) Reset() {
 	*x = WorkspacesSaveLargePasteResultSaved{}
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[475]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[471]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -47058,7 +46639,7 @@ func (x *WorkspacesSaveLargePasteResultSaved) String() string {
 func (*WorkspacesSaveLargePasteResultSaved) ProtoMessage() {}
 
 func (x *WorkspacesSaveLargePasteResultSaved) ProtoReflect() protoreflect.Message {
-	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[475]
+	mi := &file_copilotd_rpc_v1_types_proto_msgTypes[471]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -47071,7 +46652,7 @@ func (x *WorkspacesSaveLargePasteResultSaved) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use WorkspacesSaveLargePasteResultSaved.ProtoReflect.Descriptor instead.
 func (*WorkspacesSaveLargePasteResultSaved) Descriptor() ([]byte, []int) {
-	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{475}
+	return file_copilotd_rpc_v1_types_proto_rawDescGZIP(), []int{471}
 }
 
 func (x *WorkspacesSaveLargePasteResultSaved) GetFilePath() string {
@@ -48323,16 +47904,7 @@ const file_copilotd_rpc_v1_types_proto_rawDesc = "" +
 	"\x17tool_definitions_tokens\x18\x06 \x01(\x03H\x02R\x15toolDefinitionsTokens\x88\x01\x01B\x10\n" +
 	"\x0e_system_tokensB\x16\n" +
 	"\x14_conversation_tokensB\x1a\n" +
-	"\x18_tool_definitions_tokens\"\x93\x02\n" +
-	"\x18HistoryRewindFilePreview\x12\x18\n" +
-	"\x04path\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04path\x12O\n" +
-	"\vchange_type\x18\x02 \x01(\x0e2(.copilotd.rpc.v1.HistoryRewindChangeTypeB\x04\xf8\xb8\x19\x01R\n" +
-	"changeType\x12:\n" +
-	"\x0fchange_type_raw\x18\x03 \x01(\tB\x12\xf2\xb8\x19\n" +
-	"changeType\x90\xb9\x19\x03R\rchangeTypeRaw\x12%\n" +
-	"\vlines_added\x18\x04 \x01(\x03B\x04\xf8\xb8\x19\x01R\n" +
-	"linesAdded\x12)\n" +
-	"\rlines_removed\x18\x05 \x01(\x03B\x04\xf8\xb8\x19\x01R\flinesRemoved\"\xa1\x03\n" +
+	"\x18_tool_definitions_tokens\"\xa1\x03\n" +
 	"\x12HistoryRewindPoint\x12\x1f\n" +
 	"\bevent_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aeventId\x12'\n" +
 	"\fuser_message\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vuserMessage\x12\"\n" +
@@ -48464,14 +48036,7 @@ const file_copilotd_rpc_v1_types_proto_rawDesc = "" +
 	"\funknown_json\x18\x02 \x01(\tB\x04\x90\xb9\x19\x04H\x00R\vunknownJson:\f\xa0\xb8\x19\x03\xaa\xb8\x19\x04kindB\x06\n" +
 	"\x04kind\"K\n" +
 	"\x1dManagedPermissionOperationUrl\x12\x16\n" +
-	"\x03url\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x03url:\x12\xb2\xb8\x19\x0e{\"kind\":\"url\"}\"\xd0\x01\n" +
-	"\x17ManagedPluginRetryEntry\x12\x18\n" +
-	"\x04spec\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x04spec\x12G\n" +
-	"\x06status\x18\x02 \x01(\x0e2).copilotd.rpc.v1.ManagedPluginRetryStatusB\x04\xf8\xb8\x19\x01R\x06status\x12-\n" +
-	"\n" +
-	"status_raw\x18\x03 \x01(\tB\x0e\xf2\xb8\x19\x06status\x90\xb9\x19\x03R\tstatusRaw\x12\x19\n" +
-	"\x05error\x18\x04 \x01(\tH\x00R\x05error\x88\x01\x01B\b\n" +
-	"\x06_error\"\x8b\x01\n" +
+	"\x03url\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\x03url:\x12\xb2\xb8\x19\x0e{\"kind\":\"url\"}\"\x8b\x01\n" +
 	"\x12ManagedSettingMeta\x12&\n" +
 	"\voverridable\x18\x01 \x01(\bB\x04\xf8\xb8\x19\x01R\voverridable\x12\x1c\n" +
 	"\x06source\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\x06source\x12!\n" +
@@ -50332,19 +49897,7 @@ const file_copilotd_rpc_v1_types_proto_rawDesc = "" +
 	"value_json\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\tvalueJson\x12'\n" +
 	"\fdefault_json\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\vdefaultJson\x12#\n" +
 	"\n" +
-	"is_default\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\tisDefault\"\xb0\x02\n" +
-	"\x14WorkflowAgentOptions\x12\x19\n" +
-	"\x05label\x18\x01 \x01(\tH\x00R\x05label\x88\x01\x01\x12\x1f\n" +
-	"\vschema_json\x18\x02 \x01(\tR\n" +
-	"schemaJson\x12\x19\n" +
-	"\x05model\x18\x03 \x01(\tH\x01R\x05model\x88\x01\x01\x12.\n" +
-	"\x10reasoning_effort\x18\x04 \x01(\tH\x02R\x0freasoningEffort\x88\x01\x01\x12C\n" +
-	"\fcontext_tier\x18\x05 \x01(\x0e2 .copilotd.runtime.v1.ContextTierR\vcontextTier\x12\x19\n" +
-	"\x05agent\x18\x06 \x01(\tH\x03R\x05agent\x88\x01\x01B\b\n" +
-	"\x06_labelB\b\n" +
-	"\x06_modelB\x13\n" +
-	"\x11_reasoning_effortB\b\n" +
-	"\x06_agent\"\x89\x05\n" +
+	"is_default\x18\x03 \x01(\bB\x04\xf8\xb8\x19\x01R\tisDefault\"\x89\x05\n" +
 	"\x14WorkflowAgentSummary\x12\x1f\n" +
 	"\bagent_id\x18\x01 \x01(\tB\x04\xf8\xb8\x19\x01R\aagentId\x12&\n" +
 	"\ftool_call_id\x18\x02 \x01(\tB\x04\xf8\xb8\x19\x01R\n" +
@@ -50384,11 +49937,7 @@ const file_copilotd_rpc_v1_types_proto_rawDesc = "" +
 	"\x19_max_concurrent_subagentsB\x16\n" +
 	"\x14_max_total_subagentsB\x12\n" +
 	"\x10_timeout_secondsB\x11\n" +
-	"\x0f_max_ai_credits\"\x83\x01\n" +
-	"\x0fWorkflowLogLine\x12\x16\n" +
-	"\x03seq\x18\x01 \x01(\x03B\x04\xf8\xb8\x19\x01R\x03seq\x12>\n" +
-	"\x04kind\x18\x02 \x01(\x0e2$.copilotd.rpc.v1.WorkflowLogLineKindB\x04\xf8\xb8\x19\x01R\x04kind\x12\x18\n" +
-	"\x04text\x18\x03 \x01(\tB\x04\xf8\xb8\x19\x01R\x04text\"\xe2\x01\n" +
+	"\x0f_max_ai_credits\"\xe2\x01\n" +
 	"\x11WorkflowPauseInfo\x12<\n" +
 	"\x04user\x18\x01 \x01(\v2&.copilotd.rpc.v1.WorkflowPauseInfoUserH\x00R\x04user\x12N\n" +
 	"\n" +
@@ -51031,12 +50580,7 @@ const file_copilotd_rpc_v1_types_proto_rawDesc = "" +
 	"\x1cHistoryFileRestoreSkipReason\x120\n" +
 	",HISTORY_FILE_RESTORE_SKIP_REASON_UNSPECIFIED\x10\x00\x12E\n" +
 	".HISTORY_FILE_RESTORE_SKIP_REASON_USER_MODIFIED\x10\x01\x1a\x11¹\x19\ruser-modified\x12I\n" +
-	"0HISTORY_FILE_RESTORE_SKIP_REASON_SKIPPED_CAPTURE\x10\x02\x1a\x13¹\x19\x0fskipped-capture*\xbe\x01\n" +
-	"\x17HistoryRewindChangeType\x12*\n" +
-	"&HISTORY_REWIND_CHANGE_TYPE_UNSPECIFIED\x10\x00\x12&\n" +
-	"\"HISTORY_REWIND_CHANGE_TYPE_CREATED\x10\x01\x12&\n" +
-	"\"HISTORY_REWIND_CHANGE_TYPE_DELETED\x10\x02\x12'\n" +
-	"#HISTORY_REWIND_CHANGE_TYPE_MODIFIED\x10\x03*\xaf\x01\n" +
+	"0HISTORY_FILE_RESTORE_SKIP_REASON_SKIPPED_CAPTURE\x10\x02\x1a\x13¹\x19\x0fskipped-capture*\xaf\x01\n" +
 	"\x11HistoryRewindMode\x12#\n" +
 	"\x1fHISTORY_REWIND_MODE_UNSPECIFIED\x10\x00\x12$\n" +
 	" HISTORY_REWIND_MODE_CONVERSATION\x10\x01\x12O\n" +
@@ -51137,15 +50681,7 @@ const file_copilotd_rpc_v1_types_proto_rawDesc = "" +
 	"\x1fMANAGED_PERMISSION_VERDICT_DENY\x10\x01\x12\"\n" +
 	"\x1eMANAGED_PERMISSION_VERDICT_ASK\x10\x02\x12$\n" +
 	" MANAGED_PERMISSION_VERDICT_ALLOW\x10\x03\x12(\n" +
-	"$MANAGED_PERMISSION_VERDICT_UNMANAGED\x10\x04*\xcc\x02\n" +
-	"\x18ManagedPluginRetryStatus\x12+\n" +
-	"'MANAGED_PLUGIN_RETRY_STATUS_UNSPECIFIED\x10\x00\x12)\n" +
-	"%MANAGED_PLUGIN_RETRY_STATUS_INSTALLED\x10\x01\x12'\n" +
-	"#MANAGED_PLUGIN_RETRY_STATUS_UPDATED\x10\x02\x12/\n" +
-	"+MANAGED_PLUGIN_RETRY_STATUS_ALREADY_PRESENT\x10\x03\x12&\n" +
-	"\"MANAGED_PLUGIN_RETRY_STATUS_FAILED\x10\x04\x12(\n" +
-	"$MANAGED_PLUGIN_RETRY_STATUS_DEFERRED\x10\x05\x12,\n" +
-	"(MANAGED_PLUGIN_RETRY_STATUS_NOT_REQUIRED\x10\x06*\xca\x01\n" +
+	"$MANAGED_PERMISSION_VERDICT_UNMANAGED\x10\x04*\xca\x01\n" +
 	"\x16ManagedSettingsChannel\x12(\n" +
 	"$MANAGED_SETTINGS_CHANNEL_UNSPECIFIED\x10\x00\x12#\n" +
 	"\x1fMANAGED_SETTINGS_CHANNEL_DEVICE\x10\x01\x12#\n" +
@@ -51686,8 +51222,8 @@ func file_copilotd_rpc_v1_types_proto_rawDescGZIP() []byte {
 	return file_copilotd_rpc_v1_types_proto_rawDescData
 }
 
-var file_copilotd_rpc_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 157)
-var file_copilotd_rpc_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 486)
+var file_copilotd_rpc_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 155)
+var file_copilotd_rpc_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 482)
 var file_copilotd_rpc_v1_types_proto_goTypes = []any{
 	(AccountKind)(0),                                                            // 0: copilotd.rpc.v1.AccountKind
 	(AgentDiscoveryPathScope)(0),                                                // 1: copilotd.rpc.v1.AgentDiscoveryPathScope
@@ -51745,804 +51281,798 @@ var file_copilotd_rpc_v1_types_proto_goTypes = []any{
 	(EventsReadDirection)(0),                                                    // 53: copilotd.rpc.v1.EventsReadDirection
 	(ExtensionStatus)(0),                                                        // 54: copilotd.rpc.v1.ExtensionStatus
 	(HistoryFileRestoreSkipReason)(0),                                           // 55: copilotd.rpc.v1.HistoryFileRestoreSkipReason
-	(HistoryRewindChangeType)(0),                                                // 56: copilotd.rpc.v1.HistoryRewindChangeType
-	(HistoryRewindMode)(0),                                                      // 57: copilotd.rpc.v1.HistoryRewindMode
-	(HistoryRewindOutcome)(0),                                                   // 58: copilotd.rpc.v1.HistoryRewindOutcome
-	(HistoryRewindUnavailableReason)(0),                                         // 59: copilotd.rpc.v1.HistoryRewindUnavailableReason
-	(HookOrigin)(0),                                                             // 60: copilotd.rpc.v1.HookOrigin
-	(HookType)(0),                                                               // 61: copilotd.rpc.v1.HookType
-	(ImageToolModelAvailability)(0),                                             // 62: copilotd.rpc.v1.ImageToolModelAvailability
-	(ImageToolModelOperation)(0),                                                // 63: copilotd.rpc.v1.ImageToolModelOperation
-	(InstructionDiscoveryPathKind)(0),                                           // 64: copilotd.rpc.v1.InstructionDiscoveryPathKind
-	(InstructionDiscoveryPathLocation)(0),                                       // 65: copilotd.rpc.v1.InstructionDiscoveryPathLocation
-	(InstructionSourceLocation)(0),                                              // 66: copilotd.rpc.v1.InstructionSourceLocation
-	(InstructionSourceType)(0),                                                  // 67: copilotd.rpc.v1.InstructionSourceType
-	(LoginProviderKind)(0),                                                      // 68: copilotd.rpc.v1.LoginProviderKind
-	(ManagedFusionTier)(0),                                                      // 69: copilotd.rpc.v1.ManagedFusionTier
-	(ManagedPermissionVerdict)(0),                                               // 70: copilotd.rpc.v1.ManagedPermissionVerdict
-	(ManagedPluginRetryStatus)(0),                                               // 71: copilotd.rpc.v1.ManagedPluginRetryStatus
-	(ManagedSettingsChannel)(0),                                                 // 72: copilotd.rpc.v1.ManagedSettingsChannel
-	(ManagedSettingsDiagnosticSeverity)(0),                                      // 73: copilotd.rpc.v1.ManagedSettingsDiagnosticSeverity
-	(McpAppsHostContextDetailsAvailableDisplayMode)(0),                          // 74: copilotd.rpc.v1.McpAppsHostContextDetailsAvailableDisplayMode
-	(McpAppsHostContextDetailsDisplayMode)(0),                                   // 75: copilotd.rpc.v1.McpAppsHostContextDetailsDisplayMode
-	(McpAppsHostContextDetailsPlatform)(0),                                      // 76: copilotd.rpc.v1.McpAppsHostContextDetailsPlatform
-	(McpAppsHostContextDetailsTheme)(0),                                         // 77: copilotd.rpc.v1.McpAppsHostContextDetailsTheme
-	(McpAppsSetHostContextDetailsAvailableDisplayMode)(0),                       // 78: copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayMode
-	(McpAppsSetHostContextDetailsDisplayMode)(0),                                // 79: copilotd.rpc.v1.McpAppsSetHostContextDetailsDisplayMode
-	(McpAppsSetHostContextDetailsPlatform)(0),                                   // 80: copilotd.rpc.v1.McpAppsSetHostContextDetailsPlatform
-	(McpAppsSetHostContextDetailsTheme)(0),                                      // 81: copilotd.rpc.v1.McpAppsSetHostContextDetailsTheme
-	(McpDiagnosticDirection)(0),                                                 // 82: copilotd.rpc.v1.McpDiagnosticDirection
-	(McpDiagnosticKind)(0),                                                      // 83: copilotd.rpc.v1.McpDiagnosticKind
-	(McpInstallationFailureReason)(0),                                           // 84: copilotd.rpc.v1.McpInstallationFailureReason
-	(McpInstallationState)(0),                                                   // 85: copilotd.rpc.v1.McpInstallationState
-	(McpOauthLoginGrantType)(0),                                                 // 86: copilotd.rpc.v1.McpOauthLoginGrantType
-	(McpOauthProbeNeedsAuthReason)(0),                                           // 87: copilotd.rpc.v1.McpOauthProbeNeedsAuthReason
-	(McpOwnedOauthLoginStatus)(0),                                               // 88: copilotd.rpc.v1.McpOwnedOauthLoginStatus
-	(McpPromptRole)(0),                                                          // 89: copilotd.rpc.v1.McpPromptRole
-	(McpSamplingExecutionAction)(0),                                             // 90: copilotd.rpc.v1.McpSamplingExecutionAction
-	(McpSetEnvValueModeDetails)(0),                                              // 91: copilotd.rpc.v1.McpSetEnvValueModeDetails
-	(McpToolUiVisibility)(0),                                                    // 92: copilotd.rpc.v1.McpToolUiVisibility
-	(MetadataSnapshotCurrentMode)(0),                                            // 93: copilotd.rpc.v1.MetadataSnapshotCurrentMode
-	(MetadataSnapshotRemoteMetadataTaskType)(0),                                 // 94: copilotd.rpc.v1.MetadataSnapshotRemoteMetadataTaskType
-	(ModelProviderAutomaticDiscoveryMode)(0),                                    // 95: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryMode
-	(ModelProviderConfigurationDisposition)(0),                                  // 96: copilotd.rpc.v1.ModelProviderConfigurationDisposition
-	(ModelProviderDiscoveryNetworkScope)(0),                                     // 97: copilotd.rpc.v1.ModelProviderDiscoveryNetworkScope
-	(ModelProviderOperationOutcomeCode)(0),                                      // 98: copilotd.rpc.v1.ModelProviderOperationOutcomeCode
-	(ModelProviderProvenanceSource)(0),                                          // 99: copilotd.rpc.v1.ModelProviderProvenanceSource
-	(ModelSwitchAutoTierStatus)(0),                                              // 100: copilotd.rpc.v1.ModelSwitchAutoTierStatus
-	(OptionsUpdateAdditionalContentExclusionPolicyScope)(0),                     // 101: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyScope
-	(OptionsUpdateContextTier)(0),                                               // 102: copilotd.rpc.v1.OptionsUpdateContextTier
-	(OptionsUpdateEnvValueMode)(0),                                              // 103: copilotd.rpc.v1.OptionsUpdateEnvValueMode
-	(OptionsUpdateReasoningSummary)(0),                                          // 104: copilotd.rpc.v1.OptionsUpdateReasoningSummary
-	(OptionsUpdateToolFilterPrecedence)(0),                                      // 105: copilotd.rpc.v1.OptionsUpdateToolFilterPrecedence
-	(PermissionLocationType)(0),                                                 // 106: copilotd.rpc.v1.PermissionLocationType
-	(PermissionModeSource)(0),                                                   // 107: copilotd.rpc.v1.PermissionModeSource
-	(PermissionsConfigureAdditionalContentExclusionPolicyScope)(0),              // 108: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyScope
-	(PermissionsModifyRulesScope)(0),                                            // 109: copilotd.rpc.v1.PermissionsModifyRulesScope
-	(PermissionsSetApproveAllSource)(0),                                         // 110: copilotd.rpc.v1.PermissionsSetApproveAllSource
-	(PluginInstallStagingMode)(0),                                               // 111: copilotd.rpc.v1.PluginInstallStagingMode
-	(PluginInstallationFailureReason)(0),                                        // 112: copilotd.rpc.v1.PluginInstallationFailureReason
-	(ProviderEndpointTransport)(0),                                              // 113: copilotd.rpc.v1.ProviderEndpointTransport
-	(ProviderEndpointType)(0),                                                   // 114: copilotd.rpc.v1.ProviderEndpointType
-	(ProviderEndpointWireApi)(0),                                                // 115: copilotd.rpc.v1.ProviderEndpointWireApi
-	(QueuePendingItemsKind)(0),                                                  // 116: copilotd.rpc.v1.QueuePendingItemsKind
-	(SandboxConfigSource)(0),                                                    // 117: copilotd.rpc.v1.SandboxConfigSource
-	(SandboxProxyCaState)(0),                                                    // 118: copilotd.rpc.v1.SandboxProxyCaState
-	(SandboxSessionChange)(0),                                                   // 119: copilotd.rpc.v1.SandboxSessionChange
-	(SessionCapability)(0),                                                      // 120: copilotd.rpc.v1.SessionCapability
-	(SessionContextHostType)(0),                                                 // 121: copilotd.rpc.v1.SessionContextHostType
-	(SessionHistoryCompactParamsTrigger)(0),                                     // 122: copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
-	(SessionLimitPredictionClientType)(0),                                       // 123: copilotd.rpc.v1.SessionLimitPredictionClientType
-	(SessionLimitPredictionSource)(0),                                           // 124: copilotd.rpc.v1.SessionLimitPredictionSource
-	(SessionLimitPredictionTier)(0),                                             // 125: copilotd.rpc.v1.SessionLimitPredictionTier
-	(SessionLimitPredictionUnavailableReason)(0),                                // 126: copilotd.rpc.v1.SessionLimitPredictionUnavailableReason
-	(SessionQuotaPlanTier)(0),                                                   // 127: copilotd.rpc.v1.SessionQuotaPlanTier
-	(SessionVisibilityStatus)(0),                                                // 128: copilotd.rpc.v1.SessionVisibilityStatus
-	(SessionWorkingDirectoryContextHostType)(0),                                 // 129: copilotd.rpc.v1.SessionWorkingDirectoryContextHostType
-	(ShellInitProfile)(0),                                                       // 130: copilotd.rpc.v1.ShellInitProfile
-	(ShellInitScriptShell)(0),                                                   // 131: copilotd.rpc.v1.ShellInitScriptShell
-	(ShellKillSignal)(0),                                                        // 132: copilotd.rpc.v1.ShellKillSignal
-	(SkillDiscoveryScope)(0),                                                    // 133: copilotd.rpc.v1.SkillDiscoveryScope
-	(SkillInstallationFailureReason)(0),                                         // 134: copilotd.rpc.v1.SkillInstallationFailureReason
-	(SlashCommandInputCompletion)(0),                                            // 135: copilotd.rpc.v1.SlashCommandInputCompletion
-	(SlashCommandKind)(0),                                                       // 136: copilotd.rpc.v1.SlashCommandKind
-	(SubagentSettingsEntryContextTier)(0),                                       // 137: copilotd.rpc.v1.SubagentSettingsEntryContextTier
-	(TaskClientActiveStatus)(0),                                                 // 138: copilotd.rpc.v1.TaskClientActiveStatus
-	(TaskClientExecutionMode)(0),                                                // 139: copilotd.rpc.v1.TaskClientExecutionMode
-	(TaskClientOwnerKind)(0),                                                    // 140: copilotd.rpc.v1.TaskClientOwnerKind
-	(TaskClientOwnerPresence)(0),                                                // 141: copilotd.rpc.v1.TaskClientOwnerPresence
-	(TaskClientStatus)(0),                                                       // 142: copilotd.rpc.v1.TaskClientStatus
-	(TaskExecutionMode)(0),                                                      // 143: copilotd.rpc.v1.TaskExecutionMode
-	(TaskShellInfoAttachmentMode)(0),                                            // 144: copilotd.rpc.v1.TaskShellInfoAttachmentMode
-	(TaskStatus)(0),                                                             // 145: copilotd.rpc.v1.TaskStatus
-	(TokenPriceUnit)(0),                                                         // 146: copilotd.rpc.v1.TokenPriceUnit
-	(ToolResultType)(0),                                                         // 147: copilotd.rpc.v1.ToolResultType
-	(WorkflowDurableOperation)(0),                                               // 148: copilotd.rpc.v1.WorkflowDurableOperation
-	(WorkflowLogLineKind)(0),                                                    // 149: copilotd.rpc.v1.WorkflowLogLineKind
-	(WorkflowPhaseStatus)(0),                                                    // 150: copilotd.rpc.v1.WorkflowPhaseStatus
-	(WorkflowRunFailureKind)(0),                                                 // 151: copilotd.rpc.v1.WorkflowRunFailureKind
-	(WorkflowRunStatus)(0),                                                      // 152: copilotd.rpc.v1.WorkflowRunStatus
-	(WorkspaceDiffFileChangeType)(0),                                            // 153: copilotd.rpc.v1.WorkspaceDiffFileChangeType
-	(WorkspaceDiffMode)(0),                                                      // 154: copilotd.rpc.v1.WorkspaceDiffMode
-	(WorkspaceSummaryHostType)(0),                                               // 155: copilotd.rpc.v1.WorkspaceSummaryHostType
-	(WorkspacesWorkspaceDetailsHostType)(0),                                     // 156: copilotd.rpc.v1.WorkspacesWorkspaceDetailsHostType
-	(*AcceptedEnqueueCommandResult)(nil),                                        // 157: copilotd.rpc.v1.AcceptedEnqueueCommandResult
-	(*AccountAllUsers)(nil),                                                     // 158: copilotd.rpc.v1.AccountAllUsers
-	(*AccountAuthInfo)(nil),                                                     // 159: copilotd.rpc.v1.AccountAuthInfo
-	(*AccountQuotaSnapshot)(nil),                                                // 160: copilotd.rpc.v1.AccountQuotaSnapshot
-	(*AccountStatus)(nil),                                                       // 161: copilotd.rpc.v1.AccountStatus
-	(*AgentDiscoveryPath)(nil),                                                  // 162: copilotd.rpc.v1.AgentDiscoveryPath
-	(*AgentInfo)(nil),                                                           // 163: copilotd.rpc.v1.AgentInfo
-	(*ApiKeyAuthInfo)(nil),                                                      // 164: copilotd.rpc.v1.ApiKeyAuthInfo
-	(*AuthEnumerateQuery)(nil),                                                  // 165: copilotd.rpc.v1.AuthEnumerateQuery
-	(*AuthEnumerateQueryAccounts)(nil),                                          // 166: copilotd.rpc.v1.AuthEnumerateQueryAccounts
-	(*AuthEnumerateQueryLoginAccounts)(nil),                                     // 167: copilotd.rpc.v1.AuthEnumerateQueryLoginAccounts
-	(*AuthEnumerateQueryProviders)(nil),                                         // 168: copilotd.rpc.v1.AuthEnumerateQueryProviders
-	(*AuthEnumerateValue)(nil),                                                  // 169: copilotd.rpc.v1.AuthEnumerateValue
-	(*AuthEnumerateValueAccounts)(nil),                                          // 170: copilotd.rpc.v1.AuthEnumerateValueAccounts
-	(*AuthEnumerateValueLoginAccounts)(nil),                                     // 171: copilotd.rpc.v1.AuthEnumerateValueLoginAccounts
-	(*AuthEnumerateValueProviders)(nil),                                         // 172: copilotd.rpc.v1.AuthEnumerateValueProviders
-	(*AuthIdentity)(nil),                                                        // 173: copilotd.rpc.v1.AuthIdentity
-	(*AuthIdentityMetadata)(nil),                                                // 174: copilotd.rpc.v1.AuthIdentityMetadata
-	(*AuthInfo)(nil),                                                            // 175: copilotd.rpc.v1.AuthInfo
-	(*AuthLoginIdentity)(nil),                                                   // 176: copilotd.rpc.v1.AuthLoginIdentity
-	(*AuthReadQuery)(nil),                                                       // 177: copilotd.rpc.v1.AuthReadQuery
-	(*AuthReadQueryActiveAccount)(nil),                                          // 178: copilotd.rpc.v1.AuthReadQueryActiveAccount
-	(*AuthReadQueryLastErrors)(nil),                                             // 179: copilotd.rpc.v1.AuthReadQueryLastErrors
-	(*AuthReadQueryStatus)(nil),                                                 // 180: copilotd.rpc.v1.AuthReadQueryStatus
-	(*AuthReadValue)(nil),                                                       // 181: copilotd.rpc.v1.AuthReadValue
-	(*AuthReadValueActiveAccount)(nil),                                          // 182: copilotd.rpc.v1.AuthReadValueActiveAccount
-	(*AuthReadValueLastErrors)(nil),                                             // 183: copilotd.rpc.v1.AuthReadValueLastErrors
-	(*AuthReadValueStatus)(nil),                                                 // 184: copilotd.rpc.v1.AuthReadValueStatus
-	(*AuthStatusDto)(nil),                                                       // 185: copilotd.rpc.v1.AuthStatusDto
-	(*AuthValidationError)(nil),                                                 // 186: copilotd.rpc.v1.AuthValidationError
-	(*AutoTierBilling)(nil),                                                     // 187: copilotd.rpc.v1.AutoTierBilling
-	(*AutoTierBillingPromo)(nil),                                                // 188: copilotd.rpc.v1.AutoTierBillingPromo
-	(*AutoTierDescriptor)(nil),                                                  // 189: copilotd.rpc.v1.AutoTierDescriptor
-	(*AutoTierMetadata)(nil),                                                    // 190: copilotd.rpc.v1.AutoTierMetadata
-	(*AutoTierStatus)(nil),                                                      // 191: copilotd.rpc.v1.AutoTierStatus
-	(*AutopilotObjectiveCreditLimit)(nil),                                       // 192: copilotd.rpc.v1.AutopilotObjectiveCreditLimit
-	(*AutopilotObjectiveState)(nil),                                             // 193: copilotd.rpc.v1.AutopilotObjectiveState
-	(*AzureMlCatalogWarning)(nil),                                               // 194: copilotd.rpc.v1.AzureMlCatalogWarning
-	(*AzureMlDownloadStatus)(nil),                                               // 195: copilotd.rpc.v1.AzureMlDownloadStatus
-	(*AzureMlLicense)(nil),                                                      // 196: copilotd.rpc.v1.AzureMlLicense
-	(*AzureMlModel)(nil),                                                        // 197: copilotd.rpc.v1.AzureMlModel
-	(*AzureMlProfile)(nil),                                                      // 198: copilotd.rpc.v1.AzureMlProfile
-	(*BoolMap)(nil),                                                             // 199: copilotd.rpc.v1.BoolMap
-	(*BuiltInModelCatalogEntry)(nil),                                            // 200: copilotd.rpc.v1.BuiltInModelCatalogEntry
-	(*BuiltinToolDescriptor)(nil),                                               // 201: copilotd.rpc.v1.BuiltinToolDescriptor
-	(*BuiltinToolFormat)(nil),                                                   // 202: copilotd.rpc.v1.BuiltinToolFormat
-	(*BuiltinToolSafeForTelemetry)(nil),                                         // 203: copilotd.rpc.v1.BuiltinToolSafeForTelemetry
-	(*BuiltinToolSafeTelemetryFields)(nil),                                      // 204: copilotd.rpc.v1.BuiltinToolSafeTelemetryFields
-	(*CatalogAgentPluginCandidate)(nil),                                         // 205: copilotd.rpc.v1.CatalogAgentPluginCandidate
-	(*CatalogAgentPluginCandidateProvenance)(nil),                               // 206: copilotd.rpc.v1.CatalogAgentPluginCandidateProvenance
-	(*CatalogAgentPluginInstallPlan)(nil),                                       // 207: copilotd.rpc.v1.CatalogAgentPluginInstallPlan
-	(*CatalogAgentPluginInstallSource)(nil),                                     // 208: copilotd.rpc.v1.CatalogAgentPluginInstallSource
-	(*CatalogAgentPluginMarketplaceSource)(nil),                                 // 209: copilotd.rpc.v1.CatalogAgentPluginMarketplaceSource
-	(*CatalogAgentPluginMaterializationSource)(nil),                             // 210: copilotd.rpc.v1.CatalogAgentPluginMaterializationSource
-	(*CatalogAgentPluginRepositorySource)(nil),                                  // 211: copilotd.rpc.v1.CatalogAgentPluginRepositorySource
-	(*CatalogAiSkillCandidate)(nil),                                             // 212: copilotd.rpc.v1.CatalogAiSkillCandidate
-	(*CatalogAiSkillCandidateProvenance)(nil),                                   // 213: copilotd.rpc.v1.CatalogAiSkillCandidateProvenance
-	(*CatalogAuthenticationRequiredError)(nil),                                  // 214: copilotd.rpc.v1.CatalogAuthenticationRequiredError
-	(*CatalogCandidate)(nil),                                                    // 215: copilotd.rpc.v1.CatalogCandidate
-	(*CatalogCandidateKindList)(nil),                                            // 216: copilotd.rpc.v1.CatalogCandidateKindList
-	(*CatalogCandidateSource)(nil),                                              // 217: copilotd.rpc.v1.CatalogCandidateSource
-	(*CatalogCandidateSourceEmbedded)(nil),                                      // 218: copilotd.rpc.v1.CatalogCandidateSourceEmbedded
-	(*CatalogCandidateSourceUrl)(nil),                                           // 219: copilotd.rpc.v1.CatalogCandidateSourceUrl
-	(*CatalogClientContract)(nil),                                               // 220: copilotd.rpc.v1.CatalogClientContract
-	(*CatalogContractViolationError)(nil),                                       // 221: copilotd.rpc.v1.CatalogContractViolationError
-	(*CatalogFeedAvailableEntry)(nil),                                           // 222: copilotd.rpc.v1.CatalogFeedAvailableEntry
-	(*CatalogFeedEntry)(nil),                                                    // 223: copilotd.rpc.v1.CatalogFeedEntry
-	(*CatalogFeedFilteredEntry)(nil),                                            // 224: copilotd.rpc.v1.CatalogFeedFilteredEntry
-	(*CatalogFeedUnavailableEntry)(nil),                                         // 225: copilotd.rpc.v1.CatalogFeedUnavailableEntry
-	(*CatalogGeneratedFeedDescription)(nil),                                     // 226: copilotd.rpc.v1.CatalogGeneratedFeedDescription
-	(*CatalogGetGeneratedFeedSucceeded)(nil),                                    // 227: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded
-	(*CatalogGetSavedFeedSucceeded)(nil),                                        // 228: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded
-	(*CatalogHandleRejectedError)(nil),                                          // 229: copilotd.rpc.v1.CatalogHandleRejectedError
-	(*CatalogInvalidRequestError)(nil),                                          // 230: copilotd.rpc.v1.CatalogInvalidRequestError
-	(*CatalogMalformedCardError)(nil),                                           // 231: copilotd.rpc.v1.CatalogMalformedCardError
-	(*CatalogMaterializationReference)(nil),                                     // 232: copilotd.rpc.v1.CatalogMaterializationReference
-	(*CatalogMcpServerCandidate)(nil),                                           // 233: copilotd.rpc.v1.CatalogMcpServerCandidate
-	(*CatalogMcpServerCandidateProvenance)(nil),                                 // 234: copilotd.rpc.v1.CatalogMcpServerCandidateProvenance
-	(*CatalogNegotiatedContract)(nil),                                           // 235: copilotd.rpc.v1.CatalogNegotiatedContract
-	(*CatalogNegotiationRefusedError)(nil),                                      // 236: copilotd.rpc.v1.CatalogNegotiationRefusedError
-	(*CatalogNetworkFailureError)(nil),                                          // 237: copilotd.rpc.v1.CatalogNetworkFailureError
-	(*CatalogNotInstallableError)(nil),                                          // 238: copilotd.rpc.v1.CatalogNotInstallableError
-	(*CatalogPluginRepositorySource)(nil),                                       // 239: copilotd.rpc.v1.CatalogPluginRepositorySource
-	(*CatalogPolicyRejectedError)(nil),                                          // 240: copilotd.rpc.v1.CatalogPolicyRejectedError
-	(*CatalogReferenceInstallationOutcome)(nil),                                 // 241: copilotd.rpc.v1.CatalogReferenceInstallationOutcome
-	(*CatalogReferenceInstallationOutcomePluginInstallPlanned)(nil),             // 242: copilotd.rpc.v1.CatalogReferenceInstallationOutcomePluginInstallPlanned
-	(*CatalogReferenceInstallationOutcomeRefused)(nil),                          // 243: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeRefused
-	(*CatalogReferenceInstallationOutcomeSkillInstallPlanned)(nil),              // 244: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeSkillInstallPlanned
-	(*CatalogReferenceInstallationResult)(nil),                                  // 245: copilotd.rpc.v1.CatalogReferenceInstallationResult
-	(*CatalogReferenceInstallationResultOutcome)(nil),                           // 246: copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome
-	(*CatalogResourceGeneratedFeedResult)(nil),                                  // 247: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult
-	(*CatalogResourceSavedFeedResult)(nil),                                      // 248: copilotd.rpc.v1.CatalogResourceSavedFeedResult
-	(*CatalogSavedFeedDescription)(nil),                                         // 249: copilotd.rpc.v1.CatalogSavedFeedDescription
-	(*CatalogSearchPage)(nil),                                                   // 250: copilotd.rpc.v1.CatalogSearchPage
-	(*CatalogSearchPagination)(nil),                                             // 251: copilotd.rpc.v1.CatalogSearchPagination
-	(*CatalogSearchResult)(nil),                                                 // 252: copilotd.rpc.v1.CatalogSearchResult
-	(*CatalogSearchSucceeded)(nil),                                              // 253: copilotd.rpc.v1.CatalogSearchSucceeded
-	(*CatalogSelectionCancelled)(nil),                                           // 254: copilotd.rpc.v1.CatalogSelectionCancelled
-	(*CatalogSelectionDeclined)(nil),                                            // 255: copilotd.rpc.v1.CatalogSelectionDeclined
-	(*CatalogSelectionForeign)(nil),                                             // 256: copilotd.rpc.v1.CatalogSelectionForeign
-	(*CatalogSelectionInvalid)(nil),                                             // 257: copilotd.rpc.v1.CatalogSelectionInvalid
-	(*CatalogSelectionReplayed)(nil),                                            // 258: copilotd.rpc.v1.CatalogSelectionReplayed
-	(*CatalogSelectionResult)(nil),                                              // 259: copilotd.rpc.v1.CatalogSelectionResult
-	(*CatalogSelectionSelected)(nil),                                            // 260: copilotd.rpc.v1.CatalogSelectionSelected
-	(*CatalogSelectionStale)(nil),                                               // 261: copilotd.rpc.v1.CatalogSelectionStale
-	(*CatalogSelectionTimedOut)(nil),                                            // 262: copilotd.rpc.v1.CatalogSelectionTimedOut
-	(*CatalogSelectionWrongKind)(nil),                                           // 263: copilotd.rpc.v1.CatalogSelectionWrongKind
-	(*CatalogTrustTierList)(nil),                                                // 264: copilotd.rpc.v1.CatalogTrustTierList
-	(*CatalogUnavailableError)(nil),                                             // 265: copilotd.rpc.v1.CatalogUnavailableError
-	(*CatalogUnavailableTransportError)(nil),                                    // 266: copilotd.rpc.v1.CatalogUnavailableTransportError
-	(*CatalogUnsafeRetrievalError)(nil),                                         // 267: copilotd.rpc.v1.CatalogUnsafeRetrievalError
-	(*CatalogUnsupportedKindError)(nil),                                         // 268: copilotd.rpc.v1.CatalogUnsupportedKindError
-	(*ConnectorAuthorizationRequirement)(nil),                                   // 269: copilotd.rpc.v1.ConnectorAuthorizationRequirement
-	(*ConnectorCatalogEntry)(nil),                                               // 270: copilotd.rpc.v1.ConnectorCatalogEntry
-	(*ConnectorCatalogResult)(nil),                                              // 271: copilotd.rpc.v1.ConnectorCatalogResult
-	(*ConnectorConnectResult)(nil),                                              // 272: copilotd.rpc.v1.ConnectorConnectResult
-	(*ConnectorConnectResultConnected)(nil),                                     // 273: copilotd.rpc.v1.ConnectorConnectResultConnected
-	(*ConnectorConnectResultConsentRequired)(nil),                               // 274: copilotd.rpc.v1.ConnectorConnectResultConsentRequired
-	(*ConnectorConnectResultPending)(nil),                                       // 275: copilotd.rpc.v1.ConnectorConnectResultPending
-	(*ConnectorDiscoveryAccount)(nil),                                           // 276: copilotd.rpc.v1.ConnectorDiscoveryAccount
-	(*ConnectorDiscoveryAuthInfo)(nil),                                          // 277: copilotd.rpc.v1.ConnectorDiscoveryAuthInfo
-	(*ConnectorDiscoveryCatalogEntry)(nil),                                      // 278: copilotd.rpc.v1.ConnectorDiscoveryCatalogEntry
-	(*ConnectorRuntimeStatus)(nil),                                              // 279: copilotd.rpc.v1.ConnectorRuntimeStatus
-	(*ConnectorSessionAccount)(nil),                                             // 280: copilotd.rpc.v1.ConnectorSessionAccount
-	(*ConnectorStatus)(nil),                                                     // 281: copilotd.rpc.v1.ConnectorStatus
-	(*ContentExclusionPathCheck)(nil),                                           // 282: copilotd.rpc.v1.ContentExclusionPathCheck
-	(*ContextHeaviestMessage)(nil),                                              // 283: copilotd.rpc.v1.ContextHeaviestMessage
-	(*CopilotApiTokenAuthInfo)(nil),                                             // 284: copilotd.rpc.v1.CopilotApiTokenAuthInfo
-	(*CopilotUserResponse)(nil),                                                 // 285: copilotd.rpc.v1.CopilotUserResponse
-	(*CopilotUserResponseEndpoints)(nil),                                        // 286: copilotd.rpc.v1.CopilotUserResponseEndpoints
-	(*CopilotUserResponseEnterpriseListItem)(nil),                               // 287: copilotd.rpc.v1.CopilotUserResponseEnterpriseListItem
-	(*CopilotUserResponseEnterpriseListItemList)(nil),                           // 288: copilotd.rpc.v1.CopilotUserResponseEnterpriseListItemList
-	(*CopilotUserResponseOrganizationListItem)(nil),                             // 289: copilotd.rpc.v1.CopilotUserResponseOrganizationListItem
-	(*CopilotUserResponseOrganizationListItemList)(nil),                         // 290: copilotd.rpc.v1.CopilotUserResponseOrganizationListItemList
-	(*CurrentModel)(nil),                                                        // 291: copilotd.rpc.v1.CurrentModel
-	(*CurrentToolMetadata)(nil),                                                 // 292: copilotd.rpc.v1.CurrentToolMetadata
-	(*CurrentToolMetadataList)(nil),                                             // 293: copilotd.rpc.v1.CurrentToolMetadataList
-	(*CustomizationReloadOutcome)(nil),                                          // 294: copilotd.rpc.v1.CustomizationReloadOutcome
-	(*DebugCollectLogsCollectedEntry)(nil),                                      // 295: copilotd.rpc.v1.DebugCollectLogsCollectedEntry
-	(*DebugCollectLogsDestination)(nil),                                         // 296: copilotd.rpc.v1.DebugCollectLogsDestination
-	(*DebugCollectLogsDestinationArchive)(nil),                                  // 297: copilotd.rpc.v1.DebugCollectLogsDestinationArchive
-	(*DebugCollectLogsDestinationDirectory)(nil),                                // 298: copilotd.rpc.v1.DebugCollectLogsDestinationDirectory
-	(*DebugCollectLogsEntry)(nil),                                               // 299: copilotd.rpc.v1.DebugCollectLogsEntry
-	(*DebugCollectLogsEntryList)(nil),                                           // 300: copilotd.rpc.v1.DebugCollectLogsEntryList
-	(*DebugCollectLogsInclude)(nil),                                             // 301: copilotd.rpc.v1.DebugCollectLogsInclude
-	(*DebugCollectLogsSkippedEntry)(nil),                                        // 302: copilotd.rpc.v1.DebugCollectLogsSkippedEntry
-	(*DiagnosticEntry)(nil),                                                     // 303: copilotd.rpc.v1.DiagnosticEntry
-	(*DiagnosticEntryMcp)(nil),                                                  // 304: copilotd.rpc.v1.DiagnosticEntryMcp
-	(*DiscoveredCanvas)(nil),                                                    // 305: copilotd.rpc.v1.DiscoveredCanvas
-	(*DiscoveredExtension)(nil),                                                 // 306: copilotd.rpc.v1.DiscoveredExtension
-	(*DiscoveredExtensionPlugin)(nil),                                           // 307: copilotd.rpc.v1.DiscoveredExtensionPlugin
-	(*DiscoveredHook)(nil),                                                      // 308: copilotd.rpc.v1.DiscoveredHook
-	(*DiscoveredMcpServer)(nil),                                                 // 309: copilotd.rpc.v1.DiscoveredMcpServer
-	(*DiscoveredModel)(nil),                                                     // 310: copilotd.rpc.v1.DiscoveredModel
-	(*DoubleMap)(nil),                                                           // 311: copilotd.rpc.v1.DoubleMap
-	(*EnqueueCommandResult)(nil),                                                // 312: copilotd.rpc.v1.EnqueueCommandResult
-	(*EnvAuthInfo)(nil),                                                         // 313: copilotd.rpc.v1.EnvAuthInfo
-	(*EnvironmentCapabilities)(nil),                                             // 314: copilotd.rpc.v1.EnvironmentCapabilities
-	(*EventLogTypes)(nil),                                                       // 315: copilotd.rpc.v1.EventLogTypes
-	(*Extension)(nil),                                                           // 316: copilotd.rpc.v1.Extension
-	(*GhCliAuthInfo)(nil),                                                       // 317: copilotd.rpc.v1.GhCliAuthInfo
-	(*GitHubEnvironment)(nil),                                                   // 318: copilotd.rpc.v1.GitHubEnvironment
-	(*HMACAuthInfo)(nil),                                                        // 319: copilotd.rpc.v1.HMACAuthInfo
-	(*HistoryCompactContextWindow)(nil),                                         // 320: copilotd.rpc.v1.HistoryCompactContextWindow
-	(*HistoryRewindFilePreview)(nil),                                            // 321: copilotd.rpc.v1.HistoryRewindFilePreview
-	(*HistoryRewindPoint)(nil),                                                  // 322: copilotd.rpc.v1.HistoryRewindPoint
-	(*HistorySkippedFileRestore)(nil),                                           // 323: copilotd.rpc.v1.HistorySkippedFileRestore
-	(*ImageToolModel)(nil),                                                      // 324: copilotd.rpc.v1.ImageToolModel
-	(*ImageToolModelPricing)(nil),                                               // 325: copilotd.rpc.v1.ImageToolModelPricing
-	(*InstalledPluginInfo)(nil),                                                 // 326: copilotd.rpc.v1.InstalledPluginInfo
-	(*InstalledPluginVerifiedSource)(nil),                                       // 327: copilotd.rpc.v1.InstalledPluginVerifiedSource
-	(*InstructionDiscoveryPath)(nil),                                            // 328: copilotd.rpc.v1.InstructionDiscoveryPath
-	(*InstructionSource)(nil),                                                   // 329: copilotd.rpc.v1.InstructionSource
-	(*JsonList)(nil),                                                            // 330: copilotd.rpc.v1.JsonList
-	(*LocalSessionMetadataValue)(nil),                                           // 331: copilotd.rpc.v1.LocalSessionMetadataValue
-	(*ManagedPermissionEvaluation)(nil),                                         // 332: copilotd.rpc.v1.ManagedPermissionEvaluation
-	(*ManagedPermissionOperation)(nil),                                          // 333: copilotd.rpc.v1.ManagedPermissionOperation
-	(*ManagedPermissionOperationUrl)(nil),                                       // 334: copilotd.rpc.v1.ManagedPermissionOperationUrl
-	(*ManagedPluginRetryEntry)(nil),                                             // 335: copilotd.rpc.v1.ManagedPluginRetryEntry
-	(*ManagedSettingMeta)(nil),                                                  // 336: copilotd.rpc.v1.ManagedSettingMeta
-	(*ManagedSettingsComposeLayer)(nil),                                         // 337: copilotd.rpc.v1.ManagedSettingsComposeLayer
-	(*ManagedSettingsDiagnostic)(nil),                                           // 338: copilotd.rpc.v1.ManagedSettingsDiagnostic
-	(*ManagedSettingsLayer)(nil),                                                // 339: copilotd.rpc.v1.ManagedSettingsLayer
-	(*ManagedSettingsMeta)(nil),                                                 // 340: copilotd.rpc.v1.ManagedSettingsMeta
-	(*ManagedSettingsValues)(nil),                                               // 341: copilotd.rpc.v1.ManagedSettingsValues
-	(*MarketplaceInfo)(nil),                                                     // 342: copilotd.rpc.v1.MarketplaceInfo
-	(*MarketplacePluginInfo)(nil),                                               // 343: copilotd.rpc.v1.MarketplacePluginInfo
-	(*MarketplaceRefreshEntry)(nil),                                             // 344: copilotd.rpc.v1.MarketplaceRefreshEntry
-	(*McpAppsDiagnoseCapability)(nil),                                           // 345: copilotd.rpc.v1.McpAppsDiagnoseCapability
-	(*McpAppsDiagnoseServer)(nil),                                               // 346: copilotd.rpc.v1.McpAppsDiagnoseServer
-	(*McpAppsHostContextDetails)(nil),                                           // 347: copilotd.rpc.v1.McpAppsHostContextDetails
-	(*McpAppsResourceContent)(nil),                                              // 348: copilotd.rpc.v1.McpAppsResourceContent
-	(*McpAppsSetHostContextDetails)(nil),                                        // 349: copilotd.rpc.v1.McpAppsSetHostContextDetails
-	(*McpAppsSetHostContextDetailsAvailableDisplayModeList)(nil),                // 350: copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayModeList
-	(*McpConfiguredServer)(nil),                                                 // 351: copilotd.rpc.v1.McpConfiguredServer
-	(*McpConfiguredServerState)(nil),                                            // 352: copilotd.rpc.v1.McpConfiguredServerState
-	(*McpDiagnosticDetails)(nil),                                                // 353: copilotd.rpc.v1.McpDiagnosticDetails
-	(*McpHostState)(nil),                                                        // 354: copilotd.rpc.v1.McpHostState
-	(*McpInstallPlan)(nil),                                                      // 355: copilotd.rpc.v1.McpInstallPlan
-	(*McpInstallationManagementOutcome)(nil),                                    // 356: copilotd.rpc.v1.McpInstallationManagementOutcome
-	(*McpInstallationManagementOutcomeInstallPrepared)(nil),                     // 357: copilotd.rpc.v1.McpInstallationManagementOutcomeInstallPrepared
-	(*McpInstallationManagementOutcomeListed)(nil),                              // 358: copilotd.rpc.v1.McpInstallationManagementOutcomeListed
-	(*McpInstallationManagementOutcomeOperation)(nil),                           // 359: copilotd.rpc.v1.McpInstallationManagementOutcomeOperation
-	(*McpInstallationManagementOutcomeRecovered)(nil),                           // 360: copilotd.rpc.v1.McpInstallationManagementOutcomeRecovered
-	(*McpInstallationManagementOutcomeRecoveryRequired)(nil),                    // 361: copilotd.rpc.v1.McpInstallationManagementOutcomeRecoveryRequired
-	(*McpInstallationManagementOutcomeRefused)(nil),                             // 362: copilotd.rpc.v1.McpInstallationManagementOutcomeRefused
-	(*McpInstallationManagementOutcomeUninstallPlanned)(nil),                    // 363: copilotd.rpc.v1.McpInstallationManagementOutcomeUninstallPlanned
-	(*McpInstallationManagementResult)(nil),                                     // 364: copilotd.rpc.v1.McpInstallationManagementResult
-	(*McpInstallationManagementResultOutcome)(nil),                              // 365: copilotd.rpc.v1.McpInstallationManagementResultOutcome
-	(*McpInstallationOperationStatus)(nil),                                      // 366: copilotd.rpc.v1.McpInstallationOperationStatus
-	(*McpInstallationOperationStatusApplying)(nil),                              // 367: copilotd.rpc.v1.McpInstallationOperationStatusApplying
-	(*McpInstallationOperationStatusAwaitingConfirmation)(nil),                  // 368: copilotd.rpc.v1.McpInstallationOperationStatusAwaitingConfirmation
-	(*McpInstallationOperationStatusCompleted)(nil),                             // 369: copilotd.rpc.v1.McpInstallationOperationStatusCompleted
-	(*McpInstallationOperationStatusPrepared)(nil),                              // 370: copilotd.rpc.v1.McpInstallationOperationStatusPrepared
-	(*McpInstallationOperationStatusPreparing)(nil),                             // 371: copilotd.rpc.v1.McpInstallationOperationStatusPreparing
-	(*McpInstallationOperationStatusRevalidating)(nil),                          // 372: copilotd.rpc.v1.McpInstallationOperationStatusRevalidating
-	(*McpInstallationOutcome)(nil),                                              // 373: copilotd.rpc.v1.McpInstallationOutcome
-	(*McpInstallationOutcomeCancelled)(nil),                                     // 374: copilotd.rpc.v1.McpInstallationOutcomeCancelled
-	(*McpInstallationOutcomeDeclined)(nil),                                      // 375: copilotd.rpc.v1.McpInstallationOutcomeDeclined
-	(*McpInstallationOutcomeInstalled)(nil),                                     // 376: copilotd.rpc.v1.McpInstallationOutcomeInstalled
-	(*McpInstallationOutcomeRecoveryRequired)(nil),                              // 377: copilotd.rpc.v1.McpInstallationOutcomeRecoveryRequired
-	(*McpInstallationOutcomeRefused)(nil),                                       // 378: copilotd.rpc.v1.McpInstallationOutcomeRefused
-	(*McpInstallationOutcomeRolledBack)(nil),                                    // 379: copilotd.rpc.v1.McpInstallationOutcomeRolledBack
-	(*McpInstallationOutcomeUninstalled)(nil),                                   // 380: copilotd.rpc.v1.McpInstallationOutcomeUninstalled
-	(*McpInstallationResult)(nil),                                               // 381: copilotd.rpc.v1.McpInstallationResult
-	(*McpInstallationResultOutcome)(nil),                                        // 382: copilotd.rpc.v1.McpInstallationResultOutcome
-	(*McpInstallationSecret)(nil),                                               // 383: copilotd.rpc.v1.McpInstallationSecret
-	(*McpInstallationSummary)(nil),                                              // 384: copilotd.rpc.v1.McpInstallationSummary
-	(*McpOauthProbeResult)(nil),                                                 // 385: copilotd.rpc.v1.McpOauthProbeResult
-	(*McpOauthProbeResultAuthenticated)(nil),                                    // 386: copilotd.rpc.v1.McpOauthProbeResultAuthenticated
-	(*McpOauthProbeResultFailed)(nil),                                           // 387: copilotd.rpc.v1.McpOauthProbeResultFailed
-	(*McpOauthProbeResultNeedsAuth)(nil),                                        // 388: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth
-	(*McpOauthProbeResultNoAuthRequired)(nil),                                   // 389: copilotd.rpc.v1.McpOauthProbeResultNoAuthRequired
-	(*McpPlanInstallPlanned)(nil),                                               // 390: copilotd.rpc.v1.McpPlanInstallPlanned
-	(*McpPlanInstallResult)(nil),                                                // 391: copilotd.rpc.v1.McpPlanInstallResult
-	(*McpPlanInstallSource)(nil),                                                // 392: copilotd.rpc.v1.McpPlanInstallSource
-	(*McpPlanInstallSourceCandidate)(nil),                                       // 393: copilotd.rpc.v1.McpPlanInstallSourceCandidate
-	(*McpPlanInstallSourceCard)(nil),                                            // 394: copilotd.rpc.v1.McpPlanInstallSourceCard
-	(*McpPreparedInstall)(nil),                                                  // 395: copilotd.rpc.v1.McpPreparedInstall
-	(*McpPrompt)(nil),                                                           // 396: copilotd.rpc.v1.McpPrompt
-	(*McpPromptArgument)(nil),                                                   // 397: copilotd.rpc.v1.McpPromptArgument
-	(*McpPromptIcon)(nil),                                                       // 398: copilotd.rpc.v1.McpPromptIcon
-	(*McpPromptMessage)(nil),                                                    // 399: copilotd.rpc.v1.McpPromptMessage
-	(*McpResource)(nil),                                                         // 400: copilotd.rpc.v1.McpResource
-	(*McpResourceAnnotations)(nil),                                              // 401: copilotd.rpc.v1.McpResourceAnnotations
-	(*McpResourceContent)(nil),                                                  // 402: copilotd.rpc.v1.McpResourceContent
-	(*McpResourceIcon)(nil),                                                     // 403: copilotd.rpc.v1.McpResourceIcon
-	(*McpResourceTemplate)(nil),                                                 // 404: copilotd.rpc.v1.McpResourceTemplate
-	(*McpSerializableServerConfig)(nil),                                         // 405: copilotd.rpc.v1.McpSerializableServerConfig
-	(*McpServer)(nil),                                                           // 406: copilotd.rpc.v1.McpServer
-	(*McpServerCardEmbedded)(nil),                                               // 407: copilotd.rpc.v1.McpServerCardEmbedded
-	(*McpServerCardReference)(nil),                                              // 408: copilotd.rpc.v1.McpServerCardReference
-	(*McpServerCardUrl)(nil),                                                    // 409: copilotd.rpc.v1.McpServerCardUrl
-	(*McpServerFailureInfo)(nil),                                                // 410: copilotd.rpc.v1.McpServerFailureInfo
-	(*McpServerNeedsAuthInfo)(nil),                                              // 411: copilotd.rpc.v1.McpServerNeedsAuthInfo
-	(*McpServerOwnership)(nil),                                                  // 412: copilotd.rpc.v1.McpServerOwnership
-	(*McpSourceFile)(nil),                                                       // 413: copilotd.rpc.v1.McpSourceFile
-	(*McpSourcePlugin)(nil),                                                     // 414: copilotd.rpc.v1.McpSourcePlugin
-	(*McpSourceRef)(nil),                                                        // 415: copilotd.rpc.v1.McpSourceRef
-	(*McpToolUi)(nil),                                                           // 416: copilotd.rpc.v1.McpToolUi
-	(*McpTools)(nil),                                                            // 417: copilotd.rpc.v1.McpTools
-	(*McpUninstallPlan)(nil),                                                    // 418: copilotd.rpc.v1.McpUninstallPlan
-	(*MetadataSnapshotRemoteMetadata)(nil),                                      // 419: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata
-	(*MetadataSnapshotRemoteMetadataRepository)(nil),                            // 420: copilotd.rpc.v1.MetadataSnapshotRemoteMetadataRepository
-	(*ModelArtifactDetails)(nil),                                                // 421: copilotd.rpc.v1.ModelArtifactDetails
-	(*ModelPickerPersistenceRequest)(nil),                                       // 422: copilotd.rpc.v1.ModelPickerPersistenceRequest
-	(*ModelPickerSettingsContext)(nil),                                          // 423: copilotd.rpc.v1.ModelPickerSettingsContext
-	(*ModelProviderAdapterDescriptor)(nil),                                      // 424: copilotd.rpc.v1.ModelProviderAdapterDescriptor
-	(*ModelProviderAdapterOperationDescriptor)(nil),                             // 425: copilotd.rpc.v1.ModelProviderAdapterOperationDescriptor
-	(*ModelProviderAttribution)(nil),                                            // 426: copilotd.rpc.v1.ModelProviderAttribution
-	(*ModelProviderAutomaticDiscoveryPolicy)(nil),                               // 427: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy
-	(*ModelProviderDescriptor)(nil),                                             // 428: copilotd.rpc.v1.ModelProviderDescriptor
-	(*ModelProviderInstance)(nil),                                               // 429: copilotd.rpc.v1.ModelProviderInstance
-	(*ModelProviderInstanceReference)(nil),                                      // 430: copilotd.rpc.v1.ModelProviderInstanceReference
-	(*ModelProviderOperationOutcome)(nil),                                       // 431: copilotd.rpc.v1.ModelProviderOperationOutcome
-	(*ModelProviderProvenance)(nil),                                             // 432: copilotd.rpc.v1.ModelProviderProvenance
-	(*ModelProviderWarning)(nil),                                                // 433: copilotd.rpc.v1.ModelProviderWarning
-	(*ModelSwitchConfirmation)(nil),                                             // 434: copilotd.rpc.v1.ModelSwitchConfirmation
-	(*ModelTokenPriceUnit)(nil),                                                 // 435: copilotd.rpc.v1.ModelTokenPriceUnit
-	(*OptionsUpdateAdditionalContentExclusionPolicy)(nil),                       // 436: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy
-	(*OptionsUpdateAdditionalContentExclusionPolicyList)(nil),                   // 437: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyList
-	(*OptionsUpdateAdditionalContentExclusionPolicyRule)(nil),                   // 438: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule
-	(*OptionsUpdateAdditionalContentExclusionPolicyRuleSource)(nil),             // 439: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRuleSource
-	(*PendingExternalToolRequest)(nil),                                          // 440: copilotd.rpc.v1.PendingExternalToolRequest
-	(*PendingPermissionRequest)(nil),                                            // 441: copilotd.rpc.v1.PendingPermissionRequest
-	(*PermissionPathsConfig)(nil),                                               // 442: copilotd.rpc.v1.PermissionPathsConfig
-	(*PermissionRuleList)(nil),                                                  // 443: copilotd.rpc.v1.PermissionRuleList
-	(*PermissionRulesSet)(nil),                                                  // 444: copilotd.rpc.v1.PermissionRulesSet
-	(*PermissionUrlsConfig)(nil),                                                // 445: copilotd.rpc.v1.PermissionUrlsConfig
-	(*PermissionsConfigureAdditionalContentExclusionPolicy)(nil),                // 446: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy
-	(*PermissionsConfigureAdditionalContentExclusionPolicyList)(nil),            // 447: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyList
-	(*PermissionsConfigureAdditionalContentExclusionPolicyRule)(nil),            // 448: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule
-	(*PermissionsConfigureAdditionalContentExclusionPolicyRuleSource)(nil),      // 449: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRuleSource
-	(*PermissionsLocationsAddToolApprovalDetails)(nil),                          // 450: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails
-	(*PermissionsLocationsAddToolApprovalDetailsCommands)(nil),                  // 451: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCommands
-	(*PermissionsLocationsAddToolApprovalDetailsCustomTool)(nil),                // 452: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCustomTool
-	(*PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess)(nil),        // 453: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess
-	(*PermissionsLocationsAddToolApprovalDetailsExtensionManagement)(nil),       // 454: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionManagement
-	(*PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess)(nil), // 455: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess
-	(*PermissionsLocationsAddToolApprovalDetailsMcp)(nil),                       // 456: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcp
-	(*PermissionsLocationsAddToolApprovalDetailsMcpSampling)(nil),               // 457: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcpSampling
-	(*PermissionsLocationsAddToolApprovalDetailsMemory)(nil),                    // 458: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMemory
-	(*PermissionsLocationsAddToolApprovalDetailsRead)(nil),                      // 459: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsRead
-	(*PermissionsLocationsAddToolApprovalDetailsWorkflow)(nil),                  // 460: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWorkflow
-	(*PermissionsLocationsAddToolApprovalDetailsWrite)(nil),                     // 461: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWrite
-	(*PlanSqlTodoDependency)(nil),                                               // 462: copilotd.rpc.v1.PlanSqlTodoDependency
-	(*PlanSqlTodosRow)(nil),                                                     // 463: copilotd.rpc.v1.PlanSqlTodosRow
-	(*Plugin)(nil),                                                              // 464: copilotd.rpc.v1.Plugin
-	(*PluginInstallPlan)(nil),                                                   // 465: copilotd.rpc.v1.PluginInstallPlan
-	(*PluginInstallationManagementOutcome)(nil),                                 // 466: copilotd.rpc.v1.PluginInstallationManagementOutcome
-	(*PluginInstallationManagementOutcomeInstallPlanned)(nil),                   // 467: copilotd.rpc.v1.PluginInstallationManagementOutcomeInstallPlanned
-	(*PluginInstallationManagementOutcomeRefused)(nil),                          // 468: copilotd.rpc.v1.PluginInstallationManagementOutcomeRefused
-	(*PluginInstallationManagementResult)(nil),                                  // 469: copilotd.rpc.v1.PluginInstallationManagementResult
-	(*PluginInstallationManagementResultOutcome)(nil),                           // 470: copilotd.rpc.v1.PluginInstallationManagementResultOutcome
-	(*PluginInstallationOutcome)(nil),                                           // 471: copilotd.rpc.v1.PluginInstallationOutcome
-	(*PluginInstallationOutcomeCancelled)(nil),                                  // 472: copilotd.rpc.v1.PluginInstallationOutcomeCancelled
-	(*PluginInstallationOutcomeDeclined)(nil),                                   // 473: copilotd.rpc.v1.PluginInstallationOutcomeDeclined
-	(*PluginInstallationOutcomeInstalled)(nil),                                  // 474: copilotd.rpc.v1.PluginInstallationOutcomeInstalled
-	(*PluginInstallationOutcomeRefused)(nil),                                    // 475: copilotd.rpc.v1.PluginInstallationOutcomeRefused
-	(*PluginInstallationResult)(nil),                                            // 476: copilotd.rpc.v1.PluginInstallationResult
-	(*PluginInstallationResultOutcome)(nil),                                     // 477: copilotd.rpc.v1.PluginInstallationResultOutcome
-	(*PluginInstallationSummary)(nil),                                           // 478: copilotd.rpc.v1.PluginInstallationSummary
-	(*PluginUpdateAllEntry)(nil),                                                // 479: copilotd.rpc.v1.PluginUpdateAllEntry
-	(*ProviderDescriptor)(nil),                                                  // 480: copilotd.rpc.v1.ProviderDescriptor
-	(*QueuePendingItems)(nil),                                                   // 481: copilotd.rpc.v1.QueuePendingItems
-	(*QuotaWarningProjection)(nil),                                              // 482: copilotd.rpc.v1.QuotaWarningProjection
-	(*SandboxCredentialSuggestion)(nil),                                         // 483: copilotd.rpc.v1.SandboxCredentialSuggestion
-	(*SandboxHostCapability)(nil),                                               // 484: copilotd.rpc.v1.SandboxHostCapability
-	(*ScheduleEntry)(nil),                                                       // 485: copilotd.rpc.v1.ScheduleEntry
-	(*ServerSkill)(nil),                                                         // 486: copilotd.rpc.v1.ServerSkill
-	(*SessionCapabilityList)(nil),                                               // 487: copilotd.rpc.v1.SessionCapabilityList
-	(*SessionCompletionItem)(nil),                                               // 488: copilotd.rpc.v1.SessionCompletionItem
-	(*SessionContext)(nil),                                                      // 489: copilotd.rpc.v1.SessionContext
-	(*SessionContextAttribution)(nil),                                           // 490: copilotd.rpc.v1.SessionContextAttribution
-	(*SessionContextAttributionCategories)(nil),                                 // 491: copilotd.rpc.v1.SessionContextAttributionCategories
-	(*SessionContextAttributionCompactions)(nil),                                // 492: copilotd.rpc.v1.SessionContextAttributionCompactions
-	(*SessionContextAttributionEntriesItem)(nil),                                // 493: copilotd.rpc.v1.SessionContextAttributionEntriesItem
-	(*SessionContextInfo)(nil),                                                  // 494: copilotd.rpc.v1.SessionContextInfo
-	(*SessionInstalledPlugin)(nil),                                              // 495: copilotd.rpc.v1.SessionInstalledPlugin
-	(*SessionInstalledPluginList)(nil),                                          // 496: copilotd.rpc.v1.SessionInstalledPluginList
-	(*SessionInstalledPluginSource)(nil),                                        // 497: copilotd.rpc.v1.SessionInstalledPluginSource
-	(*SessionInstalledPluginSourceGitHub)(nil),                                  // 498: copilotd.rpc.v1.SessionInstalledPluginSourceGitHub
-	(*SessionInstalledPluginSourceLocal)(nil),                                   // 499: copilotd.rpc.v1.SessionInstalledPluginSourceLocal
-	(*SessionInstalledPluginSourceUrl)(nil),                                     // 500: copilotd.rpc.v1.SessionInstalledPluginSourceUrl
-	(*SessionLimitPredictionBaselineData)(nil),                                  // 501: copilotd.rpc.v1.SessionLimitPredictionBaselineData
-	(*SessionLimitPredictionDetails)(nil),                                       // 502: copilotd.rpc.v1.SessionLimitPredictionDetails
-	(*SessionLimitPredictionResult)(nil),                                        // 503: copilotd.rpc.v1.SessionLimitPredictionResult
-	(*SessionLimitPredictionResultAvailable)(nil),                               // 504: copilotd.rpc.v1.SessionLimitPredictionResultAvailable
-	(*SessionLimitPredictionResultUnavailable)(nil),                             // 505: copilotd.rpc.v1.SessionLimitPredictionResultUnavailable
-	(*SessionLimitPredictionTierOption)(nil),                                    // 506: copilotd.rpc.v1.SessionLimitPredictionTierOption
-	(*SessionModelPriceCategory)(nil),                                           // 507: copilotd.rpc.v1.SessionModelPriceCategory
-	(*SessionQuotaDelegateWarning)(nil),                                         // 508: copilotd.rpc.v1.SessionQuotaDelegateWarning
-	(*SessionQuotaSnapshot)(nil),                                                // 509: copilotd.rpc.v1.SessionQuotaSnapshot
-	(*SessionWorkingDirectoryContext)(nil),                                      // 510: copilotd.rpc.v1.SessionWorkingDirectoryContext
-	(*SessionsClientMetadataEntry)(nil),                                         // 511: copilotd.rpc.v1.SessionsClientMetadataEntry
-	(*SessionsClientMetadataEntryCorrupt)(nil),                                  // 512: copilotd.rpc.v1.SessionsClientMetadataEntryCorrupt
-	(*SessionsClientMetadataEntryNotFound)(nil),                                 // 513: copilotd.rpc.v1.SessionsClientMetadataEntryNotFound
-	(*SessionsClientMetadataEntryOk)(nil),                                       // 514: copilotd.rpc.v1.SessionsClientMetadataEntryOk
-	(*SessionsClientMetadataEntryUnavailable)(nil),                              // 515: copilotd.rpc.v1.SessionsClientMetadataEntryUnavailable
-	(*SessionsClientMetadataEntryUnsupportedVersion)(nil),                       // 516: copilotd.rpc.v1.SessionsClientMetadataEntryUnsupportedVersion
-	(*ShellCredentials)(nil),                                                    // 517: copilotd.rpc.v1.ShellCredentials
-	(*ShellInitScript)(nil),                                                     // 518: copilotd.rpc.v1.ShellInitScript
-	(*ShellInitScriptList)(nil),                                                 // 519: copilotd.rpc.v1.ShellInitScriptList
-	(*ShellOptions)(nil),                                                        // 520: copilotd.rpc.v1.ShellOptions
-	(*Skill)(nil),                                                               // 521: copilotd.rpc.v1.Skill
-	(*SkillDiscoveryPath)(nil),                                                  // 522: copilotd.rpc.v1.SkillDiscoveryPath
-	(*SkillInstallPlan)(nil),                                                    // 523: copilotd.rpc.v1.SkillInstallPlan
-	(*SkillInstallationManagementOutcome)(nil),                                  // 524: copilotd.rpc.v1.SkillInstallationManagementOutcome
-	(*SkillInstallationManagementOutcomeEnabledChanged)(nil),                    // 525: copilotd.rpc.v1.SkillInstallationManagementOutcomeEnabledChanged
-	(*SkillInstallationManagementOutcomeInstallPlanned)(nil),                    // 526: copilotd.rpc.v1.SkillInstallationManagementOutcomeInstallPlanned
-	(*SkillInstallationManagementOutcomeListed)(nil),                            // 527: copilotd.rpc.v1.SkillInstallationManagementOutcomeListed
-	(*SkillInstallationManagementOutcomeOperation)(nil),                         // 528: copilotd.rpc.v1.SkillInstallationManagementOutcomeOperation
-	(*SkillInstallationManagementOutcomeRecovered)(nil),                         // 529: copilotd.rpc.v1.SkillInstallationManagementOutcomeRecovered
-	(*SkillInstallationManagementOutcomeRecoveryRequired)(nil),                  // 530: copilotd.rpc.v1.SkillInstallationManagementOutcomeRecoveryRequired
-	(*SkillInstallationManagementOutcomeRefused)(nil),                           // 531: copilotd.rpc.v1.SkillInstallationManagementOutcomeRefused
-	(*SkillInstallationManagementOutcomeRolledBack)(nil),                        // 532: copilotd.rpc.v1.SkillInstallationManagementOutcomeRolledBack
-	(*SkillInstallationManagementOutcomeUninstallPlanned)(nil),                  // 533: copilotd.rpc.v1.SkillInstallationManagementOutcomeUninstallPlanned
-	(*SkillInstallationManagementResult)(nil),                                   // 534: copilotd.rpc.v1.SkillInstallationManagementResult
-	(*SkillInstallationManagementResultOutcome)(nil),                            // 535: copilotd.rpc.v1.SkillInstallationManagementResultOutcome
-	(*SkillInstallationOperationStatus)(nil),                                    // 536: copilotd.rpc.v1.SkillInstallationOperationStatus
-	(*SkillInstallationOperationStatusApplying)(nil),                            // 537: copilotd.rpc.v1.SkillInstallationOperationStatusApplying
-	(*SkillInstallationOperationStatusAwaitingConfirmation)(nil),                // 538: copilotd.rpc.v1.SkillInstallationOperationStatusAwaitingConfirmation
-	(*SkillInstallationOperationStatusCompleted)(nil),                           // 539: copilotd.rpc.v1.SkillInstallationOperationStatusCompleted
-	(*SkillInstallationOperationStatusPrepared)(nil),                            // 540: copilotd.rpc.v1.SkillInstallationOperationStatusPrepared
-	(*SkillInstallationOperationStatusPreparing)(nil),                           // 541: copilotd.rpc.v1.SkillInstallationOperationStatusPreparing
-	(*SkillInstallationOperationStatusRevalidating)(nil),                        // 542: copilotd.rpc.v1.SkillInstallationOperationStatusRevalidating
-	(*SkillInstallationOutcome)(nil),                                            // 543: copilotd.rpc.v1.SkillInstallationOutcome
-	(*SkillInstallationOutcomeCancelled)(nil),                                   // 544: copilotd.rpc.v1.SkillInstallationOutcomeCancelled
-	(*SkillInstallationOutcomeDeclined)(nil),                                    // 545: copilotd.rpc.v1.SkillInstallationOutcomeDeclined
-	(*SkillInstallationOutcomeInstalled)(nil),                                   // 546: copilotd.rpc.v1.SkillInstallationOutcomeInstalled
-	(*SkillInstallationOutcomeRecoveryRequired)(nil),                            // 547: copilotd.rpc.v1.SkillInstallationOutcomeRecoveryRequired
-	(*SkillInstallationOutcomeRefused)(nil),                                     // 548: copilotd.rpc.v1.SkillInstallationOutcomeRefused
-	(*SkillInstallationOutcomeRolledBack)(nil),                                  // 549: copilotd.rpc.v1.SkillInstallationOutcomeRolledBack
-	(*SkillInstallationOutcomeUninstalled)(nil),                                 // 550: copilotd.rpc.v1.SkillInstallationOutcomeUninstalled
-	(*SkillInstallationResult)(nil),                                             // 551: copilotd.rpc.v1.SkillInstallationResult
-	(*SkillInstallationResultOutcome)(nil),                                      // 552: copilotd.rpc.v1.SkillInstallationResultOutcome
-	(*SkillUninstallPlan)(nil),                                                  // 553: copilotd.rpc.v1.SkillUninstallPlan
-	(*SkillsInvokedSkill)(nil),                                                  // 554: copilotd.rpc.v1.SkillsInvokedSkill
-	(*SlashCommandAddTimelineEntryResult)(nil),                                  // 555: copilotd.rpc.v1.SlashCommandAddTimelineEntryResult
-	(*SlashCommandAgentPromptResult)(nil),                                       // 556: copilotd.rpc.v1.SlashCommandAgentPromptResult
-	(*SlashCommandCompletedResult)(nil),                                         // 557: copilotd.rpc.v1.SlashCommandCompletedResult
-	(*SlashCommandInfo)(nil),                                                    // 558: copilotd.rpc.v1.SlashCommandInfo
-	(*SlashCommandInput)(nil),                                                   // 559: copilotd.rpc.v1.SlashCommandInput
-	(*SlashCommandInputChoice)(nil),                                             // 560: copilotd.rpc.v1.SlashCommandInputChoice
-	(*SlashCommandInvocationResult)(nil),                                        // 561: copilotd.rpc.v1.SlashCommandInvocationResult
-	(*SlashCommandModelPickerDialog)(nil),                                       // 562: copilotd.rpc.v1.SlashCommandModelPickerDialog
-	(*SlashCommandSelectSubcommandOption)(nil),                                  // 563: copilotd.rpc.v1.SlashCommandSelectSubcommandOption
-	(*SlashCommandSelectSubcommandResult)(nil),                                  // 564: copilotd.rpc.v1.SlashCommandSelectSubcommandResult
-	(*SlashCommandSetModelResult)(nil),                                          // 565: copilotd.rpc.v1.SlashCommandSetModelResult
-	(*SlashCommandSetPlanModelResult)(nil),                                      // 566: copilotd.rpc.v1.SlashCommandSetPlanModelResult
-	(*SlashCommandShowDialogResult)(nil),                                        // 567: copilotd.rpc.v1.SlashCommandShowDialogResult
-	(*SlashCommandTextResult)(nil),                                              // 568: copilotd.rpc.v1.SlashCommandTextResult
-	(*SlashCommandTimelineEntry)(nil),                                           // 569: copilotd.rpc.v1.SlashCommandTimelineEntry
-	(*SubagentSettings)(nil),                                                    // 570: copilotd.rpc.v1.SubagentSettings
-	(*SubagentSettingsEntry)(nil),                                               // 571: copilotd.rpc.v1.SubagentSettingsEntry
-	(*SubagentSettingsEntryMap)(nil),                                            // 572: copilotd.rpc.v1.SubagentSettingsEntryMap
-	(*TaskAgentInfo)(nil),                                                       // 573: copilotd.rpc.v1.TaskAgentInfo
-	(*TaskAgentProgress)(nil),                                                   // 574: copilotd.rpc.v1.TaskAgentProgress
-	(*TaskClientInfo)(nil),                                                      // 575: copilotd.rpc.v1.TaskClientInfo
-	(*TaskClientOwner)(nil),                                                     // 576: copilotd.rpc.v1.TaskClientOwner
-	(*TaskClientProgress)(nil),                                                  // 577: copilotd.rpc.v1.TaskClientProgress
-	(*TaskClientUpdate)(nil),                                                    // 578: copilotd.rpc.v1.TaskClientUpdate
-	(*TaskClientUpdateCancelled)(nil),                                           // 579: copilotd.rpc.v1.TaskClientUpdateCancelled
-	(*TaskClientUpdateCompleted)(nil),                                           // 580: copilotd.rpc.v1.TaskClientUpdateCompleted
-	(*TaskClientUpdateFailed)(nil),                                              // 581: copilotd.rpc.v1.TaskClientUpdateFailed
-	(*TaskClientUpdateProgress)(nil),                                            // 582: copilotd.rpc.v1.TaskClientUpdateProgress
-	(*TaskCompletionDecision)(nil),                                              // 583: copilotd.rpc.v1.TaskCompletionDecision
-	(*TaskInfo)(nil),                                                            // 584: copilotd.rpc.v1.TaskInfo
-	(*TaskProgress)(nil),                                                        // 585: copilotd.rpc.v1.TaskProgress
-	(*TaskProgressLine)(nil),                                                    // 586: copilotd.rpc.v1.TaskProgressLine
-	(*TaskShellInfo)(nil),                                                       // 587: copilotd.rpc.v1.TaskShellInfo
-	(*TaskShellOutputExit)(nil),                                                 // 588: copilotd.rpc.v1.TaskShellOutputExit
-	(*TaskShellProgress)(nil),                                                   // 589: copilotd.rpc.v1.TaskShellProgress
-	(*TokenAuthInfo)(nil),                                                       // 590: copilotd.rpc.v1.TokenAuthInfo
-	(*TokenProviderAuthInfo)(nil),                                               // 591: copilotd.rpc.v1.TokenProviderAuthInfo
-	(*Tool)(nil),                                                                // 592: copilotd.rpc.v1.Tool
-	(*ToolResult)(nil),                                                          // 593: copilotd.rpc.v1.ToolResult
-	(*ToolResultExpanded)(nil),                                                  // 594: copilotd.rpc.v1.ToolResultExpanded
-	(*ToolResultNewMessage)(nil),                                                // 595: copilotd.rpc.v1.ToolResultNewMessage
-	(*ToolResultNewMessageList)(nil),                                            // 596: copilotd.rpc.v1.ToolResultNewMessageList
-	(*ToolsShellDescriptorConfig)(nil),                                          // 597: copilotd.rpc.v1.ToolsShellDescriptorConfig
-	(*UnsupportedEnqueueCommandResult)(nil),                                     // 598: copilotd.rpc.v1.UnsupportedEnqueueCommandResult
-	(*UsageMetricsAgentMetric)(nil),                                             // 599: copilotd.rpc.v1.UsageMetricsAgentMetric
-	(*UsageMetricsCodeChanges)(nil),                                             // 600: copilotd.rpc.v1.UsageMetricsCodeChanges
-	(*UsageMetricsTokenDetail)(nil),                                             // 601: copilotd.rpc.v1.UsageMetricsTokenDetail
-	(*UserAuthInfo)(nil),                                                        // 602: copilotd.rpc.v1.UserAuthInfo
-	(*UserSettingMetadata)(nil),                                                 // 603: copilotd.rpc.v1.UserSettingMetadata
-	(*WorkflowAgentOptions)(nil),                                                // 604: copilotd.rpc.v1.WorkflowAgentOptions
-	(*WorkflowAgentSummary)(nil),                                                // 605: copilotd.rpc.v1.WorkflowAgentSummary
-	(*WorkflowCurrentPhase)(nil),                                                // 606: copilotd.rpc.v1.WorkflowCurrentPhase
-	(*WorkflowDeclaredLimits)(nil),                                              // 607: copilotd.rpc.v1.WorkflowDeclaredLimits
-	(*WorkflowLogLine)(nil),                                                     // 608: copilotd.rpc.v1.WorkflowLogLine
-	(*WorkflowPauseInfo)(nil),                                                   // 609: copilotd.rpc.v1.WorkflowPauseInfo
-	(*WorkflowPauseInfoCheckpoint)(nil),                                         // 610: copilotd.rpc.v1.WorkflowPauseInfoCheckpoint
-	(*WorkflowPauseInfoUser)(nil),                                               // 611: copilotd.rpc.v1.WorkflowPauseInfoUser
-	(*WorkflowPhaseObservation)(nil),                                            // 612: copilotd.rpc.v1.WorkflowPhaseObservation
-	(*WorkflowProgressLine)(nil),                                                // 613: copilotd.rpc.v1.WorkflowProgressLine
-	(*WorkflowProgressPage)(nil),                                                // 614: copilotd.rpc.v1.WorkflowProgressPage
-	(*WorkflowRunConsumed)(nil),                                                 // 615: copilotd.rpc.v1.WorkflowRunConsumed
-	(*WorkflowRunFailure)(nil),                                                  // 616: copilotd.rpc.v1.WorkflowRunFailure
-	(*WorkflowRunFailureWorkflowAccountingIncomplete)(nil),                      // 617: copilotd.rpc.v1.WorkflowRunFailureWorkflowAccountingIncomplete
-	(*WorkflowRunFailureWorkflowDurableFailure)(nil),                            // 618: copilotd.rpc.v1.WorkflowRunFailureWorkflowDurableFailure
-	(*WorkflowRunFailureWorkflowLimitReached)(nil),                              // 619: copilotd.rpc.v1.WorkflowRunFailureWorkflowLimitReached
-	(*WorkflowRunFailureWorkflowProviderDisconnected)(nil),                      // 620: copilotd.rpc.v1.WorkflowRunFailureWorkflowProviderDisconnected
-	(*WorkflowRunFailureWorkflowResumeDeclined)(nil),                            // 621: copilotd.rpc.v1.WorkflowRunFailureWorkflowResumeDeclined
-	(*WorkflowRunLimits)(nil),                                                   // 622: copilotd.rpc.v1.WorkflowRunLimits
-	(*WorkflowRunOptions)(nil),                                                  // 623: copilotd.rpc.v1.WorkflowRunOptions
-	(*WorkflowRunResult)(nil),                                                   // 624: copilotd.rpc.v1.WorkflowRunResult
-	(*WorkflowRunSummary)(nil),                                                  // 625: copilotd.rpc.v1.WorkflowRunSummary
-	(*WorkflowRunTerminal)(nil),                                                 // 626: copilotd.rpc.v1.WorkflowRunTerminal
-	(*WorkspaceDiffContents)(nil),                                               // 627: copilotd.rpc.v1.WorkspaceDiffContents
-	(*WorkspaceDiffFileChange)(nil),                                             // 628: copilotd.rpc.v1.WorkspaceDiffFileChange
-	(*WorkspaceSummary)(nil),                                                    // 629: copilotd.rpc.v1.WorkspaceSummary
-	(*WorkspacesCheckpoints)(nil),                                               // 630: copilotd.rpc.v1.WorkspacesCheckpoints
-	(*WorkspacesGetWorkspaceResultWorkspace)(nil),                               // 631: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
-	(*WorkspacesSaveLargePasteResultSaved)(nil),                                 // 632: copilotd.rpc.v1.WorkspacesSaveLargePasteResultSaved
-	nil,                                      // 633: copilotd.rpc.v1.AgentInfo.HooksEntry
-	nil,                                      // 634: copilotd.rpc.v1.BoolMap.ValuesEntry
-	nil,                                      // 635: copilotd.rpc.v1.DoubleMap.ValuesEntry
-	nil,                                      // 636: copilotd.rpc.v1.GitHubEnvironment.LabelsEntry
-	nil,                                      // 637: copilotd.rpc.v1.McpHostState.FailedServersEntry
-	nil,                                      // 638: copilotd.rpc.v1.McpHostState.NeedsAuthServersEntry
-	nil,                                      // 639: copilotd.rpc.v1.SessionContextAttributionEntriesItem.AttributesEntry
-	nil,                                      // 640: copilotd.rpc.v1.SessionsClientMetadataEntryOk.MetadataEntry
-	nil,                                      // 641: copilotd.rpc.v1.SubagentSettingsEntryMap.ValuesEntry
-	nil,                                      // 642: copilotd.rpc.v1.UsageMetricsAgentMetric.ModelMetricsEntry
-	(*timestamppb.Timestamp)(nil),            // 643: google.protobuf.Timestamp
-	(v1.AgentModelPolicy)(0),                 // 644: copilotd.runtime.v1.AgentModelPolicy
-	(v1.AuthInfoType)(0),                     // 645: copilotd.runtime.v1.AuthInfoType
-	(*v1.CatalogTrustSnapshot)(nil),          // 646: copilotd.runtime.v1.CatalogTrustSnapshot
-	(v1.McpServerCardMediaType)(0),           // 647: copilotd.runtime.v1.McpServerCardMediaType
-	(v1.McpPlanPolicySource)(0),              // 648: copilotd.runtime.v1.McpPlanPolicySource
-	(v1.CatalogTrustTier)(0),                 // 649: copilotd.runtime.v1.CatalogTrustTier
-	(*v1.StringList)(nil),                    // 650: copilotd.runtime.v1.StringList
-	(v1.ContextTier)(0),                      // 651: copilotd.runtime.v1.ContextTier
-	(*v1.CanvasAction)(nil),                  // 652: copilotd.runtime.v1.CanvasAction
-	(v1.McpServerSource)(0),                  // 653: copilotd.runtime.v1.McpServerSource
-	(*v1.ModelCapabilities)(nil),             // 654: copilotd.runtime.v1.ModelCapabilities
-	(v1.ExtensionSource)(0),                  // 655: copilotd.runtime.v1.ExtensionSource
-	(v1.McpServerStatus)(0),                  // 656: copilotd.runtime.v1.McpServerStatus
-	(*v1.McpPlanResourceIdentity)(nil),       // 657: copilotd.runtime.v1.McpPlanResourceIdentity
-	(*v1.McpPlanProvenance)(nil),             // 658: copilotd.runtime.v1.McpPlanProvenance
-	(*v1.McpPlanTransportChoice)(nil),        // 659: copilotd.runtime.v1.McpPlanTransportChoice
-	(*v1.McpPlanTarget)(nil),                 // 660: copilotd.runtime.v1.McpPlanTarget
-	(*v1.McpPlanPolicyResult)(nil),           // 661: copilotd.runtime.v1.McpPlanPolicyResult
-	(*v1.McpPlanConfigurationChange)(nil),    // 662: copilotd.runtime.v1.McpPlanConfigurationChange
-	(*v1.InstallationCatalogueIdentity)(nil), // 663: copilotd.runtime.v1.InstallationCatalogueIdentity
-	(*v1.McpOauthHttpResponse)(nil),          // 664: copilotd.runtime.v1.McpOauthHttpResponse
-	(*v1.McpOauthWWWAuthenticateParams)(nil), // 665: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	(*v1.McpServerConfigStdio)(nil),          // 666: copilotd.runtime.v1.McpServerConfigStdio
-	(*v1.McpServerConfigHttp)(nil),           // 667: copilotd.runtime.v1.McpServerConfigHttp
-	(*v1.McpServerMetadata)(nil),             // 668: copilotd.runtime.v1.McpServerMetadata
-	(v1.ModelProviderKind)(0),                // 669: copilotd.runtime.v1.ModelProviderKind
-	(*v1.PermissionPromptRequest)(nil),       // 670: copilotd.runtime.v1.PermissionPromptRequest
-	(*v1.PermissionRule)(nil),                // 671: copilotd.runtime.v1.PermissionRule
-	(*v1.PluginInstallationReview)(nil),      // 672: copilotd.runtime.v1.PluginInstallationReview
-	(*v1.PluginInstallationLocation)(nil),    // 673: copilotd.runtime.v1.PluginInstallationLocation
-	(*v1.PluginInstallationSource)(nil),      // 674: copilotd.runtime.v1.PluginInstallationSource
-	(v1.SendAgentMode)(0),                    // 675: copilotd.runtime.v1.SendAgentMode
-	(v1.SkillSource)(0),                      // 676: copilotd.runtime.v1.SkillSource
-	(*v1.ModelProviderRef)(nil),              // 677: copilotd.runtime.v1.ModelProviderRef
-	(v1.ModelPickerPriceCategory)(0),         // 678: copilotd.runtime.v1.ModelPickerPriceCategory
-	(*v1.SkillInstallationReview)(nil),       // 679: copilotd.runtime.v1.SkillInstallationReview
-	(*v1.SkillInstallationSummary)(nil),      // 680: copilotd.runtime.v1.SkillInstallationSummary
-	(v1.SessionMode)(0),                      // 681: copilotd.runtime.v1.SessionMode
-	(v1.RemediationAction)(0),                // 682: copilotd.runtime.v1.RemediationAction
-	(v1.TaskCompletionOutcome)(0),            // 683: copilotd.runtime.v1.TaskCompletionOutcome
-	(*v1.ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil), // 684: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	(*v1.ExternalToolTextResultForLlmContentList)(nil),             // 685: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	(*v1.UsageMetricsModelMetric)(nil),                             // 686: copilotd.runtime.v1.UsageMetricsModelMetric
+	(HistoryRewindMode)(0),                                                      // 56: copilotd.rpc.v1.HistoryRewindMode
+	(HistoryRewindOutcome)(0),                                                   // 57: copilotd.rpc.v1.HistoryRewindOutcome
+	(HistoryRewindUnavailableReason)(0),                                         // 58: copilotd.rpc.v1.HistoryRewindUnavailableReason
+	(HookOrigin)(0),                                                             // 59: copilotd.rpc.v1.HookOrigin
+	(HookType)(0),                                                               // 60: copilotd.rpc.v1.HookType
+	(ImageToolModelAvailability)(0),                                             // 61: copilotd.rpc.v1.ImageToolModelAvailability
+	(ImageToolModelOperation)(0),                                                // 62: copilotd.rpc.v1.ImageToolModelOperation
+	(InstructionDiscoveryPathKind)(0),                                           // 63: copilotd.rpc.v1.InstructionDiscoveryPathKind
+	(InstructionDiscoveryPathLocation)(0),                                       // 64: copilotd.rpc.v1.InstructionDiscoveryPathLocation
+	(InstructionSourceLocation)(0),                                              // 65: copilotd.rpc.v1.InstructionSourceLocation
+	(InstructionSourceType)(0),                                                  // 66: copilotd.rpc.v1.InstructionSourceType
+	(LoginProviderKind)(0),                                                      // 67: copilotd.rpc.v1.LoginProviderKind
+	(ManagedFusionTier)(0),                                                      // 68: copilotd.rpc.v1.ManagedFusionTier
+	(ManagedPermissionVerdict)(0),                                               // 69: copilotd.rpc.v1.ManagedPermissionVerdict
+	(ManagedSettingsChannel)(0),                                                 // 70: copilotd.rpc.v1.ManagedSettingsChannel
+	(ManagedSettingsDiagnosticSeverity)(0),                                      // 71: copilotd.rpc.v1.ManagedSettingsDiagnosticSeverity
+	(McpAppsHostContextDetailsAvailableDisplayMode)(0),                          // 72: copilotd.rpc.v1.McpAppsHostContextDetailsAvailableDisplayMode
+	(McpAppsHostContextDetailsDisplayMode)(0),                                   // 73: copilotd.rpc.v1.McpAppsHostContextDetailsDisplayMode
+	(McpAppsHostContextDetailsPlatform)(0),                                      // 74: copilotd.rpc.v1.McpAppsHostContextDetailsPlatform
+	(McpAppsHostContextDetailsTheme)(0),                                         // 75: copilotd.rpc.v1.McpAppsHostContextDetailsTheme
+	(McpAppsSetHostContextDetailsAvailableDisplayMode)(0),                       // 76: copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayMode
+	(McpAppsSetHostContextDetailsDisplayMode)(0),                                // 77: copilotd.rpc.v1.McpAppsSetHostContextDetailsDisplayMode
+	(McpAppsSetHostContextDetailsPlatform)(0),                                   // 78: copilotd.rpc.v1.McpAppsSetHostContextDetailsPlatform
+	(McpAppsSetHostContextDetailsTheme)(0),                                      // 79: copilotd.rpc.v1.McpAppsSetHostContextDetailsTheme
+	(McpDiagnosticDirection)(0),                                                 // 80: copilotd.rpc.v1.McpDiagnosticDirection
+	(McpDiagnosticKind)(0),                                                      // 81: copilotd.rpc.v1.McpDiagnosticKind
+	(McpInstallationFailureReason)(0),                                           // 82: copilotd.rpc.v1.McpInstallationFailureReason
+	(McpInstallationState)(0),                                                   // 83: copilotd.rpc.v1.McpInstallationState
+	(McpOauthLoginGrantType)(0),                                                 // 84: copilotd.rpc.v1.McpOauthLoginGrantType
+	(McpOauthProbeNeedsAuthReason)(0),                                           // 85: copilotd.rpc.v1.McpOauthProbeNeedsAuthReason
+	(McpOwnedOauthLoginStatus)(0),                                               // 86: copilotd.rpc.v1.McpOwnedOauthLoginStatus
+	(McpPromptRole)(0),                                                          // 87: copilotd.rpc.v1.McpPromptRole
+	(McpSamplingExecutionAction)(0),                                             // 88: copilotd.rpc.v1.McpSamplingExecutionAction
+	(McpSetEnvValueModeDetails)(0),                                              // 89: copilotd.rpc.v1.McpSetEnvValueModeDetails
+	(McpToolUiVisibility)(0),                                                    // 90: copilotd.rpc.v1.McpToolUiVisibility
+	(MetadataSnapshotCurrentMode)(0),                                            // 91: copilotd.rpc.v1.MetadataSnapshotCurrentMode
+	(MetadataSnapshotRemoteMetadataTaskType)(0),                                 // 92: copilotd.rpc.v1.MetadataSnapshotRemoteMetadataTaskType
+	(ModelProviderAutomaticDiscoveryMode)(0),                                    // 93: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryMode
+	(ModelProviderConfigurationDisposition)(0),                                  // 94: copilotd.rpc.v1.ModelProviderConfigurationDisposition
+	(ModelProviderDiscoveryNetworkScope)(0),                                     // 95: copilotd.rpc.v1.ModelProviderDiscoveryNetworkScope
+	(ModelProviderOperationOutcomeCode)(0),                                      // 96: copilotd.rpc.v1.ModelProviderOperationOutcomeCode
+	(ModelProviderProvenanceSource)(0),                                          // 97: copilotd.rpc.v1.ModelProviderProvenanceSource
+	(ModelSwitchAutoTierStatus)(0),                                              // 98: copilotd.rpc.v1.ModelSwitchAutoTierStatus
+	(OptionsUpdateAdditionalContentExclusionPolicyScope)(0),                     // 99: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyScope
+	(OptionsUpdateContextTier)(0),                                               // 100: copilotd.rpc.v1.OptionsUpdateContextTier
+	(OptionsUpdateEnvValueMode)(0),                                              // 101: copilotd.rpc.v1.OptionsUpdateEnvValueMode
+	(OptionsUpdateReasoningSummary)(0),                                          // 102: copilotd.rpc.v1.OptionsUpdateReasoningSummary
+	(OptionsUpdateToolFilterPrecedence)(0),                                      // 103: copilotd.rpc.v1.OptionsUpdateToolFilterPrecedence
+	(PermissionLocationType)(0),                                                 // 104: copilotd.rpc.v1.PermissionLocationType
+	(PermissionModeSource)(0),                                                   // 105: copilotd.rpc.v1.PermissionModeSource
+	(PermissionsConfigureAdditionalContentExclusionPolicyScope)(0),              // 106: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyScope
+	(PermissionsModifyRulesScope)(0),                                            // 107: copilotd.rpc.v1.PermissionsModifyRulesScope
+	(PermissionsSetApproveAllSource)(0),                                         // 108: copilotd.rpc.v1.PermissionsSetApproveAllSource
+	(PluginInstallStagingMode)(0),                                               // 109: copilotd.rpc.v1.PluginInstallStagingMode
+	(PluginInstallationFailureReason)(0),                                        // 110: copilotd.rpc.v1.PluginInstallationFailureReason
+	(ProviderEndpointTransport)(0),                                              // 111: copilotd.rpc.v1.ProviderEndpointTransport
+	(ProviderEndpointType)(0),                                                   // 112: copilotd.rpc.v1.ProviderEndpointType
+	(ProviderEndpointWireApi)(0),                                                // 113: copilotd.rpc.v1.ProviderEndpointWireApi
+	(QueuePendingItemsKind)(0),                                                  // 114: copilotd.rpc.v1.QueuePendingItemsKind
+	(SandboxConfigSource)(0),                                                    // 115: copilotd.rpc.v1.SandboxConfigSource
+	(SandboxProxyCaState)(0),                                                    // 116: copilotd.rpc.v1.SandboxProxyCaState
+	(SandboxSessionChange)(0),                                                   // 117: copilotd.rpc.v1.SandboxSessionChange
+	(SessionCapability)(0),                                                      // 118: copilotd.rpc.v1.SessionCapability
+	(SessionContextHostType)(0),                                                 // 119: copilotd.rpc.v1.SessionContextHostType
+	(SessionHistoryCompactParamsTrigger)(0),                                     // 120: copilotd.rpc.v1.SessionHistoryCompactParamsTrigger
+	(SessionLimitPredictionClientType)(0),                                       // 121: copilotd.rpc.v1.SessionLimitPredictionClientType
+	(SessionLimitPredictionSource)(0),                                           // 122: copilotd.rpc.v1.SessionLimitPredictionSource
+	(SessionLimitPredictionTier)(0),                                             // 123: copilotd.rpc.v1.SessionLimitPredictionTier
+	(SessionLimitPredictionUnavailableReason)(0),                                // 124: copilotd.rpc.v1.SessionLimitPredictionUnavailableReason
+	(SessionQuotaPlanTier)(0),                                                   // 125: copilotd.rpc.v1.SessionQuotaPlanTier
+	(SessionVisibilityStatus)(0),                                                // 126: copilotd.rpc.v1.SessionVisibilityStatus
+	(SessionWorkingDirectoryContextHostType)(0),                                 // 127: copilotd.rpc.v1.SessionWorkingDirectoryContextHostType
+	(ShellInitProfile)(0),                                                       // 128: copilotd.rpc.v1.ShellInitProfile
+	(ShellInitScriptShell)(0),                                                   // 129: copilotd.rpc.v1.ShellInitScriptShell
+	(ShellKillSignal)(0),                                                        // 130: copilotd.rpc.v1.ShellKillSignal
+	(SkillDiscoveryScope)(0),                                                    // 131: copilotd.rpc.v1.SkillDiscoveryScope
+	(SkillInstallationFailureReason)(0),                                         // 132: copilotd.rpc.v1.SkillInstallationFailureReason
+	(SlashCommandInputCompletion)(0),                                            // 133: copilotd.rpc.v1.SlashCommandInputCompletion
+	(SlashCommandKind)(0),                                                       // 134: copilotd.rpc.v1.SlashCommandKind
+	(SubagentSettingsEntryContextTier)(0),                                       // 135: copilotd.rpc.v1.SubagentSettingsEntryContextTier
+	(TaskClientActiveStatus)(0),                                                 // 136: copilotd.rpc.v1.TaskClientActiveStatus
+	(TaskClientExecutionMode)(0),                                                // 137: copilotd.rpc.v1.TaskClientExecutionMode
+	(TaskClientOwnerKind)(0),                                                    // 138: copilotd.rpc.v1.TaskClientOwnerKind
+	(TaskClientOwnerPresence)(0),                                                // 139: copilotd.rpc.v1.TaskClientOwnerPresence
+	(TaskClientStatus)(0),                                                       // 140: copilotd.rpc.v1.TaskClientStatus
+	(TaskExecutionMode)(0),                                                      // 141: copilotd.rpc.v1.TaskExecutionMode
+	(TaskShellInfoAttachmentMode)(0),                                            // 142: copilotd.rpc.v1.TaskShellInfoAttachmentMode
+	(TaskStatus)(0),                                                             // 143: copilotd.rpc.v1.TaskStatus
+	(TokenPriceUnit)(0),                                                         // 144: copilotd.rpc.v1.TokenPriceUnit
+	(ToolResultType)(0),                                                         // 145: copilotd.rpc.v1.ToolResultType
+	(WorkflowDurableOperation)(0),                                               // 146: copilotd.rpc.v1.WorkflowDurableOperation
+	(WorkflowLogLineKind)(0),                                                    // 147: copilotd.rpc.v1.WorkflowLogLineKind
+	(WorkflowPhaseStatus)(0),                                                    // 148: copilotd.rpc.v1.WorkflowPhaseStatus
+	(WorkflowRunFailureKind)(0),                                                 // 149: copilotd.rpc.v1.WorkflowRunFailureKind
+	(WorkflowRunStatus)(0),                                                      // 150: copilotd.rpc.v1.WorkflowRunStatus
+	(WorkspaceDiffFileChangeType)(0),                                            // 151: copilotd.rpc.v1.WorkspaceDiffFileChangeType
+	(WorkspaceDiffMode)(0),                                                      // 152: copilotd.rpc.v1.WorkspaceDiffMode
+	(WorkspaceSummaryHostType)(0),                                               // 153: copilotd.rpc.v1.WorkspaceSummaryHostType
+	(WorkspacesWorkspaceDetailsHostType)(0),                                     // 154: copilotd.rpc.v1.WorkspacesWorkspaceDetailsHostType
+	(*AcceptedEnqueueCommandResult)(nil),                                        // 155: copilotd.rpc.v1.AcceptedEnqueueCommandResult
+	(*AccountAllUsers)(nil),                                                     // 156: copilotd.rpc.v1.AccountAllUsers
+	(*AccountAuthInfo)(nil),                                                     // 157: copilotd.rpc.v1.AccountAuthInfo
+	(*AccountQuotaSnapshot)(nil),                                                // 158: copilotd.rpc.v1.AccountQuotaSnapshot
+	(*AccountStatus)(nil),                                                       // 159: copilotd.rpc.v1.AccountStatus
+	(*AgentDiscoveryPath)(nil),                                                  // 160: copilotd.rpc.v1.AgentDiscoveryPath
+	(*AgentInfo)(nil),                                                           // 161: copilotd.rpc.v1.AgentInfo
+	(*ApiKeyAuthInfo)(nil),                                                      // 162: copilotd.rpc.v1.ApiKeyAuthInfo
+	(*AuthEnumerateQuery)(nil),                                                  // 163: copilotd.rpc.v1.AuthEnumerateQuery
+	(*AuthEnumerateQueryAccounts)(nil),                                          // 164: copilotd.rpc.v1.AuthEnumerateQueryAccounts
+	(*AuthEnumerateQueryLoginAccounts)(nil),                                     // 165: copilotd.rpc.v1.AuthEnumerateQueryLoginAccounts
+	(*AuthEnumerateQueryProviders)(nil),                                         // 166: copilotd.rpc.v1.AuthEnumerateQueryProviders
+	(*AuthEnumerateValue)(nil),                                                  // 167: copilotd.rpc.v1.AuthEnumerateValue
+	(*AuthEnumerateValueAccounts)(nil),                                          // 168: copilotd.rpc.v1.AuthEnumerateValueAccounts
+	(*AuthEnumerateValueLoginAccounts)(nil),                                     // 169: copilotd.rpc.v1.AuthEnumerateValueLoginAccounts
+	(*AuthEnumerateValueProviders)(nil),                                         // 170: copilotd.rpc.v1.AuthEnumerateValueProviders
+	(*AuthIdentity)(nil),                                                        // 171: copilotd.rpc.v1.AuthIdentity
+	(*AuthIdentityMetadata)(nil),                                                // 172: copilotd.rpc.v1.AuthIdentityMetadata
+	(*AuthInfo)(nil),                                                            // 173: copilotd.rpc.v1.AuthInfo
+	(*AuthLoginIdentity)(nil),                                                   // 174: copilotd.rpc.v1.AuthLoginIdentity
+	(*AuthReadQuery)(nil),                                                       // 175: copilotd.rpc.v1.AuthReadQuery
+	(*AuthReadQueryActiveAccount)(nil),                                          // 176: copilotd.rpc.v1.AuthReadQueryActiveAccount
+	(*AuthReadQueryLastErrors)(nil),                                             // 177: copilotd.rpc.v1.AuthReadQueryLastErrors
+	(*AuthReadQueryStatus)(nil),                                                 // 178: copilotd.rpc.v1.AuthReadQueryStatus
+	(*AuthReadValue)(nil),                                                       // 179: copilotd.rpc.v1.AuthReadValue
+	(*AuthReadValueActiveAccount)(nil),                                          // 180: copilotd.rpc.v1.AuthReadValueActiveAccount
+	(*AuthReadValueLastErrors)(nil),                                             // 181: copilotd.rpc.v1.AuthReadValueLastErrors
+	(*AuthReadValueStatus)(nil),                                                 // 182: copilotd.rpc.v1.AuthReadValueStatus
+	(*AuthStatusDto)(nil),                                                       // 183: copilotd.rpc.v1.AuthStatusDto
+	(*AuthValidationError)(nil),                                                 // 184: copilotd.rpc.v1.AuthValidationError
+	(*AutoTierBilling)(nil),                                                     // 185: copilotd.rpc.v1.AutoTierBilling
+	(*AutoTierBillingPromo)(nil),                                                // 186: copilotd.rpc.v1.AutoTierBillingPromo
+	(*AutoTierDescriptor)(nil),                                                  // 187: copilotd.rpc.v1.AutoTierDescriptor
+	(*AutoTierMetadata)(nil),                                                    // 188: copilotd.rpc.v1.AutoTierMetadata
+	(*AutoTierStatus)(nil),                                                      // 189: copilotd.rpc.v1.AutoTierStatus
+	(*AutopilotObjectiveCreditLimit)(nil),                                       // 190: copilotd.rpc.v1.AutopilotObjectiveCreditLimit
+	(*AutopilotObjectiveState)(nil),                                             // 191: copilotd.rpc.v1.AutopilotObjectiveState
+	(*AzureMlCatalogWarning)(nil),                                               // 192: copilotd.rpc.v1.AzureMlCatalogWarning
+	(*AzureMlDownloadStatus)(nil),                                               // 193: copilotd.rpc.v1.AzureMlDownloadStatus
+	(*AzureMlLicense)(nil),                                                      // 194: copilotd.rpc.v1.AzureMlLicense
+	(*AzureMlModel)(nil),                                                        // 195: copilotd.rpc.v1.AzureMlModel
+	(*AzureMlProfile)(nil),                                                      // 196: copilotd.rpc.v1.AzureMlProfile
+	(*BoolMap)(nil),                                                             // 197: copilotd.rpc.v1.BoolMap
+	(*BuiltInModelCatalogEntry)(nil),                                            // 198: copilotd.rpc.v1.BuiltInModelCatalogEntry
+	(*BuiltinToolDescriptor)(nil),                                               // 199: copilotd.rpc.v1.BuiltinToolDescriptor
+	(*BuiltinToolFormat)(nil),                                                   // 200: copilotd.rpc.v1.BuiltinToolFormat
+	(*BuiltinToolSafeForTelemetry)(nil),                                         // 201: copilotd.rpc.v1.BuiltinToolSafeForTelemetry
+	(*BuiltinToolSafeTelemetryFields)(nil),                                      // 202: copilotd.rpc.v1.BuiltinToolSafeTelemetryFields
+	(*CatalogAgentPluginCandidate)(nil),                                         // 203: copilotd.rpc.v1.CatalogAgentPluginCandidate
+	(*CatalogAgentPluginCandidateProvenance)(nil),                               // 204: copilotd.rpc.v1.CatalogAgentPluginCandidateProvenance
+	(*CatalogAgentPluginInstallPlan)(nil),                                       // 205: copilotd.rpc.v1.CatalogAgentPluginInstallPlan
+	(*CatalogAgentPluginInstallSource)(nil),                                     // 206: copilotd.rpc.v1.CatalogAgentPluginInstallSource
+	(*CatalogAgentPluginMarketplaceSource)(nil),                                 // 207: copilotd.rpc.v1.CatalogAgentPluginMarketplaceSource
+	(*CatalogAgentPluginMaterializationSource)(nil),                             // 208: copilotd.rpc.v1.CatalogAgentPluginMaterializationSource
+	(*CatalogAgentPluginRepositorySource)(nil),                                  // 209: copilotd.rpc.v1.CatalogAgentPluginRepositorySource
+	(*CatalogAiSkillCandidate)(nil),                                             // 210: copilotd.rpc.v1.CatalogAiSkillCandidate
+	(*CatalogAiSkillCandidateProvenance)(nil),                                   // 211: copilotd.rpc.v1.CatalogAiSkillCandidateProvenance
+	(*CatalogAuthenticationRequiredError)(nil),                                  // 212: copilotd.rpc.v1.CatalogAuthenticationRequiredError
+	(*CatalogCandidate)(nil),                                                    // 213: copilotd.rpc.v1.CatalogCandidate
+	(*CatalogCandidateKindList)(nil),                                            // 214: copilotd.rpc.v1.CatalogCandidateKindList
+	(*CatalogCandidateSource)(nil),                                              // 215: copilotd.rpc.v1.CatalogCandidateSource
+	(*CatalogCandidateSourceEmbedded)(nil),                                      // 216: copilotd.rpc.v1.CatalogCandidateSourceEmbedded
+	(*CatalogCandidateSourceUrl)(nil),                                           // 217: copilotd.rpc.v1.CatalogCandidateSourceUrl
+	(*CatalogClientContract)(nil),                                               // 218: copilotd.rpc.v1.CatalogClientContract
+	(*CatalogContractViolationError)(nil),                                       // 219: copilotd.rpc.v1.CatalogContractViolationError
+	(*CatalogFeedAvailableEntry)(nil),                                           // 220: copilotd.rpc.v1.CatalogFeedAvailableEntry
+	(*CatalogFeedEntry)(nil),                                                    // 221: copilotd.rpc.v1.CatalogFeedEntry
+	(*CatalogFeedFilteredEntry)(nil),                                            // 222: copilotd.rpc.v1.CatalogFeedFilteredEntry
+	(*CatalogFeedUnavailableEntry)(nil),                                         // 223: copilotd.rpc.v1.CatalogFeedUnavailableEntry
+	(*CatalogGeneratedFeedDescription)(nil),                                     // 224: copilotd.rpc.v1.CatalogGeneratedFeedDescription
+	(*CatalogGetGeneratedFeedSucceeded)(nil),                                    // 225: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded
+	(*CatalogGetSavedFeedSucceeded)(nil),                                        // 226: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded
+	(*CatalogHandleRejectedError)(nil),                                          // 227: copilotd.rpc.v1.CatalogHandleRejectedError
+	(*CatalogInvalidRequestError)(nil),                                          // 228: copilotd.rpc.v1.CatalogInvalidRequestError
+	(*CatalogMalformedCardError)(nil),                                           // 229: copilotd.rpc.v1.CatalogMalformedCardError
+	(*CatalogMaterializationReference)(nil),                                     // 230: copilotd.rpc.v1.CatalogMaterializationReference
+	(*CatalogMcpServerCandidate)(nil),                                           // 231: copilotd.rpc.v1.CatalogMcpServerCandidate
+	(*CatalogMcpServerCandidateProvenance)(nil),                                 // 232: copilotd.rpc.v1.CatalogMcpServerCandidateProvenance
+	(*CatalogNegotiatedContract)(nil),                                           // 233: copilotd.rpc.v1.CatalogNegotiatedContract
+	(*CatalogNegotiationRefusedError)(nil),                                      // 234: copilotd.rpc.v1.CatalogNegotiationRefusedError
+	(*CatalogNetworkFailureError)(nil),                                          // 235: copilotd.rpc.v1.CatalogNetworkFailureError
+	(*CatalogNotInstallableError)(nil),                                          // 236: copilotd.rpc.v1.CatalogNotInstallableError
+	(*CatalogPluginRepositorySource)(nil),                                       // 237: copilotd.rpc.v1.CatalogPluginRepositorySource
+	(*CatalogPolicyRejectedError)(nil),                                          // 238: copilotd.rpc.v1.CatalogPolicyRejectedError
+	(*CatalogReferenceInstallationOutcome)(nil),                                 // 239: copilotd.rpc.v1.CatalogReferenceInstallationOutcome
+	(*CatalogReferenceInstallationOutcomePluginInstallPlanned)(nil),             // 240: copilotd.rpc.v1.CatalogReferenceInstallationOutcomePluginInstallPlanned
+	(*CatalogReferenceInstallationOutcomeRefused)(nil),                          // 241: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeRefused
+	(*CatalogReferenceInstallationOutcomeSkillInstallPlanned)(nil),              // 242: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeSkillInstallPlanned
+	(*CatalogReferenceInstallationResult)(nil),                                  // 243: copilotd.rpc.v1.CatalogReferenceInstallationResult
+	(*CatalogReferenceInstallationResultOutcome)(nil),                           // 244: copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome
+	(*CatalogResourceGeneratedFeedResult)(nil),                                  // 245: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult
+	(*CatalogResourceSavedFeedResult)(nil),                                      // 246: copilotd.rpc.v1.CatalogResourceSavedFeedResult
+	(*CatalogSavedFeedDescription)(nil),                                         // 247: copilotd.rpc.v1.CatalogSavedFeedDescription
+	(*CatalogSearchPage)(nil),                                                   // 248: copilotd.rpc.v1.CatalogSearchPage
+	(*CatalogSearchPagination)(nil),                                             // 249: copilotd.rpc.v1.CatalogSearchPagination
+	(*CatalogSearchResult)(nil),                                                 // 250: copilotd.rpc.v1.CatalogSearchResult
+	(*CatalogSearchSucceeded)(nil),                                              // 251: copilotd.rpc.v1.CatalogSearchSucceeded
+	(*CatalogSelectionCancelled)(nil),                                           // 252: copilotd.rpc.v1.CatalogSelectionCancelled
+	(*CatalogSelectionDeclined)(nil),                                            // 253: copilotd.rpc.v1.CatalogSelectionDeclined
+	(*CatalogSelectionForeign)(nil),                                             // 254: copilotd.rpc.v1.CatalogSelectionForeign
+	(*CatalogSelectionInvalid)(nil),                                             // 255: copilotd.rpc.v1.CatalogSelectionInvalid
+	(*CatalogSelectionReplayed)(nil),                                            // 256: copilotd.rpc.v1.CatalogSelectionReplayed
+	(*CatalogSelectionResult)(nil),                                              // 257: copilotd.rpc.v1.CatalogSelectionResult
+	(*CatalogSelectionSelected)(nil),                                            // 258: copilotd.rpc.v1.CatalogSelectionSelected
+	(*CatalogSelectionStale)(nil),                                               // 259: copilotd.rpc.v1.CatalogSelectionStale
+	(*CatalogSelectionTimedOut)(nil),                                            // 260: copilotd.rpc.v1.CatalogSelectionTimedOut
+	(*CatalogSelectionWrongKind)(nil),                                           // 261: copilotd.rpc.v1.CatalogSelectionWrongKind
+	(*CatalogTrustTierList)(nil),                                                // 262: copilotd.rpc.v1.CatalogTrustTierList
+	(*CatalogUnavailableError)(nil),                                             // 263: copilotd.rpc.v1.CatalogUnavailableError
+	(*CatalogUnavailableTransportError)(nil),                                    // 264: copilotd.rpc.v1.CatalogUnavailableTransportError
+	(*CatalogUnsafeRetrievalError)(nil),                                         // 265: copilotd.rpc.v1.CatalogUnsafeRetrievalError
+	(*CatalogUnsupportedKindError)(nil),                                         // 266: copilotd.rpc.v1.CatalogUnsupportedKindError
+	(*ConnectorAuthorizationRequirement)(nil),                                   // 267: copilotd.rpc.v1.ConnectorAuthorizationRequirement
+	(*ConnectorCatalogEntry)(nil),                                               // 268: copilotd.rpc.v1.ConnectorCatalogEntry
+	(*ConnectorCatalogResult)(nil),                                              // 269: copilotd.rpc.v1.ConnectorCatalogResult
+	(*ConnectorConnectResult)(nil),                                              // 270: copilotd.rpc.v1.ConnectorConnectResult
+	(*ConnectorConnectResultConnected)(nil),                                     // 271: copilotd.rpc.v1.ConnectorConnectResultConnected
+	(*ConnectorConnectResultConsentRequired)(nil),                               // 272: copilotd.rpc.v1.ConnectorConnectResultConsentRequired
+	(*ConnectorConnectResultPending)(nil),                                       // 273: copilotd.rpc.v1.ConnectorConnectResultPending
+	(*ConnectorDiscoveryAccount)(nil),                                           // 274: copilotd.rpc.v1.ConnectorDiscoveryAccount
+	(*ConnectorDiscoveryAuthInfo)(nil),                                          // 275: copilotd.rpc.v1.ConnectorDiscoveryAuthInfo
+	(*ConnectorDiscoveryCatalogEntry)(nil),                                      // 276: copilotd.rpc.v1.ConnectorDiscoveryCatalogEntry
+	(*ConnectorRuntimeStatus)(nil),                                              // 277: copilotd.rpc.v1.ConnectorRuntimeStatus
+	(*ConnectorSessionAccount)(nil),                                             // 278: copilotd.rpc.v1.ConnectorSessionAccount
+	(*ConnectorStatus)(nil),                                                     // 279: copilotd.rpc.v1.ConnectorStatus
+	(*ContentExclusionPathCheck)(nil),                                           // 280: copilotd.rpc.v1.ContentExclusionPathCheck
+	(*ContextHeaviestMessage)(nil),                                              // 281: copilotd.rpc.v1.ContextHeaviestMessage
+	(*CopilotApiTokenAuthInfo)(nil),                                             // 282: copilotd.rpc.v1.CopilotApiTokenAuthInfo
+	(*CopilotUserResponse)(nil),                                                 // 283: copilotd.rpc.v1.CopilotUserResponse
+	(*CopilotUserResponseEndpoints)(nil),                                        // 284: copilotd.rpc.v1.CopilotUserResponseEndpoints
+	(*CopilotUserResponseEnterpriseListItem)(nil),                               // 285: copilotd.rpc.v1.CopilotUserResponseEnterpriseListItem
+	(*CopilotUserResponseEnterpriseListItemList)(nil),                           // 286: copilotd.rpc.v1.CopilotUserResponseEnterpriseListItemList
+	(*CopilotUserResponseOrganizationListItem)(nil),                             // 287: copilotd.rpc.v1.CopilotUserResponseOrganizationListItem
+	(*CopilotUserResponseOrganizationListItemList)(nil),                         // 288: copilotd.rpc.v1.CopilotUserResponseOrganizationListItemList
+	(*CurrentModel)(nil),                                                        // 289: copilotd.rpc.v1.CurrentModel
+	(*CurrentToolMetadata)(nil),                                                 // 290: copilotd.rpc.v1.CurrentToolMetadata
+	(*CurrentToolMetadataList)(nil),                                             // 291: copilotd.rpc.v1.CurrentToolMetadataList
+	(*CustomizationReloadOutcome)(nil),                                          // 292: copilotd.rpc.v1.CustomizationReloadOutcome
+	(*DebugCollectLogsCollectedEntry)(nil),                                      // 293: copilotd.rpc.v1.DebugCollectLogsCollectedEntry
+	(*DebugCollectLogsDestination)(nil),                                         // 294: copilotd.rpc.v1.DebugCollectLogsDestination
+	(*DebugCollectLogsDestinationArchive)(nil),                                  // 295: copilotd.rpc.v1.DebugCollectLogsDestinationArchive
+	(*DebugCollectLogsDestinationDirectory)(nil),                                // 296: copilotd.rpc.v1.DebugCollectLogsDestinationDirectory
+	(*DebugCollectLogsEntry)(nil),                                               // 297: copilotd.rpc.v1.DebugCollectLogsEntry
+	(*DebugCollectLogsEntryList)(nil),                                           // 298: copilotd.rpc.v1.DebugCollectLogsEntryList
+	(*DebugCollectLogsInclude)(nil),                                             // 299: copilotd.rpc.v1.DebugCollectLogsInclude
+	(*DebugCollectLogsSkippedEntry)(nil),                                        // 300: copilotd.rpc.v1.DebugCollectLogsSkippedEntry
+	(*DiagnosticEntry)(nil),                                                     // 301: copilotd.rpc.v1.DiagnosticEntry
+	(*DiagnosticEntryMcp)(nil),                                                  // 302: copilotd.rpc.v1.DiagnosticEntryMcp
+	(*DiscoveredCanvas)(nil),                                                    // 303: copilotd.rpc.v1.DiscoveredCanvas
+	(*DiscoveredExtension)(nil),                                                 // 304: copilotd.rpc.v1.DiscoveredExtension
+	(*DiscoveredExtensionPlugin)(nil),                                           // 305: copilotd.rpc.v1.DiscoveredExtensionPlugin
+	(*DiscoveredHook)(nil),                                                      // 306: copilotd.rpc.v1.DiscoveredHook
+	(*DiscoveredMcpServer)(nil),                                                 // 307: copilotd.rpc.v1.DiscoveredMcpServer
+	(*DiscoveredModel)(nil),                                                     // 308: copilotd.rpc.v1.DiscoveredModel
+	(*DoubleMap)(nil),                                                           // 309: copilotd.rpc.v1.DoubleMap
+	(*EnqueueCommandResult)(nil),                                                // 310: copilotd.rpc.v1.EnqueueCommandResult
+	(*EnvAuthInfo)(nil),                                                         // 311: copilotd.rpc.v1.EnvAuthInfo
+	(*EnvironmentCapabilities)(nil),                                             // 312: copilotd.rpc.v1.EnvironmentCapabilities
+	(*EventLogTypes)(nil),                                                       // 313: copilotd.rpc.v1.EventLogTypes
+	(*Extension)(nil),                                                           // 314: copilotd.rpc.v1.Extension
+	(*GhCliAuthInfo)(nil),                                                       // 315: copilotd.rpc.v1.GhCliAuthInfo
+	(*GitHubEnvironment)(nil),                                                   // 316: copilotd.rpc.v1.GitHubEnvironment
+	(*HMACAuthInfo)(nil),                                                        // 317: copilotd.rpc.v1.HMACAuthInfo
+	(*HistoryCompactContextWindow)(nil),                                         // 318: copilotd.rpc.v1.HistoryCompactContextWindow
+	(*HistoryRewindPoint)(nil),                                                  // 319: copilotd.rpc.v1.HistoryRewindPoint
+	(*HistorySkippedFileRestore)(nil),                                           // 320: copilotd.rpc.v1.HistorySkippedFileRestore
+	(*ImageToolModel)(nil),                                                      // 321: copilotd.rpc.v1.ImageToolModel
+	(*ImageToolModelPricing)(nil),                                               // 322: copilotd.rpc.v1.ImageToolModelPricing
+	(*InstalledPluginInfo)(nil),                                                 // 323: copilotd.rpc.v1.InstalledPluginInfo
+	(*InstalledPluginVerifiedSource)(nil),                                       // 324: copilotd.rpc.v1.InstalledPluginVerifiedSource
+	(*InstructionDiscoveryPath)(nil),                                            // 325: copilotd.rpc.v1.InstructionDiscoveryPath
+	(*InstructionSource)(nil),                                                   // 326: copilotd.rpc.v1.InstructionSource
+	(*JsonList)(nil),                                                            // 327: copilotd.rpc.v1.JsonList
+	(*LocalSessionMetadataValue)(nil),                                           // 328: copilotd.rpc.v1.LocalSessionMetadataValue
+	(*ManagedPermissionEvaluation)(nil),                                         // 329: copilotd.rpc.v1.ManagedPermissionEvaluation
+	(*ManagedPermissionOperation)(nil),                                          // 330: copilotd.rpc.v1.ManagedPermissionOperation
+	(*ManagedPermissionOperationUrl)(nil),                                       // 331: copilotd.rpc.v1.ManagedPermissionOperationUrl
+	(*ManagedSettingMeta)(nil),                                                  // 332: copilotd.rpc.v1.ManagedSettingMeta
+	(*ManagedSettingsComposeLayer)(nil),                                         // 333: copilotd.rpc.v1.ManagedSettingsComposeLayer
+	(*ManagedSettingsDiagnostic)(nil),                                           // 334: copilotd.rpc.v1.ManagedSettingsDiagnostic
+	(*ManagedSettingsLayer)(nil),                                                // 335: copilotd.rpc.v1.ManagedSettingsLayer
+	(*ManagedSettingsMeta)(nil),                                                 // 336: copilotd.rpc.v1.ManagedSettingsMeta
+	(*ManagedSettingsValues)(nil),                                               // 337: copilotd.rpc.v1.ManagedSettingsValues
+	(*MarketplaceInfo)(nil),                                                     // 338: copilotd.rpc.v1.MarketplaceInfo
+	(*MarketplacePluginInfo)(nil),                                               // 339: copilotd.rpc.v1.MarketplacePluginInfo
+	(*MarketplaceRefreshEntry)(nil),                                             // 340: copilotd.rpc.v1.MarketplaceRefreshEntry
+	(*McpAppsDiagnoseCapability)(nil),                                           // 341: copilotd.rpc.v1.McpAppsDiagnoseCapability
+	(*McpAppsDiagnoseServer)(nil),                                               // 342: copilotd.rpc.v1.McpAppsDiagnoseServer
+	(*McpAppsHostContextDetails)(nil),                                           // 343: copilotd.rpc.v1.McpAppsHostContextDetails
+	(*McpAppsResourceContent)(nil),                                              // 344: copilotd.rpc.v1.McpAppsResourceContent
+	(*McpAppsSetHostContextDetails)(nil),                                        // 345: copilotd.rpc.v1.McpAppsSetHostContextDetails
+	(*McpAppsSetHostContextDetailsAvailableDisplayModeList)(nil),                // 346: copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayModeList
+	(*McpConfiguredServer)(nil),                                                 // 347: copilotd.rpc.v1.McpConfiguredServer
+	(*McpConfiguredServerState)(nil),                                            // 348: copilotd.rpc.v1.McpConfiguredServerState
+	(*McpDiagnosticDetails)(nil),                                                // 349: copilotd.rpc.v1.McpDiagnosticDetails
+	(*McpHostState)(nil),                                                        // 350: copilotd.rpc.v1.McpHostState
+	(*McpInstallPlan)(nil),                                                      // 351: copilotd.rpc.v1.McpInstallPlan
+	(*McpInstallationManagementOutcome)(nil),                                    // 352: copilotd.rpc.v1.McpInstallationManagementOutcome
+	(*McpInstallationManagementOutcomeInstallPrepared)(nil),                     // 353: copilotd.rpc.v1.McpInstallationManagementOutcomeInstallPrepared
+	(*McpInstallationManagementOutcomeListed)(nil),                              // 354: copilotd.rpc.v1.McpInstallationManagementOutcomeListed
+	(*McpInstallationManagementOutcomeOperation)(nil),                           // 355: copilotd.rpc.v1.McpInstallationManagementOutcomeOperation
+	(*McpInstallationManagementOutcomeRecovered)(nil),                           // 356: copilotd.rpc.v1.McpInstallationManagementOutcomeRecovered
+	(*McpInstallationManagementOutcomeRecoveryRequired)(nil),                    // 357: copilotd.rpc.v1.McpInstallationManagementOutcomeRecoveryRequired
+	(*McpInstallationManagementOutcomeRefused)(nil),                             // 358: copilotd.rpc.v1.McpInstallationManagementOutcomeRefused
+	(*McpInstallationManagementOutcomeUninstallPlanned)(nil),                    // 359: copilotd.rpc.v1.McpInstallationManagementOutcomeUninstallPlanned
+	(*McpInstallationManagementResult)(nil),                                     // 360: copilotd.rpc.v1.McpInstallationManagementResult
+	(*McpInstallationManagementResultOutcome)(nil),                              // 361: copilotd.rpc.v1.McpInstallationManagementResultOutcome
+	(*McpInstallationOperationStatus)(nil),                                      // 362: copilotd.rpc.v1.McpInstallationOperationStatus
+	(*McpInstallationOperationStatusApplying)(nil),                              // 363: copilotd.rpc.v1.McpInstallationOperationStatusApplying
+	(*McpInstallationOperationStatusAwaitingConfirmation)(nil),                  // 364: copilotd.rpc.v1.McpInstallationOperationStatusAwaitingConfirmation
+	(*McpInstallationOperationStatusCompleted)(nil),                             // 365: copilotd.rpc.v1.McpInstallationOperationStatusCompleted
+	(*McpInstallationOperationStatusPrepared)(nil),                              // 366: copilotd.rpc.v1.McpInstallationOperationStatusPrepared
+	(*McpInstallationOperationStatusPreparing)(nil),                             // 367: copilotd.rpc.v1.McpInstallationOperationStatusPreparing
+	(*McpInstallationOperationStatusRevalidating)(nil),                          // 368: copilotd.rpc.v1.McpInstallationOperationStatusRevalidating
+	(*McpInstallationOutcome)(nil),                                              // 369: copilotd.rpc.v1.McpInstallationOutcome
+	(*McpInstallationOutcomeCancelled)(nil),                                     // 370: copilotd.rpc.v1.McpInstallationOutcomeCancelled
+	(*McpInstallationOutcomeDeclined)(nil),                                      // 371: copilotd.rpc.v1.McpInstallationOutcomeDeclined
+	(*McpInstallationOutcomeInstalled)(nil),                                     // 372: copilotd.rpc.v1.McpInstallationOutcomeInstalled
+	(*McpInstallationOutcomeRecoveryRequired)(nil),                              // 373: copilotd.rpc.v1.McpInstallationOutcomeRecoveryRequired
+	(*McpInstallationOutcomeRefused)(nil),                                       // 374: copilotd.rpc.v1.McpInstallationOutcomeRefused
+	(*McpInstallationOutcomeRolledBack)(nil),                                    // 375: copilotd.rpc.v1.McpInstallationOutcomeRolledBack
+	(*McpInstallationOutcomeUninstalled)(nil),                                   // 376: copilotd.rpc.v1.McpInstallationOutcomeUninstalled
+	(*McpInstallationResult)(nil),                                               // 377: copilotd.rpc.v1.McpInstallationResult
+	(*McpInstallationResultOutcome)(nil),                                        // 378: copilotd.rpc.v1.McpInstallationResultOutcome
+	(*McpInstallationSecret)(nil),                                               // 379: copilotd.rpc.v1.McpInstallationSecret
+	(*McpInstallationSummary)(nil),                                              // 380: copilotd.rpc.v1.McpInstallationSummary
+	(*McpOauthProbeResult)(nil),                                                 // 381: copilotd.rpc.v1.McpOauthProbeResult
+	(*McpOauthProbeResultAuthenticated)(nil),                                    // 382: copilotd.rpc.v1.McpOauthProbeResultAuthenticated
+	(*McpOauthProbeResultFailed)(nil),                                           // 383: copilotd.rpc.v1.McpOauthProbeResultFailed
+	(*McpOauthProbeResultNeedsAuth)(nil),                                        // 384: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth
+	(*McpOauthProbeResultNoAuthRequired)(nil),                                   // 385: copilotd.rpc.v1.McpOauthProbeResultNoAuthRequired
+	(*McpPlanInstallPlanned)(nil),                                               // 386: copilotd.rpc.v1.McpPlanInstallPlanned
+	(*McpPlanInstallResult)(nil),                                                // 387: copilotd.rpc.v1.McpPlanInstallResult
+	(*McpPlanInstallSource)(nil),                                                // 388: copilotd.rpc.v1.McpPlanInstallSource
+	(*McpPlanInstallSourceCandidate)(nil),                                       // 389: copilotd.rpc.v1.McpPlanInstallSourceCandidate
+	(*McpPlanInstallSourceCard)(nil),                                            // 390: copilotd.rpc.v1.McpPlanInstallSourceCard
+	(*McpPreparedInstall)(nil),                                                  // 391: copilotd.rpc.v1.McpPreparedInstall
+	(*McpPrompt)(nil),                                                           // 392: copilotd.rpc.v1.McpPrompt
+	(*McpPromptArgument)(nil),                                                   // 393: copilotd.rpc.v1.McpPromptArgument
+	(*McpPromptIcon)(nil),                                                       // 394: copilotd.rpc.v1.McpPromptIcon
+	(*McpPromptMessage)(nil),                                                    // 395: copilotd.rpc.v1.McpPromptMessage
+	(*McpResource)(nil),                                                         // 396: copilotd.rpc.v1.McpResource
+	(*McpResourceAnnotations)(nil),                                              // 397: copilotd.rpc.v1.McpResourceAnnotations
+	(*McpResourceContent)(nil),                                                  // 398: copilotd.rpc.v1.McpResourceContent
+	(*McpResourceIcon)(nil),                                                     // 399: copilotd.rpc.v1.McpResourceIcon
+	(*McpResourceTemplate)(nil),                                                 // 400: copilotd.rpc.v1.McpResourceTemplate
+	(*McpSerializableServerConfig)(nil),                                         // 401: copilotd.rpc.v1.McpSerializableServerConfig
+	(*McpServer)(nil),                                                           // 402: copilotd.rpc.v1.McpServer
+	(*McpServerCardEmbedded)(nil),                                               // 403: copilotd.rpc.v1.McpServerCardEmbedded
+	(*McpServerCardReference)(nil),                                              // 404: copilotd.rpc.v1.McpServerCardReference
+	(*McpServerCardUrl)(nil),                                                    // 405: copilotd.rpc.v1.McpServerCardUrl
+	(*McpServerFailureInfo)(nil),                                                // 406: copilotd.rpc.v1.McpServerFailureInfo
+	(*McpServerNeedsAuthInfo)(nil),                                              // 407: copilotd.rpc.v1.McpServerNeedsAuthInfo
+	(*McpServerOwnership)(nil),                                                  // 408: copilotd.rpc.v1.McpServerOwnership
+	(*McpSourceFile)(nil),                                                       // 409: copilotd.rpc.v1.McpSourceFile
+	(*McpSourcePlugin)(nil),                                                     // 410: copilotd.rpc.v1.McpSourcePlugin
+	(*McpSourceRef)(nil),                                                        // 411: copilotd.rpc.v1.McpSourceRef
+	(*McpToolUi)(nil),                                                           // 412: copilotd.rpc.v1.McpToolUi
+	(*McpTools)(nil),                                                            // 413: copilotd.rpc.v1.McpTools
+	(*McpUninstallPlan)(nil),                                                    // 414: copilotd.rpc.v1.McpUninstallPlan
+	(*MetadataSnapshotRemoteMetadata)(nil),                                      // 415: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata
+	(*MetadataSnapshotRemoteMetadataRepository)(nil),                            // 416: copilotd.rpc.v1.MetadataSnapshotRemoteMetadataRepository
+	(*ModelArtifactDetails)(nil),                                                // 417: copilotd.rpc.v1.ModelArtifactDetails
+	(*ModelPickerPersistenceRequest)(nil),                                       // 418: copilotd.rpc.v1.ModelPickerPersistenceRequest
+	(*ModelPickerSettingsContext)(nil),                                          // 419: copilotd.rpc.v1.ModelPickerSettingsContext
+	(*ModelProviderAdapterDescriptor)(nil),                                      // 420: copilotd.rpc.v1.ModelProviderAdapterDescriptor
+	(*ModelProviderAdapterOperationDescriptor)(nil),                             // 421: copilotd.rpc.v1.ModelProviderAdapterOperationDescriptor
+	(*ModelProviderAttribution)(nil),                                            // 422: copilotd.rpc.v1.ModelProviderAttribution
+	(*ModelProviderAutomaticDiscoveryPolicy)(nil),                               // 423: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy
+	(*ModelProviderDescriptor)(nil),                                             // 424: copilotd.rpc.v1.ModelProviderDescriptor
+	(*ModelProviderInstance)(nil),                                               // 425: copilotd.rpc.v1.ModelProviderInstance
+	(*ModelProviderInstanceReference)(nil),                                      // 426: copilotd.rpc.v1.ModelProviderInstanceReference
+	(*ModelProviderOperationOutcome)(nil),                                       // 427: copilotd.rpc.v1.ModelProviderOperationOutcome
+	(*ModelProviderProvenance)(nil),                                             // 428: copilotd.rpc.v1.ModelProviderProvenance
+	(*ModelProviderWarning)(nil),                                                // 429: copilotd.rpc.v1.ModelProviderWarning
+	(*ModelSwitchConfirmation)(nil),                                             // 430: copilotd.rpc.v1.ModelSwitchConfirmation
+	(*ModelTokenPriceUnit)(nil),                                                 // 431: copilotd.rpc.v1.ModelTokenPriceUnit
+	(*OptionsUpdateAdditionalContentExclusionPolicy)(nil),                       // 432: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy
+	(*OptionsUpdateAdditionalContentExclusionPolicyList)(nil),                   // 433: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyList
+	(*OptionsUpdateAdditionalContentExclusionPolicyRule)(nil),                   // 434: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule
+	(*OptionsUpdateAdditionalContentExclusionPolicyRuleSource)(nil),             // 435: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRuleSource
+	(*PendingExternalToolRequest)(nil),                                          // 436: copilotd.rpc.v1.PendingExternalToolRequest
+	(*PendingPermissionRequest)(nil),                                            // 437: copilotd.rpc.v1.PendingPermissionRequest
+	(*PermissionPathsConfig)(nil),                                               // 438: copilotd.rpc.v1.PermissionPathsConfig
+	(*PermissionRuleList)(nil),                                                  // 439: copilotd.rpc.v1.PermissionRuleList
+	(*PermissionRulesSet)(nil),                                                  // 440: copilotd.rpc.v1.PermissionRulesSet
+	(*PermissionUrlsConfig)(nil),                                                // 441: copilotd.rpc.v1.PermissionUrlsConfig
+	(*PermissionsConfigureAdditionalContentExclusionPolicy)(nil),                // 442: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy
+	(*PermissionsConfigureAdditionalContentExclusionPolicyList)(nil),            // 443: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyList
+	(*PermissionsConfigureAdditionalContentExclusionPolicyRule)(nil),            // 444: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule
+	(*PermissionsConfigureAdditionalContentExclusionPolicyRuleSource)(nil),      // 445: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRuleSource
+	(*PermissionsLocationsAddToolApprovalDetails)(nil),                          // 446: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails
+	(*PermissionsLocationsAddToolApprovalDetailsCommands)(nil),                  // 447: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCommands
+	(*PermissionsLocationsAddToolApprovalDetailsCustomTool)(nil),                // 448: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCustomTool
+	(*PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess)(nil),        // 449: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess
+	(*PermissionsLocationsAddToolApprovalDetailsExtensionManagement)(nil),       // 450: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionManagement
+	(*PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess)(nil), // 451: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess
+	(*PermissionsLocationsAddToolApprovalDetailsMcp)(nil),                       // 452: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcp
+	(*PermissionsLocationsAddToolApprovalDetailsMcpSampling)(nil),               // 453: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcpSampling
+	(*PermissionsLocationsAddToolApprovalDetailsMemory)(nil),                    // 454: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMemory
+	(*PermissionsLocationsAddToolApprovalDetailsRead)(nil),                      // 455: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsRead
+	(*PermissionsLocationsAddToolApprovalDetailsWorkflow)(nil),                  // 456: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWorkflow
+	(*PermissionsLocationsAddToolApprovalDetailsWrite)(nil),                     // 457: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWrite
+	(*PlanSqlTodoDependency)(nil),                                               // 458: copilotd.rpc.v1.PlanSqlTodoDependency
+	(*PlanSqlTodosRow)(nil),                                                     // 459: copilotd.rpc.v1.PlanSqlTodosRow
+	(*Plugin)(nil),                                                              // 460: copilotd.rpc.v1.Plugin
+	(*PluginInstallPlan)(nil),                                                   // 461: copilotd.rpc.v1.PluginInstallPlan
+	(*PluginInstallationManagementOutcome)(nil),                                 // 462: copilotd.rpc.v1.PluginInstallationManagementOutcome
+	(*PluginInstallationManagementOutcomeInstallPlanned)(nil),                   // 463: copilotd.rpc.v1.PluginInstallationManagementOutcomeInstallPlanned
+	(*PluginInstallationManagementOutcomeRefused)(nil),                          // 464: copilotd.rpc.v1.PluginInstallationManagementOutcomeRefused
+	(*PluginInstallationManagementResult)(nil),                                  // 465: copilotd.rpc.v1.PluginInstallationManagementResult
+	(*PluginInstallationManagementResultOutcome)(nil),                           // 466: copilotd.rpc.v1.PluginInstallationManagementResultOutcome
+	(*PluginInstallationOutcome)(nil),                                           // 467: copilotd.rpc.v1.PluginInstallationOutcome
+	(*PluginInstallationOutcomeCancelled)(nil),                                  // 468: copilotd.rpc.v1.PluginInstallationOutcomeCancelled
+	(*PluginInstallationOutcomeDeclined)(nil),                                   // 469: copilotd.rpc.v1.PluginInstallationOutcomeDeclined
+	(*PluginInstallationOutcomeInstalled)(nil),                                  // 470: copilotd.rpc.v1.PluginInstallationOutcomeInstalled
+	(*PluginInstallationOutcomeRefused)(nil),                                    // 471: copilotd.rpc.v1.PluginInstallationOutcomeRefused
+	(*PluginInstallationResult)(nil),                                            // 472: copilotd.rpc.v1.PluginInstallationResult
+	(*PluginInstallationResultOutcome)(nil),                                     // 473: copilotd.rpc.v1.PluginInstallationResultOutcome
+	(*PluginInstallationSummary)(nil),                                           // 474: copilotd.rpc.v1.PluginInstallationSummary
+	(*PluginUpdateAllEntry)(nil),                                                // 475: copilotd.rpc.v1.PluginUpdateAllEntry
+	(*ProviderDescriptor)(nil),                                                  // 476: copilotd.rpc.v1.ProviderDescriptor
+	(*QueuePendingItems)(nil),                                                   // 477: copilotd.rpc.v1.QueuePendingItems
+	(*QuotaWarningProjection)(nil),                                              // 478: copilotd.rpc.v1.QuotaWarningProjection
+	(*SandboxCredentialSuggestion)(nil),                                         // 479: copilotd.rpc.v1.SandboxCredentialSuggestion
+	(*SandboxHostCapability)(nil),                                               // 480: copilotd.rpc.v1.SandboxHostCapability
+	(*ScheduleEntry)(nil),                                                       // 481: copilotd.rpc.v1.ScheduleEntry
+	(*ServerSkill)(nil),                                                         // 482: copilotd.rpc.v1.ServerSkill
+	(*SessionCapabilityList)(nil),                                               // 483: copilotd.rpc.v1.SessionCapabilityList
+	(*SessionCompletionItem)(nil),                                               // 484: copilotd.rpc.v1.SessionCompletionItem
+	(*SessionContext)(nil),                                                      // 485: copilotd.rpc.v1.SessionContext
+	(*SessionContextAttribution)(nil),                                           // 486: copilotd.rpc.v1.SessionContextAttribution
+	(*SessionContextAttributionCategories)(nil),                                 // 487: copilotd.rpc.v1.SessionContextAttributionCategories
+	(*SessionContextAttributionCompactions)(nil),                                // 488: copilotd.rpc.v1.SessionContextAttributionCompactions
+	(*SessionContextAttributionEntriesItem)(nil),                                // 489: copilotd.rpc.v1.SessionContextAttributionEntriesItem
+	(*SessionContextInfo)(nil),                                                  // 490: copilotd.rpc.v1.SessionContextInfo
+	(*SessionInstalledPlugin)(nil),                                              // 491: copilotd.rpc.v1.SessionInstalledPlugin
+	(*SessionInstalledPluginList)(nil),                                          // 492: copilotd.rpc.v1.SessionInstalledPluginList
+	(*SessionInstalledPluginSource)(nil),                                        // 493: copilotd.rpc.v1.SessionInstalledPluginSource
+	(*SessionInstalledPluginSourceGitHub)(nil),                                  // 494: copilotd.rpc.v1.SessionInstalledPluginSourceGitHub
+	(*SessionInstalledPluginSourceLocal)(nil),                                   // 495: copilotd.rpc.v1.SessionInstalledPluginSourceLocal
+	(*SessionInstalledPluginSourceUrl)(nil),                                     // 496: copilotd.rpc.v1.SessionInstalledPluginSourceUrl
+	(*SessionLimitPredictionBaselineData)(nil),                                  // 497: copilotd.rpc.v1.SessionLimitPredictionBaselineData
+	(*SessionLimitPredictionDetails)(nil),                                       // 498: copilotd.rpc.v1.SessionLimitPredictionDetails
+	(*SessionLimitPredictionResult)(nil),                                        // 499: copilotd.rpc.v1.SessionLimitPredictionResult
+	(*SessionLimitPredictionResultAvailable)(nil),                               // 500: copilotd.rpc.v1.SessionLimitPredictionResultAvailable
+	(*SessionLimitPredictionResultUnavailable)(nil),                             // 501: copilotd.rpc.v1.SessionLimitPredictionResultUnavailable
+	(*SessionLimitPredictionTierOption)(nil),                                    // 502: copilotd.rpc.v1.SessionLimitPredictionTierOption
+	(*SessionModelPriceCategory)(nil),                                           // 503: copilotd.rpc.v1.SessionModelPriceCategory
+	(*SessionQuotaDelegateWarning)(nil),                                         // 504: copilotd.rpc.v1.SessionQuotaDelegateWarning
+	(*SessionQuotaSnapshot)(nil),                                                // 505: copilotd.rpc.v1.SessionQuotaSnapshot
+	(*SessionWorkingDirectoryContext)(nil),                                      // 506: copilotd.rpc.v1.SessionWorkingDirectoryContext
+	(*SessionsClientMetadataEntry)(nil),                                         // 507: copilotd.rpc.v1.SessionsClientMetadataEntry
+	(*SessionsClientMetadataEntryCorrupt)(nil),                                  // 508: copilotd.rpc.v1.SessionsClientMetadataEntryCorrupt
+	(*SessionsClientMetadataEntryNotFound)(nil),                                 // 509: copilotd.rpc.v1.SessionsClientMetadataEntryNotFound
+	(*SessionsClientMetadataEntryOk)(nil),                                       // 510: copilotd.rpc.v1.SessionsClientMetadataEntryOk
+	(*SessionsClientMetadataEntryUnavailable)(nil),                              // 511: copilotd.rpc.v1.SessionsClientMetadataEntryUnavailable
+	(*SessionsClientMetadataEntryUnsupportedVersion)(nil),                       // 512: copilotd.rpc.v1.SessionsClientMetadataEntryUnsupportedVersion
+	(*ShellCredentials)(nil),                                                    // 513: copilotd.rpc.v1.ShellCredentials
+	(*ShellInitScript)(nil),                                                     // 514: copilotd.rpc.v1.ShellInitScript
+	(*ShellInitScriptList)(nil),                                                 // 515: copilotd.rpc.v1.ShellInitScriptList
+	(*ShellOptions)(nil),                                                        // 516: copilotd.rpc.v1.ShellOptions
+	(*Skill)(nil),                                                               // 517: copilotd.rpc.v1.Skill
+	(*SkillDiscoveryPath)(nil),                                                  // 518: copilotd.rpc.v1.SkillDiscoveryPath
+	(*SkillInstallPlan)(nil),                                                    // 519: copilotd.rpc.v1.SkillInstallPlan
+	(*SkillInstallationManagementOutcome)(nil),                                  // 520: copilotd.rpc.v1.SkillInstallationManagementOutcome
+	(*SkillInstallationManagementOutcomeEnabledChanged)(nil),                    // 521: copilotd.rpc.v1.SkillInstallationManagementOutcomeEnabledChanged
+	(*SkillInstallationManagementOutcomeInstallPlanned)(nil),                    // 522: copilotd.rpc.v1.SkillInstallationManagementOutcomeInstallPlanned
+	(*SkillInstallationManagementOutcomeListed)(nil),                            // 523: copilotd.rpc.v1.SkillInstallationManagementOutcomeListed
+	(*SkillInstallationManagementOutcomeOperation)(nil),                         // 524: copilotd.rpc.v1.SkillInstallationManagementOutcomeOperation
+	(*SkillInstallationManagementOutcomeRecovered)(nil),                         // 525: copilotd.rpc.v1.SkillInstallationManagementOutcomeRecovered
+	(*SkillInstallationManagementOutcomeRecoveryRequired)(nil),                  // 526: copilotd.rpc.v1.SkillInstallationManagementOutcomeRecoveryRequired
+	(*SkillInstallationManagementOutcomeRefused)(nil),                           // 527: copilotd.rpc.v1.SkillInstallationManagementOutcomeRefused
+	(*SkillInstallationManagementOutcomeRolledBack)(nil),                        // 528: copilotd.rpc.v1.SkillInstallationManagementOutcomeRolledBack
+	(*SkillInstallationManagementOutcomeUninstallPlanned)(nil),                  // 529: copilotd.rpc.v1.SkillInstallationManagementOutcomeUninstallPlanned
+	(*SkillInstallationManagementResult)(nil),                                   // 530: copilotd.rpc.v1.SkillInstallationManagementResult
+	(*SkillInstallationManagementResultOutcome)(nil),                            // 531: copilotd.rpc.v1.SkillInstallationManagementResultOutcome
+	(*SkillInstallationOperationStatus)(nil),                                    // 532: copilotd.rpc.v1.SkillInstallationOperationStatus
+	(*SkillInstallationOperationStatusApplying)(nil),                            // 533: copilotd.rpc.v1.SkillInstallationOperationStatusApplying
+	(*SkillInstallationOperationStatusAwaitingConfirmation)(nil),                // 534: copilotd.rpc.v1.SkillInstallationOperationStatusAwaitingConfirmation
+	(*SkillInstallationOperationStatusCompleted)(nil),                           // 535: copilotd.rpc.v1.SkillInstallationOperationStatusCompleted
+	(*SkillInstallationOperationStatusPrepared)(nil),                            // 536: copilotd.rpc.v1.SkillInstallationOperationStatusPrepared
+	(*SkillInstallationOperationStatusPreparing)(nil),                           // 537: copilotd.rpc.v1.SkillInstallationOperationStatusPreparing
+	(*SkillInstallationOperationStatusRevalidating)(nil),                        // 538: copilotd.rpc.v1.SkillInstallationOperationStatusRevalidating
+	(*SkillInstallationOutcome)(nil),                                            // 539: copilotd.rpc.v1.SkillInstallationOutcome
+	(*SkillInstallationOutcomeCancelled)(nil),                                   // 540: copilotd.rpc.v1.SkillInstallationOutcomeCancelled
+	(*SkillInstallationOutcomeDeclined)(nil),                                    // 541: copilotd.rpc.v1.SkillInstallationOutcomeDeclined
+	(*SkillInstallationOutcomeInstalled)(nil),                                   // 542: copilotd.rpc.v1.SkillInstallationOutcomeInstalled
+	(*SkillInstallationOutcomeRecoveryRequired)(nil),                            // 543: copilotd.rpc.v1.SkillInstallationOutcomeRecoveryRequired
+	(*SkillInstallationOutcomeRefused)(nil),                                     // 544: copilotd.rpc.v1.SkillInstallationOutcomeRefused
+	(*SkillInstallationOutcomeRolledBack)(nil),                                  // 545: copilotd.rpc.v1.SkillInstallationOutcomeRolledBack
+	(*SkillInstallationOutcomeUninstalled)(nil),                                 // 546: copilotd.rpc.v1.SkillInstallationOutcomeUninstalled
+	(*SkillInstallationResult)(nil),                                             // 547: copilotd.rpc.v1.SkillInstallationResult
+	(*SkillInstallationResultOutcome)(nil),                                      // 548: copilotd.rpc.v1.SkillInstallationResultOutcome
+	(*SkillUninstallPlan)(nil),                                                  // 549: copilotd.rpc.v1.SkillUninstallPlan
+	(*SkillsInvokedSkill)(nil),                                                  // 550: copilotd.rpc.v1.SkillsInvokedSkill
+	(*SlashCommandAddTimelineEntryResult)(nil),                                  // 551: copilotd.rpc.v1.SlashCommandAddTimelineEntryResult
+	(*SlashCommandAgentPromptResult)(nil),                                       // 552: copilotd.rpc.v1.SlashCommandAgentPromptResult
+	(*SlashCommandCompletedResult)(nil),                                         // 553: copilotd.rpc.v1.SlashCommandCompletedResult
+	(*SlashCommandInfo)(nil),                                                    // 554: copilotd.rpc.v1.SlashCommandInfo
+	(*SlashCommandInput)(nil),                                                   // 555: copilotd.rpc.v1.SlashCommandInput
+	(*SlashCommandInputChoice)(nil),                                             // 556: copilotd.rpc.v1.SlashCommandInputChoice
+	(*SlashCommandInvocationResult)(nil),                                        // 557: copilotd.rpc.v1.SlashCommandInvocationResult
+	(*SlashCommandModelPickerDialog)(nil),                                       // 558: copilotd.rpc.v1.SlashCommandModelPickerDialog
+	(*SlashCommandSelectSubcommandOption)(nil),                                  // 559: copilotd.rpc.v1.SlashCommandSelectSubcommandOption
+	(*SlashCommandSelectSubcommandResult)(nil),                                  // 560: copilotd.rpc.v1.SlashCommandSelectSubcommandResult
+	(*SlashCommandSetModelResult)(nil),                                          // 561: copilotd.rpc.v1.SlashCommandSetModelResult
+	(*SlashCommandSetPlanModelResult)(nil),                                      // 562: copilotd.rpc.v1.SlashCommandSetPlanModelResult
+	(*SlashCommandShowDialogResult)(nil),                                        // 563: copilotd.rpc.v1.SlashCommandShowDialogResult
+	(*SlashCommandTextResult)(nil),                                              // 564: copilotd.rpc.v1.SlashCommandTextResult
+	(*SlashCommandTimelineEntry)(nil),                                           // 565: copilotd.rpc.v1.SlashCommandTimelineEntry
+	(*SubagentSettings)(nil),                                                    // 566: copilotd.rpc.v1.SubagentSettings
+	(*SubagentSettingsEntry)(nil),                                               // 567: copilotd.rpc.v1.SubagentSettingsEntry
+	(*SubagentSettingsEntryMap)(nil),                                            // 568: copilotd.rpc.v1.SubagentSettingsEntryMap
+	(*TaskAgentInfo)(nil),                                                       // 569: copilotd.rpc.v1.TaskAgentInfo
+	(*TaskAgentProgress)(nil),                                                   // 570: copilotd.rpc.v1.TaskAgentProgress
+	(*TaskClientInfo)(nil),                                                      // 571: copilotd.rpc.v1.TaskClientInfo
+	(*TaskClientOwner)(nil),                                                     // 572: copilotd.rpc.v1.TaskClientOwner
+	(*TaskClientProgress)(nil),                                                  // 573: copilotd.rpc.v1.TaskClientProgress
+	(*TaskClientUpdate)(nil),                                                    // 574: copilotd.rpc.v1.TaskClientUpdate
+	(*TaskClientUpdateCancelled)(nil),                                           // 575: copilotd.rpc.v1.TaskClientUpdateCancelled
+	(*TaskClientUpdateCompleted)(nil),                                           // 576: copilotd.rpc.v1.TaskClientUpdateCompleted
+	(*TaskClientUpdateFailed)(nil),                                              // 577: copilotd.rpc.v1.TaskClientUpdateFailed
+	(*TaskClientUpdateProgress)(nil),                                            // 578: copilotd.rpc.v1.TaskClientUpdateProgress
+	(*TaskCompletionDecision)(nil),                                              // 579: copilotd.rpc.v1.TaskCompletionDecision
+	(*TaskInfo)(nil),                                                            // 580: copilotd.rpc.v1.TaskInfo
+	(*TaskProgress)(nil),                                                        // 581: copilotd.rpc.v1.TaskProgress
+	(*TaskProgressLine)(nil),                                                    // 582: copilotd.rpc.v1.TaskProgressLine
+	(*TaskShellInfo)(nil),                                                       // 583: copilotd.rpc.v1.TaskShellInfo
+	(*TaskShellOutputExit)(nil),                                                 // 584: copilotd.rpc.v1.TaskShellOutputExit
+	(*TaskShellProgress)(nil),                                                   // 585: copilotd.rpc.v1.TaskShellProgress
+	(*TokenAuthInfo)(nil),                                                       // 586: copilotd.rpc.v1.TokenAuthInfo
+	(*TokenProviderAuthInfo)(nil),                                               // 587: copilotd.rpc.v1.TokenProviderAuthInfo
+	(*Tool)(nil),                                                                // 588: copilotd.rpc.v1.Tool
+	(*ToolResult)(nil),                                                          // 589: copilotd.rpc.v1.ToolResult
+	(*ToolResultExpanded)(nil),                                                  // 590: copilotd.rpc.v1.ToolResultExpanded
+	(*ToolResultNewMessage)(nil),                                                // 591: copilotd.rpc.v1.ToolResultNewMessage
+	(*ToolResultNewMessageList)(nil),                                            // 592: copilotd.rpc.v1.ToolResultNewMessageList
+	(*ToolsShellDescriptorConfig)(nil),                                          // 593: copilotd.rpc.v1.ToolsShellDescriptorConfig
+	(*UnsupportedEnqueueCommandResult)(nil),                                     // 594: copilotd.rpc.v1.UnsupportedEnqueueCommandResult
+	(*UsageMetricsAgentMetric)(nil),                                             // 595: copilotd.rpc.v1.UsageMetricsAgentMetric
+	(*UsageMetricsCodeChanges)(nil),                                             // 596: copilotd.rpc.v1.UsageMetricsCodeChanges
+	(*UsageMetricsTokenDetail)(nil),                                             // 597: copilotd.rpc.v1.UsageMetricsTokenDetail
+	(*UserAuthInfo)(nil),                                                        // 598: copilotd.rpc.v1.UserAuthInfo
+	(*UserSettingMetadata)(nil),                                                 // 599: copilotd.rpc.v1.UserSettingMetadata
+	(*WorkflowAgentSummary)(nil),                                                // 600: copilotd.rpc.v1.WorkflowAgentSummary
+	(*WorkflowCurrentPhase)(nil),                                                // 601: copilotd.rpc.v1.WorkflowCurrentPhase
+	(*WorkflowDeclaredLimits)(nil),                                              // 602: copilotd.rpc.v1.WorkflowDeclaredLimits
+	(*WorkflowPauseInfo)(nil),                                                   // 603: copilotd.rpc.v1.WorkflowPauseInfo
+	(*WorkflowPauseInfoCheckpoint)(nil),                                         // 604: copilotd.rpc.v1.WorkflowPauseInfoCheckpoint
+	(*WorkflowPauseInfoUser)(nil),                                               // 605: copilotd.rpc.v1.WorkflowPauseInfoUser
+	(*WorkflowPhaseObservation)(nil),                                            // 606: copilotd.rpc.v1.WorkflowPhaseObservation
+	(*WorkflowProgressLine)(nil),                                                // 607: copilotd.rpc.v1.WorkflowProgressLine
+	(*WorkflowProgressPage)(nil),                                                // 608: copilotd.rpc.v1.WorkflowProgressPage
+	(*WorkflowRunConsumed)(nil),                                                 // 609: copilotd.rpc.v1.WorkflowRunConsumed
+	(*WorkflowRunFailure)(nil),                                                  // 610: copilotd.rpc.v1.WorkflowRunFailure
+	(*WorkflowRunFailureWorkflowAccountingIncomplete)(nil),                      // 611: copilotd.rpc.v1.WorkflowRunFailureWorkflowAccountingIncomplete
+	(*WorkflowRunFailureWorkflowDurableFailure)(nil),                            // 612: copilotd.rpc.v1.WorkflowRunFailureWorkflowDurableFailure
+	(*WorkflowRunFailureWorkflowLimitReached)(nil),                              // 613: copilotd.rpc.v1.WorkflowRunFailureWorkflowLimitReached
+	(*WorkflowRunFailureWorkflowProviderDisconnected)(nil),                      // 614: copilotd.rpc.v1.WorkflowRunFailureWorkflowProviderDisconnected
+	(*WorkflowRunFailureWorkflowResumeDeclined)(nil),                            // 615: copilotd.rpc.v1.WorkflowRunFailureWorkflowResumeDeclined
+	(*WorkflowRunLimits)(nil),                                                   // 616: copilotd.rpc.v1.WorkflowRunLimits
+	(*WorkflowRunOptions)(nil),                                                  // 617: copilotd.rpc.v1.WorkflowRunOptions
+	(*WorkflowRunResult)(nil),                                                   // 618: copilotd.rpc.v1.WorkflowRunResult
+	(*WorkflowRunSummary)(nil),                                                  // 619: copilotd.rpc.v1.WorkflowRunSummary
+	(*WorkflowRunTerminal)(nil),                                                 // 620: copilotd.rpc.v1.WorkflowRunTerminal
+	(*WorkspaceDiffContents)(nil),                                               // 621: copilotd.rpc.v1.WorkspaceDiffContents
+	(*WorkspaceDiffFileChange)(nil),                                             // 622: copilotd.rpc.v1.WorkspaceDiffFileChange
+	(*WorkspaceSummary)(nil),                                                    // 623: copilotd.rpc.v1.WorkspaceSummary
+	(*WorkspacesCheckpoints)(nil),                                               // 624: copilotd.rpc.v1.WorkspacesCheckpoints
+	(*WorkspacesGetWorkspaceResultWorkspace)(nil),                               // 625: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace
+	(*WorkspacesSaveLargePasteResultSaved)(nil),                                 // 626: copilotd.rpc.v1.WorkspacesSaveLargePasteResultSaved
+	nil,                                      // 627: copilotd.rpc.v1.AgentInfo.HooksEntry
+	nil,                                      // 628: copilotd.rpc.v1.BoolMap.ValuesEntry
+	nil,                                      // 629: copilotd.rpc.v1.DoubleMap.ValuesEntry
+	nil,                                      // 630: copilotd.rpc.v1.GitHubEnvironment.LabelsEntry
+	nil,                                      // 631: copilotd.rpc.v1.McpHostState.FailedServersEntry
+	nil,                                      // 632: copilotd.rpc.v1.McpHostState.NeedsAuthServersEntry
+	nil,                                      // 633: copilotd.rpc.v1.SessionContextAttributionEntriesItem.AttributesEntry
+	nil,                                      // 634: copilotd.rpc.v1.SessionsClientMetadataEntryOk.MetadataEntry
+	nil,                                      // 635: copilotd.rpc.v1.SubagentSettingsEntryMap.ValuesEntry
+	nil,                                      // 636: copilotd.rpc.v1.UsageMetricsAgentMetric.ModelMetricsEntry
+	(*timestamppb.Timestamp)(nil),            // 637: google.protobuf.Timestamp
+	(v1.AgentModelPolicy)(0),                 // 638: copilotd.runtime.v1.AgentModelPolicy
+	(v1.AuthInfoType)(0),                     // 639: copilotd.runtime.v1.AuthInfoType
+	(*v1.CatalogTrustSnapshot)(nil),          // 640: copilotd.runtime.v1.CatalogTrustSnapshot
+	(v1.McpServerCardMediaType)(0),           // 641: copilotd.runtime.v1.McpServerCardMediaType
+	(v1.McpPlanPolicySource)(0),              // 642: copilotd.runtime.v1.McpPlanPolicySource
+	(v1.CatalogTrustTier)(0),                 // 643: copilotd.runtime.v1.CatalogTrustTier
+	(*v1.StringList)(nil),                    // 644: copilotd.runtime.v1.StringList
+	(v1.ContextTier)(0),                      // 645: copilotd.runtime.v1.ContextTier
+	(*v1.CanvasAction)(nil),                  // 646: copilotd.runtime.v1.CanvasAction
+	(v1.McpServerSource)(0),                  // 647: copilotd.runtime.v1.McpServerSource
+	(*v1.ModelCapabilities)(nil),             // 648: copilotd.runtime.v1.ModelCapabilities
+	(v1.ExtensionSource)(0),                  // 649: copilotd.runtime.v1.ExtensionSource
+	(v1.McpServerStatus)(0),                  // 650: copilotd.runtime.v1.McpServerStatus
+	(*v1.McpPlanResourceIdentity)(nil),       // 651: copilotd.runtime.v1.McpPlanResourceIdentity
+	(*v1.McpPlanProvenance)(nil),             // 652: copilotd.runtime.v1.McpPlanProvenance
+	(*v1.McpPlanTransportChoice)(nil),        // 653: copilotd.runtime.v1.McpPlanTransportChoice
+	(*v1.McpPlanTarget)(nil),                 // 654: copilotd.runtime.v1.McpPlanTarget
+	(*v1.McpPlanPolicyResult)(nil),           // 655: copilotd.runtime.v1.McpPlanPolicyResult
+	(*v1.McpPlanConfigurationChange)(nil),    // 656: copilotd.runtime.v1.McpPlanConfigurationChange
+	(*v1.InstallationCatalogueIdentity)(nil), // 657: copilotd.runtime.v1.InstallationCatalogueIdentity
+	(*v1.McpOauthHttpResponse)(nil),          // 658: copilotd.runtime.v1.McpOauthHttpResponse
+	(*v1.McpOauthWWWAuthenticateParams)(nil), // 659: copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	(*v1.McpServerConfigStdio)(nil),          // 660: copilotd.runtime.v1.McpServerConfigStdio
+	(*v1.McpServerConfigHttp)(nil),           // 661: copilotd.runtime.v1.McpServerConfigHttp
+	(*v1.McpServerMetadata)(nil),             // 662: copilotd.runtime.v1.McpServerMetadata
+	(v1.ModelProviderKind)(0),                // 663: copilotd.runtime.v1.ModelProviderKind
+	(*v1.PermissionPromptRequest)(nil),       // 664: copilotd.runtime.v1.PermissionPromptRequest
+	(*v1.PermissionRule)(nil),                // 665: copilotd.runtime.v1.PermissionRule
+	(*v1.PluginInstallationReview)(nil),      // 666: copilotd.runtime.v1.PluginInstallationReview
+	(*v1.PluginInstallationLocation)(nil),    // 667: copilotd.runtime.v1.PluginInstallationLocation
+	(*v1.PluginInstallationSource)(nil),      // 668: copilotd.runtime.v1.PluginInstallationSource
+	(v1.SendAgentMode)(0),                    // 669: copilotd.runtime.v1.SendAgentMode
+	(v1.SkillSource)(0),                      // 670: copilotd.runtime.v1.SkillSource
+	(*v1.ModelProviderRef)(nil),              // 671: copilotd.runtime.v1.ModelProviderRef
+	(v1.ModelPickerPriceCategory)(0),         // 672: copilotd.runtime.v1.ModelPickerPriceCategory
+	(*v1.SkillInstallationReview)(nil),       // 673: copilotd.runtime.v1.SkillInstallationReview
+	(*v1.SkillInstallationSummary)(nil),      // 674: copilotd.runtime.v1.SkillInstallationSummary
+	(v1.SessionMode)(0),                      // 675: copilotd.runtime.v1.SessionMode
+	(v1.RemediationAction)(0),                // 676: copilotd.runtime.v1.RemediationAction
+	(v1.TaskCompletionOutcome)(0),            // 677: copilotd.runtime.v1.TaskCompletionOutcome
+	(*v1.ExternalToolTextResultForLlmBinaryResultsForLlmList)(nil), // 678: copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	(*v1.ExternalToolTextResultForLlmContentList)(nil),             // 679: copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	(*v1.UsageMetricsModelMetric)(nil),                             // 680: copilotd.runtime.v1.UsageMetricsModelMetric
 }
 var file_copilotd_rpc_v1_types_proto_depIdxs = []int32{
-	175, // 0: copilotd.rpc.v1.AccountAllUsers.auth_info:type_name -> copilotd.rpc.v1.AuthInfo
-	643, // 1: copilotd.rpc.v1.AccountQuotaSnapshot.reset_date:type_name -> google.protobuf.Timestamp
+	173, // 0: copilotd.rpc.v1.AccountAllUsers.auth_info:type_name -> copilotd.rpc.v1.AuthInfo
+	637, // 1: copilotd.rpc.v1.AccountQuotaSnapshot.reset_date:type_name -> google.protobuf.Timestamp
 	0,   // 2: copilotd.rpc.v1.AccountStatus.kind:type_name -> copilotd.rpc.v1.AccountKind
 	1,   // 3: copilotd.rpc.v1.AgentDiscoveryPath.scope:type_name -> copilotd.rpc.v1.AgentDiscoveryPathScope
 	2,   // 4: copilotd.rpc.v1.AgentInfo.source:type_name -> copilotd.rpc.v1.AgentInfoSource
-	644, // 5: copilotd.rpc.v1.AgentInfo.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
-	633, // 6: copilotd.rpc.v1.AgentInfo.hooks:type_name -> copilotd.rpc.v1.AgentInfo.HooksEntry
-	285, // 7: copilotd.rpc.v1.ApiKeyAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	166, // 8: copilotd.rpc.v1.AuthEnumerateQuery.accounts:type_name -> copilotd.rpc.v1.AuthEnumerateQueryAccounts
-	168, // 9: copilotd.rpc.v1.AuthEnumerateQuery.providers:type_name -> copilotd.rpc.v1.AuthEnumerateQueryProviders
-	167, // 10: copilotd.rpc.v1.AuthEnumerateQuery.login_accounts:type_name -> copilotd.rpc.v1.AuthEnumerateQueryLoginAccounts
-	68,  // 11: copilotd.rpc.v1.AuthEnumerateQueryLoginAccounts.provider:type_name -> copilotd.rpc.v1.LoginProviderKind
-	170, // 12: copilotd.rpc.v1.AuthEnumerateValue.accounts:type_name -> copilotd.rpc.v1.AuthEnumerateValueAccounts
-	172, // 13: copilotd.rpc.v1.AuthEnumerateValue.providers:type_name -> copilotd.rpc.v1.AuthEnumerateValueProviders
-	171, // 14: copilotd.rpc.v1.AuthEnumerateValue.login_accounts:type_name -> copilotd.rpc.v1.AuthEnumerateValueLoginAccounts
-	161, // 15: copilotd.rpc.v1.AuthEnumerateValueAccounts.items:type_name -> copilotd.rpc.v1.AccountStatus
-	176, // 16: copilotd.rpc.v1.AuthEnumerateValueLoginAccounts.items:type_name -> copilotd.rpc.v1.AuthLoginIdentity
-	480, // 17: copilotd.rpc.v1.AuthEnumerateValueProviders.items:type_name -> copilotd.rpc.v1.ProviderDescriptor
-	645, // 18: copilotd.rpc.v1.AuthIdentity.type:type_name -> copilotd.runtime.v1.AuthInfoType
-	285, // 19: copilotd.rpc.v1.AuthIdentity.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	645, // 20: copilotd.rpc.v1.AuthIdentityMetadata.type:type_name -> copilotd.runtime.v1.AuthInfoType
-	319, // 21: copilotd.rpc.v1.AuthInfo.hmac:type_name -> copilotd.rpc.v1.HMACAuthInfo
-	313, // 22: copilotd.rpc.v1.AuthInfo.env:type_name -> copilotd.rpc.v1.EnvAuthInfo
-	590, // 23: copilotd.rpc.v1.AuthInfo.token:type_name -> copilotd.rpc.v1.TokenAuthInfo
-	591, // 24: copilotd.rpc.v1.AuthInfo.token_provider:type_name -> copilotd.rpc.v1.TokenProviderAuthInfo
-	284, // 25: copilotd.rpc.v1.AuthInfo.copilot_api_token:type_name -> copilotd.rpc.v1.CopilotApiTokenAuthInfo
-	602, // 26: copilotd.rpc.v1.AuthInfo.user:type_name -> copilotd.rpc.v1.UserAuthInfo
-	159, // 27: copilotd.rpc.v1.AuthInfo.account:type_name -> copilotd.rpc.v1.AccountAuthInfo
-	317, // 28: copilotd.rpc.v1.AuthInfo.gh_cli:type_name -> copilotd.rpc.v1.GhCliAuthInfo
-	164, // 29: copilotd.rpc.v1.AuthInfo.api_key:type_name -> copilotd.rpc.v1.ApiKeyAuthInfo
-	178, // 30: copilotd.rpc.v1.AuthReadQuery.active_account:type_name -> copilotd.rpc.v1.AuthReadQueryActiveAccount
-	180, // 31: copilotd.rpc.v1.AuthReadQuery.status:type_name -> copilotd.rpc.v1.AuthReadQueryStatus
-	179, // 32: copilotd.rpc.v1.AuthReadQuery.last_errors:type_name -> copilotd.rpc.v1.AuthReadQueryLastErrors
-	182, // 33: copilotd.rpc.v1.AuthReadValue.active_account:type_name -> copilotd.rpc.v1.AuthReadValueActiveAccount
-	184, // 34: copilotd.rpc.v1.AuthReadValue.status:type_name -> copilotd.rpc.v1.AuthReadValueStatus
-	183, // 35: copilotd.rpc.v1.AuthReadValue.last_errors:type_name -> copilotd.rpc.v1.AuthReadValueLastErrors
-	161, // 36: copilotd.rpc.v1.AuthReadValueActiveAccount.account:type_name -> copilotd.rpc.v1.AccountStatus
-	173, // 37: copilotd.rpc.v1.AuthReadValueActiveAccount.auth_info:type_name -> copilotd.rpc.v1.AuthIdentity
-	186, // 38: copilotd.rpc.v1.AuthReadValueLastErrors.errors:type_name -> copilotd.rpc.v1.AuthValidationError
-	185, // 39: copilotd.rpc.v1.AuthReadValueStatus.status:type_name -> copilotd.rpc.v1.AuthStatusDto
-	188, // 40: copilotd.rpc.v1.AutoTierBilling.promo:type_name -> copilotd.rpc.v1.AutoTierBillingPromo
-	191, // 41: copilotd.rpc.v1.AutoTierDescriptor.status:type_name -> copilotd.rpc.v1.AutoTierStatus
-	187, // 42: copilotd.rpc.v1.AutoTierDescriptor.billing:type_name -> copilotd.rpc.v1.AutoTierBilling
-	189, // 43: copilotd.rpc.v1.AutoTierMetadata.tiers:type_name -> copilotd.rpc.v1.AutoTierDescriptor
+	638, // 5: copilotd.rpc.v1.AgentInfo.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
+	627, // 6: copilotd.rpc.v1.AgentInfo.hooks:type_name -> copilotd.rpc.v1.AgentInfo.HooksEntry
+	283, // 7: copilotd.rpc.v1.ApiKeyAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	164, // 8: copilotd.rpc.v1.AuthEnumerateQuery.accounts:type_name -> copilotd.rpc.v1.AuthEnumerateQueryAccounts
+	166, // 9: copilotd.rpc.v1.AuthEnumerateQuery.providers:type_name -> copilotd.rpc.v1.AuthEnumerateQueryProviders
+	165, // 10: copilotd.rpc.v1.AuthEnumerateQuery.login_accounts:type_name -> copilotd.rpc.v1.AuthEnumerateQueryLoginAccounts
+	67,  // 11: copilotd.rpc.v1.AuthEnumerateQueryLoginAccounts.provider:type_name -> copilotd.rpc.v1.LoginProviderKind
+	168, // 12: copilotd.rpc.v1.AuthEnumerateValue.accounts:type_name -> copilotd.rpc.v1.AuthEnumerateValueAccounts
+	170, // 13: copilotd.rpc.v1.AuthEnumerateValue.providers:type_name -> copilotd.rpc.v1.AuthEnumerateValueProviders
+	169, // 14: copilotd.rpc.v1.AuthEnumerateValue.login_accounts:type_name -> copilotd.rpc.v1.AuthEnumerateValueLoginAccounts
+	159, // 15: copilotd.rpc.v1.AuthEnumerateValueAccounts.items:type_name -> copilotd.rpc.v1.AccountStatus
+	174, // 16: copilotd.rpc.v1.AuthEnumerateValueLoginAccounts.items:type_name -> copilotd.rpc.v1.AuthLoginIdentity
+	476, // 17: copilotd.rpc.v1.AuthEnumerateValueProviders.items:type_name -> copilotd.rpc.v1.ProviderDescriptor
+	639, // 18: copilotd.rpc.v1.AuthIdentity.type:type_name -> copilotd.runtime.v1.AuthInfoType
+	283, // 19: copilotd.rpc.v1.AuthIdentity.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	639, // 20: copilotd.rpc.v1.AuthIdentityMetadata.type:type_name -> copilotd.runtime.v1.AuthInfoType
+	317, // 21: copilotd.rpc.v1.AuthInfo.hmac:type_name -> copilotd.rpc.v1.HMACAuthInfo
+	311, // 22: copilotd.rpc.v1.AuthInfo.env:type_name -> copilotd.rpc.v1.EnvAuthInfo
+	586, // 23: copilotd.rpc.v1.AuthInfo.token:type_name -> copilotd.rpc.v1.TokenAuthInfo
+	587, // 24: copilotd.rpc.v1.AuthInfo.token_provider:type_name -> copilotd.rpc.v1.TokenProviderAuthInfo
+	282, // 25: copilotd.rpc.v1.AuthInfo.copilot_api_token:type_name -> copilotd.rpc.v1.CopilotApiTokenAuthInfo
+	598, // 26: copilotd.rpc.v1.AuthInfo.user:type_name -> copilotd.rpc.v1.UserAuthInfo
+	157, // 27: copilotd.rpc.v1.AuthInfo.account:type_name -> copilotd.rpc.v1.AccountAuthInfo
+	315, // 28: copilotd.rpc.v1.AuthInfo.gh_cli:type_name -> copilotd.rpc.v1.GhCliAuthInfo
+	162, // 29: copilotd.rpc.v1.AuthInfo.api_key:type_name -> copilotd.rpc.v1.ApiKeyAuthInfo
+	176, // 30: copilotd.rpc.v1.AuthReadQuery.active_account:type_name -> copilotd.rpc.v1.AuthReadQueryActiveAccount
+	178, // 31: copilotd.rpc.v1.AuthReadQuery.status:type_name -> copilotd.rpc.v1.AuthReadQueryStatus
+	177, // 32: copilotd.rpc.v1.AuthReadQuery.last_errors:type_name -> copilotd.rpc.v1.AuthReadQueryLastErrors
+	180, // 33: copilotd.rpc.v1.AuthReadValue.active_account:type_name -> copilotd.rpc.v1.AuthReadValueActiveAccount
+	182, // 34: copilotd.rpc.v1.AuthReadValue.status:type_name -> copilotd.rpc.v1.AuthReadValueStatus
+	181, // 35: copilotd.rpc.v1.AuthReadValue.last_errors:type_name -> copilotd.rpc.v1.AuthReadValueLastErrors
+	159, // 36: copilotd.rpc.v1.AuthReadValueActiveAccount.account:type_name -> copilotd.rpc.v1.AccountStatus
+	171, // 37: copilotd.rpc.v1.AuthReadValueActiveAccount.auth_info:type_name -> copilotd.rpc.v1.AuthIdentity
+	184, // 38: copilotd.rpc.v1.AuthReadValueLastErrors.errors:type_name -> copilotd.rpc.v1.AuthValidationError
+	183, // 39: copilotd.rpc.v1.AuthReadValueStatus.status:type_name -> copilotd.rpc.v1.AuthStatusDto
+	186, // 40: copilotd.rpc.v1.AutoTierBilling.promo:type_name -> copilotd.rpc.v1.AutoTierBillingPromo
+	189, // 41: copilotd.rpc.v1.AutoTierDescriptor.status:type_name -> copilotd.rpc.v1.AutoTierStatus
+	185, // 42: copilotd.rpc.v1.AutoTierDescriptor.billing:type_name -> copilotd.rpc.v1.AutoTierBilling
+	187, // 43: copilotd.rpc.v1.AutoTierMetadata.tiers:type_name -> copilotd.rpc.v1.AutoTierDescriptor
 	3,   // 44: copilotd.rpc.v1.AutopilotObjectiveState.status:type_name -> copilotd.rpc.v1.AutopilotObjectiveStatus
-	192, // 45: copilotd.rpc.v1.AutopilotObjectiveState.credit_limit:type_name -> copilotd.rpc.v1.AutopilotObjectiveCreditLimit
+	190, // 45: copilotd.rpc.v1.AutopilotObjectiveState.credit_limit:type_name -> copilotd.rpc.v1.AutopilotObjectiveCreditLimit
 	5,   // 46: copilotd.rpc.v1.AzureMlCatalogWarning.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
 	5,   // 47: copilotd.rpc.v1.AzureMlModel.registry:type_name -> copilotd.rpc.v1.AzureMlRegistry
-	198, // 48: copilotd.rpc.v1.AzureMlModel.profile:type_name -> copilotd.rpc.v1.AzureMlProfile
-	196, // 49: copilotd.rpc.v1.AzureMlProfile.license:type_name -> copilotd.rpc.v1.AzureMlLicense
-	634, // 50: copilotd.rpc.v1.BoolMap.values:type_name -> copilotd.rpc.v1.BoolMap.ValuesEntry
-	202, // 51: copilotd.rpc.v1.BuiltinToolDescriptor.format:type_name -> copilotd.rpc.v1.BuiltinToolFormat
-	203, // 52: copilotd.rpc.v1.BuiltinToolDescriptor.safe_for_telemetry:type_name -> copilotd.rpc.v1.BuiltinToolSafeForTelemetry
+	196, // 48: copilotd.rpc.v1.AzureMlModel.profile:type_name -> copilotd.rpc.v1.AzureMlProfile
+	194, // 49: copilotd.rpc.v1.AzureMlProfile.license:type_name -> copilotd.rpc.v1.AzureMlLicense
+	628, // 50: copilotd.rpc.v1.BoolMap.values:type_name -> copilotd.rpc.v1.BoolMap.ValuesEntry
+	200, // 51: copilotd.rpc.v1.BuiltinToolDescriptor.format:type_name -> copilotd.rpc.v1.BuiltinToolFormat
+	201, // 52: copilotd.rpc.v1.BuiltinToolDescriptor.safe_for_telemetry:type_name -> copilotd.rpc.v1.BuiltinToolSafeForTelemetry
 	6,   // 53: copilotd.rpc.v1.BuiltinToolFormat.type:type_name -> copilotd.rpc.v1.BuiltinToolFormatType
-	204, // 54: copilotd.rpc.v1.BuiltinToolSafeForTelemetry.object_value:type_name -> copilotd.rpc.v1.BuiltinToolSafeTelemetryFields
+	202, // 54: copilotd.rpc.v1.BuiltinToolSafeForTelemetry.object_value:type_name -> copilotd.rpc.v1.BuiltinToolSafeTelemetryFields
 	10,  // 55: copilotd.rpc.v1.CatalogAgentPluginCandidate.media_type:type_name -> copilotd.rpc.v1.CatalogAgentPluginMediaType
-	239, // 56: copilotd.rpc.v1.CatalogAgentPluginCandidate.source:type_name -> copilotd.rpc.v1.CatalogPluginRepositorySource
+	237, // 56: copilotd.rpc.v1.CatalogAgentPluginCandidate.source:type_name -> copilotd.rpc.v1.CatalogPluginRepositorySource
 	7,   // 57: copilotd.rpc.v1.CatalogAgentPluginCandidate.compatibility_tags:type_name -> copilotd.rpc.v1.CatalogAgentPluginCompatibilityTag
 	9,   // 58: copilotd.rpc.v1.CatalogAgentPluginCandidate.installability:type_name -> copilotd.rpc.v1.CatalogAgentPluginInstallability
-	207, // 59: copilotd.rpc.v1.CatalogAgentPluginCandidate.install_plan:type_name -> copilotd.rpc.v1.CatalogAgentPluginInstallPlan
-	206, // 60: copilotd.rpc.v1.CatalogAgentPluginCandidate.provenance:type_name -> copilotd.rpc.v1.CatalogAgentPluginCandidateProvenance
-	646, // 61: copilotd.rpc.v1.CatalogAgentPluginCandidate.trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
+	205, // 59: copilotd.rpc.v1.CatalogAgentPluginCandidate.install_plan:type_name -> copilotd.rpc.v1.CatalogAgentPluginInstallPlan
+	204, // 60: copilotd.rpc.v1.CatalogAgentPluginCandidate.provenance:type_name -> copilotd.rpc.v1.CatalogAgentPluginCandidateProvenance
+	640, // 61: copilotd.rpc.v1.CatalogAgentPluginCandidate.trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
 	10,  // 62: copilotd.rpc.v1.CatalogAgentPluginCandidateProvenance.media_type:type_name -> copilotd.rpc.v1.CatalogAgentPluginMediaType
-	208, // 63: copilotd.rpc.v1.CatalogAgentPluginInstallPlan.sources:type_name -> copilotd.rpc.v1.CatalogAgentPluginInstallSource
+	206, // 63: copilotd.rpc.v1.CatalogAgentPluginInstallPlan.sources:type_name -> copilotd.rpc.v1.CatalogAgentPluginInstallSource
 	8,   // 64: copilotd.rpc.v1.CatalogAgentPluginInstallPlan.components:type_name -> copilotd.rpc.v1.CatalogAgentPluginComponent
-	210, // 65: copilotd.rpc.v1.CatalogAgentPluginInstallSource.materialization:type_name -> copilotd.rpc.v1.CatalogAgentPluginMaterializationSource
-	209, // 66: copilotd.rpc.v1.CatalogAgentPluginInstallSource.marketplace:type_name -> copilotd.rpc.v1.CatalogAgentPluginMarketplaceSource
-	211, // 67: copilotd.rpc.v1.CatalogAgentPluginInstallSource.repository:type_name -> copilotd.rpc.v1.CatalogAgentPluginRepositorySource
+	208, // 65: copilotd.rpc.v1.CatalogAgentPluginInstallSource.materialization:type_name -> copilotd.rpc.v1.CatalogAgentPluginMaterializationSource
+	207, // 66: copilotd.rpc.v1.CatalogAgentPluginInstallSource.marketplace:type_name -> copilotd.rpc.v1.CatalogAgentPluginMarketplaceSource
+	209, // 67: copilotd.rpc.v1.CatalogAgentPluginInstallSource.repository:type_name -> copilotd.rpc.v1.CatalogAgentPluginRepositorySource
 	11,  // 68: copilotd.rpc.v1.CatalogAiSkillCandidate.installability:type_name -> copilotd.rpc.v1.CatalogAiSkillInstallability
-	217, // 69: copilotd.rpc.v1.CatalogAiSkillCandidate.source:type_name -> copilotd.rpc.v1.CatalogCandidateSource
-	213, // 70: copilotd.rpc.v1.CatalogAiSkillCandidate.provenance:type_name -> copilotd.rpc.v1.CatalogAiSkillCandidateProvenance
-	646, // 71: copilotd.rpc.v1.CatalogAiSkillCandidate.trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
+	215, // 69: copilotd.rpc.v1.CatalogAiSkillCandidate.source:type_name -> copilotd.rpc.v1.CatalogCandidateSource
+	211, // 70: copilotd.rpc.v1.CatalogAiSkillCandidate.provenance:type_name -> copilotd.rpc.v1.CatalogAiSkillCandidateProvenance
+	640, // 71: copilotd.rpc.v1.CatalogAiSkillCandidate.trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
 	12,  // 72: copilotd.rpc.v1.CatalogAuthenticationRequiredError.reason:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredReason
-	233, // 73: copilotd.rpc.v1.CatalogCandidate.mcp_server:type_name -> copilotd.rpc.v1.CatalogMcpServerCandidate
-	212, // 74: copilotd.rpc.v1.CatalogCandidate.ai_skill:type_name -> copilotd.rpc.v1.CatalogAiSkillCandidate
-	205, // 75: copilotd.rpc.v1.CatalogCandidate.plugin:type_name -> copilotd.rpc.v1.CatalogAgentPluginCandidate
+	231, // 73: copilotd.rpc.v1.CatalogCandidate.mcp_server:type_name -> copilotd.rpc.v1.CatalogMcpServerCandidate
+	210, // 74: copilotd.rpc.v1.CatalogCandidate.ai_skill:type_name -> copilotd.rpc.v1.CatalogAiSkillCandidate
+	203, // 75: copilotd.rpc.v1.CatalogCandidate.plugin:type_name -> copilotd.rpc.v1.CatalogAgentPluginCandidate
 	13,  // 76: copilotd.rpc.v1.CatalogCandidateKindList.values:type_name -> copilotd.rpc.v1.CatalogCandidateKind
-	219, // 77: copilotd.rpc.v1.CatalogCandidateSource.url:type_name -> copilotd.rpc.v1.CatalogCandidateSourceUrl
-	218, // 78: copilotd.rpc.v1.CatalogCandidateSource.embedded:type_name -> copilotd.rpc.v1.CatalogCandidateSourceEmbedded
+	217, // 77: copilotd.rpc.v1.CatalogCandidateSource.url:type_name -> copilotd.rpc.v1.CatalogCandidateSourceUrl
+	216, // 78: copilotd.rpc.v1.CatalogCandidateSource.embedded:type_name -> copilotd.rpc.v1.CatalogCandidateSourceEmbedded
 	15,  // 79: copilotd.rpc.v1.CatalogContractViolationError.reason:type_name -> copilotd.rpc.v1.CatalogContractViolationReason
-	215, // 80: copilotd.rpc.v1.CatalogFeedAvailableEntry.candidate:type_name -> copilotd.rpc.v1.CatalogCandidate
-	222, // 81: copilotd.rpc.v1.CatalogFeedEntry.available:type_name -> copilotd.rpc.v1.CatalogFeedAvailableEntry
-	225, // 82: copilotd.rpc.v1.CatalogFeedEntry.unavailable:type_name -> copilotd.rpc.v1.CatalogFeedUnavailableEntry
-	224, // 83: copilotd.rpc.v1.CatalogFeedEntry.filtered:type_name -> copilotd.rpc.v1.CatalogFeedFilteredEntry
+	213, // 80: copilotd.rpc.v1.CatalogFeedAvailableEntry.candidate:type_name -> copilotd.rpc.v1.CatalogCandidate
+	220, // 81: copilotd.rpc.v1.CatalogFeedEntry.available:type_name -> copilotd.rpc.v1.CatalogFeedAvailableEntry
+	223, // 82: copilotd.rpc.v1.CatalogFeedEntry.unavailable:type_name -> copilotd.rpc.v1.CatalogFeedUnavailableEntry
+	222, // 83: copilotd.rpc.v1.CatalogFeedEntry.filtered:type_name -> copilotd.rpc.v1.CatalogFeedFilteredEntry
 	16,  // 84: copilotd.rpc.v1.CatalogFeedUnavailableEntry.reason:type_name -> copilotd.rpc.v1.CatalogFeedUnavailableReason
-	226, // 85: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded.feed:type_name -> copilotd.rpc.v1.CatalogGeneratedFeedDescription
-	223, // 86: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded.entries:type_name -> copilotd.rpc.v1.CatalogFeedEntry
-	235, // 87: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	249, // 88: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded.feed:type_name -> copilotd.rpc.v1.CatalogSavedFeedDescription
-	223, // 89: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded.entries:type_name -> copilotd.rpc.v1.CatalogFeedEntry
-	235, // 90: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	224, // 85: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded.feed:type_name -> copilotd.rpc.v1.CatalogGeneratedFeedDescription
+	221, // 86: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded.entries:type_name -> copilotd.rpc.v1.CatalogFeedEntry
+	233, // 87: copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	247, // 88: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded.feed:type_name -> copilotd.rpc.v1.CatalogSavedFeedDescription
+	221, // 89: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded.entries:type_name -> copilotd.rpc.v1.CatalogFeedEntry
+	233, // 90: copilotd.rpc.v1.CatalogGetSavedFeedSucceeded.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
 	18,  // 91: copilotd.rpc.v1.CatalogHandleRejectedError.handle_type:type_name -> copilotd.rpc.v1.CatalogHandleType
 	17,  // 92: copilotd.rpc.v1.CatalogHandleRejectedError.reason:type_name -> copilotd.rpc.v1.CatalogHandleRejectionReason
 	19,  // 93: copilotd.rpc.v1.CatalogInvalidRequestError.field:type_name -> copilotd.rpc.v1.CatalogInvalidRequestField
 	20,  // 94: copilotd.rpc.v1.CatalogMalformedCardError.reason:type_name -> copilotd.rpc.v1.CatalogMalformedCardReason
 	22,  // 95: copilotd.rpc.v1.CatalogMalformedCardError.media_type:type_name -> copilotd.rpc.v1.CatalogMediaType
-	647, // 96: copilotd.rpc.v1.CatalogMcpServerCandidate.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
+	641, // 96: copilotd.rpc.v1.CatalogMcpServerCandidate.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
 	21,  // 97: copilotd.rpc.v1.CatalogMcpServerCandidate.installability:type_name -> copilotd.rpc.v1.CatalogMcpServerInstallability
-	217, // 98: copilotd.rpc.v1.CatalogMcpServerCandidate.source:type_name -> copilotd.rpc.v1.CatalogCandidateSource
-	234, // 99: copilotd.rpc.v1.CatalogMcpServerCandidate.provenance:type_name -> copilotd.rpc.v1.CatalogMcpServerCandidateProvenance
-	646, // 100: copilotd.rpc.v1.CatalogMcpServerCandidate.trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
-	647, // 101: copilotd.rpc.v1.CatalogMcpServerCandidateProvenance.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
+	215, // 98: copilotd.rpc.v1.CatalogMcpServerCandidate.source:type_name -> copilotd.rpc.v1.CatalogCandidateSource
+	232, // 99: copilotd.rpc.v1.CatalogMcpServerCandidate.provenance:type_name -> copilotd.rpc.v1.CatalogMcpServerCandidateProvenance
+	640, // 100: copilotd.rpc.v1.CatalogMcpServerCandidate.trust:type_name -> copilotd.runtime.v1.CatalogTrustSnapshot
+	641, // 101: copilotd.rpc.v1.CatalogMcpServerCandidateProvenance.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
 	14,  // 102: copilotd.rpc.v1.CatalogNegotiatedContract.granted_capabilities:type_name -> copilotd.rpc.v1.CatalogCapability
 	23,  // 103: copilotd.rpc.v1.CatalogNegotiationRefusedError.reason:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedReason
 	24,  // 104: copilotd.rpc.v1.CatalogNetworkFailureError.reason:type_name -> copilotd.rpc.v1.CatalogNetworkFailureReason
 	25,  // 105: copilotd.rpc.v1.CatalogNotInstallableError.reason:type_name -> copilotd.rpc.v1.CatalogNotInstallableReason
-	648, // 106: copilotd.rpc.v1.CatalogPolicyRejectedError.source:type_name -> copilotd.runtime.v1.McpPlanPolicySource
-	244, // 107: copilotd.rpc.v1.CatalogReferenceInstallationOutcome.skill_install_planned:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcomeSkillInstallPlanned
-	242, // 108: copilotd.rpc.v1.CatalogReferenceInstallationOutcome.plugin_install_planned:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcomePluginInstallPlanned
-	243, // 109: copilotd.rpc.v1.CatalogReferenceInstallationOutcome.refused:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcomeRefused
-	465, // 110: copilotd.rpc.v1.CatalogReferenceInstallationOutcomePluginInstallPlanned.plan:type_name -> copilotd.rpc.v1.PluginInstallPlan
+	642, // 106: copilotd.rpc.v1.CatalogPolicyRejectedError.source:type_name -> copilotd.runtime.v1.McpPlanPolicySource
+	242, // 107: copilotd.rpc.v1.CatalogReferenceInstallationOutcome.skill_install_planned:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcomeSkillInstallPlanned
+	240, // 108: copilotd.rpc.v1.CatalogReferenceInstallationOutcome.plugin_install_planned:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcomePluginInstallPlanned
+	241, // 109: copilotd.rpc.v1.CatalogReferenceInstallationOutcome.refused:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcomeRefused
+	461, // 110: copilotd.rpc.v1.CatalogReferenceInstallationOutcomePluginInstallPlanned.plan:type_name -> copilotd.rpc.v1.PluginInstallPlan
 	26,  // 111: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationFailureReason
-	523, // 112: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeSkillInstallPlanned.plan:type_name -> copilotd.rpc.v1.SkillInstallPlan
-	246, // 113: copilotd.rpc.v1.CatalogReferenceInstallationResult.outcome:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome
-	236, // 114: copilotd.rpc.v1.CatalogReferenceInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 115: copilotd.rpc.v1.CatalogReferenceInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	237, // 116: copilotd.rpc.v1.CatalogReferenceInstallationResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	241, // 117: copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcome
-	235, // 118: copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	227, // 119: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.succeeded:type_name -> copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded
-	236, // 120: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 121: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	214, // 122: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
-	240, // 123: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
-	237, // 124: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	267, // 125: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
-	231, // 126: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
-	265, // 127: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
-	228, // 128: copilotd.rpc.v1.CatalogResourceSavedFeedResult.succeeded:type_name -> copilotd.rpc.v1.CatalogGetSavedFeedSucceeded
-	236, // 129: copilotd.rpc.v1.CatalogResourceSavedFeedResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 130: copilotd.rpc.v1.CatalogResourceSavedFeedResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	214, // 131: copilotd.rpc.v1.CatalogResourceSavedFeedResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
-	240, // 132: copilotd.rpc.v1.CatalogResourceSavedFeedResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
-	237, // 133: copilotd.rpc.v1.CatalogResourceSavedFeedResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	267, // 134: copilotd.rpc.v1.CatalogResourceSavedFeedResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
-	231, // 135: copilotd.rpc.v1.CatalogResourceSavedFeedResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
-	265, // 136: copilotd.rpc.v1.CatalogResourceSavedFeedResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
+	519, // 112: copilotd.rpc.v1.CatalogReferenceInstallationOutcomeSkillInstallPlanned.plan:type_name -> copilotd.rpc.v1.SkillInstallPlan
+	244, // 113: copilotd.rpc.v1.CatalogReferenceInstallationResult.outcome:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome
+	234, // 114: copilotd.rpc.v1.CatalogReferenceInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 115: copilotd.rpc.v1.CatalogReferenceInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	235, // 116: copilotd.rpc.v1.CatalogReferenceInstallationResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	239, // 117: copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.CatalogReferenceInstallationOutcome
+	233, // 118: copilotd.rpc.v1.CatalogReferenceInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	225, // 119: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.succeeded:type_name -> copilotd.rpc.v1.CatalogGetGeneratedFeedSucceeded
+	234, // 120: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 121: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	212, // 122: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
+	238, // 123: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
+	235, // 124: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	265, // 125: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
+	229, // 126: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
+	263, // 127: copilotd.rpc.v1.CatalogResourceGeneratedFeedResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
+	226, // 128: copilotd.rpc.v1.CatalogResourceSavedFeedResult.succeeded:type_name -> copilotd.rpc.v1.CatalogGetSavedFeedSucceeded
+	234, // 129: copilotd.rpc.v1.CatalogResourceSavedFeedResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 130: copilotd.rpc.v1.CatalogResourceSavedFeedResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	212, // 131: copilotd.rpc.v1.CatalogResourceSavedFeedResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
+	238, // 132: copilotd.rpc.v1.CatalogResourceSavedFeedResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
+	235, // 133: copilotd.rpc.v1.CatalogResourceSavedFeedResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	265, // 134: copilotd.rpc.v1.CatalogResourceSavedFeedResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
+	229, // 135: copilotd.rpc.v1.CatalogResourceSavedFeedResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
+	263, // 136: copilotd.rpc.v1.CatalogResourceSavedFeedResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
 	27,  // 137: copilotd.rpc.v1.CatalogSearchPagination.total_count_relation:type_name -> copilotd.rpc.v1.CatalogSearchTotalCountRelation
-	253, // 138: copilotd.rpc.v1.CatalogSearchResult.succeeded:type_name -> copilotd.rpc.v1.CatalogSearchSucceeded
-	236, // 139: copilotd.rpc.v1.CatalogSearchResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	268, // 140: copilotd.rpc.v1.CatalogSearchResult.unsupported_kind:type_name -> copilotd.rpc.v1.CatalogUnsupportedKindError
-	230, // 141: copilotd.rpc.v1.CatalogSearchResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	214, // 142: copilotd.rpc.v1.CatalogSearchResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
-	240, // 143: copilotd.rpc.v1.CatalogSearchResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
-	237, // 144: copilotd.rpc.v1.CatalogSearchResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	267, // 145: copilotd.rpc.v1.CatalogSearchResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
-	231, // 146: copilotd.rpc.v1.CatalogSearchResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
-	221, // 147: copilotd.rpc.v1.CatalogSearchResult.contract_violation:type_name -> copilotd.rpc.v1.CatalogContractViolationError
-	265, // 148: copilotd.rpc.v1.CatalogSearchResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
-	215, // 149: copilotd.rpc.v1.CatalogSearchSucceeded.candidates:type_name -> copilotd.rpc.v1.CatalogCandidate
-	235, // 150: copilotd.rpc.v1.CatalogSearchSucceeded.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	251, // 151: copilotd.rpc.v1.CatalogSearchSucceeded.pagination:type_name -> copilotd.rpc.v1.CatalogSearchPagination
-	260, // 152: copilotd.rpc.v1.CatalogSelectionResult.selected:type_name -> copilotd.rpc.v1.CatalogSelectionSelected
-	255, // 153: copilotd.rpc.v1.CatalogSelectionResult.declined:type_name -> copilotd.rpc.v1.CatalogSelectionDeclined
-	254, // 154: copilotd.rpc.v1.CatalogSelectionResult.cancelled:type_name -> copilotd.rpc.v1.CatalogSelectionCancelled
-	262, // 155: copilotd.rpc.v1.CatalogSelectionResult.timed_out:type_name -> copilotd.rpc.v1.CatalogSelectionTimedOut
-	257, // 156: copilotd.rpc.v1.CatalogSelectionResult.invalid:type_name -> copilotd.rpc.v1.CatalogSelectionInvalid
-	261, // 157: copilotd.rpc.v1.CatalogSelectionResult.stale:type_name -> copilotd.rpc.v1.CatalogSelectionStale
-	258, // 158: copilotd.rpc.v1.CatalogSelectionResult.replayed:type_name -> copilotd.rpc.v1.CatalogSelectionReplayed
-	256, // 159: copilotd.rpc.v1.CatalogSelectionResult.foreign:type_name -> copilotd.rpc.v1.CatalogSelectionForeign
-	263, // 160: copilotd.rpc.v1.CatalogSelectionResult.wrong_kind:type_name -> copilotd.rpc.v1.CatalogSelectionWrongKind
-	236, // 161: copilotd.rpc.v1.CatalogSelectionResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 162: copilotd.rpc.v1.CatalogSelectionResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	265, // 163: copilotd.rpc.v1.CatalogSelectionResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
-	649, // 164: copilotd.rpc.v1.CatalogTrustTierList.values:type_name -> copilotd.runtime.v1.CatalogTrustTier
+	251, // 138: copilotd.rpc.v1.CatalogSearchResult.succeeded:type_name -> copilotd.rpc.v1.CatalogSearchSucceeded
+	234, // 139: copilotd.rpc.v1.CatalogSearchResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	266, // 140: copilotd.rpc.v1.CatalogSearchResult.unsupported_kind:type_name -> copilotd.rpc.v1.CatalogUnsupportedKindError
+	228, // 141: copilotd.rpc.v1.CatalogSearchResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	212, // 142: copilotd.rpc.v1.CatalogSearchResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
+	238, // 143: copilotd.rpc.v1.CatalogSearchResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
+	235, // 144: copilotd.rpc.v1.CatalogSearchResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	265, // 145: copilotd.rpc.v1.CatalogSearchResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
+	229, // 146: copilotd.rpc.v1.CatalogSearchResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
+	219, // 147: copilotd.rpc.v1.CatalogSearchResult.contract_violation:type_name -> copilotd.rpc.v1.CatalogContractViolationError
+	263, // 148: copilotd.rpc.v1.CatalogSearchResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
+	213, // 149: copilotd.rpc.v1.CatalogSearchSucceeded.candidates:type_name -> copilotd.rpc.v1.CatalogCandidate
+	233, // 150: copilotd.rpc.v1.CatalogSearchSucceeded.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	249, // 151: copilotd.rpc.v1.CatalogSearchSucceeded.pagination:type_name -> copilotd.rpc.v1.CatalogSearchPagination
+	258, // 152: copilotd.rpc.v1.CatalogSelectionResult.selected:type_name -> copilotd.rpc.v1.CatalogSelectionSelected
+	253, // 153: copilotd.rpc.v1.CatalogSelectionResult.declined:type_name -> copilotd.rpc.v1.CatalogSelectionDeclined
+	252, // 154: copilotd.rpc.v1.CatalogSelectionResult.cancelled:type_name -> copilotd.rpc.v1.CatalogSelectionCancelled
+	260, // 155: copilotd.rpc.v1.CatalogSelectionResult.timed_out:type_name -> copilotd.rpc.v1.CatalogSelectionTimedOut
+	255, // 156: copilotd.rpc.v1.CatalogSelectionResult.invalid:type_name -> copilotd.rpc.v1.CatalogSelectionInvalid
+	259, // 157: copilotd.rpc.v1.CatalogSelectionResult.stale:type_name -> copilotd.rpc.v1.CatalogSelectionStale
+	256, // 158: copilotd.rpc.v1.CatalogSelectionResult.replayed:type_name -> copilotd.rpc.v1.CatalogSelectionReplayed
+	254, // 159: copilotd.rpc.v1.CatalogSelectionResult.foreign:type_name -> copilotd.rpc.v1.CatalogSelectionForeign
+	261, // 160: copilotd.rpc.v1.CatalogSelectionResult.wrong_kind:type_name -> copilotd.rpc.v1.CatalogSelectionWrongKind
+	234, // 161: copilotd.rpc.v1.CatalogSelectionResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 162: copilotd.rpc.v1.CatalogSelectionResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	263, // 163: copilotd.rpc.v1.CatalogSelectionResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
+	643, // 164: copilotd.rpc.v1.CatalogTrustTierList.values:type_name -> copilotd.runtime.v1.CatalogTrustTier
 	29,  // 165: copilotd.rpc.v1.CatalogUnavailableError.reason:type_name -> copilotd.rpc.v1.CatalogUnavailableReason
 	30,  // 166: copilotd.rpc.v1.CatalogUnavailableTransportError.reason:type_name -> copilotd.rpc.v1.CatalogUnavailableTransportReason
 	31,  // 167: copilotd.rpc.v1.CatalogUnsafeRetrievalError.reason:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalReason
@@ -52550,496 +52080,492 @@ var file_copilotd_rpc_v1_types_proto_depIdxs = []int32{
 	13,  // 169: copilotd.rpc.v1.CatalogUnsupportedKindError.supported_kinds:type_name -> copilotd.rpc.v1.CatalogCandidateKind
 	33,  // 170: copilotd.rpc.v1.ConnectorAuthorizationRequirement.scope:type_name -> copilotd.rpc.v1.ConnectorAuthorizationScope
 	35,  // 171: copilotd.rpc.v1.ConnectorCatalogEntry.status:type_name -> copilotd.rpc.v1.ConnectorCatalogStatus
-	270, // 172: copilotd.rpc.v1.ConnectorCatalogResult.connectors:type_name -> copilotd.rpc.v1.ConnectorCatalogEntry
-	273, // 173: copilotd.rpc.v1.ConnectorConnectResult.connected:type_name -> copilotd.rpc.v1.ConnectorConnectResultConnected
-	274, // 174: copilotd.rpc.v1.ConnectorConnectResult.consent_required:type_name -> copilotd.rpc.v1.ConnectorConnectResultConsentRequired
-	275, // 175: copilotd.rpc.v1.ConnectorConnectResult.pending:type_name -> copilotd.rpc.v1.ConnectorConnectResultPending
-	281, // 176: copilotd.rpc.v1.ConnectorConnectResultConnected.status:type_name -> copilotd.rpc.v1.ConnectorStatus
-	277, // 177: copilotd.rpc.v1.ConnectorDiscoveryAccount.auth_info:type_name -> copilotd.rpc.v1.ConnectorDiscoveryAuthInfo
-	645, // 178: copilotd.rpc.v1.ConnectorDiscoveryAuthInfo.type:type_name -> copilotd.runtime.v1.AuthInfoType
+	268, // 172: copilotd.rpc.v1.ConnectorCatalogResult.connectors:type_name -> copilotd.rpc.v1.ConnectorCatalogEntry
+	271, // 173: copilotd.rpc.v1.ConnectorConnectResult.connected:type_name -> copilotd.rpc.v1.ConnectorConnectResultConnected
+	272, // 174: copilotd.rpc.v1.ConnectorConnectResult.consent_required:type_name -> copilotd.rpc.v1.ConnectorConnectResultConsentRequired
+	273, // 175: copilotd.rpc.v1.ConnectorConnectResult.pending:type_name -> copilotd.rpc.v1.ConnectorConnectResultPending
+	279, // 176: copilotd.rpc.v1.ConnectorConnectResultConnected.status:type_name -> copilotd.rpc.v1.ConnectorStatus
+	275, // 177: copilotd.rpc.v1.ConnectorDiscoveryAccount.auth_info:type_name -> copilotd.rpc.v1.ConnectorDiscoveryAuthInfo
+	639, // 178: copilotd.rpc.v1.ConnectorDiscoveryAuthInfo.type:type_name -> copilotd.runtime.v1.AuthInfoType
 	35,  // 179: copilotd.rpc.v1.ConnectorDiscoveryCatalogEntry.status:type_name -> copilotd.rpc.v1.ConnectorCatalogStatus
 	37,  // 180: copilotd.rpc.v1.ConnectorRuntimeStatus.status:type_name -> copilotd.rpc.v1.ConnectorMcpStatus
-	174, // 181: copilotd.rpc.v1.ConnectorSessionAccount.auth_info:type_name -> copilotd.rpc.v1.AuthIdentityMetadata
+	172, // 181: copilotd.rpc.v1.ConnectorSessionAccount.auth_info:type_name -> copilotd.rpc.v1.AuthIdentityMetadata
 	34,  // 182: copilotd.rpc.v1.ConnectorStatus.availability:type_name -> copilotd.rpc.v1.ConnectorAvailability
-	271, // 183: copilotd.rpc.v1.ConnectorStatus.catalog:type_name -> copilotd.rpc.v1.ConnectorCatalogResult
-	269, // 184: copilotd.rpc.v1.ConnectorStatus.authorization_requirement:type_name -> copilotd.rpc.v1.ConnectorAuthorizationRequirement
-	279, // 185: copilotd.rpc.v1.ConnectorStatus.runtime_servers:type_name -> copilotd.rpc.v1.ConnectorRuntimeStatus
-	285, // 186: copilotd.rpc.v1.CopilotApiTokenAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	286, // 187: copilotd.rpc.v1.CopilotUserResponse.endpoints:type_name -> copilotd.rpc.v1.CopilotUserResponseEndpoints
-	650, // 188: copilotd.rpc.v1.CopilotUserResponse.organization_login_list:type_name -> copilotd.runtime.v1.StringList
-	290, // 189: copilotd.rpc.v1.CopilotUserResponse.organization_list:type_name -> copilotd.rpc.v1.CopilotUserResponseOrganizationListItemList
-	288, // 190: copilotd.rpc.v1.CopilotUserResponse.enterprise_list:type_name -> copilotd.rpc.v1.CopilotUserResponseEnterpriseListItemList
-	311, // 191: copilotd.rpc.v1.CopilotUserResponse.limited_user_quotas:type_name -> copilotd.rpc.v1.DoubleMap
-	311, // 192: copilotd.rpc.v1.CopilotUserResponse.monthly_quotas:type_name -> copilotd.rpc.v1.DoubleMap
-	287, // 193: copilotd.rpc.v1.CopilotUserResponseEnterpriseListItemList.values:type_name -> copilotd.rpc.v1.CopilotUserResponseEnterpriseListItem
-	289, // 194: copilotd.rpc.v1.CopilotUserResponseOrganizationListItemList.values:type_name -> copilotd.rpc.v1.CopilotUserResponseOrganizationListItem
-	651, // 195: copilotd.rpc.v1.CurrentModel.context_tier:type_name -> copilotd.runtime.v1.ContextTier
-	292, // 196: copilotd.rpc.v1.CurrentToolMetadataList.values:type_name -> copilotd.rpc.v1.CurrentToolMetadata
+	269, // 183: copilotd.rpc.v1.ConnectorStatus.catalog:type_name -> copilotd.rpc.v1.ConnectorCatalogResult
+	267, // 184: copilotd.rpc.v1.ConnectorStatus.authorization_requirement:type_name -> copilotd.rpc.v1.ConnectorAuthorizationRequirement
+	277, // 185: copilotd.rpc.v1.ConnectorStatus.runtime_servers:type_name -> copilotd.rpc.v1.ConnectorRuntimeStatus
+	283, // 186: copilotd.rpc.v1.CopilotApiTokenAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	284, // 187: copilotd.rpc.v1.CopilotUserResponse.endpoints:type_name -> copilotd.rpc.v1.CopilotUserResponseEndpoints
+	644, // 188: copilotd.rpc.v1.CopilotUserResponse.organization_login_list:type_name -> copilotd.runtime.v1.StringList
+	288, // 189: copilotd.rpc.v1.CopilotUserResponse.organization_list:type_name -> copilotd.rpc.v1.CopilotUserResponseOrganizationListItemList
+	286, // 190: copilotd.rpc.v1.CopilotUserResponse.enterprise_list:type_name -> copilotd.rpc.v1.CopilotUserResponseEnterpriseListItemList
+	309, // 191: copilotd.rpc.v1.CopilotUserResponse.limited_user_quotas:type_name -> copilotd.rpc.v1.DoubleMap
+	309, // 192: copilotd.rpc.v1.CopilotUserResponse.monthly_quotas:type_name -> copilotd.rpc.v1.DoubleMap
+	285, // 193: copilotd.rpc.v1.CopilotUserResponseEnterpriseListItemList.values:type_name -> copilotd.rpc.v1.CopilotUserResponseEnterpriseListItem
+	287, // 194: copilotd.rpc.v1.CopilotUserResponseOrganizationListItemList.values:type_name -> copilotd.rpc.v1.CopilotUserResponseOrganizationListItem
+	645, // 195: copilotd.rpc.v1.CurrentModel.context_tier:type_name -> copilotd.runtime.v1.ContextTier
+	290, // 196: copilotd.rpc.v1.CurrentToolMetadataList.values:type_name -> copilotd.rpc.v1.CurrentToolMetadata
 	39,  // 197: copilotd.rpc.v1.CustomizationReloadOutcome.subsystem:type_name -> copilotd.rpc.v1.CustomizationReloadSubsystem
 	38,  // 198: copilotd.rpc.v1.CustomizationReloadOutcome.status:type_name -> copilotd.rpc.v1.CustomizationReloadStatus
 	43,  // 199: copilotd.rpc.v1.DebugCollectLogsCollectedEntry.source:type_name -> copilotd.rpc.v1.DebugCollectLogsSource
-	297, // 200: copilotd.rpc.v1.DebugCollectLogsDestination.archive:type_name -> copilotd.rpc.v1.DebugCollectLogsDestinationArchive
-	298, // 201: copilotd.rpc.v1.DebugCollectLogsDestination.directory:type_name -> copilotd.rpc.v1.DebugCollectLogsDestinationDirectory
+	295, // 200: copilotd.rpc.v1.DebugCollectLogsDestination.archive:type_name -> copilotd.rpc.v1.DebugCollectLogsDestinationArchive
+	296, // 201: copilotd.rpc.v1.DebugCollectLogsDestination.directory:type_name -> copilotd.rpc.v1.DebugCollectLogsDestinationDirectory
 	40,  // 202: copilotd.rpc.v1.DebugCollectLogsEntry.kind:type_name -> copilotd.rpc.v1.DebugCollectLogsEntryKind
 	41,  // 203: copilotd.rpc.v1.DebugCollectLogsEntry.redaction:type_name -> copilotd.rpc.v1.DebugCollectLogsRedaction
-	299, // 204: copilotd.rpc.v1.DebugCollectLogsEntryList.values:type_name -> copilotd.rpc.v1.DebugCollectLogsEntry
-	304, // 205: copilotd.rpc.v1.DiagnosticEntry.mcp:type_name -> copilotd.rpc.v1.DiagnosticEntryMcp
+	297, // 204: copilotd.rpc.v1.DebugCollectLogsEntryList.values:type_name -> copilotd.rpc.v1.DebugCollectLogsEntry
+	302, // 205: copilotd.rpc.v1.DiagnosticEntry.mcp:type_name -> copilotd.rpc.v1.DiagnosticEntryMcp
 	45,  // 206: copilotd.rpc.v1.DiagnosticEntryMcp.level:type_name -> copilotd.rpc.v1.DiagnosticSeverity
-	353, // 207: copilotd.rpc.v1.DiagnosticEntryMcp.details:type_name -> copilotd.rpc.v1.McpDiagnosticDetails
-	652, // 208: copilotd.rpc.v1.DiscoveredCanvas.actions:type_name -> copilotd.runtime.v1.CanvasAction
+	349, // 207: copilotd.rpc.v1.DiagnosticEntryMcp.details:type_name -> copilotd.rpc.v1.McpDiagnosticDetails
+	646, // 208: copilotd.rpc.v1.DiscoveredCanvas.actions:type_name -> copilotd.runtime.v1.CanvasAction
 	48,  // 209: copilotd.rpc.v1.DiscoveredExtension.source:type_name -> copilotd.rpc.v1.DiscoveredExtensionSource
-	307, // 210: copilotd.rpc.v1.DiscoveredExtension.plugin:type_name -> copilotd.rpc.v1.DiscoveredExtensionPlugin
-	61,  // 211: copilotd.rpc.v1.DiscoveredHook.hook_type:type_name -> copilotd.rpc.v1.HookType
-	60,  // 212: copilotd.rpc.v1.DiscoveredHook.origin:type_name -> copilotd.rpc.v1.HookOrigin
+	305, // 210: copilotd.rpc.v1.DiscoveredExtension.plugin:type_name -> copilotd.rpc.v1.DiscoveredExtensionPlugin
+	60,  // 211: copilotd.rpc.v1.DiscoveredHook.hook_type:type_name -> copilotd.rpc.v1.HookType
+	59,  // 212: copilotd.rpc.v1.DiscoveredHook.origin:type_name -> copilotd.rpc.v1.HookOrigin
 	49,  // 213: copilotd.rpc.v1.DiscoveredMcpServer.type:type_name -> copilotd.rpc.v1.DiscoveredMcpServerType
-	653, // 214: copilotd.rpc.v1.DiscoveredMcpServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	415, // 215: copilotd.rpc.v1.DiscoveredMcpServer.effective_source:type_name -> copilotd.rpc.v1.McpSourceRef
-	432, // 216: copilotd.rpc.v1.DiscoveredModel.provenance:type_name -> copilotd.rpc.v1.ModelProviderProvenance
-	643, // 217: copilotd.rpc.v1.DiscoveredModel.modified_at:type_name -> google.protobuf.Timestamp
-	421, // 218: copilotd.rpc.v1.DiscoveredModel.details:type_name -> copilotd.rpc.v1.ModelArtifactDetails
-	654, // 219: copilotd.rpc.v1.DiscoveredModel.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
-	433, // 220: copilotd.rpc.v1.DiscoveredModel.warnings:type_name -> copilotd.rpc.v1.ModelProviderWarning
-	635, // 221: copilotd.rpc.v1.DoubleMap.values:type_name -> copilotd.rpc.v1.DoubleMap.ValuesEntry
-	157, // 222: copilotd.rpc.v1.EnqueueCommandResult.queued:type_name -> copilotd.rpc.v1.AcceptedEnqueueCommandResult
-	598, // 223: copilotd.rpc.v1.EnqueueCommandResult.not_queued:type_name -> copilotd.rpc.v1.UnsupportedEnqueueCommandResult
-	285, // 224: copilotd.rpc.v1.EnvAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	650, // 225: copilotd.rpc.v1.EventLogTypes.array_value:type_name -> copilotd.runtime.v1.StringList
-	655, // 226: copilotd.rpc.v1.Extension.source:type_name -> copilotd.runtime.v1.ExtensionSource
+	647, // 214: copilotd.rpc.v1.DiscoveredMcpServer.source:type_name -> copilotd.runtime.v1.McpServerSource
+	411, // 215: copilotd.rpc.v1.DiscoveredMcpServer.effective_source:type_name -> copilotd.rpc.v1.McpSourceRef
+	428, // 216: copilotd.rpc.v1.DiscoveredModel.provenance:type_name -> copilotd.rpc.v1.ModelProviderProvenance
+	637, // 217: copilotd.rpc.v1.DiscoveredModel.modified_at:type_name -> google.protobuf.Timestamp
+	417, // 218: copilotd.rpc.v1.DiscoveredModel.details:type_name -> copilotd.rpc.v1.ModelArtifactDetails
+	648, // 219: copilotd.rpc.v1.DiscoveredModel.capabilities:type_name -> copilotd.runtime.v1.ModelCapabilities
+	429, // 220: copilotd.rpc.v1.DiscoveredModel.warnings:type_name -> copilotd.rpc.v1.ModelProviderWarning
+	629, // 221: copilotd.rpc.v1.DoubleMap.values:type_name -> copilotd.rpc.v1.DoubleMap.ValuesEntry
+	155, // 222: copilotd.rpc.v1.EnqueueCommandResult.queued:type_name -> copilotd.rpc.v1.AcceptedEnqueueCommandResult
+	594, // 223: copilotd.rpc.v1.EnqueueCommandResult.not_queued:type_name -> copilotd.rpc.v1.UnsupportedEnqueueCommandResult
+	283, // 224: copilotd.rpc.v1.EnvAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	644, // 225: copilotd.rpc.v1.EventLogTypes.array_value:type_name -> copilotd.runtime.v1.StringList
+	649, // 226: copilotd.rpc.v1.Extension.source:type_name -> copilotd.runtime.v1.ExtensionSource
 	54,  // 227: copilotd.rpc.v1.Extension.status:type_name -> copilotd.rpc.v1.ExtensionStatus
-	285, // 228: copilotd.rpc.v1.GhCliAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	283, // 228: copilotd.rpc.v1.GhCliAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
 	50,  // 229: copilotd.rpc.v1.GitHubEnvironment.kind:type_name -> copilotd.rpc.v1.EnvironmentKind
-	314, // 230: copilotd.rpc.v1.GitHubEnvironment.capabilities:type_name -> copilotd.rpc.v1.EnvironmentCapabilities
-	636, // 231: copilotd.rpc.v1.GitHubEnvironment.labels:type_name -> copilotd.rpc.v1.GitHubEnvironment.LabelsEntry
-	285, // 232: copilotd.rpc.v1.HMACAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	56,  // 233: copilotd.rpc.v1.HistoryRewindFilePreview.change_type:type_name -> copilotd.rpc.v1.HistoryRewindChangeType
-	55,  // 234: copilotd.rpc.v1.HistorySkippedFileRestore.reason:type_name -> copilotd.rpc.v1.HistoryFileRestoreSkipReason
-	63,  // 235: copilotd.rpc.v1.ImageToolModel.supported_operations:type_name -> copilotd.rpc.v1.ImageToolModelOperation
-	62,  // 236: copilotd.rpc.v1.ImageToolModel.availability:type_name -> copilotd.rpc.v1.ImageToolModelAvailability
-	325, // 237: copilotd.rpc.v1.ImageToolModel.pricing:type_name -> copilotd.rpc.v1.ImageToolModelPricing
-	327, // 238: copilotd.rpc.v1.InstalledPluginInfo.verified_source:type_name -> copilotd.rpc.v1.InstalledPluginVerifiedSource
-	65,  // 239: copilotd.rpc.v1.InstructionDiscoveryPath.location:type_name -> copilotd.rpc.v1.InstructionDiscoveryPathLocation
-	64,  // 240: copilotd.rpc.v1.InstructionDiscoveryPath.kind:type_name -> copilotd.rpc.v1.InstructionDiscoveryPathKind
-	67,  // 241: copilotd.rpc.v1.InstructionSource.type:type_name -> copilotd.rpc.v1.InstructionSourceType
-	66,  // 242: copilotd.rpc.v1.InstructionSource.location:type_name -> copilotd.rpc.v1.InstructionSourceLocation
-	489, // 243: copilotd.rpc.v1.LocalSessionMetadataValue.context:type_name -> copilotd.rpc.v1.SessionContext
-	333, // 244: copilotd.rpc.v1.ManagedPermissionEvaluation.operation:type_name -> copilotd.rpc.v1.ManagedPermissionOperation
-	70,  // 245: copilotd.rpc.v1.ManagedPermissionEvaluation.verdict:type_name -> copilotd.rpc.v1.ManagedPermissionVerdict
-	334, // 246: copilotd.rpc.v1.ManagedPermissionOperation.url:type_name -> copilotd.rpc.v1.ManagedPermissionOperationUrl
-	71,  // 247: copilotd.rpc.v1.ManagedPluginRetryEntry.status:type_name -> copilotd.rpc.v1.ManagedPluginRetryStatus
-	72,  // 248: copilotd.rpc.v1.ManagedSettingsComposeLayer.source:type_name -> copilotd.rpc.v1.ManagedSettingsChannel
-	73,  // 249: copilotd.rpc.v1.ManagedSettingsDiagnostic.severity:type_name -> copilotd.rpc.v1.ManagedSettingsDiagnosticSeverity
-	336, // 250: copilotd.rpc.v1.ManagedSettingsMeta.model:type_name -> copilotd.rpc.v1.ManagedSettingMeta
-	336, // 251: copilotd.rpc.v1.ManagedSettingsMeta.auto_tier:type_name -> copilotd.rpc.v1.ManagedSettingMeta
-	336, // 252: copilotd.rpc.v1.ManagedSettingsMeta.fusion_tier:type_name -> copilotd.rpc.v1.ManagedSettingMeta
-	336, // 253: copilotd.rpc.v1.ManagedSettingsMeta.effort_level:type_name -> copilotd.rpc.v1.ManagedSettingMeta
-	336, // 254: copilotd.rpc.v1.ManagedSettingsMeta.context_tier:type_name -> copilotd.rpc.v1.ManagedSettingMeta
-	69,  // 255: copilotd.rpc.v1.ManagedSettingsValues.fusion_tier:type_name -> copilotd.rpc.v1.ManagedFusionTier
-	651, // 256: copilotd.rpc.v1.ManagedSettingsValues.context_tier:type_name -> copilotd.runtime.v1.ContextTier
-	77,  // 257: copilotd.rpc.v1.McpAppsHostContextDetails.theme:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsTheme
-	75,  // 258: copilotd.rpc.v1.McpAppsHostContextDetails.display_mode:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsDisplayMode
-	74,  // 259: copilotd.rpc.v1.McpAppsHostContextDetails.available_display_modes:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsAvailableDisplayMode
-	76,  // 260: copilotd.rpc.v1.McpAppsHostContextDetails.platform:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsPlatform
-	81,  // 261: copilotd.rpc.v1.McpAppsSetHostContextDetails.theme:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsTheme
-	79,  // 262: copilotd.rpc.v1.McpAppsSetHostContextDetails.display_mode:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsDisplayMode
-	350, // 263: copilotd.rpc.v1.McpAppsSetHostContextDetails.available_display_modes:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayModeList
-	80,  // 264: copilotd.rpc.v1.McpAppsSetHostContextDetails.platform:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsPlatform
-	78,  // 265: copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayModeList.values:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayMode
-	653, // 266: copilotd.rpc.v1.McpConfiguredServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	352, // 267: copilotd.rpc.v1.McpConfiguredServer.live:type_name -> copilotd.rpc.v1.McpConfiguredServerState
-	656, // 268: copilotd.rpc.v1.McpConfiguredServerState.status:type_name -> copilotd.runtime.v1.McpServerStatus
-	83,  // 269: copilotd.rpc.v1.McpDiagnosticDetails.kind:type_name -> copilotd.rpc.v1.McpDiagnosticKind
-	82,  // 270: copilotd.rpc.v1.McpDiagnosticDetails.direction:type_name -> copilotd.rpc.v1.McpDiagnosticDirection
-	637, // 271: copilotd.rpc.v1.McpHostState.failed_servers:type_name -> copilotd.rpc.v1.McpHostState.FailedServersEntry
-	638, // 272: copilotd.rpc.v1.McpHostState.needs_auth_servers:type_name -> copilotd.rpc.v1.McpHostState.NeedsAuthServersEntry
-	657, // 273: copilotd.rpc.v1.McpInstallPlan.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
-	658, // 274: copilotd.rpc.v1.McpInstallPlan.provenance:type_name -> copilotd.runtime.v1.McpPlanProvenance
-	659, // 275: copilotd.rpc.v1.McpInstallPlan.transport_choices:type_name -> copilotd.runtime.v1.McpPlanTransportChoice
-	660, // 276: copilotd.rpc.v1.McpInstallPlan.target:type_name -> copilotd.runtime.v1.McpPlanTarget
-	661, // 277: copilotd.rpc.v1.McpInstallPlan.policy:type_name -> copilotd.runtime.v1.McpPlanPolicyResult
-	662, // 278: copilotd.rpc.v1.McpInstallPlan.configuration_changes:type_name -> copilotd.runtime.v1.McpPlanConfigurationChange
-	361, // 279: copilotd.rpc.v1.McpInstallationManagementOutcome.recovery_required:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeRecoveryRequired
-	357, // 280: copilotd.rpc.v1.McpInstallationManagementOutcome.install_prepared:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeInstallPrepared
-	358, // 281: copilotd.rpc.v1.McpInstallationManagementOutcome.listed:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeListed
-	360, // 282: copilotd.rpc.v1.McpInstallationManagementOutcome.recovered:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeRecovered
-	363, // 283: copilotd.rpc.v1.McpInstallationManagementOutcome.uninstall_planned:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeUninstallPlanned
-	359, // 284: copilotd.rpc.v1.McpInstallationManagementOutcome.operation:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeOperation
-	362, // 285: copilotd.rpc.v1.McpInstallationManagementOutcome.refused:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeRefused
-	395, // 286: copilotd.rpc.v1.McpInstallationManagementOutcomeInstallPrepared.operation:type_name -> copilotd.rpc.v1.McpPreparedInstall
-	384, // 287: copilotd.rpc.v1.McpInstallationManagementOutcomeListed.installations:type_name -> copilotd.rpc.v1.McpInstallationSummary
-	366, // 288: copilotd.rpc.v1.McpInstallationManagementOutcomeOperation.operation:type_name -> copilotd.rpc.v1.McpInstallationOperationStatus
-	384, // 289: copilotd.rpc.v1.McpInstallationManagementOutcomeRecovered.installations:type_name -> copilotd.rpc.v1.McpInstallationSummary
-	84,  // 290: copilotd.rpc.v1.McpInstallationManagementOutcomeRefused.reason:type_name -> copilotd.rpc.v1.McpInstallationFailureReason
-	418, // 291: copilotd.rpc.v1.McpInstallationManagementOutcomeUninstallPlanned.plan:type_name -> copilotd.rpc.v1.McpUninstallPlan
-	365, // 292: copilotd.rpc.v1.McpInstallationManagementResult.outcome:type_name -> copilotd.rpc.v1.McpInstallationManagementResultOutcome
-	236, // 293: copilotd.rpc.v1.McpInstallationManagementResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 294: copilotd.rpc.v1.McpInstallationManagementResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	356, // 295: copilotd.rpc.v1.McpInstallationManagementResultOutcome.outcome:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcome
-	235, // 296: copilotd.rpc.v1.McpInstallationManagementResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	371, // 297: copilotd.rpc.v1.McpInstallationOperationStatus.preparing:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusPreparing
-	370, // 298: copilotd.rpc.v1.McpInstallationOperationStatus.prepared:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusPrepared
-	368, // 299: copilotd.rpc.v1.McpInstallationOperationStatus.awaiting_confirmation:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusAwaitingConfirmation
-	372, // 300: copilotd.rpc.v1.McpInstallationOperationStatus.revalidating:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusRevalidating
-	367, // 301: copilotd.rpc.v1.McpInstallationOperationStatus.applying:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusApplying
-	369, // 302: copilotd.rpc.v1.McpInstallationOperationStatus.completed:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusCompleted
-	373, // 303: copilotd.rpc.v1.McpInstallationOperationStatusCompleted.outcome:type_name -> copilotd.rpc.v1.McpInstallationOutcome
-	376, // 304: copilotd.rpc.v1.McpInstallationOutcome.installed:type_name -> copilotd.rpc.v1.McpInstallationOutcomeInstalled
-	380, // 305: copilotd.rpc.v1.McpInstallationOutcome.uninstalled:type_name -> copilotd.rpc.v1.McpInstallationOutcomeUninstalled
-	379, // 306: copilotd.rpc.v1.McpInstallationOutcome.rolled_back:type_name -> copilotd.rpc.v1.McpInstallationOutcomeRolledBack
-	377, // 307: copilotd.rpc.v1.McpInstallationOutcome.recovery_required:type_name -> copilotd.rpc.v1.McpInstallationOutcomeRecoveryRequired
-	375, // 308: copilotd.rpc.v1.McpInstallationOutcome.declined:type_name -> copilotd.rpc.v1.McpInstallationOutcomeDeclined
-	374, // 309: copilotd.rpc.v1.McpInstallationOutcome.cancelled:type_name -> copilotd.rpc.v1.McpInstallationOutcomeCancelled
-	378, // 310: copilotd.rpc.v1.McpInstallationOutcome.refused:type_name -> copilotd.rpc.v1.McpInstallationOutcomeRefused
-	384, // 311: copilotd.rpc.v1.McpInstallationOutcomeInstalled.installation:type_name -> copilotd.rpc.v1.McpInstallationSummary
-	84,  // 312: copilotd.rpc.v1.McpInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.McpInstallationFailureReason
-	84,  // 313: copilotd.rpc.v1.McpInstallationOutcomeRolledBack.reason:type_name -> copilotd.rpc.v1.McpInstallationFailureReason
-	382, // 314: copilotd.rpc.v1.McpInstallationResult.outcome:type_name -> copilotd.rpc.v1.McpInstallationResultOutcome
-	236, // 315: copilotd.rpc.v1.McpInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 316: copilotd.rpc.v1.McpInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	373, // 317: copilotd.rpc.v1.McpInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.McpInstallationOutcome
-	235, // 318: copilotd.rpc.v1.McpInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	657, // 319: copilotd.rpc.v1.McpInstallationSummary.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
-	85,  // 320: copilotd.rpc.v1.McpInstallationSummary.state:type_name -> copilotd.rpc.v1.McpInstallationState
-	663, // 321: copilotd.rpc.v1.McpInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	389, // 322: copilotd.rpc.v1.McpOauthProbeResult.no_auth_required:type_name -> copilotd.rpc.v1.McpOauthProbeResultNoAuthRequired
-	386, // 323: copilotd.rpc.v1.McpOauthProbeResult.authenticated:type_name -> copilotd.rpc.v1.McpOauthProbeResultAuthenticated
-	388, // 324: copilotd.rpc.v1.McpOauthProbeResult.needs_auth:type_name -> copilotd.rpc.v1.McpOauthProbeResultNeedsAuth
-	387, // 325: copilotd.rpc.v1.McpOauthProbeResult.failed:type_name -> copilotd.rpc.v1.McpOauthProbeResultFailed
-	664, // 326: copilotd.rpc.v1.McpOauthProbeResultAuthenticated.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
-	664, // 327: copilotd.rpc.v1.McpOauthProbeResultFailed.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
-	664, // 328: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
-	87,  // 329: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth.reason:type_name -> copilotd.rpc.v1.McpOauthProbeNeedsAuthReason
-	665, // 330: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth.www_authenticate_params:type_name -> copilotd.runtime.v1.McpOauthWWWAuthenticateParams
-	664, // 331: copilotd.rpc.v1.McpOauthProbeResultNoAuthRequired.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
-	355, // 332: copilotd.rpc.v1.McpPlanInstallPlanned.plan:type_name -> copilotd.rpc.v1.McpInstallPlan
-	235, // 333: copilotd.rpc.v1.McpPlanInstallPlanned.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	390, // 334: copilotd.rpc.v1.McpPlanInstallResult.planned:type_name -> copilotd.rpc.v1.McpPlanInstallPlanned
-	236, // 335: copilotd.rpc.v1.McpPlanInstallResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	229, // 336: copilotd.rpc.v1.McpPlanInstallResult.handle_rejected:type_name -> copilotd.rpc.v1.CatalogHandleRejectedError
-	230, // 337: copilotd.rpc.v1.McpPlanInstallResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	214, // 338: copilotd.rpc.v1.McpPlanInstallResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
-	240, // 339: copilotd.rpc.v1.McpPlanInstallResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
-	237, // 340: copilotd.rpc.v1.McpPlanInstallResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	267, // 341: copilotd.rpc.v1.McpPlanInstallResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
-	231, // 342: copilotd.rpc.v1.McpPlanInstallResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
-	221, // 343: copilotd.rpc.v1.McpPlanInstallResult.contract_violation:type_name -> copilotd.rpc.v1.CatalogContractViolationError
-	266, // 344: copilotd.rpc.v1.McpPlanInstallResult.unavailable_transport:type_name -> copilotd.rpc.v1.CatalogUnavailableTransportError
-	238, // 345: copilotd.rpc.v1.McpPlanInstallResult.not_installable:type_name -> copilotd.rpc.v1.CatalogNotInstallableError
-	265, // 346: copilotd.rpc.v1.McpPlanInstallResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
-	393, // 347: copilotd.rpc.v1.McpPlanInstallSource.candidate:type_name -> copilotd.rpc.v1.McpPlanInstallSourceCandidate
-	394, // 348: copilotd.rpc.v1.McpPlanInstallSource.card:type_name -> copilotd.rpc.v1.McpPlanInstallSourceCard
-	408, // 349: copilotd.rpc.v1.McpPlanInstallSourceCard.card:type_name -> copilotd.rpc.v1.McpServerCardReference
-	397, // 350: copilotd.rpc.v1.McpPrompt.arguments:type_name -> copilotd.rpc.v1.McpPromptArgument
-	398, // 351: copilotd.rpc.v1.McpPrompt.icons:type_name -> copilotd.rpc.v1.McpPromptIcon
-	89,  // 352: copilotd.rpc.v1.McpPromptMessage.role:type_name -> copilotd.rpc.v1.McpPromptRole
-	403, // 353: copilotd.rpc.v1.McpResource.icons:type_name -> copilotd.rpc.v1.McpResourceIcon
-	401, // 354: copilotd.rpc.v1.McpResource.annotations:type_name -> copilotd.rpc.v1.McpResourceAnnotations
-	403, // 355: copilotd.rpc.v1.McpResourceTemplate.icons:type_name -> copilotd.rpc.v1.McpResourceIcon
-	401, // 356: copilotd.rpc.v1.McpResourceTemplate.annotations:type_name -> copilotd.rpc.v1.McpResourceAnnotations
-	666, // 357: copilotd.rpc.v1.McpSerializableServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
-	667, // 358: copilotd.rpc.v1.McpSerializableServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
-	656, // 359: copilotd.rpc.v1.McpServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
-	653, // 360: copilotd.rpc.v1.McpServer.source:type_name -> copilotd.runtime.v1.McpServerSource
-	668, // 361: copilotd.rpc.v1.McpServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
-	412, // 362: copilotd.rpc.v1.McpServer.owned:type_name -> copilotd.rpc.v1.McpServerOwnership
-	647, // 363: copilotd.rpc.v1.McpServerCardEmbedded.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
-	409, // 364: copilotd.rpc.v1.McpServerCardReference.url:type_name -> copilotd.rpc.v1.McpServerCardUrl
-	407, // 365: copilotd.rpc.v1.McpServerCardReference.embedded:type_name -> copilotd.rpc.v1.McpServerCardEmbedded
-	647, // 366: copilotd.rpc.v1.McpServerCardUrl.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
-	413, // 367: copilotd.rpc.v1.McpSourceRef.file:type_name -> copilotd.rpc.v1.McpSourceFile
-	414, // 368: copilotd.rpc.v1.McpSourceRef.plugin:type_name -> copilotd.rpc.v1.McpSourcePlugin
-	92,  // 369: copilotd.rpc.v1.McpToolUi.visibility:type_name -> copilotd.rpc.v1.McpToolUiVisibility
-	416, // 370: copilotd.rpc.v1.McpTools.ui:type_name -> copilotd.rpc.v1.McpToolUi
-	384, // 371: copilotd.rpc.v1.McpUninstallPlan.installation:type_name -> copilotd.rpc.v1.McpInstallationSummary
-	420, // 372: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata.repository:type_name -> copilotd.rpc.v1.MetadataSnapshotRemoteMetadataRepository
-	94,  // 373: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata.task_type:type_name -> copilotd.rpc.v1.MetadataSnapshotRemoteMetadataTaskType
-	650, // 374: copilotd.rpc.v1.ModelArtifactDetails.families:type_name -> copilotd.runtime.v1.StringList
-	423, // 375: copilotd.rpc.v1.ModelPickerPersistenceRequest.settings_context:type_name -> copilotd.rpc.v1.ModelPickerSettingsContext
-	426, // 376: copilotd.rpc.v1.ModelProviderAdapterDescriptor.provenance:type_name -> copilotd.rpc.v1.ModelProviderAttribution
-	427, // 377: copilotd.rpc.v1.ModelProviderAdapterDescriptor.automatic_discovery:type_name -> copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy
-	425, // 378: copilotd.rpc.v1.ModelProviderAdapterDescriptor.operations:type_name -> copilotd.rpc.v1.ModelProviderAdapterOperationDescriptor
-	99,  // 379: copilotd.rpc.v1.ModelProviderAttribution.source:type_name -> copilotd.rpc.v1.ModelProviderProvenanceSource
-	95,  // 380: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy.mode:type_name -> copilotd.rpc.v1.ModelProviderAutomaticDiscoveryMode
-	97,  // 381: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy.network_scope:type_name -> copilotd.rpc.v1.ModelProviderDiscoveryNetworkScope
-	669, // 382: copilotd.rpc.v1.ModelProviderDescriptor.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
-	430, // 383: copilotd.rpc.v1.ModelProviderInstance.reference:type_name -> copilotd.rpc.v1.ModelProviderInstanceReference
-	432, // 384: copilotd.rpc.v1.ModelProviderInstance.provenance:type_name -> copilotd.rpc.v1.ModelProviderProvenance
-	114, // 385: copilotd.rpc.v1.ModelProviderInstance.inference_type:type_name -> copilotd.rpc.v1.ProviderEndpointType
-	115, // 386: copilotd.rpc.v1.ModelProviderInstance.inference_wire_api:type_name -> copilotd.rpc.v1.ProviderEndpointWireApi
-	113, // 387: copilotd.rpc.v1.ModelProviderInstance.inference_transport:type_name -> copilotd.rpc.v1.ProviderEndpointTransport
-	98,  // 388: copilotd.rpc.v1.ModelProviderOperationOutcome.code:type_name -> copilotd.rpc.v1.ModelProviderOperationOutcomeCode
-	99,  // 389: copilotd.rpc.v1.ModelProviderProvenance.source:type_name -> copilotd.rpc.v1.ModelProviderProvenanceSource
-	146, // 390: copilotd.rpc.v1.ModelTokenPriceUnit.unit:type_name -> copilotd.rpc.v1.TokenPriceUnit
-	438, // 391: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy.rules:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule
-	101, // 392: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy.scope:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyScope
-	436, // 393: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyList.values:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy
-	650, // 394: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule.if_any_match:type_name -> copilotd.runtime.v1.StringList
-	650, // 395: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule.if_none_match:type_name -> copilotd.runtime.v1.StringList
-	439, // 396: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule.source:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRuleSource
-	670, // 397: copilotd.rpc.v1.PendingPermissionRequest.request:type_name -> copilotd.runtime.v1.PermissionPromptRequest
-	650, // 398: copilotd.rpc.v1.PermissionPathsConfig.additional_directories:type_name -> copilotd.runtime.v1.StringList
-	671, // 399: copilotd.rpc.v1.PermissionRuleList.values:type_name -> copilotd.runtime.v1.PermissionRule
-	671, // 400: copilotd.rpc.v1.PermissionRulesSet.approved:type_name -> copilotd.runtime.v1.PermissionRule
-	671, // 401: copilotd.rpc.v1.PermissionRulesSet.denied:type_name -> copilotd.runtime.v1.PermissionRule
-	650, // 402: copilotd.rpc.v1.PermissionUrlsConfig.initial_allowed:type_name -> copilotd.runtime.v1.StringList
-	448, // 403: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy.rules:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule
-	108, // 404: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy.scope:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyScope
-	446, // 405: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyList.values:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy
-	650, // 406: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule.if_any_match:type_name -> copilotd.runtime.v1.StringList
-	650, // 407: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule.if_none_match:type_name -> copilotd.runtime.v1.StringList
-	449, // 408: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule.source:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRuleSource
-	451, // 409: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.commands:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCommands
-	459, // 410: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.read:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsRead
-	461, // 411: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.write:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWrite
-	456, // 412: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.mcp:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcp
-	457, // 413: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.mcp_sampling:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcpSampling
-	458, // 414: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.memory:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMemory
-	452, // 415: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.custom_tool:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCustomTool
-	454, // 416: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.extension_management:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionManagement
-	460, // 417: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.workflow:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWorkflow
-	455, // 418: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.extension_permission_access:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess
-	453, // 419: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.extension_env_access:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess
-	672, // 420: copilotd.rpc.v1.PluginInstallPlan.review:type_name -> copilotd.runtime.v1.PluginInstallationReview
-	467, // 421: copilotd.rpc.v1.PluginInstallationManagementOutcome.install_planned:type_name -> copilotd.rpc.v1.PluginInstallationManagementOutcomeInstallPlanned
-	468, // 422: copilotd.rpc.v1.PluginInstallationManagementOutcome.refused:type_name -> copilotd.rpc.v1.PluginInstallationManagementOutcomeRefused
-	465, // 423: copilotd.rpc.v1.PluginInstallationManagementOutcomeInstallPlanned.plan:type_name -> copilotd.rpc.v1.PluginInstallPlan
-	112, // 424: copilotd.rpc.v1.PluginInstallationManagementOutcomeRefused.reason:type_name -> copilotd.rpc.v1.PluginInstallationFailureReason
-	470, // 425: copilotd.rpc.v1.PluginInstallationManagementResult.outcome:type_name -> copilotd.rpc.v1.PluginInstallationManagementResultOutcome
-	236, // 426: copilotd.rpc.v1.PluginInstallationManagementResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 427: copilotd.rpc.v1.PluginInstallationManagementResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	237, // 428: copilotd.rpc.v1.PluginInstallationManagementResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	466, // 429: copilotd.rpc.v1.PluginInstallationManagementResultOutcome.outcome:type_name -> copilotd.rpc.v1.PluginInstallationManagementOutcome
-	235, // 430: copilotd.rpc.v1.PluginInstallationManagementResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	474, // 431: copilotd.rpc.v1.PluginInstallationOutcome.installed:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeInstalled
-	473, // 432: copilotd.rpc.v1.PluginInstallationOutcome.declined:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeDeclined
-	472, // 433: copilotd.rpc.v1.PluginInstallationOutcome.cancelled:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeCancelled
-	475, // 434: copilotd.rpc.v1.PluginInstallationOutcome.refused:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeRefused
-	478, // 435: copilotd.rpc.v1.PluginInstallationOutcomeInstalled.installation:type_name -> copilotd.rpc.v1.PluginInstallationSummary
-	112, // 436: copilotd.rpc.v1.PluginInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.PluginInstallationFailureReason
-	477, // 437: copilotd.rpc.v1.PluginInstallationResult.outcome:type_name -> copilotd.rpc.v1.PluginInstallationResultOutcome
-	236, // 438: copilotd.rpc.v1.PluginInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 439: copilotd.rpc.v1.PluginInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	237, // 440: copilotd.rpc.v1.PluginInstallationResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	471, // 441: copilotd.rpc.v1.PluginInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.PluginInstallationOutcome
-	235, // 442: copilotd.rpc.v1.PluginInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	673, // 443: copilotd.rpc.v1.PluginInstallationSummary.target:type_name -> copilotd.runtime.v1.PluginInstallationLocation
-	674, // 444: copilotd.rpc.v1.PluginInstallationSummary.source:type_name -> copilotd.runtime.v1.PluginInstallationSource
-	663, // 445: copilotd.rpc.v1.PluginInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
-	68,  // 446: copilotd.rpc.v1.ProviderDescriptor.kind:type_name -> copilotd.rpc.v1.LoginProviderKind
-	116, // 447: copilotd.rpc.v1.QueuePendingItems.kind:type_name -> copilotd.rpc.v1.QueuePendingItemsKind
-	675, // 448: copilotd.rpc.v1.QueuePendingItems.agent_mode:type_name -> copilotd.runtime.v1.SendAgentMode
-	643, // 449: copilotd.rpc.v1.ScheduleEntry.next_run_at:type_name -> google.protobuf.Timestamp
-	676, // 450: copilotd.rpc.v1.ServerSkill.source:type_name -> copilotd.runtime.v1.SkillSource
-	120, // 451: copilotd.rpc.v1.SessionCapabilityList.values:type_name -> copilotd.rpc.v1.SessionCapability
-	121, // 452: copilotd.rpc.v1.SessionContext.host_type:type_name -> copilotd.rpc.v1.SessionContextHostType
-	491, // 453: copilotd.rpc.v1.SessionContextAttribution.categories:type_name -> copilotd.rpc.v1.SessionContextAttributionCategories
-	493, // 454: copilotd.rpc.v1.SessionContextAttribution.entries:type_name -> copilotd.rpc.v1.SessionContextAttributionEntriesItem
-	492, // 455: copilotd.rpc.v1.SessionContextAttribution.compactions:type_name -> copilotd.rpc.v1.SessionContextAttributionCompactions
-	639, // 456: copilotd.rpc.v1.SessionContextAttributionEntriesItem.attributes:type_name -> copilotd.rpc.v1.SessionContextAttributionEntriesItem.AttributesEntry
-	677, // 457: copilotd.rpc.v1.SessionContextInfo.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
-	497, // 458: copilotd.rpc.v1.SessionInstalledPlugin.source:type_name -> copilotd.rpc.v1.SessionInstalledPluginSource
-	495, // 459: copilotd.rpc.v1.SessionInstalledPluginList.values:type_name -> copilotd.rpc.v1.SessionInstalledPlugin
-	498, // 460: copilotd.rpc.v1.SessionInstalledPluginSource.github:type_name -> copilotd.rpc.v1.SessionInstalledPluginSourceGitHub
-	500, // 461: copilotd.rpc.v1.SessionInstalledPluginSource.url:type_name -> copilotd.rpc.v1.SessionInstalledPluginSourceUrl
-	499, // 462: copilotd.rpc.v1.SessionInstalledPluginSource.local:type_name -> copilotd.rpc.v1.SessionInstalledPluginSourceLocal
-	123, // 463: copilotd.rpc.v1.SessionLimitPredictionDetails.client_type:type_name -> copilotd.rpc.v1.SessionLimitPredictionClientType
-	124, // 464: copilotd.rpc.v1.SessionLimitPredictionDetails.source:type_name -> copilotd.rpc.v1.SessionLimitPredictionSource
-	506, // 465: copilotd.rpc.v1.SessionLimitPredictionDetails.tiers:type_name -> copilotd.rpc.v1.SessionLimitPredictionTierOption
-	501, // 466: copilotd.rpc.v1.SessionLimitPredictionDetails.baseline_data:type_name -> copilotd.rpc.v1.SessionLimitPredictionBaselineData
-	125, // 467: copilotd.rpc.v1.SessionLimitPredictionDetails.recommended_tier:type_name -> copilotd.rpc.v1.SessionLimitPredictionTier
-	504, // 468: copilotd.rpc.v1.SessionLimitPredictionResult.available:type_name -> copilotd.rpc.v1.SessionLimitPredictionResultAvailable
-	505, // 469: copilotd.rpc.v1.SessionLimitPredictionResult.unavailable:type_name -> copilotd.rpc.v1.SessionLimitPredictionResultUnavailable
-	502, // 470: copilotd.rpc.v1.SessionLimitPredictionResultAvailable.prediction:type_name -> copilotd.rpc.v1.SessionLimitPredictionDetails
-	126, // 471: copilotd.rpc.v1.SessionLimitPredictionResultUnavailable.reason:type_name -> copilotd.rpc.v1.SessionLimitPredictionUnavailableReason
-	125, // 472: copilotd.rpc.v1.SessionLimitPredictionTierOption.tier:type_name -> copilotd.rpc.v1.SessionLimitPredictionTier
-	678, // 473: copilotd.rpc.v1.SessionModelPriceCategory.price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
-	129, // 474: copilotd.rpc.v1.SessionWorkingDirectoryContext.host_type:type_name -> copilotd.rpc.v1.SessionWorkingDirectoryContextHostType
-	514, // 475: copilotd.rpc.v1.SessionsClientMetadataEntry.ok:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryOk
-	513, // 476: copilotd.rpc.v1.SessionsClientMetadataEntry.not_found:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryNotFound
-	512, // 477: copilotd.rpc.v1.SessionsClientMetadataEntry.corrupt:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryCorrupt
-	516, // 478: copilotd.rpc.v1.SessionsClientMetadataEntry.unsupported_version:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryUnsupportedVersion
-	515, // 479: copilotd.rpc.v1.SessionsClientMetadataEntry.unavailable:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryUnavailable
-	640, // 480: copilotd.rpc.v1.SessionsClientMetadataEntryOk.metadata:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryOk.MetadataEntry
-	131, // 481: copilotd.rpc.v1.ShellInitScript.shell:type_name -> copilotd.rpc.v1.ShellInitScriptShell
-	518, // 482: copilotd.rpc.v1.ShellInitScriptList.values:type_name -> copilotd.rpc.v1.ShellInitScript
-	130, // 483: copilotd.rpc.v1.ShellOptions.init_profile:type_name -> copilotd.rpc.v1.ShellInitProfile
-	519, // 484: copilotd.rpc.v1.ShellOptions.init_scripts:type_name -> copilotd.rpc.v1.ShellInitScriptList
-	650, // 485: copilotd.rpc.v1.ShellOptions.process_flags:type_name -> copilotd.runtime.v1.StringList
-	517, // 486: copilotd.rpc.v1.ShellOptions.credentials:type_name -> copilotd.rpc.v1.ShellCredentials
-	676, // 487: copilotd.rpc.v1.Skill.source:type_name -> copilotd.runtime.v1.SkillSource
-	133, // 488: copilotd.rpc.v1.SkillDiscoveryPath.scope:type_name -> copilotd.rpc.v1.SkillDiscoveryScope
-	679, // 489: copilotd.rpc.v1.SkillInstallPlan.review:type_name -> copilotd.runtime.v1.SkillInstallationReview
-	530, // 490: copilotd.rpc.v1.SkillInstallationManagementOutcome.recovery_required:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRecoveryRequired
-	526, // 491: copilotd.rpc.v1.SkillInstallationManagementOutcome.install_planned:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeInstallPlanned
-	527, // 492: copilotd.rpc.v1.SkillInstallationManagementOutcome.listed:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeListed
-	529, // 493: copilotd.rpc.v1.SkillInstallationManagementOutcome.recovered:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRecovered
-	532, // 494: copilotd.rpc.v1.SkillInstallationManagementOutcome.rolled_back:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRolledBack
-	533, // 495: copilotd.rpc.v1.SkillInstallationManagementOutcome.uninstall_planned:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeUninstallPlanned
-	528, // 496: copilotd.rpc.v1.SkillInstallationManagementOutcome.operation:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeOperation
-	525, // 497: copilotd.rpc.v1.SkillInstallationManagementOutcome.enabled_changed:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeEnabledChanged
-	531, // 498: copilotd.rpc.v1.SkillInstallationManagementOutcome.refused:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRefused
-	680, // 499: copilotd.rpc.v1.SkillInstallationManagementOutcomeEnabledChanged.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
-	523, // 500: copilotd.rpc.v1.SkillInstallationManagementOutcomeInstallPlanned.plan:type_name -> copilotd.rpc.v1.SkillInstallPlan
-	680, // 501: copilotd.rpc.v1.SkillInstallationManagementOutcomeListed.installations:type_name -> copilotd.runtime.v1.SkillInstallationSummary
-	536, // 502: copilotd.rpc.v1.SkillInstallationManagementOutcomeOperation.operation:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatus
-	680, // 503: copilotd.rpc.v1.SkillInstallationManagementOutcomeRecovered.installations:type_name -> copilotd.runtime.v1.SkillInstallationSummary
-	134, // 504: copilotd.rpc.v1.SkillInstallationManagementOutcomeRefused.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
-	134, // 505: copilotd.rpc.v1.SkillInstallationManagementOutcomeRolledBack.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
-	553, // 506: copilotd.rpc.v1.SkillInstallationManagementOutcomeUninstallPlanned.plan:type_name -> copilotd.rpc.v1.SkillUninstallPlan
-	535, // 507: copilotd.rpc.v1.SkillInstallationManagementResult.outcome:type_name -> copilotd.rpc.v1.SkillInstallationManagementResultOutcome
-	236, // 508: copilotd.rpc.v1.SkillInstallationManagementResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 509: copilotd.rpc.v1.SkillInstallationManagementResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	237, // 510: copilotd.rpc.v1.SkillInstallationManagementResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	524, // 511: copilotd.rpc.v1.SkillInstallationManagementResultOutcome.outcome:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcome
-	235, // 512: copilotd.rpc.v1.SkillInstallationManagementResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	541, // 513: copilotd.rpc.v1.SkillInstallationOperationStatus.preparing:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusPreparing
-	540, // 514: copilotd.rpc.v1.SkillInstallationOperationStatus.prepared:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusPrepared
-	538, // 515: copilotd.rpc.v1.SkillInstallationOperationStatus.awaiting_confirmation:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusAwaitingConfirmation
-	542, // 516: copilotd.rpc.v1.SkillInstallationOperationStatus.revalidating:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusRevalidating
-	537, // 517: copilotd.rpc.v1.SkillInstallationOperationStatus.applying:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusApplying
-	539, // 518: copilotd.rpc.v1.SkillInstallationOperationStatus.completed:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusCompleted
-	543, // 519: copilotd.rpc.v1.SkillInstallationOperationStatusCompleted.outcome:type_name -> copilotd.rpc.v1.SkillInstallationOutcome
-	546, // 520: copilotd.rpc.v1.SkillInstallationOutcome.installed:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeInstalled
-	550, // 521: copilotd.rpc.v1.SkillInstallationOutcome.uninstalled:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeUninstalled
-	549, // 522: copilotd.rpc.v1.SkillInstallationOutcome.rolled_back:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeRolledBack
-	547, // 523: copilotd.rpc.v1.SkillInstallationOutcome.recovery_required:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeRecoveryRequired
-	545, // 524: copilotd.rpc.v1.SkillInstallationOutcome.declined:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeDeclined
-	544, // 525: copilotd.rpc.v1.SkillInstallationOutcome.cancelled:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeCancelled
-	548, // 526: copilotd.rpc.v1.SkillInstallationOutcome.refused:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeRefused
-	680, // 527: copilotd.rpc.v1.SkillInstallationOutcomeInstalled.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
-	134, // 528: copilotd.rpc.v1.SkillInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
-	134, // 529: copilotd.rpc.v1.SkillInstallationOutcomeRolledBack.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
-	552, // 530: copilotd.rpc.v1.SkillInstallationResult.outcome:type_name -> copilotd.rpc.v1.SkillInstallationResultOutcome
-	236, // 531: copilotd.rpc.v1.SkillInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
-	230, // 532: copilotd.rpc.v1.SkillInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
-	237, // 533: copilotd.rpc.v1.SkillInstallationResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
-	543, // 534: copilotd.rpc.v1.SkillInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.SkillInstallationOutcome
-	235, // 535: copilotd.rpc.v1.SkillInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
-	680, // 536: copilotd.rpc.v1.SkillUninstallPlan.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
-	679, // 537: copilotd.rpc.v1.SkillUninstallPlan.review:type_name -> copilotd.runtime.v1.SkillInstallationReview
-	569, // 538: copilotd.rpc.v1.SlashCommandAddTimelineEntryResult.entry:type_name -> copilotd.rpc.v1.SlashCommandTimelineEntry
-	681, // 539: copilotd.rpc.v1.SlashCommandAgentPromptResult.mode:type_name -> copilotd.runtime.v1.SessionMode
-	681, // 540: copilotd.rpc.v1.SlashCommandCompletedResult.mode:type_name -> copilotd.runtime.v1.SessionMode
-	136, // 541: copilotd.rpc.v1.SlashCommandInfo.kind:type_name -> copilotd.rpc.v1.SlashCommandKind
-	559, // 542: copilotd.rpc.v1.SlashCommandInfo.input:type_name -> copilotd.rpc.v1.SlashCommandInput
-	560, // 543: copilotd.rpc.v1.SlashCommandInput.choices:type_name -> copilotd.rpc.v1.SlashCommandInputChoice
-	135, // 544: copilotd.rpc.v1.SlashCommandInput.completion:type_name -> copilotd.rpc.v1.SlashCommandInputCompletion
-	568, // 545: copilotd.rpc.v1.SlashCommandInvocationResult.text:type_name -> copilotd.rpc.v1.SlashCommandTextResult
-	556, // 546: copilotd.rpc.v1.SlashCommandInvocationResult.agent_prompt:type_name -> copilotd.rpc.v1.SlashCommandAgentPromptResult
-	557, // 547: copilotd.rpc.v1.SlashCommandInvocationResult.completed:type_name -> copilotd.rpc.v1.SlashCommandCompletedResult
-	564, // 548: copilotd.rpc.v1.SlashCommandInvocationResult.select_subcommand:type_name -> copilotd.rpc.v1.SlashCommandSelectSubcommandResult
-	555, // 549: copilotd.rpc.v1.SlashCommandInvocationResult.add_timeline_entry:type_name -> copilotd.rpc.v1.SlashCommandAddTimelineEntryResult
-	567, // 550: copilotd.rpc.v1.SlashCommandInvocationResult.show_dialog:type_name -> copilotd.rpc.v1.SlashCommandShowDialogResult
-	565, // 551: copilotd.rpc.v1.SlashCommandInvocationResult.set_model:type_name -> copilotd.rpc.v1.SlashCommandSetModelResult
-	566, // 552: copilotd.rpc.v1.SlashCommandInvocationResult.set_plan_model:type_name -> copilotd.rpc.v1.SlashCommandSetPlanModelResult
-	563, // 553: copilotd.rpc.v1.SlashCommandSelectSubcommandResult.options:type_name -> copilotd.rpc.v1.SlashCommandSelectSubcommandOption
-	562, // 554: copilotd.rpc.v1.SlashCommandShowDialogResult.dialog:type_name -> copilotd.rpc.v1.SlashCommandModelPickerDialog
-	119, // 555: copilotd.rpc.v1.SlashCommandTextResult.sandbox_session_change:type_name -> copilotd.rpc.v1.SandboxSessionChange
-	682, // 556: copilotd.rpc.v1.SlashCommandTimelineEntry.remediation:type_name -> copilotd.runtime.v1.RemediationAction
-	572, // 557: copilotd.rpc.v1.SubagentSettings.agents:type_name -> copilotd.rpc.v1.SubagentSettingsEntryMap
-	650, // 558: copilotd.rpc.v1.SubagentSettings.disabled_subagents:type_name -> copilotd.runtime.v1.StringList
-	644, // 559: copilotd.rpc.v1.SubagentSettingsEntry.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
-	137, // 560: copilotd.rpc.v1.SubagentSettingsEntry.context_tier:type_name -> copilotd.rpc.v1.SubagentSettingsEntryContextTier
-	641, // 561: copilotd.rpc.v1.SubagentSettingsEntryMap.values:type_name -> copilotd.rpc.v1.SubagentSettingsEntryMap.ValuesEntry
-	145, // 562: copilotd.rpc.v1.TaskAgentInfo.status:type_name -> copilotd.rpc.v1.TaskStatus
-	643, // 563: copilotd.rpc.v1.TaskAgentInfo.started_at:type_name -> google.protobuf.Timestamp
-	643, // 564: copilotd.rpc.v1.TaskAgentInfo.completed_at:type_name -> google.protobuf.Timestamp
-	643, // 565: copilotd.rpc.v1.TaskAgentInfo.active_started_at:type_name -> google.protobuf.Timestamp
-	143, // 566: copilotd.rpc.v1.TaskAgentInfo.execution_mode:type_name -> copilotd.rpc.v1.TaskExecutionMode
-	643, // 567: copilotd.rpc.v1.TaskAgentInfo.idle_since:type_name -> google.protobuf.Timestamp
-	586, // 568: copilotd.rpc.v1.TaskAgentProgress.recent_activity:type_name -> copilotd.rpc.v1.TaskProgressLine
-	142, // 569: copilotd.rpc.v1.TaskClientInfo.status:type_name -> copilotd.rpc.v1.TaskClientStatus
-	576, // 570: copilotd.rpc.v1.TaskClientInfo.owner:type_name -> copilotd.rpc.v1.TaskClientOwner
-	643, // 571: copilotd.rpc.v1.TaskClientInfo.started_at:type_name -> google.protobuf.Timestamp
-	643, // 572: copilotd.rpc.v1.TaskClientInfo.updated_at:type_name -> google.protobuf.Timestamp
-	643, // 573: copilotd.rpc.v1.TaskClientInfo.completed_at:type_name -> google.protobuf.Timestamp
-	643, // 574: copilotd.rpc.v1.TaskClientInfo.active_started_at:type_name -> google.protobuf.Timestamp
-	643, // 575: copilotd.rpc.v1.TaskClientInfo.idle_since:type_name -> google.protobuf.Timestamp
-	643, // 576: copilotd.rpc.v1.TaskClientInfo.orphaned_at:type_name -> google.protobuf.Timestamp
-	643, // 577: copilotd.rpc.v1.TaskClientInfo.reclaimed_at:type_name -> google.protobuf.Timestamp
-	139, // 578: copilotd.rpc.v1.TaskClientInfo.execution_mode:type_name -> copilotd.rpc.v1.TaskClientExecutionMode
-	140, // 579: copilotd.rpc.v1.TaskClientOwner.kind:type_name -> copilotd.rpc.v1.TaskClientOwnerKind
-	141, // 580: copilotd.rpc.v1.TaskClientOwner.presence:type_name -> copilotd.rpc.v1.TaskClientOwnerPresence
-	643, // 581: copilotd.rpc.v1.TaskClientOwner.disconnected_at:type_name -> google.protobuf.Timestamp
-	142, // 582: copilotd.rpc.v1.TaskClientProgress.status:type_name -> copilotd.rpc.v1.TaskClientStatus
-	643, // 583: copilotd.rpc.v1.TaskClientProgress.updated_at:type_name -> google.protobuf.Timestamp
-	586, // 584: copilotd.rpc.v1.TaskClientProgress.recent_activity:type_name -> copilotd.rpc.v1.TaskProgressLine
-	582, // 585: copilotd.rpc.v1.TaskClientUpdate.progress:type_name -> copilotd.rpc.v1.TaskClientUpdateProgress
-	580, // 586: copilotd.rpc.v1.TaskClientUpdate.completed:type_name -> copilotd.rpc.v1.TaskClientUpdateCompleted
-	581, // 587: copilotd.rpc.v1.TaskClientUpdate.failed:type_name -> copilotd.rpc.v1.TaskClientUpdateFailed
-	579, // 588: copilotd.rpc.v1.TaskClientUpdate.cancelled:type_name -> copilotd.rpc.v1.TaskClientUpdateCancelled
-	138, // 589: copilotd.rpc.v1.TaskClientUpdateProgress.status:type_name -> copilotd.rpc.v1.TaskClientActiveStatus
-	683, // 590: copilotd.rpc.v1.TaskCompletionDecision.outcome:type_name -> copilotd.runtime.v1.TaskCompletionOutcome
-	573, // 591: copilotd.rpc.v1.TaskInfo.agent:type_name -> copilotd.rpc.v1.TaskAgentInfo
-	575, // 592: copilotd.rpc.v1.TaskInfo.client:type_name -> copilotd.rpc.v1.TaskClientInfo
-	587, // 593: copilotd.rpc.v1.TaskInfo.shell:type_name -> copilotd.rpc.v1.TaskShellInfo
-	574, // 594: copilotd.rpc.v1.TaskProgress.agent:type_name -> copilotd.rpc.v1.TaskAgentProgress
-	577, // 595: copilotd.rpc.v1.TaskProgress.client:type_name -> copilotd.rpc.v1.TaskClientProgress
-	589, // 596: copilotd.rpc.v1.TaskProgress.shell:type_name -> copilotd.rpc.v1.TaskShellProgress
-	643, // 597: copilotd.rpc.v1.TaskProgressLine.timestamp:type_name -> google.protobuf.Timestamp
-	145, // 598: copilotd.rpc.v1.TaskShellInfo.status:type_name -> copilotd.rpc.v1.TaskStatus
-	643, // 599: copilotd.rpc.v1.TaskShellInfo.started_at:type_name -> google.protobuf.Timestamp
-	643, // 600: copilotd.rpc.v1.TaskShellInfo.completed_at:type_name -> google.protobuf.Timestamp
-	144, // 601: copilotd.rpc.v1.TaskShellInfo.attachment_mode:type_name -> copilotd.rpc.v1.TaskShellInfoAttachmentMode
-	143, // 602: copilotd.rpc.v1.TaskShellInfo.execution_mode:type_name -> copilotd.rpc.v1.TaskExecutionMode
-	145, // 603: copilotd.rpc.v1.TaskShellOutputExit.status:type_name -> copilotd.rpc.v1.TaskStatus
-	285, // 604: copilotd.rpc.v1.TokenAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	285, // 605: copilotd.rpc.v1.TokenProviderAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	203, // 606: copilotd.rpc.v1.Tool.safe_for_telemetry:type_name -> copilotd.rpc.v1.BuiltinToolSafeForTelemetry
-	594, // 607: copilotd.rpc.v1.ToolResult.object_value:type_name -> copilotd.rpc.v1.ToolResultExpanded
-	147, // 608: copilotd.rpc.v1.ToolResultExpanded.result_type:type_name -> copilotd.rpc.v1.ToolResultType
-	684, // 609: copilotd.rpc.v1.ToolResultExpanded.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
-	596, // 610: copilotd.rpc.v1.ToolResultExpanded.new_messages:type_name -> copilotd.rpc.v1.ToolResultNewMessageList
-	685, // 611: copilotd.rpc.v1.ToolResultExpanded.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
-	650, // 612: copilotd.rpc.v1.ToolResultExpanded.tool_references:type_name -> copilotd.runtime.v1.StringList
-	330, // 613: copilotd.rpc.v1.ToolResultExpanded.citable_sources:type_name -> copilotd.rpc.v1.JsonList
-	583, // 614: copilotd.rpc.v1.ToolResultExpanded.task_completion_decision:type_name -> copilotd.rpc.v1.TaskCompletionDecision
-	595, // 615: copilotd.rpc.v1.ToolResultNewMessageList.values:type_name -> copilotd.rpc.v1.ToolResultNewMessage
-	642, // 616: copilotd.rpc.v1.UsageMetricsAgentMetric.model_metrics:type_name -> copilotd.rpc.v1.UsageMetricsAgentMetric.ModelMetricsEntry
-	285, // 617: copilotd.rpc.v1.UserAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
-	651, // 618: copilotd.rpc.v1.WorkflowAgentOptions.context_tier:type_name -> copilotd.runtime.v1.ContextTier
-	149, // 619: copilotd.rpc.v1.WorkflowLogLine.kind:type_name -> copilotd.rpc.v1.WorkflowLogLineKind
-	611, // 620: copilotd.rpc.v1.WorkflowPauseInfo.user:type_name -> copilotd.rpc.v1.WorkflowPauseInfoUser
-	610, // 621: copilotd.rpc.v1.WorkflowPauseInfo.checkpoint:type_name -> copilotd.rpc.v1.WorkflowPauseInfoCheckpoint
-	150, // 622: copilotd.rpc.v1.WorkflowPhaseObservation.status:type_name -> copilotd.rpc.v1.WorkflowPhaseStatus
-	149, // 623: copilotd.rpc.v1.WorkflowProgressLine.kind:type_name -> copilotd.rpc.v1.WorkflowLogLineKind
-	613, // 624: copilotd.rpc.v1.WorkflowProgressPage.records:type_name -> copilotd.rpc.v1.WorkflowProgressLine
-	619, // 625: copilotd.rpc.v1.WorkflowRunFailure.workflow_limit_reached:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowLimitReached
-	621, // 626: copilotd.rpc.v1.WorkflowRunFailure.workflow_resume_declined:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowResumeDeclined
-	618, // 627: copilotd.rpc.v1.WorkflowRunFailure.workflow_durable_failure:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowDurableFailure
-	617, // 628: copilotd.rpc.v1.WorkflowRunFailure.workflow_accounting_incomplete:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowAccountingIncomplete
-	620, // 629: copilotd.rpc.v1.WorkflowRunFailure.workflow_provider_disconnected:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowProviderDisconnected
-	148, // 630: copilotd.rpc.v1.WorkflowRunFailureWorkflowDurableFailure.operation:type_name -> copilotd.rpc.v1.WorkflowDurableOperation
-	151, // 631: copilotd.rpc.v1.WorkflowRunFailureWorkflowLimitReached.kind:type_name -> copilotd.rpc.v1.WorkflowRunFailureKind
-	622, // 632: copilotd.rpc.v1.WorkflowRunOptions.limits:type_name -> copilotd.rpc.v1.WorkflowRunLimits
-	152, // 633: copilotd.rpc.v1.WorkflowRunResult.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	616, // 634: copilotd.rpc.v1.WorkflowRunResult.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
-	609, // 635: copilotd.rpc.v1.WorkflowRunResult.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
-	152, // 636: copilotd.rpc.v1.WorkflowRunSummary.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
-	606, // 637: copilotd.rpc.v1.WorkflowRunSummary.current_phase:type_name -> copilotd.rpc.v1.WorkflowCurrentPhase
-	615, // 638: copilotd.rpc.v1.WorkflowRunSummary.consumed:type_name -> copilotd.rpc.v1.WorkflowRunConsumed
-	607, // 639: copilotd.rpc.v1.WorkflowRunSummary.declared_limits:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
-	607, // 640: copilotd.rpc.v1.WorkflowRunSummary.approved:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
-	626, // 641: copilotd.rpc.v1.WorkflowRunSummary.terminal:type_name -> copilotd.rpc.v1.WorkflowRunTerminal
-	616, // 642: copilotd.rpc.v1.WorkflowRunTerminal.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
-	609, // 643: copilotd.rpc.v1.WorkflowRunTerminal.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
-	153, // 644: copilotd.rpc.v1.WorkspaceDiffFileChange.change_type:type_name -> copilotd.rpc.v1.WorkspaceDiffFileChangeType
-	627, // 645: copilotd.rpc.v1.WorkspaceDiffFileChange.contents:type_name -> copilotd.rpc.v1.WorkspaceDiffContents
-	155, // 646: copilotd.rpc.v1.WorkspaceSummary.host_type:type_name -> copilotd.rpc.v1.WorkspaceSummaryHostType
-	643, // 647: copilotd.rpc.v1.WorkspaceSummary.created_at:type_name -> google.protobuf.Timestamp
-	643, // 648: copilotd.rpc.v1.WorkspaceSummary.updated_at:type_name -> google.protobuf.Timestamp
-	156, // 649: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace.host_type:type_name -> copilotd.rpc.v1.WorkspacesWorkspaceDetailsHostType
-	643, // 650: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace.created_at:type_name -> google.protobuf.Timestamp
-	643, // 651: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace.updated_at:type_name -> google.protobuf.Timestamp
-	330, // 652: copilotd.rpc.v1.AgentInfo.HooksEntry.value:type_name -> copilotd.rpc.v1.JsonList
-	410, // 653: copilotd.rpc.v1.McpHostState.FailedServersEntry.value:type_name -> copilotd.rpc.v1.McpServerFailureInfo
-	411, // 654: copilotd.rpc.v1.McpHostState.NeedsAuthServersEntry.value:type_name -> copilotd.rpc.v1.McpServerNeedsAuthInfo
-	571, // 655: copilotd.rpc.v1.SubagentSettingsEntryMap.ValuesEntry.value:type_name -> copilotd.rpc.v1.SubagentSettingsEntry
-	686, // 656: copilotd.rpc.v1.UsageMetricsAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
-	657, // [657:657] is the sub-list for method output_type
-	657, // [657:657] is the sub-list for method input_type
-	657, // [657:657] is the sub-list for extension type_name
-	657, // [657:657] is the sub-list for extension extendee
-	0,   // [0:657] is the sub-list for field type_name
+	312, // 230: copilotd.rpc.v1.GitHubEnvironment.capabilities:type_name -> copilotd.rpc.v1.EnvironmentCapabilities
+	630, // 231: copilotd.rpc.v1.GitHubEnvironment.labels:type_name -> copilotd.rpc.v1.GitHubEnvironment.LabelsEntry
+	283, // 232: copilotd.rpc.v1.HMACAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	55,  // 233: copilotd.rpc.v1.HistorySkippedFileRestore.reason:type_name -> copilotd.rpc.v1.HistoryFileRestoreSkipReason
+	62,  // 234: copilotd.rpc.v1.ImageToolModel.supported_operations:type_name -> copilotd.rpc.v1.ImageToolModelOperation
+	61,  // 235: copilotd.rpc.v1.ImageToolModel.availability:type_name -> copilotd.rpc.v1.ImageToolModelAvailability
+	322, // 236: copilotd.rpc.v1.ImageToolModel.pricing:type_name -> copilotd.rpc.v1.ImageToolModelPricing
+	324, // 237: copilotd.rpc.v1.InstalledPluginInfo.verified_source:type_name -> copilotd.rpc.v1.InstalledPluginVerifiedSource
+	64,  // 238: copilotd.rpc.v1.InstructionDiscoveryPath.location:type_name -> copilotd.rpc.v1.InstructionDiscoveryPathLocation
+	63,  // 239: copilotd.rpc.v1.InstructionDiscoveryPath.kind:type_name -> copilotd.rpc.v1.InstructionDiscoveryPathKind
+	66,  // 240: copilotd.rpc.v1.InstructionSource.type:type_name -> copilotd.rpc.v1.InstructionSourceType
+	65,  // 241: copilotd.rpc.v1.InstructionSource.location:type_name -> copilotd.rpc.v1.InstructionSourceLocation
+	485, // 242: copilotd.rpc.v1.LocalSessionMetadataValue.context:type_name -> copilotd.rpc.v1.SessionContext
+	330, // 243: copilotd.rpc.v1.ManagedPermissionEvaluation.operation:type_name -> copilotd.rpc.v1.ManagedPermissionOperation
+	69,  // 244: copilotd.rpc.v1.ManagedPermissionEvaluation.verdict:type_name -> copilotd.rpc.v1.ManagedPermissionVerdict
+	331, // 245: copilotd.rpc.v1.ManagedPermissionOperation.url:type_name -> copilotd.rpc.v1.ManagedPermissionOperationUrl
+	70,  // 246: copilotd.rpc.v1.ManagedSettingsComposeLayer.source:type_name -> copilotd.rpc.v1.ManagedSettingsChannel
+	71,  // 247: copilotd.rpc.v1.ManagedSettingsDiagnostic.severity:type_name -> copilotd.rpc.v1.ManagedSettingsDiagnosticSeverity
+	332, // 248: copilotd.rpc.v1.ManagedSettingsMeta.model:type_name -> copilotd.rpc.v1.ManagedSettingMeta
+	332, // 249: copilotd.rpc.v1.ManagedSettingsMeta.auto_tier:type_name -> copilotd.rpc.v1.ManagedSettingMeta
+	332, // 250: copilotd.rpc.v1.ManagedSettingsMeta.fusion_tier:type_name -> copilotd.rpc.v1.ManagedSettingMeta
+	332, // 251: copilotd.rpc.v1.ManagedSettingsMeta.effort_level:type_name -> copilotd.rpc.v1.ManagedSettingMeta
+	332, // 252: copilotd.rpc.v1.ManagedSettingsMeta.context_tier:type_name -> copilotd.rpc.v1.ManagedSettingMeta
+	68,  // 253: copilotd.rpc.v1.ManagedSettingsValues.fusion_tier:type_name -> copilotd.rpc.v1.ManagedFusionTier
+	645, // 254: copilotd.rpc.v1.ManagedSettingsValues.context_tier:type_name -> copilotd.runtime.v1.ContextTier
+	75,  // 255: copilotd.rpc.v1.McpAppsHostContextDetails.theme:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsTheme
+	73,  // 256: copilotd.rpc.v1.McpAppsHostContextDetails.display_mode:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsDisplayMode
+	72,  // 257: copilotd.rpc.v1.McpAppsHostContextDetails.available_display_modes:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsAvailableDisplayMode
+	74,  // 258: copilotd.rpc.v1.McpAppsHostContextDetails.platform:type_name -> copilotd.rpc.v1.McpAppsHostContextDetailsPlatform
+	79,  // 259: copilotd.rpc.v1.McpAppsSetHostContextDetails.theme:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsTheme
+	77,  // 260: copilotd.rpc.v1.McpAppsSetHostContextDetails.display_mode:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsDisplayMode
+	346, // 261: copilotd.rpc.v1.McpAppsSetHostContextDetails.available_display_modes:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayModeList
+	78,  // 262: copilotd.rpc.v1.McpAppsSetHostContextDetails.platform:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsPlatform
+	76,  // 263: copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayModeList.values:type_name -> copilotd.rpc.v1.McpAppsSetHostContextDetailsAvailableDisplayMode
+	647, // 264: copilotd.rpc.v1.McpConfiguredServer.source:type_name -> copilotd.runtime.v1.McpServerSource
+	348, // 265: copilotd.rpc.v1.McpConfiguredServer.live:type_name -> copilotd.rpc.v1.McpConfiguredServerState
+	650, // 266: copilotd.rpc.v1.McpConfiguredServerState.status:type_name -> copilotd.runtime.v1.McpServerStatus
+	81,  // 267: copilotd.rpc.v1.McpDiagnosticDetails.kind:type_name -> copilotd.rpc.v1.McpDiagnosticKind
+	80,  // 268: copilotd.rpc.v1.McpDiagnosticDetails.direction:type_name -> copilotd.rpc.v1.McpDiagnosticDirection
+	631, // 269: copilotd.rpc.v1.McpHostState.failed_servers:type_name -> copilotd.rpc.v1.McpHostState.FailedServersEntry
+	632, // 270: copilotd.rpc.v1.McpHostState.needs_auth_servers:type_name -> copilotd.rpc.v1.McpHostState.NeedsAuthServersEntry
+	651, // 271: copilotd.rpc.v1.McpInstallPlan.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
+	652, // 272: copilotd.rpc.v1.McpInstallPlan.provenance:type_name -> copilotd.runtime.v1.McpPlanProvenance
+	653, // 273: copilotd.rpc.v1.McpInstallPlan.transport_choices:type_name -> copilotd.runtime.v1.McpPlanTransportChoice
+	654, // 274: copilotd.rpc.v1.McpInstallPlan.target:type_name -> copilotd.runtime.v1.McpPlanTarget
+	655, // 275: copilotd.rpc.v1.McpInstallPlan.policy:type_name -> copilotd.runtime.v1.McpPlanPolicyResult
+	656, // 276: copilotd.rpc.v1.McpInstallPlan.configuration_changes:type_name -> copilotd.runtime.v1.McpPlanConfigurationChange
+	357, // 277: copilotd.rpc.v1.McpInstallationManagementOutcome.recovery_required:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeRecoveryRequired
+	353, // 278: copilotd.rpc.v1.McpInstallationManagementOutcome.install_prepared:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeInstallPrepared
+	354, // 279: copilotd.rpc.v1.McpInstallationManagementOutcome.listed:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeListed
+	356, // 280: copilotd.rpc.v1.McpInstallationManagementOutcome.recovered:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeRecovered
+	359, // 281: copilotd.rpc.v1.McpInstallationManagementOutcome.uninstall_planned:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeUninstallPlanned
+	355, // 282: copilotd.rpc.v1.McpInstallationManagementOutcome.operation:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeOperation
+	358, // 283: copilotd.rpc.v1.McpInstallationManagementOutcome.refused:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcomeRefused
+	391, // 284: copilotd.rpc.v1.McpInstallationManagementOutcomeInstallPrepared.operation:type_name -> copilotd.rpc.v1.McpPreparedInstall
+	380, // 285: copilotd.rpc.v1.McpInstallationManagementOutcomeListed.installations:type_name -> copilotd.rpc.v1.McpInstallationSummary
+	362, // 286: copilotd.rpc.v1.McpInstallationManagementOutcomeOperation.operation:type_name -> copilotd.rpc.v1.McpInstallationOperationStatus
+	380, // 287: copilotd.rpc.v1.McpInstallationManagementOutcomeRecovered.installations:type_name -> copilotd.rpc.v1.McpInstallationSummary
+	82,  // 288: copilotd.rpc.v1.McpInstallationManagementOutcomeRefused.reason:type_name -> copilotd.rpc.v1.McpInstallationFailureReason
+	414, // 289: copilotd.rpc.v1.McpInstallationManagementOutcomeUninstallPlanned.plan:type_name -> copilotd.rpc.v1.McpUninstallPlan
+	361, // 290: copilotd.rpc.v1.McpInstallationManagementResult.outcome:type_name -> copilotd.rpc.v1.McpInstallationManagementResultOutcome
+	234, // 291: copilotd.rpc.v1.McpInstallationManagementResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 292: copilotd.rpc.v1.McpInstallationManagementResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	352, // 293: copilotd.rpc.v1.McpInstallationManagementResultOutcome.outcome:type_name -> copilotd.rpc.v1.McpInstallationManagementOutcome
+	233, // 294: copilotd.rpc.v1.McpInstallationManagementResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	367, // 295: copilotd.rpc.v1.McpInstallationOperationStatus.preparing:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusPreparing
+	366, // 296: copilotd.rpc.v1.McpInstallationOperationStatus.prepared:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusPrepared
+	364, // 297: copilotd.rpc.v1.McpInstallationOperationStatus.awaiting_confirmation:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusAwaitingConfirmation
+	368, // 298: copilotd.rpc.v1.McpInstallationOperationStatus.revalidating:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusRevalidating
+	363, // 299: copilotd.rpc.v1.McpInstallationOperationStatus.applying:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusApplying
+	365, // 300: copilotd.rpc.v1.McpInstallationOperationStatus.completed:type_name -> copilotd.rpc.v1.McpInstallationOperationStatusCompleted
+	369, // 301: copilotd.rpc.v1.McpInstallationOperationStatusCompleted.outcome:type_name -> copilotd.rpc.v1.McpInstallationOutcome
+	372, // 302: copilotd.rpc.v1.McpInstallationOutcome.installed:type_name -> copilotd.rpc.v1.McpInstallationOutcomeInstalled
+	376, // 303: copilotd.rpc.v1.McpInstallationOutcome.uninstalled:type_name -> copilotd.rpc.v1.McpInstallationOutcomeUninstalled
+	375, // 304: copilotd.rpc.v1.McpInstallationOutcome.rolled_back:type_name -> copilotd.rpc.v1.McpInstallationOutcomeRolledBack
+	373, // 305: copilotd.rpc.v1.McpInstallationOutcome.recovery_required:type_name -> copilotd.rpc.v1.McpInstallationOutcomeRecoveryRequired
+	371, // 306: copilotd.rpc.v1.McpInstallationOutcome.declined:type_name -> copilotd.rpc.v1.McpInstallationOutcomeDeclined
+	370, // 307: copilotd.rpc.v1.McpInstallationOutcome.cancelled:type_name -> copilotd.rpc.v1.McpInstallationOutcomeCancelled
+	374, // 308: copilotd.rpc.v1.McpInstallationOutcome.refused:type_name -> copilotd.rpc.v1.McpInstallationOutcomeRefused
+	380, // 309: copilotd.rpc.v1.McpInstallationOutcomeInstalled.installation:type_name -> copilotd.rpc.v1.McpInstallationSummary
+	82,  // 310: copilotd.rpc.v1.McpInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.McpInstallationFailureReason
+	82,  // 311: copilotd.rpc.v1.McpInstallationOutcomeRolledBack.reason:type_name -> copilotd.rpc.v1.McpInstallationFailureReason
+	378, // 312: copilotd.rpc.v1.McpInstallationResult.outcome:type_name -> copilotd.rpc.v1.McpInstallationResultOutcome
+	234, // 313: copilotd.rpc.v1.McpInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 314: copilotd.rpc.v1.McpInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	369, // 315: copilotd.rpc.v1.McpInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.McpInstallationOutcome
+	233, // 316: copilotd.rpc.v1.McpInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	651, // 317: copilotd.rpc.v1.McpInstallationSummary.identity:type_name -> copilotd.runtime.v1.McpPlanResourceIdentity
+	83,  // 318: copilotd.rpc.v1.McpInstallationSummary.state:type_name -> copilotd.rpc.v1.McpInstallationState
+	657, // 319: copilotd.rpc.v1.McpInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	385, // 320: copilotd.rpc.v1.McpOauthProbeResult.no_auth_required:type_name -> copilotd.rpc.v1.McpOauthProbeResultNoAuthRequired
+	382, // 321: copilotd.rpc.v1.McpOauthProbeResult.authenticated:type_name -> copilotd.rpc.v1.McpOauthProbeResultAuthenticated
+	384, // 322: copilotd.rpc.v1.McpOauthProbeResult.needs_auth:type_name -> copilotd.rpc.v1.McpOauthProbeResultNeedsAuth
+	383, // 323: copilotd.rpc.v1.McpOauthProbeResult.failed:type_name -> copilotd.rpc.v1.McpOauthProbeResultFailed
+	658, // 324: copilotd.rpc.v1.McpOauthProbeResultAuthenticated.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
+	658, // 325: copilotd.rpc.v1.McpOauthProbeResultFailed.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
+	658, // 326: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
+	85,  // 327: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth.reason:type_name -> copilotd.rpc.v1.McpOauthProbeNeedsAuthReason
+	659, // 328: copilotd.rpc.v1.McpOauthProbeResultNeedsAuth.www_authenticate_params:type_name -> copilotd.runtime.v1.McpOauthWWWAuthenticateParams
+	658, // 329: copilotd.rpc.v1.McpOauthProbeResultNoAuthRequired.http_response:type_name -> copilotd.runtime.v1.McpOauthHttpResponse
+	351, // 330: copilotd.rpc.v1.McpPlanInstallPlanned.plan:type_name -> copilotd.rpc.v1.McpInstallPlan
+	233, // 331: copilotd.rpc.v1.McpPlanInstallPlanned.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	386, // 332: copilotd.rpc.v1.McpPlanInstallResult.planned:type_name -> copilotd.rpc.v1.McpPlanInstallPlanned
+	234, // 333: copilotd.rpc.v1.McpPlanInstallResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	227, // 334: copilotd.rpc.v1.McpPlanInstallResult.handle_rejected:type_name -> copilotd.rpc.v1.CatalogHandleRejectedError
+	228, // 335: copilotd.rpc.v1.McpPlanInstallResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	212, // 336: copilotd.rpc.v1.McpPlanInstallResult.authentication_required:type_name -> copilotd.rpc.v1.CatalogAuthenticationRequiredError
+	238, // 337: copilotd.rpc.v1.McpPlanInstallResult.policy_rejected:type_name -> copilotd.rpc.v1.CatalogPolicyRejectedError
+	235, // 338: copilotd.rpc.v1.McpPlanInstallResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	265, // 339: copilotd.rpc.v1.McpPlanInstallResult.unsafe_retrieval:type_name -> copilotd.rpc.v1.CatalogUnsafeRetrievalError
+	229, // 340: copilotd.rpc.v1.McpPlanInstallResult.malformed_card:type_name -> copilotd.rpc.v1.CatalogMalformedCardError
+	219, // 341: copilotd.rpc.v1.McpPlanInstallResult.contract_violation:type_name -> copilotd.rpc.v1.CatalogContractViolationError
+	264, // 342: copilotd.rpc.v1.McpPlanInstallResult.unavailable_transport:type_name -> copilotd.rpc.v1.CatalogUnavailableTransportError
+	236, // 343: copilotd.rpc.v1.McpPlanInstallResult.not_installable:type_name -> copilotd.rpc.v1.CatalogNotInstallableError
+	263, // 344: copilotd.rpc.v1.McpPlanInstallResult.unavailable:type_name -> copilotd.rpc.v1.CatalogUnavailableError
+	389, // 345: copilotd.rpc.v1.McpPlanInstallSource.candidate:type_name -> copilotd.rpc.v1.McpPlanInstallSourceCandidate
+	390, // 346: copilotd.rpc.v1.McpPlanInstallSource.card:type_name -> copilotd.rpc.v1.McpPlanInstallSourceCard
+	404, // 347: copilotd.rpc.v1.McpPlanInstallSourceCard.card:type_name -> copilotd.rpc.v1.McpServerCardReference
+	393, // 348: copilotd.rpc.v1.McpPrompt.arguments:type_name -> copilotd.rpc.v1.McpPromptArgument
+	394, // 349: copilotd.rpc.v1.McpPrompt.icons:type_name -> copilotd.rpc.v1.McpPromptIcon
+	87,  // 350: copilotd.rpc.v1.McpPromptMessage.role:type_name -> copilotd.rpc.v1.McpPromptRole
+	399, // 351: copilotd.rpc.v1.McpResource.icons:type_name -> copilotd.rpc.v1.McpResourceIcon
+	397, // 352: copilotd.rpc.v1.McpResource.annotations:type_name -> copilotd.rpc.v1.McpResourceAnnotations
+	399, // 353: copilotd.rpc.v1.McpResourceTemplate.icons:type_name -> copilotd.rpc.v1.McpResourceIcon
+	397, // 354: copilotd.rpc.v1.McpResourceTemplate.annotations:type_name -> copilotd.rpc.v1.McpResourceAnnotations
+	660, // 355: copilotd.rpc.v1.McpSerializableServerConfig.stdio:type_name -> copilotd.runtime.v1.McpServerConfigStdio
+	661, // 356: copilotd.rpc.v1.McpSerializableServerConfig.http:type_name -> copilotd.runtime.v1.McpServerConfigHttp
+	650, // 357: copilotd.rpc.v1.McpServer.status:type_name -> copilotd.runtime.v1.McpServerStatus
+	647, // 358: copilotd.rpc.v1.McpServer.source:type_name -> copilotd.runtime.v1.McpServerSource
+	662, // 359: copilotd.rpc.v1.McpServer.server_metadata:type_name -> copilotd.runtime.v1.McpServerMetadata
+	408, // 360: copilotd.rpc.v1.McpServer.owned:type_name -> copilotd.rpc.v1.McpServerOwnership
+	641, // 361: copilotd.rpc.v1.McpServerCardEmbedded.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
+	405, // 362: copilotd.rpc.v1.McpServerCardReference.url:type_name -> copilotd.rpc.v1.McpServerCardUrl
+	403, // 363: copilotd.rpc.v1.McpServerCardReference.embedded:type_name -> copilotd.rpc.v1.McpServerCardEmbedded
+	641, // 364: copilotd.rpc.v1.McpServerCardUrl.media_type:type_name -> copilotd.runtime.v1.McpServerCardMediaType
+	409, // 365: copilotd.rpc.v1.McpSourceRef.file:type_name -> copilotd.rpc.v1.McpSourceFile
+	410, // 366: copilotd.rpc.v1.McpSourceRef.plugin:type_name -> copilotd.rpc.v1.McpSourcePlugin
+	90,  // 367: copilotd.rpc.v1.McpToolUi.visibility:type_name -> copilotd.rpc.v1.McpToolUiVisibility
+	412, // 368: copilotd.rpc.v1.McpTools.ui:type_name -> copilotd.rpc.v1.McpToolUi
+	380, // 369: copilotd.rpc.v1.McpUninstallPlan.installation:type_name -> copilotd.rpc.v1.McpInstallationSummary
+	416, // 370: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata.repository:type_name -> copilotd.rpc.v1.MetadataSnapshotRemoteMetadataRepository
+	92,  // 371: copilotd.rpc.v1.MetadataSnapshotRemoteMetadata.task_type:type_name -> copilotd.rpc.v1.MetadataSnapshotRemoteMetadataTaskType
+	644, // 372: copilotd.rpc.v1.ModelArtifactDetails.families:type_name -> copilotd.runtime.v1.StringList
+	419, // 373: copilotd.rpc.v1.ModelPickerPersistenceRequest.settings_context:type_name -> copilotd.rpc.v1.ModelPickerSettingsContext
+	422, // 374: copilotd.rpc.v1.ModelProviderAdapterDescriptor.provenance:type_name -> copilotd.rpc.v1.ModelProviderAttribution
+	423, // 375: copilotd.rpc.v1.ModelProviderAdapterDescriptor.automatic_discovery:type_name -> copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy
+	421, // 376: copilotd.rpc.v1.ModelProviderAdapterDescriptor.operations:type_name -> copilotd.rpc.v1.ModelProviderAdapterOperationDescriptor
+	97,  // 377: copilotd.rpc.v1.ModelProviderAttribution.source:type_name -> copilotd.rpc.v1.ModelProviderProvenanceSource
+	93,  // 378: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy.mode:type_name -> copilotd.rpc.v1.ModelProviderAutomaticDiscoveryMode
+	95,  // 379: copilotd.rpc.v1.ModelProviderAutomaticDiscoveryPolicy.network_scope:type_name -> copilotd.rpc.v1.ModelProviderDiscoveryNetworkScope
+	663, // 380: copilotd.rpc.v1.ModelProviderDescriptor.kind:type_name -> copilotd.runtime.v1.ModelProviderKind
+	426, // 381: copilotd.rpc.v1.ModelProviderInstance.reference:type_name -> copilotd.rpc.v1.ModelProviderInstanceReference
+	428, // 382: copilotd.rpc.v1.ModelProviderInstance.provenance:type_name -> copilotd.rpc.v1.ModelProviderProvenance
+	112, // 383: copilotd.rpc.v1.ModelProviderInstance.inference_type:type_name -> copilotd.rpc.v1.ProviderEndpointType
+	113, // 384: copilotd.rpc.v1.ModelProviderInstance.inference_wire_api:type_name -> copilotd.rpc.v1.ProviderEndpointWireApi
+	111, // 385: copilotd.rpc.v1.ModelProviderInstance.inference_transport:type_name -> copilotd.rpc.v1.ProviderEndpointTransport
+	96,  // 386: copilotd.rpc.v1.ModelProviderOperationOutcome.code:type_name -> copilotd.rpc.v1.ModelProviderOperationOutcomeCode
+	97,  // 387: copilotd.rpc.v1.ModelProviderProvenance.source:type_name -> copilotd.rpc.v1.ModelProviderProvenanceSource
+	144, // 388: copilotd.rpc.v1.ModelTokenPriceUnit.unit:type_name -> copilotd.rpc.v1.TokenPriceUnit
+	434, // 389: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy.rules:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule
+	99,  // 390: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy.scope:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyScope
+	432, // 391: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyList.values:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicy
+	644, // 392: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule.if_any_match:type_name -> copilotd.runtime.v1.StringList
+	644, // 393: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule.if_none_match:type_name -> copilotd.runtime.v1.StringList
+	435, // 394: copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRule.source:type_name -> copilotd.rpc.v1.OptionsUpdateAdditionalContentExclusionPolicyRuleSource
+	664, // 395: copilotd.rpc.v1.PendingPermissionRequest.request:type_name -> copilotd.runtime.v1.PermissionPromptRequest
+	644, // 396: copilotd.rpc.v1.PermissionPathsConfig.additional_directories:type_name -> copilotd.runtime.v1.StringList
+	665, // 397: copilotd.rpc.v1.PermissionRuleList.values:type_name -> copilotd.runtime.v1.PermissionRule
+	665, // 398: copilotd.rpc.v1.PermissionRulesSet.approved:type_name -> copilotd.runtime.v1.PermissionRule
+	665, // 399: copilotd.rpc.v1.PermissionRulesSet.denied:type_name -> copilotd.runtime.v1.PermissionRule
+	644, // 400: copilotd.rpc.v1.PermissionUrlsConfig.initial_allowed:type_name -> copilotd.runtime.v1.StringList
+	444, // 401: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy.rules:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule
+	106, // 402: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy.scope:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyScope
+	442, // 403: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyList.values:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicy
+	644, // 404: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule.if_any_match:type_name -> copilotd.runtime.v1.StringList
+	644, // 405: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule.if_none_match:type_name -> copilotd.runtime.v1.StringList
+	445, // 406: copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRule.source:type_name -> copilotd.rpc.v1.PermissionsConfigureAdditionalContentExclusionPolicyRuleSource
+	447, // 407: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.commands:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCommands
+	455, // 408: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.read:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsRead
+	457, // 409: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.write:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWrite
+	452, // 410: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.mcp:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcp
+	453, // 411: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.mcp_sampling:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMcpSampling
+	454, // 412: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.memory:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsMemory
+	448, // 413: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.custom_tool:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsCustomTool
+	450, // 414: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.extension_management:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionManagement
+	456, // 415: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.workflow:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsWorkflow
+	451, // 416: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.extension_permission_access:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionPermissionAccess
+	449, // 417: copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetails.extension_env_access:type_name -> copilotd.rpc.v1.PermissionsLocationsAddToolApprovalDetailsExtensionEnvAccess
+	666, // 418: copilotd.rpc.v1.PluginInstallPlan.review:type_name -> copilotd.runtime.v1.PluginInstallationReview
+	463, // 419: copilotd.rpc.v1.PluginInstallationManagementOutcome.install_planned:type_name -> copilotd.rpc.v1.PluginInstallationManagementOutcomeInstallPlanned
+	464, // 420: copilotd.rpc.v1.PluginInstallationManagementOutcome.refused:type_name -> copilotd.rpc.v1.PluginInstallationManagementOutcomeRefused
+	461, // 421: copilotd.rpc.v1.PluginInstallationManagementOutcomeInstallPlanned.plan:type_name -> copilotd.rpc.v1.PluginInstallPlan
+	110, // 422: copilotd.rpc.v1.PluginInstallationManagementOutcomeRefused.reason:type_name -> copilotd.rpc.v1.PluginInstallationFailureReason
+	466, // 423: copilotd.rpc.v1.PluginInstallationManagementResult.outcome:type_name -> copilotd.rpc.v1.PluginInstallationManagementResultOutcome
+	234, // 424: copilotd.rpc.v1.PluginInstallationManagementResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 425: copilotd.rpc.v1.PluginInstallationManagementResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	235, // 426: copilotd.rpc.v1.PluginInstallationManagementResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	462, // 427: copilotd.rpc.v1.PluginInstallationManagementResultOutcome.outcome:type_name -> copilotd.rpc.v1.PluginInstallationManagementOutcome
+	233, // 428: copilotd.rpc.v1.PluginInstallationManagementResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	470, // 429: copilotd.rpc.v1.PluginInstallationOutcome.installed:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeInstalled
+	469, // 430: copilotd.rpc.v1.PluginInstallationOutcome.declined:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeDeclined
+	468, // 431: copilotd.rpc.v1.PluginInstallationOutcome.cancelled:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeCancelled
+	471, // 432: copilotd.rpc.v1.PluginInstallationOutcome.refused:type_name -> copilotd.rpc.v1.PluginInstallationOutcomeRefused
+	474, // 433: copilotd.rpc.v1.PluginInstallationOutcomeInstalled.installation:type_name -> copilotd.rpc.v1.PluginInstallationSummary
+	110, // 434: copilotd.rpc.v1.PluginInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.PluginInstallationFailureReason
+	473, // 435: copilotd.rpc.v1.PluginInstallationResult.outcome:type_name -> copilotd.rpc.v1.PluginInstallationResultOutcome
+	234, // 436: copilotd.rpc.v1.PluginInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 437: copilotd.rpc.v1.PluginInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	235, // 438: copilotd.rpc.v1.PluginInstallationResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	467, // 439: copilotd.rpc.v1.PluginInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.PluginInstallationOutcome
+	233, // 440: copilotd.rpc.v1.PluginInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	667, // 441: copilotd.rpc.v1.PluginInstallationSummary.target:type_name -> copilotd.runtime.v1.PluginInstallationLocation
+	668, // 442: copilotd.rpc.v1.PluginInstallationSummary.source:type_name -> copilotd.runtime.v1.PluginInstallationSource
+	657, // 443: copilotd.rpc.v1.PluginInstallationSummary.catalogue:type_name -> copilotd.runtime.v1.InstallationCatalogueIdentity
+	67,  // 444: copilotd.rpc.v1.ProviderDescriptor.kind:type_name -> copilotd.rpc.v1.LoginProviderKind
+	114, // 445: copilotd.rpc.v1.QueuePendingItems.kind:type_name -> copilotd.rpc.v1.QueuePendingItemsKind
+	669, // 446: copilotd.rpc.v1.QueuePendingItems.agent_mode:type_name -> copilotd.runtime.v1.SendAgentMode
+	637, // 447: copilotd.rpc.v1.ScheduleEntry.next_run_at:type_name -> google.protobuf.Timestamp
+	670, // 448: copilotd.rpc.v1.ServerSkill.source:type_name -> copilotd.runtime.v1.SkillSource
+	118, // 449: copilotd.rpc.v1.SessionCapabilityList.values:type_name -> copilotd.rpc.v1.SessionCapability
+	119, // 450: copilotd.rpc.v1.SessionContext.host_type:type_name -> copilotd.rpc.v1.SessionContextHostType
+	487, // 451: copilotd.rpc.v1.SessionContextAttribution.categories:type_name -> copilotd.rpc.v1.SessionContextAttributionCategories
+	489, // 452: copilotd.rpc.v1.SessionContextAttribution.entries:type_name -> copilotd.rpc.v1.SessionContextAttributionEntriesItem
+	488, // 453: copilotd.rpc.v1.SessionContextAttribution.compactions:type_name -> copilotd.rpc.v1.SessionContextAttributionCompactions
+	633, // 454: copilotd.rpc.v1.SessionContextAttributionEntriesItem.attributes:type_name -> copilotd.rpc.v1.SessionContextAttributionEntriesItem.AttributesEntry
+	671, // 455: copilotd.rpc.v1.SessionContextInfo.provider:type_name -> copilotd.runtime.v1.ModelProviderRef
+	493, // 456: copilotd.rpc.v1.SessionInstalledPlugin.source:type_name -> copilotd.rpc.v1.SessionInstalledPluginSource
+	491, // 457: copilotd.rpc.v1.SessionInstalledPluginList.values:type_name -> copilotd.rpc.v1.SessionInstalledPlugin
+	494, // 458: copilotd.rpc.v1.SessionInstalledPluginSource.github:type_name -> copilotd.rpc.v1.SessionInstalledPluginSourceGitHub
+	496, // 459: copilotd.rpc.v1.SessionInstalledPluginSource.url:type_name -> copilotd.rpc.v1.SessionInstalledPluginSourceUrl
+	495, // 460: copilotd.rpc.v1.SessionInstalledPluginSource.local:type_name -> copilotd.rpc.v1.SessionInstalledPluginSourceLocal
+	121, // 461: copilotd.rpc.v1.SessionLimitPredictionDetails.client_type:type_name -> copilotd.rpc.v1.SessionLimitPredictionClientType
+	122, // 462: copilotd.rpc.v1.SessionLimitPredictionDetails.source:type_name -> copilotd.rpc.v1.SessionLimitPredictionSource
+	502, // 463: copilotd.rpc.v1.SessionLimitPredictionDetails.tiers:type_name -> copilotd.rpc.v1.SessionLimitPredictionTierOption
+	497, // 464: copilotd.rpc.v1.SessionLimitPredictionDetails.baseline_data:type_name -> copilotd.rpc.v1.SessionLimitPredictionBaselineData
+	123, // 465: copilotd.rpc.v1.SessionLimitPredictionDetails.recommended_tier:type_name -> copilotd.rpc.v1.SessionLimitPredictionTier
+	500, // 466: copilotd.rpc.v1.SessionLimitPredictionResult.available:type_name -> copilotd.rpc.v1.SessionLimitPredictionResultAvailable
+	501, // 467: copilotd.rpc.v1.SessionLimitPredictionResult.unavailable:type_name -> copilotd.rpc.v1.SessionLimitPredictionResultUnavailable
+	498, // 468: copilotd.rpc.v1.SessionLimitPredictionResultAvailable.prediction:type_name -> copilotd.rpc.v1.SessionLimitPredictionDetails
+	124, // 469: copilotd.rpc.v1.SessionLimitPredictionResultUnavailable.reason:type_name -> copilotd.rpc.v1.SessionLimitPredictionUnavailableReason
+	123, // 470: copilotd.rpc.v1.SessionLimitPredictionTierOption.tier:type_name -> copilotd.rpc.v1.SessionLimitPredictionTier
+	672, // 471: copilotd.rpc.v1.SessionModelPriceCategory.price_category:type_name -> copilotd.runtime.v1.ModelPickerPriceCategory
+	127, // 472: copilotd.rpc.v1.SessionWorkingDirectoryContext.host_type:type_name -> copilotd.rpc.v1.SessionWorkingDirectoryContextHostType
+	510, // 473: copilotd.rpc.v1.SessionsClientMetadataEntry.ok:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryOk
+	509, // 474: copilotd.rpc.v1.SessionsClientMetadataEntry.not_found:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryNotFound
+	508, // 475: copilotd.rpc.v1.SessionsClientMetadataEntry.corrupt:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryCorrupt
+	512, // 476: copilotd.rpc.v1.SessionsClientMetadataEntry.unsupported_version:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryUnsupportedVersion
+	511, // 477: copilotd.rpc.v1.SessionsClientMetadataEntry.unavailable:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryUnavailable
+	634, // 478: copilotd.rpc.v1.SessionsClientMetadataEntryOk.metadata:type_name -> copilotd.rpc.v1.SessionsClientMetadataEntryOk.MetadataEntry
+	129, // 479: copilotd.rpc.v1.ShellInitScript.shell:type_name -> copilotd.rpc.v1.ShellInitScriptShell
+	514, // 480: copilotd.rpc.v1.ShellInitScriptList.values:type_name -> copilotd.rpc.v1.ShellInitScript
+	128, // 481: copilotd.rpc.v1.ShellOptions.init_profile:type_name -> copilotd.rpc.v1.ShellInitProfile
+	515, // 482: copilotd.rpc.v1.ShellOptions.init_scripts:type_name -> copilotd.rpc.v1.ShellInitScriptList
+	644, // 483: copilotd.rpc.v1.ShellOptions.process_flags:type_name -> copilotd.runtime.v1.StringList
+	513, // 484: copilotd.rpc.v1.ShellOptions.credentials:type_name -> copilotd.rpc.v1.ShellCredentials
+	670, // 485: copilotd.rpc.v1.Skill.source:type_name -> copilotd.runtime.v1.SkillSource
+	131, // 486: copilotd.rpc.v1.SkillDiscoveryPath.scope:type_name -> copilotd.rpc.v1.SkillDiscoveryScope
+	673, // 487: copilotd.rpc.v1.SkillInstallPlan.review:type_name -> copilotd.runtime.v1.SkillInstallationReview
+	526, // 488: copilotd.rpc.v1.SkillInstallationManagementOutcome.recovery_required:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRecoveryRequired
+	522, // 489: copilotd.rpc.v1.SkillInstallationManagementOutcome.install_planned:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeInstallPlanned
+	523, // 490: copilotd.rpc.v1.SkillInstallationManagementOutcome.listed:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeListed
+	525, // 491: copilotd.rpc.v1.SkillInstallationManagementOutcome.recovered:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRecovered
+	528, // 492: copilotd.rpc.v1.SkillInstallationManagementOutcome.rolled_back:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRolledBack
+	529, // 493: copilotd.rpc.v1.SkillInstallationManagementOutcome.uninstall_planned:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeUninstallPlanned
+	524, // 494: copilotd.rpc.v1.SkillInstallationManagementOutcome.operation:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeOperation
+	521, // 495: copilotd.rpc.v1.SkillInstallationManagementOutcome.enabled_changed:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeEnabledChanged
+	527, // 496: copilotd.rpc.v1.SkillInstallationManagementOutcome.refused:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcomeRefused
+	674, // 497: copilotd.rpc.v1.SkillInstallationManagementOutcomeEnabledChanged.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
+	519, // 498: copilotd.rpc.v1.SkillInstallationManagementOutcomeInstallPlanned.plan:type_name -> copilotd.rpc.v1.SkillInstallPlan
+	674, // 499: copilotd.rpc.v1.SkillInstallationManagementOutcomeListed.installations:type_name -> copilotd.runtime.v1.SkillInstallationSummary
+	532, // 500: copilotd.rpc.v1.SkillInstallationManagementOutcomeOperation.operation:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatus
+	674, // 501: copilotd.rpc.v1.SkillInstallationManagementOutcomeRecovered.installations:type_name -> copilotd.runtime.v1.SkillInstallationSummary
+	132, // 502: copilotd.rpc.v1.SkillInstallationManagementOutcomeRefused.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
+	132, // 503: copilotd.rpc.v1.SkillInstallationManagementOutcomeRolledBack.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
+	549, // 504: copilotd.rpc.v1.SkillInstallationManagementOutcomeUninstallPlanned.plan:type_name -> copilotd.rpc.v1.SkillUninstallPlan
+	531, // 505: copilotd.rpc.v1.SkillInstallationManagementResult.outcome:type_name -> copilotd.rpc.v1.SkillInstallationManagementResultOutcome
+	234, // 506: copilotd.rpc.v1.SkillInstallationManagementResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 507: copilotd.rpc.v1.SkillInstallationManagementResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	235, // 508: copilotd.rpc.v1.SkillInstallationManagementResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	520, // 509: copilotd.rpc.v1.SkillInstallationManagementResultOutcome.outcome:type_name -> copilotd.rpc.v1.SkillInstallationManagementOutcome
+	233, // 510: copilotd.rpc.v1.SkillInstallationManagementResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	537, // 511: copilotd.rpc.v1.SkillInstallationOperationStatus.preparing:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusPreparing
+	536, // 512: copilotd.rpc.v1.SkillInstallationOperationStatus.prepared:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusPrepared
+	534, // 513: copilotd.rpc.v1.SkillInstallationOperationStatus.awaiting_confirmation:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusAwaitingConfirmation
+	538, // 514: copilotd.rpc.v1.SkillInstallationOperationStatus.revalidating:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusRevalidating
+	533, // 515: copilotd.rpc.v1.SkillInstallationOperationStatus.applying:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusApplying
+	535, // 516: copilotd.rpc.v1.SkillInstallationOperationStatus.completed:type_name -> copilotd.rpc.v1.SkillInstallationOperationStatusCompleted
+	539, // 517: copilotd.rpc.v1.SkillInstallationOperationStatusCompleted.outcome:type_name -> copilotd.rpc.v1.SkillInstallationOutcome
+	542, // 518: copilotd.rpc.v1.SkillInstallationOutcome.installed:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeInstalled
+	546, // 519: copilotd.rpc.v1.SkillInstallationOutcome.uninstalled:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeUninstalled
+	545, // 520: copilotd.rpc.v1.SkillInstallationOutcome.rolled_back:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeRolledBack
+	543, // 521: copilotd.rpc.v1.SkillInstallationOutcome.recovery_required:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeRecoveryRequired
+	541, // 522: copilotd.rpc.v1.SkillInstallationOutcome.declined:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeDeclined
+	540, // 523: copilotd.rpc.v1.SkillInstallationOutcome.cancelled:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeCancelled
+	544, // 524: copilotd.rpc.v1.SkillInstallationOutcome.refused:type_name -> copilotd.rpc.v1.SkillInstallationOutcomeRefused
+	674, // 525: copilotd.rpc.v1.SkillInstallationOutcomeInstalled.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
+	132, // 526: copilotd.rpc.v1.SkillInstallationOutcomeRefused.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
+	132, // 527: copilotd.rpc.v1.SkillInstallationOutcomeRolledBack.reason:type_name -> copilotd.rpc.v1.SkillInstallationFailureReason
+	548, // 528: copilotd.rpc.v1.SkillInstallationResult.outcome:type_name -> copilotd.rpc.v1.SkillInstallationResultOutcome
+	234, // 529: copilotd.rpc.v1.SkillInstallationResult.negotiation_refused:type_name -> copilotd.rpc.v1.CatalogNegotiationRefusedError
+	228, // 530: copilotd.rpc.v1.SkillInstallationResult.invalid_request:type_name -> copilotd.rpc.v1.CatalogInvalidRequestError
+	235, // 531: copilotd.rpc.v1.SkillInstallationResult.network_failure:type_name -> copilotd.rpc.v1.CatalogNetworkFailureError
+	539, // 532: copilotd.rpc.v1.SkillInstallationResultOutcome.outcome:type_name -> copilotd.rpc.v1.SkillInstallationOutcome
+	233, // 533: copilotd.rpc.v1.SkillInstallationResultOutcome.negotiated:type_name -> copilotd.rpc.v1.CatalogNegotiatedContract
+	674, // 534: copilotd.rpc.v1.SkillUninstallPlan.installation:type_name -> copilotd.runtime.v1.SkillInstallationSummary
+	673, // 535: copilotd.rpc.v1.SkillUninstallPlan.review:type_name -> copilotd.runtime.v1.SkillInstallationReview
+	565, // 536: copilotd.rpc.v1.SlashCommandAddTimelineEntryResult.entry:type_name -> copilotd.rpc.v1.SlashCommandTimelineEntry
+	675, // 537: copilotd.rpc.v1.SlashCommandAgentPromptResult.mode:type_name -> copilotd.runtime.v1.SessionMode
+	675, // 538: copilotd.rpc.v1.SlashCommandCompletedResult.mode:type_name -> copilotd.runtime.v1.SessionMode
+	134, // 539: copilotd.rpc.v1.SlashCommandInfo.kind:type_name -> copilotd.rpc.v1.SlashCommandKind
+	555, // 540: copilotd.rpc.v1.SlashCommandInfo.input:type_name -> copilotd.rpc.v1.SlashCommandInput
+	556, // 541: copilotd.rpc.v1.SlashCommandInput.choices:type_name -> copilotd.rpc.v1.SlashCommandInputChoice
+	133, // 542: copilotd.rpc.v1.SlashCommandInput.completion:type_name -> copilotd.rpc.v1.SlashCommandInputCompletion
+	564, // 543: copilotd.rpc.v1.SlashCommandInvocationResult.text:type_name -> copilotd.rpc.v1.SlashCommandTextResult
+	552, // 544: copilotd.rpc.v1.SlashCommandInvocationResult.agent_prompt:type_name -> copilotd.rpc.v1.SlashCommandAgentPromptResult
+	553, // 545: copilotd.rpc.v1.SlashCommandInvocationResult.completed:type_name -> copilotd.rpc.v1.SlashCommandCompletedResult
+	560, // 546: copilotd.rpc.v1.SlashCommandInvocationResult.select_subcommand:type_name -> copilotd.rpc.v1.SlashCommandSelectSubcommandResult
+	551, // 547: copilotd.rpc.v1.SlashCommandInvocationResult.add_timeline_entry:type_name -> copilotd.rpc.v1.SlashCommandAddTimelineEntryResult
+	563, // 548: copilotd.rpc.v1.SlashCommandInvocationResult.show_dialog:type_name -> copilotd.rpc.v1.SlashCommandShowDialogResult
+	561, // 549: copilotd.rpc.v1.SlashCommandInvocationResult.set_model:type_name -> copilotd.rpc.v1.SlashCommandSetModelResult
+	562, // 550: copilotd.rpc.v1.SlashCommandInvocationResult.set_plan_model:type_name -> copilotd.rpc.v1.SlashCommandSetPlanModelResult
+	559, // 551: copilotd.rpc.v1.SlashCommandSelectSubcommandResult.options:type_name -> copilotd.rpc.v1.SlashCommandSelectSubcommandOption
+	558, // 552: copilotd.rpc.v1.SlashCommandShowDialogResult.dialog:type_name -> copilotd.rpc.v1.SlashCommandModelPickerDialog
+	117, // 553: copilotd.rpc.v1.SlashCommandTextResult.sandbox_session_change:type_name -> copilotd.rpc.v1.SandboxSessionChange
+	676, // 554: copilotd.rpc.v1.SlashCommandTimelineEntry.remediation:type_name -> copilotd.runtime.v1.RemediationAction
+	568, // 555: copilotd.rpc.v1.SubagentSettings.agents:type_name -> copilotd.rpc.v1.SubagentSettingsEntryMap
+	644, // 556: copilotd.rpc.v1.SubagentSettings.disabled_subagents:type_name -> copilotd.runtime.v1.StringList
+	638, // 557: copilotd.rpc.v1.SubagentSettingsEntry.model_policy:type_name -> copilotd.runtime.v1.AgentModelPolicy
+	135, // 558: copilotd.rpc.v1.SubagentSettingsEntry.context_tier:type_name -> copilotd.rpc.v1.SubagentSettingsEntryContextTier
+	635, // 559: copilotd.rpc.v1.SubagentSettingsEntryMap.values:type_name -> copilotd.rpc.v1.SubagentSettingsEntryMap.ValuesEntry
+	143, // 560: copilotd.rpc.v1.TaskAgentInfo.status:type_name -> copilotd.rpc.v1.TaskStatus
+	637, // 561: copilotd.rpc.v1.TaskAgentInfo.started_at:type_name -> google.protobuf.Timestamp
+	637, // 562: copilotd.rpc.v1.TaskAgentInfo.completed_at:type_name -> google.protobuf.Timestamp
+	637, // 563: copilotd.rpc.v1.TaskAgentInfo.active_started_at:type_name -> google.protobuf.Timestamp
+	141, // 564: copilotd.rpc.v1.TaskAgentInfo.execution_mode:type_name -> copilotd.rpc.v1.TaskExecutionMode
+	637, // 565: copilotd.rpc.v1.TaskAgentInfo.idle_since:type_name -> google.protobuf.Timestamp
+	582, // 566: copilotd.rpc.v1.TaskAgentProgress.recent_activity:type_name -> copilotd.rpc.v1.TaskProgressLine
+	140, // 567: copilotd.rpc.v1.TaskClientInfo.status:type_name -> copilotd.rpc.v1.TaskClientStatus
+	572, // 568: copilotd.rpc.v1.TaskClientInfo.owner:type_name -> copilotd.rpc.v1.TaskClientOwner
+	637, // 569: copilotd.rpc.v1.TaskClientInfo.started_at:type_name -> google.protobuf.Timestamp
+	637, // 570: copilotd.rpc.v1.TaskClientInfo.updated_at:type_name -> google.protobuf.Timestamp
+	637, // 571: copilotd.rpc.v1.TaskClientInfo.completed_at:type_name -> google.protobuf.Timestamp
+	637, // 572: copilotd.rpc.v1.TaskClientInfo.active_started_at:type_name -> google.protobuf.Timestamp
+	637, // 573: copilotd.rpc.v1.TaskClientInfo.idle_since:type_name -> google.protobuf.Timestamp
+	637, // 574: copilotd.rpc.v1.TaskClientInfo.orphaned_at:type_name -> google.protobuf.Timestamp
+	637, // 575: copilotd.rpc.v1.TaskClientInfo.reclaimed_at:type_name -> google.protobuf.Timestamp
+	137, // 576: copilotd.rpc.v1.TaskClientInfo.execution_mode:type_name -> copilotd.rpc.v1.TaskClientExecutionMode
+	138, // 577: copilotd.rpc.v1.TaskClientOwner.kind:type_name -> copilotd.rpc.v1.TaskClientOwnerKind
+	139, // 578: copilotd.rpc.v1.TaskClientOwner.presence:type_name -> copilotd.rpc.v1.TaskClientOwnerPresence
+	637, // 579: copilotd.rpc.v1.TaskClientOwner.disconnected_at:type_name -> google.protobuf.Timestamp
+	140, // 580: copilotd.rpc.v1.TaskClientProgress.status:type_name -> copilotd.rpc.v1.TaskClientStatus
+	637, // 581: copilotd.rpc.v1.TaskClientProgress.updated_at:type_name -> google.protobuf.Timestamp
+	582, // 582: copilotd.rpc.v1.TaskClientProgress.recent_activity:type_name -> copilotd.rpc.v1.TaskProgressLine
+	578, // 583: copilotd.rpc.v1.TaskClientUpdate.progress:type_name -> copilotd.rpc.v1.TaskClientUpdateProgress
+	576, // 584: copilotd.rpc.v1.TaskClientUpdate.completed:type_name -> copilotd.rpc.v1.TaskClientUpdateCompleted
+	577, // 585: copilotd.rpc.v1.TaskClientUpdate.failed:type_name -> copilotd.rpc.v1.TaskClientUpdateFailed
+	575, // 586: copilotd.rpc.v1.TaskClientUpdate.cancelled:type_name -> copilotd.rpc.v1.TaskClientUpdateCancelled
+	136, // 587: copilotd.rpc.v1.TaskClientUpdateProgress.status:type_name -> copilotd.rpc.v1.TaskClientActiveStatus
+	677, // 588: copilotd.rpc.v1.TaskCompletionDecision.outcome:type_name -> copilotd.runtime.v1.TaskCompletionOutcome
+	569, // 589: copilotd.rpc.v1.TaskInfo.agent:type_name -> copilotd.rpc.v1.TaskAgentInfo
+	571, // 590: copilotd.rpc.v1.TaskInfo.client:type_name -> copilotd.rpc.v1.TaskClientInfo
+	583, // 591: copilotd.rpc.v1.TaskInfo.shell:type_name -> copilotd.rpc.v1.TaskShellInfo
+	570, // 592: copilotd.rpc.v1.TaskProgress.agent:type_name -> copilotd.rpc.v1.TaskAgentProgress
+	573, // 593: copilotd.rpc.v1.TaskProgress.client:type_name -> copilotd.rpc.v1.TaskClientProgress
+	585, // 594: copilotd.rpc.v1.TaskProgress.shell:type_name -> copilotd.rpc.v1.TaskShellProgress
+	637, // 595: copilotd.rpc.v1.TaskProgressLine.timestamp:type_name -> google.protobuf.Timestamp
+	143, // 596: copilotd.rpc.v1.TaskShellInfo.status:type_name -> copilotd.rpc.v1.TaskStatus
+	637, // 597: copilotd.rpc.v1.TaskShellInfo.started_at:type_name -> google.protobuf.Timestamp
+	637, // 598: copilotd.rpc.v1.TaskShellInfo.completed_at:type_name -> google.protobuf.Timestamp
+	142, // 599: copilotd.rpc.v1.TaskShellInfo.attachment_mode:type_name -> copilotd.rpc.v1.TaskShellInfoAttachmentMode
+	141, // 600: copilotd.rpc.v1.TaskShellInfo.execution_mode:type_name -> copilotd.rpc.v1.TaskExecutionMode
+	143, // 601: copilotd.rpc.v1.TaskShellOutputExit.status:type_name -> copilotd.rpc.v1.TaskStatus
+	283, // 602: copilotd.rpc.v1.TokenAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	283, // 603: copilotd.rpc.v1.TokenProviderAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	201, // 604: copilotd.rpc.v1.Tool.safe_for_telemetry:type_name -> copilotd.rpc.v1.BuiltinToolSafeForTelemetry
+	590, // 605: copilotd.rpc.v1.ToolResult.object_value:type_name -> copilotd.rpc.v1.ToolResultExpanded
+	145, // 606: copilotd.rpc.v1.ToolResultExpanded.result_type:type_name -> copilotd.rpc.v1.ToolResultType
+	678, // 607: copilotd.rpc.v1.ToolResultExpanded.binary_results_for_llm:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmBinaryResultsForLlmList
+	592, // 608: copilotd.rpc.v1.ToolResultExpanded.new_messages:type_name -> copilotd.rpc.v1.ToolResultNewMessageList
+	679, // 609: copilotd.rpc.v1.ToolResultExpanded.contents:type_name -> copilotd.runtime.v1.ExternalToolTextResultForLlmContentList
+	644, // 610: copilotd.rpc.v1.ToolResultExpanded.tool_references:type_name -> copilotd.runtime.v1.StringList
+	327, // 611: copilotd.rpc.v1.ToolResultExpanded.citable_sources:type_name -> copilotd.rpc.v1.JsonList
+	579, // 612: copilotd.rpc.v1.ToolResultExpanded.task_completion_decision:type_name -> copilotd.rpc.v1.TaskCompletionDecision
+	591, // 613: copilotd.rpc.v1.ToolResultNewMessageList.values:type_name -> copilotd.rpc.v1.ToolResultNewMessage
+	636, // 614: copilotd.rpc.v1.UsageMetricsAgentMetric.model_metrics:type_name -> copilotd.rpc.v1.UsageMetricsAgentMetric.ModelMetricsEntry
+	283, // 615: copilotd.rpc.v1.UserAuthInfo.copilot_user:type_name -> copilotd.rpc.v1.CopilotUserResponse
+	605, // 616: copilotd.rpc.v1.WorkflowPauseInfo.user:type_name -> copilotd.rpc.v1.WorkflowPauseInfoUser
+	604, // 617: copilotd.rpc.v1.WorkflowPauseInfo.checkpoint:type_name -> copilotd.rpc.v1.WorkflowPauseInfoCheckpoint
+	148, // 618: copilotd.rpc.v1.WorkflowPhaseObservation.status:type_name -> copilotd.rpc.v1.WorkflowPhaseStatus
+	147, // 619: copilotd.rpc.v1.WorkflowProgressLine.kind:type_name -> copilotd.rpc.v1.WorkflowLogLineKind
+	607, // 620: copilotd.rpc.v1.WorkflowProgressPage.records:type_name -> copilotd.rpc.v1.WorkflowProgressLine
+	613, // 621: copilotd.rpc.v1.WorkflowRunFailure.workflow_limit_reached:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowLimitReached
+	615, // 622: copilotd.rpc.v1.WorkflowRunFailure.workflow_resume_declined:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowResumeDeclined
+	612, // 623: copilotd.rpc.v1.WorkflowRunFailure.workflow_durable_failure:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowDurableFailure
+	611, // 624: copilotd.rpc.v1.WorkflowRunFailure.workflow_accounting_incomplete:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowAccountingIncomplete
+	614, // 625: copilotd.rpc.v1.WorkflowRunFailure.workflow_provider_disconnected:type_name -> copilotd.rpc.v1.WorkflowRunFailureWorkflowProviderDisconnected
+	146, // 626: copilotd.rpc.v1.WorkflowRunFailureWorkflowDurableFailure.operation:type_name -> copilotd.rpc.v1.WorkflowDurableOperation
+	149, // 627: copilotd.rpc.v1.WorkflowRunFailureWorkflowLimitReached.kind:type_name -> copilotd.rpc.v1.WorkflowRunFailureKind
+	616, // 628: copilotd.rpc.v1.WorkflowRunOptions.limits:type_name -> copilotd.rpc.v1.WorkflowRunLimits
+	150, // 629: copilotd.rpc.v1.WorkflowRunResult.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	610, // 630: copilotd.rpc.v1.WorkflowRunResult.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	603, // 631: copilotd.rpc.v1.WorkflowRunResult.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	150, // 632: copilotd.rpc.v1.WorkflowRunSummary.status:type_name -> copilotd.rpc.v1.WorkflowRunStatus
+	601, // 633: copilotd.rpc.v1.WorkflowRunSummary.current_phase:type_name -> copilotd.rpc.v1.WorkflowCurrentPhase
+	609, // 634: copilotd.rpc.v1.WorkflowRunSummary.consumed:type_name -> copilotd.rpc.v1.WorkflowRunConsumed
+	602, // 635: copilotd.rpc.v1.WorkflowRunSummary.declared_limits:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
+	602, // 636: copilotd.rpc.v1.WorkflowRunSummary.approved:type_name -> copilotd.rpc.v1.WorkflowDeclaredLimits
+	620, // 637: copilotd.rpc.v1.WorkflowRunSummary.terminal:type_name -> copilotd.rpc.v1.WorkflowRunTerminal
+	610, // 638: copilotd.rpc.v1.WorkflowRunTerminal.failure:type_name -> copilotd.rpc.v1.WorkflowRunFailure
+	603, // 639: copilotd.rpc.v1.WorkflowRunTerminal.pause_info:type_name -> copilotd.rpc.v1.WorkflowPauseInfo
+	151, // 640: copilotd.rpc.v1.WorkspaceDiffFileChange.change_type:type_name -> copilotd.rpc.v1.WorkspaceDiffFileChangeType
+	621, // 641: copilotd.rpc.v1.WorkspaceDiffFileChange.contents:type_name -> copilotd.rpc.v1.WorkspaceDiffContents
+	153, // 642: copilotd.rpc.v1.WorkspaceSummary.host_type:type_name -> copilotd.rpc.v1.WorkspaceSummaryHostType
+	637, // 643: copilotd.rpc.v1.WorkspaceSummary.created_at:type_name -> google.protobuf.Timestamp
+	637, // 644: copilotd.rpc.v1.WorkspaceSummary.updated_at:type_name -> google.protobuf.Timestamp
+	154, // 645: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace.host_type:type_name -> copilotd.rpc.v1.WorkspacesWorkspaceDetailsHostType
+	637, // 646: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace.created_at:type_name -> google.protobuf.Timestamp
+	637, // 647: copilotd.rpc.v1.WorkspacesGetWorkspaceResultWorkspace.updated_at:type_name -> google.protobuf.Timestamp
+	327, // 648: copilotd.rpc.v1.AgentInfo.HooksEntry.value:type_name -> copilotd.rpc.v1.JsonList
+	406, // 649: copilotd.rpc.v1.McpHostState.FailedServersEntry.value:type_name -> copilotd.rpc.v1.McpServerFailureInfo
+	407, // 650: copilotd.rpc.v1.McpHostState.NeedsAuthServersEntry.value:type_name -> copilotd.rpc.v1.McpServerNeedsAuthInfo
+	567, // 651: copilotd.rpc.v1.SubagentSettingsEntryMap.ValuesEntry.value:type_name -> copilotd.rpc.v1.SubagentSettingsEntry
+	680, // 652: copilotd.rpc.v1.UsageMetricsAgentMetric.ModelMetricsEntry.value:type_name -> copilotd.runtime.v1.UsageMetricsModelMetric
+	653, // [653:653] is the sub-list for method output_type
+	653, // [653:653] is the sub-list for method input_type
+	653, // [653:653] is the sub-list for extension type_name
+	653, // [653:653] is the sub-list for extension extendee
+	0,   // [0:653] is the sub-list for field type_name
 }
 
 func init() { file_copilotd_rpc_v1_types_proto_init() }
@@ -53250,29 +52776,28 @@ func file_copilotd_rpc_v1_types_proto_init() {
 	file_copilotd_rpc_v1_types_proto_msgTypes[159].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[161].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[163].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[167].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[168].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[169].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[170].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[171].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[172].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[174].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[176].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[173].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[175].OneofWrappers = []any{
 		(*ManagedPermissionOperation_Url)(nil),
 		(*ManagedPermissionOperation_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[178].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[179].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[177].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[182].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[183].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[184].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[185].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[186].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[187].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[188].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[189].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[190].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[191].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[192].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[193].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[194].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[195].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[196].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[198].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[199].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[197].OneofWrappers = []any{
 		(*McpInstallationManagementOutcome_RecoveryRequired)(nil),
 		(*McpInstallationManagementOutcome_InstallPrepared)(nil),
 		(*McpInstallationManagementOutcome_Listed)(nil),
@@ -53282,13 +52807,13 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*McpInstallationManagementOutcome_Refused)(nil),
 		(*McpInstallationManagementOutcome_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[207].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[205].OneofWrappers = []any{
 		(*McpInstallationManagementResult_Outcome)(nil),
 		(*McpInstallationManagementResult_NegotiationRefused)(nil),
 		(*McpInstallationManagementResult_InvalidRequest)(nil),
 		(*McpInstallationManagementResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[209].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[207].OneofWrappers = []any{
 		(*McpInstallationOperationStatus_Preparing)(nil),
 		(*McpInstallationOperationStatus_Prepared)(nil),
 		(*McpInstallationOperationStatus_AwaitingConfirmation)(nil),
@@ -53297,7 +52822,7 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*McpInstallationOperationStatus_Completed)(nil),
 		(*McpInstallationOperationStatus_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[216].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[214].OneofWrappers = []any{
 		(*McpInstallationOutcome_Installed)(nil),
 		(*McpInstallationOutcome_Uninstalled)(nil),
 		(*McpInstallationOutcome_RolledBack)(nil),
@@ -53307,22 +52832,22 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*McpInstallationOutcome_Refused)(nil),
 		(*McpInstallationOutcome_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[221].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[224].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[219].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[222].OneofWrappers = []any{
 		(*McpInstallationResult_Outcome)(nil),
 		(*McpInstallationResult_NegotiationRefused)(nil),
 		(*McpInstallationResult_InvalidRequest)(nil),
 		(*McpInstallationResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[227].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[228].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[225].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[226].OneofWrappers = []any{
 		(*McpOauthProbeResult_NoAuthRequired)(nil),
 		(*McpOauthProbeResult_Authenticated)(nil),
 		(*McpOauthProbeResult_NeedsAuth)(nil),
 		(*McpOauthProbeResult_Failed)(nil),
 		(*McpOauthProbeResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[234].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[232].OneofWrappers = []any{
 		(*McpPlanInstallResult_Planned)(nil),
 		(*McpPlanInstallResult_NegotiationRefused)(nil),
 		(*McpPlanInstallResult_HandleRejected)(nil),
@@ -53338,45 +52863,45 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*McpPlanInstallResult_Unavailable)(nil),
 		(*McpPlanInstallResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[235].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[233].OneofWrappers = []any{
 		(*McpPlanInstallSource_Candidate)(nil),
 		(*McpPlanInstallSource_Card)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[237].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[238].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[239].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[240].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[241].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[242].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[243].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[244].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[245].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[246].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[247].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[248].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[246].OneofWrappers = []any{
 		(*McpSerializableServerConfig_Stdio)(nil),
 		(*McpSerializableServerConfig_Http)(nil),
 		(*McpSerializableServerConfig_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[249].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[251].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[247].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[249].OneofWrappers = []any{
 		(*McpServerCardReference_Url)(nil),
 		(*McpServerCardReference_Embedded)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[256].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[254].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[255].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[257].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[259].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[258].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[260].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[262].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[263].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[264].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[265].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[266].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[269].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[267].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[270].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[272].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[274].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[275].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[273].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[281].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[282].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[283].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[284].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[285].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[288].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[293].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[286].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[291].OneofWrappers = []any{
 		(*PermissionsLocationsAddToolApprovalDetails_Commands)(nil),
 		(*PermissionsLocationsAddToolApprovalDetails_Read)(nil),
 		(*PermissionsLocationsAddToolApprovalDetails_Write)(nil),
@@ -53389,67 +52914,67 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*PermissionsLocationsAddToolApprovalDetails_ExtensionPermissionAccess)(nil),
 		(*PermissionsLocationsAddToolApprovalDetails_ExtensionEnvAccess)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[295].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[297].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[299].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[303].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[306].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[307].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[309].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[301].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[304].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[305].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[307].OneofWrappers = []any{
 		(*PluginInstallationManagementOutcome_InstallPlanned)(nil),
 		(*PluginInstallationManagementOutcome_Refused)(nil),
 		(*PluginInstallationManagementOutcome_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[311].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[312].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[309].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[310].OneofWrappers = []any{
 		(*PluginInstallationManagementResult_Outcome)(nil),
 		(*PluginInstallationManagementResult_NegotiationRefused)(nil),
 		(*PluginInstallationManagementResult_InvalidRequest)(nil),
 		(*PluginInstallationManagementResult_NetworkFailure)(nil),
 		(*PluginInstallationManagementResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[314].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[312].OneofWrappers = []any{
 		(*PluginInstallationOutcome_Installed)(nil),
 		(*PluginInstallationOutcome_Declined)(nil),
 		(*PluginInstallationOutcome_Cancelled)(nil),
 		(*PluginInstallationOutcome_Refused)(nil),
 		(*PluginInstallationOutcome_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[318].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[319].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[316].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[317].OneofWrappers = []any{
 		(*PluginInstallationResult_Outcome)(nil),
 		(*PluginInstallationResult_NegotiationRefused)(nil),
 		(*PluginInstallationResult_InvalidRequest)(nil),
 		(*PluginInstallationResult_NetworkFailure)(nil),
 		(*PluginInstallationResult_UnknownJson)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[320].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[322].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[324].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[323].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[325].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[326].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[327].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[328].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[329].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[331].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[332].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[330].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[334].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[335].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[336].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[337].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[338].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[340].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[338].OneofWrappers = []any{
 		(*SessionInstalledPluginSource_StringValue)(nil),
 		(*SessionInstalledPluginSource_Github)(nil),
 		(*SessionInstalledPluginSource_Url)(nil),
 		(*SessionInstalledPluginSource_Local)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[339].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[341].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[343].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[345].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[346].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[344].OneofWrappers = []any{
 		(*SessionLimitPredictionResult_Available)(nil),
 		(*SessionLimitPredictionResult_Unavailable)(nil),
 		(*SessionLimitPredictionResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[352].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[353].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[354].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[350].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[351].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[352].OneofWrappers = []any{
 		(*SessionsClientMetadataEntry_Ok)(nil),
 		(*SessionsClientMetadataEntry_NotFound)(nil),
 		(*SessionsClientMetadataEntry_Corrupt)(nil),
@@ -53457,10 +52982,10 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*SessionsClientMetadataEntry_Unavailable)(nil),
 		(*SessionsClientMetadataEntry_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[360].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[364].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[365].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[367].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[358].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[362].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[363].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[365].OneofWrappers = []any{
 		(*SkillInstallationManagementOutcome_RecoveryRequired)(nil),
 		(*SkillInstallationManagementOutcome_InstallPlanned)(nil),
 		(*SkillInstallationManagementOutcome_Listed)(nil),
@@ -53472,15 +52997,15 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*SkillInstallationManagementOutcome_Refused)(nil),
 		(*SkillInstallationManagementOutcome_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[374].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[377].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[372].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[375].OneofWrappers = []any{
 		(*SkillInstallationManagementResult_Outcome)(nil),
 		(*SkillInstallationManagementResult_NegotiationRefused)(nil),
 		(*SkillInstallationManagementResult_InvalidRequest)(nil),
 		(*SkillInstallationManagementResult_NetworkFailure)(nil),
 		(*SkillInstallationManagementResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[379].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[377].OneofWrappers = []any{
 		(*SkillInstallationOperationStatus_Preparing)(nil),
 		(*SkillInstallationOperationStatus_Prepared)(nil),
 		(*SkillInstallationOperationStatus_AwaitingConfirmation)(nil),
@@ -53489,7 +53014,7 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*SkillInstallationOperationStatus_Completed)(nil),
 		(*SkillInstallationOperationStatus_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[386].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[384].OneofWrappers = []any{
 		(*SkillInstallationOutcome_Installed)(nil),
 		(*SkillInstallationOutcome_Uninstalled)(nil),
 		(*SkillInstallationOutcome_RolledBack)(nil),
@@ -53499,21 +53024,21 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*SkillInstallationOutcome_Refused)(nil),
 		(*SkillInstallationOutcome_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[391].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[394].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[389].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[392].OneofWrappers = []any{
 		(*SkillInstallationResult_Outcome)(nil),
 		(*SkillInstallationResult_NegotiationRefused)(nil),
 		(*SkillInstallationResult_InvalidRequest)(nil),
 		(*SkillInstallationResult_NetworkFailure)(nil),
 		(*SkillInstallationResult_UnknownJson)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[395].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[396].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[397].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[398].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[399].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[400].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[401].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[402].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[404].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[402].OneofWrappers = []any{
 		(*SlashCommandInvocationResult_Text)(nil),
 		(*SlashCommandInvocationResult_AgentPrompt)(nil),
 		(*SlashCommandInvocationResult_Completed)(nil),
@@ -53524,6 +53049,8 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*SlashCommandInvocationResult_SetPlanModel)(nil),
 		(*SlashCommandInvocationResult_UnknownJson)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[403].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[404].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[405].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[406].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[407].OneofWrappers = []any{}
@@ -53532,61 +53059,58 @@ func file_copilotd_rpc_v1_types_proto_init() {
 	file_copilotd_rpc_v1_types_proto_msgTypes[410].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[411].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[412].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[413].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[414].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[415].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[416].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[417].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[418].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[419].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[420].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[421].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[419].OneofWrappers = []any{
 		(*TaskClientUpdate_Progress)(nil),
 		(*TaskClientUpdate_Completed)(nil),
 		(*TaskClientUpdate_Failed)(nil),
 		(*TaskClientUpdate_Cancelled)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[420].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[421].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[422].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[423].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[424].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[425].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[426].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[427].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[425].OneofWrappers = []any{
 		(*TaskInfo_Agent)(nil),
 		(*TaskInfo_Client)(nil),
 		(*TaskInfo_Shell)(nil),
 		(*TaskInfo_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[428].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[426].OneofWrappers = []any{
 		(*TaskProgress_Agent)(nil),
 		(*TaskProgress_Client)(nil),
 		(*TaskProgress_Shell)(nil),
 		(*TaskProgress_UnknownJson)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[428].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[429].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[430].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[431].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[432].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[433].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[435].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[436].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[434].OneofWrappers = []any{
 		(*ToolResult_StringValue)(nil),
 		(*ToolResult_ObjectValue)(nil),
 		(*ToolResult_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[437].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[442].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[435].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[440].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[445].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[446].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[447].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[448].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[449].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[450].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[452].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[448].OneofWrappers = []any{
 		(*WorkflowPauseInfo_User)(nil),
 		(*WorkflowPauseInfo_Checkpoint)(nil),
 		(*WorkflowPauseInfo_UnknownJson)(nil),
 	}
-	file_copilotd_rpc_v1_types_proto_msgTypes[455].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[456].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[457].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[459].OneofWrappers = []any{
+	file_copilotd_rpc_v1_types_proto_msgTypes[451].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[452].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[453].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[455].OneofWrappers = []any{
 		(*WorkflowRunFailure_WorkflowLimitReached)(nil),
 		(*WorkflowRunFailure_WorkflowResumeDeclined)(nil),
 		(*WorkflowRunFailure_WorkflowDurableFailure)(nil),
@@ -53594,23 +53118,23 @@ func file_copilotd_rpc_v1_types_proto_init() {
 		(*WorkflowRunFailure_WorkflowProviderDisconnected)(nil),
 		(*WorkflowRunFailure_UnknownJson)(nil),
 	}
+	file_copilotd_rpc_v1_types_proto_msgTypes[458].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[461].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[462].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[463].OneofWrappers = []any{}
+	file_copilotd_rpc_v1_types_proto_msgTypes[464].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[465].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[466].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[467].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[468].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[469].OneofWrappers = []any{}
 	file_copilotd_rpc_v1_types_proto_msgTypes[470].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[471].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[472].OneofWrappers = []any{}
-	file_copilotd_rpc_v1_types_proto_msgTypes[474].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_copilotd_rpc_v1_types_proto_rawDesc), len(file_copilotd_rpc_v1_types_proto_rawDesc)),
-			NumEnums:      157,
-			NumMessages:   486,
+			NumEnums:      155,
+			NumMessages:   482,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
