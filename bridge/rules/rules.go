@@ -80,16 +80,20 @@ func (s *Set) Judge(actions ...Action) (verdict Verdict) {
 	return verdict
 }
 
-func (s *Set) judge(variables cel.Activation) Verdict {
+// judge goes on past a match that does not deny, since a later rule that fails does.
+func (s *Set) judge(variables cel.Activation) (verdict Verdict) {
 	for _, rule := range s.rules {
 		switch matches, err := rule.matches(variables); {
 		case err != nil:
 			return Verdict{Effect: Deny, Rule: rule.name, Failure: withoutText(err)}
-		case matches:
-			return Verdict{Effect: rule.effect, Rule: rule.name, Message: rule.message}
+		case matches && rule.effect > verdict.Effect:
+			verdict = Verdict{Effect: rule.effect, Rule: rule.name, Message: rule.message}
+		}
+		if verdict.Effect == Deny {
+			break
 		}
 	}
-	return Verdict{}
+	return verdict
 }
 
 // matches is false for a rule whose value depends on a request that the runtime has not made.

@@ -129,6 +129,16 @@ func TestTheStrictestRuleWinsInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestARuleThatFailsDeniesWhateverElseMatches(t *testing.T) {
+	failing := rules.Rule{Name: "m", When: `tool == "t" && args.absent`, Then: "allow"}
+	for _, other := range []rules.Rule{{Name: "a", Then: "allow"}, {Name: "z", Then: "allow"}, {Name: "a", Then: "ask"}} {
+		other.When = "true"
+		if got := compile(t, failing, other).Judge(rules.Action{Tool: "t"}); got.Effect != rules.Deny || got.Rule != "m" {
+			t.Errorf("beside %+v it got %+v", other, got)
+		}
+	}
+}
+
 func TestARuleThatPassesTheCostLimitDenies(t *testing.T) {
 	set := compile(t, rules.Rule{Name: "pairs", When: `tool == "t" && args.n.all(a, args.n.all(b, a == b))`, Then: "allow"})
 	ones := func(n int) rules.Action {
