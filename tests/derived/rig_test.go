@@ -50,7 +50,7 @@ func startRig(t *testing.T, found *findings) *rig {
 	r.bootstrap = filepath.Join(r.variables["runtime"], "preloads", "extension_bootstrap.mjs")
 
 	r.Daemon = harness.New(t, nil, append(r.recorder.Flags, "--host-access",
-		"--extension-launch", "--runtime-env", "COPILOT_MCP_APPS=true",
+		"--extension-launch", "--runtime-env", "COPILOT_MCP_APPS=true", "--runtime-env", harness.NoKeychain,
 		"--runtime-work-dir", work)...)
 	r.Env = append(github.Env(), privateHome(t)...)
 	if strings.HasSuffix(t.Name(), "signed-in") {
@@ -73,7 +73,7 @@ func startRig(t *testing.T, found *findings) *rig {
 	return r
 }
 
-// privateHome hides the user's files and keychain, which host access would pass on.
+// privateHome hides the user's files, which host access would pass on.
 func privateHome(t *testing.T) []string {
 	home := t.TempDir()
 	env := []string{"HOME=" + home, "DBUS_SESSION_BUS_ADDRESS=disabled:", "GH_HOST="}

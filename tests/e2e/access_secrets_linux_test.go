@@ -68,7 +68,8 @@ func isSandboxPolicy(path string) bool { return filepath.Base(filepath.Dir(path)
 func TestASecretInAnyFieldIsInNoLogErrorReplyFileOrEnvironment(t *testing.T) {
 	t.Parallel()
 	model, audit := harness.StartModel(t, obey), filepath.Join(t.TempDir(), "audit.jsonl")
-	d := harness.New(t, model, "--host-access", "--log-level", "debug", "--audit-log", audit, "--runtime-env", "HOME="+t.TempDir())
+	d := harness.New(t, model, "--host-access", "--log-level", "debug", "--audit-log", audit,
+		"--runtime-env", "HOME="+t.TempDir(), "--runtime-env", harness.NoKeychain)
 	d.Env = append(harness.StartGitHub(t, model).Env(), "COPILOTD_PROVIDER_API_KEY="+secretMarker+"-tenant")
 	d.Configure("tenants: {host: {principals: [{name: all, token_sha256: HASH(hush-hush-token), roles: [operator, handler, approver, admin]}]}}")
 	d.Start()

@@ -161,7 +161,7 @@ func TestASettingThatCannotBeKeptIsRefused(t *testing.T) {
 }
 
 func TestAChangeToTheHomeReachesEveryProcess(t *testing.T) {
-	r := startConfigRig(t, "--host-access", "--sessions-per-runtime", "1")
+	r := startConfigRig(t, "--host-access", "--sessions-per-runtime", "1", "--runtime-env", harness.NoKeychain)
 	ids := []string{"a", "b"}
 	for _, id := range ids {
 		r.converse(id, nil, "hello")
