@@ -32,6 +32,8 @@ type invocation struct {
 	wire    string
 	request proto.Message
 	params  members
+	// holds says that the call has the session's hold.
+	holds bool
 }
 
 // members are those of a JSON object.
@@ -153,7 +155,7 @@ func (c *invocation) call(ctx context.Context, method string, params plan.Params
 
 // errand is long, since any method may wait for a callback, whose answer is another call.
 func (c *invocation) errand(ctx context.Context, method string, params plan.Params) machine.Errand {
-	return machine.Errand{Method: method, Params: params, Long: true, Until: ctx, Bare: c.params["sessionId"] == nil}
+	return machine.Errand{Method: method, Params: params, Long: true, Until: ctx, Bare: c.params["sessionId"] == nil, Holder: c.holds}
 }
 
 // explain tells a method that the runtime lacks from a refusal.

@@ -110,12 +110,28 @@ func ownServer(treat treatment) treatment {
 	}
 }
 
-// startServer stores a server that comes with its configuration. The tool filter that it implies needs a load.
+// ofServers is for a change to the session's MCP servers, of which the runtime makes only a passing one.
+func ofServers(edit func(*v1.SessionConfig, members) error) treatment {
+	return setting{edit: edit, also: (*machine.Machine).ChangeServers}.treat
+}
+
+// restartsServers is for a method that goes back to the servers of the last load, a disabled one among them.
+func restartsServers(treat treatment) treatment {
+	return func(ctx context.Context, c *invocation) (jsontext.Value, error) {
+		_, err := apply(ctx, c.session, func(m *machine.Machine) (struct{}, error) { return struct{}{}, m.CheckServers() })
+		if err != nil {
+			return nil, err
+		}
+		return treat(ctx, c)
+	}
+}
+
+// startServer stores a server that comes with its configuration.
 func startServer(ctx context.Context, c *invocation) (jsontext.Value, error) {
 	if c.params["config"] == nil {
 		return ownServer(forward)(ctx, c)
 	}
-	return setting{edit: addServer, also: (*machine.Machine).Evict}.treat(ctx, c)
+	return ofServers(addServer)(ctx, c)
 }
 
 func addServer(config *v1.SessionConfig, params members) error {

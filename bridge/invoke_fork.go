@@ -19,7 +19,7 @@ func fork(ctx context.Context, c *invocation) (jsontext.Value, error) {
 	if t.switches.ClientFiles {
 		return nil, fault.NotEnabled.New("the runtime forks only a session whose files are on its own disk, and this tenant's clients keep them")
 	}
-	return c.holding(ctx, false, func(h hold) (jsontext.Value, error) {
+	return c.holding(ctx, func(h hold) (jsontext.Value, error) {
 		ctx, cancel := h.seenThrough()
 		defer cancel()
 		if _, err := h.journaled(ctx, "toEventId", "to_event_id"); err != nil {

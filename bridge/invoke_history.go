@@ -20,7 +20,7 @@ type hold struct {
 
 // holding runs work between turns. Prompts that come meanwhile wait in the queue. It does not watch for the caller to
 // leave once the hold is asked for.
-func (c *invocation) holding(ctx context.Context, removes bool, work func(hold) (jsontext.Value, error)) (jsontext.Value, error) {
+func (c *invocation) holding(ctx context.Context, work func(hold) (jsontext.Value, error)) (jsontext.Value, error) {
 	s := c.session
 	unlock, err := s.changes.lock(ctx)
 	if err != nil {
@@ -31,11 +31,12 @@ func (c *invocation) holding(ctx context.Context, removes bool, work func(hold) 
 	if _, err := s.runErrand(ctx, machine.Errand{}); err != nil {
 		return nil, err
 	}
-	m, err := apply(c.tenant.alive, s, func(m *machine.Machine) (*machine.Machine, error) { return m, m.Hold(removes) })
+	m, err := apply(c.tenant.alive, s, func(m *machine.Machine) (*machine.Machine, error) { return m, m.Hold() })
 	if err != nil {
 		return nil, err
 	}
 	defer s.post(m.Release)
+	c.holds = true
 	return work(hold{c, m})
 }
 
@@ -59,14 +60,14 @@ func (c *invocation) journaled(ctx context.Context, member, field string) (map[s
 
 // truncate cuts the history short, and marks the journal's entries for what is gone.
 func truncate(ctx context.Context, c *invocation) (jsontext.Value, error) {
-	return c.holding(ctx, true, func(h hold) (jsontext.Value, error) {
+	return c.holding(ctx, func(h hold) (jsontext.Value, error) {
 		ctx, cancel := h.seenThrough()
 		defer cancel()
 		before, err := h.journaled(ctx, "eventId", "event_id")
 		if err != nil {
-			h.session.post(func() { h.machine.Supersede(nil) })
 			return nil, err
 		}
+		h.session.post(h.machine.Rewrite)
 		// A call that fails may have done part of its work.
 		result, failure := c.call(ctx, "session.history.truncate", plan.Params{"eventId": c.params["eventId"]})
 		if err := h.supersede(ctx, before); failure == nil {
@@ -103,7 +104,7 @@ func (h hold) supersede(ctx context.Context, journal map[string]uint64) error {
 
 // compact waits for the model as long as a turn would, and stops when its caller leaves.
 func compact(ctx context.Context, c *invocation) (jsontext.Value, error) {
-	return c.holding(ctx, false, func(h hold) (jsontext.Value, error) {
+	return c.holding(ctx, func(h hold) (jsontext.Value, error) {
 		p, err := c.session.currentPlan(ctx)
 		if err != nil {
 			return nil, err

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -36,16 +37,16 @@ var treatments = map[string]treatment{
 		"modelId", "autoTier", "reasoningEffort", "reasoningSummary", "contextTier", "modelCapabilities", "source", "requireAvailable"),
 	"session.model.switchAutoTier":         setting{edit: foldAll}.treat,
 	"session.model.setReasoningEffort":     setting{edit: foldAll}.treat,
-	"session.agent.select":                 setting{edit: foldAs("name", "agent")}.treat,
-	"session.agent.deselect":               setting{edit: deselectAgent}.treat,
+	"session.agent.select":                 restartsServers(setting{edit: foldAs("name", "agent")}.treat),
+	"session.agent.deselect":               restartsServers(setting{edit: deselectAgent}.treat),
 	"session.skills.enable":                setting{edit: disableSkill(false)}.treat,
 	"session.skills.disable":               setting{edit: disableSkill(true)}.treat,
-	"session.mcp.enable":                   ownServer(setting{edit: disableServer(false)}.treat),
-	"session.mcp.disable":                  setting{edit: disableServer(true)}.treat,
-	"session.mcp.removeGitHub":             setting{edit: disableGitHubServer}.treat,
+	"session.mcp.enable":                   ownServer(ofServers(disableServer(false))),
+	"session.mcp.disable":                  ofServers(disableServer(true)),
+	"session.mcp.removeGitHub":             ofServers(disableGitHubServer),
 	"session.mcp.startServer":              startServer,
 	"session.mcp.restartServer":            startServer,
-	"session.permissions.setMode":          only(setting{edit: foldAs("mode", "permissionMode")}.treat, "mode", "source"),
+	"session.permissions.setMode":          only(setting{edit: foldAs("mode", "permissionMode"), also: endApproveAll}.treat, "mode", "source"),
 	"session.metadata.setWorkingDirectory": setting{edit: foldAll, also: leaveDirectory}.treat,
 	"session.diagnostics.configure":        setting{edit: mergeDiagnostics}.treat,
 	"session.options.update":               updateOptions,
@@ -58,7 +59,7 @@ var treatments = map[string]treatment{
 	"session.permissions.resetSessionApprovals":    setting{key: byValues, also: (*machine.Machine).ForgetApprovals}.treat,
 	"session.permissions.paths.updatePrimary":      setting{key: fixed(primaryPathKey)}.treat,
 	"session.permissions.modifyRules":              setting{key: byValues, optional: true}.treat,
-	"session.permissions.setApproveAll":            setting{key: byMethod, optional: true}.treat,
+	"session.permissions.setApproveAll":            setting{key: fixed(kept.ApproveAllKey), optional: true}.treat,
 	"session.permissions.urls.setUnrestrictedMode": setting{key: byMethod, optional: true}.treat,
 	"session.permissions.paths.add":                setting{key: byValues, optional: true}.treat,
 	"session.permissions.locations.apply":          setting{key: byValues, optional: true}.treat,
@@ -68,7 +69,9 @@ var treatments = map[string]treatment{
 	"session.telemetry.setFeatureOverrides":        setting{key: byMethod, optional: true}.treat,
 	"session.lsp.initialize":                       setting{key: byMethod, optional: true}.treat,
 
-	"session.tools.execute": runTool,
+	"session.tools.execute":         runTool,
+	"session.mcp.reload":            restartsServers(forward),
+	"session.customizations.reload": restartsServers(forward),
 
 	// A built-in command can do what any other method can.
 	"session.commands.invoke":  harmlessCommand("name"),
@@ -113,6 +116,16 @@ func leaveDirectory(m *machine.Machine) {
 	m.ForgetApprovals()
 }
 
+// endApproveAll follows the runtime, in which setting the permission mode does that. On leaving allow-all it goes back to
+// what was configured instead, so the session is loaded again.
+func endApproveAll(m *machine.Machine) {
+	rest := m.Kept().Without(kept.ApproveAllKey).WithoutMember("approveAllToolPermissionRequests")
+	if !bytes.Equal(rest.Encode(), m.Kept().Encode()) {
+		m.Keep(rest)
+		m.Evict()
+	}
+}
+
 // only refuses the members whose effect the daemon could not keep, those of a later runtime among them.
 func only(treat treatment, names ...string) treatment {
 	return func(ctx context.Context, c *invocation) (jsontext.Value, error) {
@@ -144,6 +157,10 @@ func shortWait(ctx context.Context, c *invocation) (jsontext.Value, error) {
 }
 
 func runTool(ctx context.Context, c *invocation) (jsontext.Value, error) {
+	if t := c.tenant; !t.pool.SharesDisk() && !t.switches.ClientFiles {
+		return nil, fault.NotEnabled.New("a tool that runs outside a turn leaves a log that must be mended before a recovery, " +
+			"and with --runtime-url that log is out of the daemon's reach")
+	}
 	errand := c.errand(ctx, c.wire, c.params.asParams())
 	errand.Tool = true
 	errand.Params["toolCallId"] = statedir.DirectCall + cmp.Or(c.params.text("toolCallId"), rand.Text())

@@ -18,8 +18,11 @@ const (
 	maxBytes = 1 << 20
 )
 
-// ModeKey is the key of the call that sets the agent's mode.
-const ModeKey = "mode"
+// The keys of the calls that set the agent's mode, and that approve every tool.
+const (
+	ModeKey       = "mode"
+	ApproveAllKey = "approve all"
+)
 
 // Call is one call to make again. It is stored as JSON, so its members keep their names.
 type Call struct {
@@ -42,6 +45,21 @@ func (l List) Without(key string) List {
 
 // With returns the list with a call as its last.
 func (l List) With(c Call) List { return append(l.Without(c.Key), c) }
+
+// WithoutMember returns the list with a member taken out of each call, and less any call that set nothing else.
+func (l List) WithoutMember(name string) (rest List) {
+	for _, c := range l {
+		var members map[string]jsontext.Value
+		if json.Unmarshal(c.Params, &members) == nil && members[name] != nil {
+			if delete(members, name); len(members) == 0 {
+				continue
+			}
+			c.Params, _ = json.Marshal(members) // They have just been decoded.
+		}
+		rest = append(rest, c)
+	}
+	return rest
+}
 
 // Check refuses a list that has grown too long.
 func (l List) Check() error {

@@ -24,6 +24,8 @@ type Errand struct {
 	Bare  bool
 	// Tool says that the call runs a tool. The end of a turn withdraws its callbacks, so none starts until it is done.
 	Tool bool
+	// Holder says that the call is made by whoever has the hold.
+	Holder bool
 	// Plan replaces the session's if the call succeeds, so that the change outlasts this load.
 	Plan *plan.Plan
 	// Done is called once, as part of some later input.
@@ -85,7 +87,7 @@ func (m *Machine) Disconnect(done func(error)) {
 func (m *Machine) runErrands() {
 	for _, e := range m.todo {
 		switch {
-		case e.sent:
+		case e.sent, m.rewriting && !e.Holder:
 		case e.Method == "":
 			m.completeErrand(e, nil, nil)
 		default:

@@ -173,7 +173,7 @@ func (m *Machine) Loaded(snapshot *Snapshot) {
 		}
 	}
 	if snapshot.Journal != nil {
-		m.diverged = false
+		m.diverged = m.rewriting
 		m.recover(snapshot)
 	}
 	for _, e := range m.early {
@@ -185,7 +185,7 @@ func (m *Machine) Loaded(snapshot *Snapshot) {
 // Released is the input that the runtime has let go of the session in order.
 func (m *Machine) Released() {
 	if m.agreed {
-		m.editHeader().Clean = !m.removing && !m.diverged
+		m.editHeader().Clean = !m.diverged
 		m.returnBlock()
 	}
 	m.vacate()
@@ -224,7 +224,7 @@ func (m *Machine) NotLoaded(err *fault.Error) {
 
 func (m *Machine) vacate() {
 	m.phase, m.agreed, m.evicted, m.background = unloaded, false, false, false
-	m.early, m.seen, m.lastAnswer = nil, recentIDs{}, time.Time{}
+	m.early, m.seen, m.lastAnswer, m.staleServers = nil, recentIDs{}, time.Time{}, false
 	m.dropCalls()
 	m.abandon()
 	m.interruptErrands()

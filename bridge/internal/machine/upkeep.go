@@ -16,8 +16,12 @@ type upkeep struct {
 	forked bool
 	// held keeps turns in the queue, and the session loaded.
 	held bool
-	// removing says that the holder may be removing events, and diverged that one did and left the journal as it was.
-	removing, diverged bool
+	// rewriting says that the holder may be removing events.
+	rewriting bool
+	// diverged says that the journal may have events that a holder has removed.
+	diverged bool
+	// staleServers says that the MCP servers have changed since the session was loaded.
+	staleServers bool
 }
 
 // Kept returns the calls that every load makes again.
@@ -38,33 +42,51 @@ func (m *Machine) Replan(p *plan.Plan) { m.plan, m.out.Batch.Config = p, p.Confi
 // ForgetApprovals drops those that the daemon remembers in the runtime's place, for a tenant with rules.
 func (m *Machine) ForgetApprovals() { m.setGrants(nil) }
 
+// ChangeServers is the input that the plan has other MCP servers. Only a load makes that last, and widens the tool filter.
+func (m *Machine) ChangeServers() {
+	m.Evict()
+	m.staleServers = m.evicted
+}
+
+// CheckServers refuses for as long as a restart of the MCP servers would undo a change to them.
+func (m *Machine) CheckServers() error {
+	if m.staleServers && m.phase == loaded {
+		return fault.SessionBusy.New("this would undo a change to the session's MCP servers: wait for its turn and other calls to end")
+	}
+	return nil
+}
+
 func (m *Machine) dropOutdated(e *event.Event) {
 	if key := m.kept.Outdates(e); key != "" {
 		m.Keep(m.kept.Without(key))
 	}
 }
 
-// Hold keeps turns from starting until Release. If the holder may remove events, the journal counts as wrong until
-// Supersede or the next load has put it right.
-func (m *Machine) Hold(removes bool) error {
+// Hold keeps turns from starting until Release.
+func (m *Machine) Hold() error {
 	if m.HasTurns() || m.background || len(m.pending) > 0 {
 		return fault.SessionBusy.New("the history can be copied or changed only between turns: wait for them, or abort them")
 	}
-	m.held, m.removing = true, removes
+	m.held = true
 	return nil
 }
 
-// Release ends a hold. A journal that is still wrong is left to a load.
+// Rewrite is the input that the holder is about to remove events. The journal counts as wrong until Supersede or a later
+// load has put it right. The runtime goes back to the settings of the events that are left, so other errands wait for
+// the load that undoes that.
+func (m *Machine) Rewrite() { m.rewriting, m.diverged = true, true }
+
+// Release ends a hold.
 func (m *Machine) Release() {
-	if m.held = false; m.removing {
-		m.removing, m.diverged = false, true
-		m.Evict()
+	if m.rewriting {
+		m.unload()
 	}
+	m.held, m.rewriting = false, false
 }
 
 // Supersede marks the entries whose events the runtime has removed during a hold.
 func (m *Machine) Supersede(sequences []uint64) {
-	if m.removing = false; len(sequences) == 0 {
+	if m.diverged = false; len(sequences) == 0 {
 		return
 	}
 	m.out.Batch.Superseded = append(m.out.Batch.Superseded, sequences...)
