@@ -22,9 +22,9 @@ func (s *sessionService) Attach(stream v1.SessionService_AttachServer) error {
 	open := func() (*v1.Opened, error) { return a.open(ctx, first) }
 	switch target := first.GetOpen().GetTarget().(type) {
 	case *v1.Open_Create:
-		_, err = guardCommand(ctx, s.edge, target.Create, open)
+		err = s.guardTarget(ctx, target.Create, open)
 	case *v1.Open_Resume:
-		_, err = guardCommand(ctx, s.edge, target.Resume, open)
+		err = s.guardTarget(ctx, target.Resume, open)
 	default:
 		_, err = open()
 	}

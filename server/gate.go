@@ -50,10 +50,23 @@ func (e *edge) guard(ctx context.Context, m *method, request proto.Message, run 
 
 // guardCommand holds a stream's command to all that its unary twin is held to.
 func guardCommand[R any](ctx context.Context, e *edge, command proto.Message, run func() (*R, error)) (*R, error) {
+	return guardAs(ctx, e, e.methods.twinOf(command), command, run)
+}
+
+// guardTarget is guardCommand for the create or resume that opens a stream. The stream has been counted as a request, and
+// at a rate of one a second there would never be room for two.
+func (e *edge) guardTarget(ctx context.Context, target proto.Message, open func() (*v1.Opened, error)) error {
+	twin := *e.methods.twinOf(target)
+	twin.unmetered = true
+	_, err := guardAs(ctx, e, &twin, target, open)
+	return err
+}
+
+func guardAs[R any](ctx context.Context, e *edge, twin *method, command proto.Message, run func() (*R, error)) (*R, error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	response, err := e.guard(ctx, e.methods.twinOf(command), command, func() (any, error) {
+	response, err := e.guard(ctx, twin, command, func() (any, error) {
 		if err := e.validate(command); err != nil {
 			return nil, err
 		}
@@ -103,6 +116,8 @@ func (e *edge) gateStream(service any, stream grpc.ServerStream, info *grpc.Stre
 			return nil, err
 		}
 		defer release()
+		// The handler may be stuck behind a client that has stopped reading when its identity ends.
+		defer context.AfterFunc(ctx, release)()
 		return nil, orCause(ctx, next(service, &gatedStream{stream, ctx, m}))
 	})
 	return err

@@ -2,6 +2,7 @@ package server
 
 import (
 	"math"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -45,11 +46,11 @@ func (t *tenant) countRequest(m *method) error {
 	return fault.RateLimited.New("the tenant may make %g requests a second", limit).After(max(wait, 0) + time.Millisecond)
 }
 
-// countStream returns the function that gives the stream's place back.
+// countStream returns the function that gives the stream's place back, which any goroutine may call.
 func (t *tenant) countStream(m *method) (release func(), err error) {
 	place := t.streams.Place()
 	if !m.unmetered && !place.Take() {
 		return nil, fault.QuotaExceeded.New("the tenant has its quota of %d open streams", t.streams.Limit())
 	}
-	return func() { place.Set(false) }, nil
+	return sync.OnceFunc(func() { place.Set(false) }), nil
 }

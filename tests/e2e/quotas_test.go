@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -145,4 +147,31 @@ func TestQuotaOfRequests(t *testing.T) {
 	invalid := fromText(t, &v1.AttachRequest{}, `send_message {message {prompt: "p" response_schema_json: "{"}}`)
 	exhaust(func() error { return harness.StatusOf(s.Do(invalid).GetError()) })
 	harness.Eventually(t, "room for a request", func() bool { return ping(bound) == nil })
+}
+
+func TestOpeningAStreamIsOneRequest(t *testing.T) {
+	_, bound, _ := startQuota(t, "max_request_rate: 0.001")
+	bound.Attach(fromText(t, &v1.Open{}, "create {}"))
+	wantExhausted(t, pingAs(t, bound), v1.ErrorReason_ERROR_REASON_RATE_LIMITED, "0.001 requests a second")
+}
+
+func TestARevokedClientThatReadsNothingLosesItsStreamsPlace(t *testing.T) {
+	t.Parallel()
+	const quota = "max_streams: 1"
+	d := harness.StartConfig(t, harness.StartModel(t, obey), quota+twoTenants("{name: gone, token_sha256: HASH(gone), roles: [observer]}", ""))
+	owner := d.As("a")
+	owner.Create("s", nil)
+	// A window that is set does not grow.
+	frozen := d.With(grpc.WithInitialWindowSize(1 << 16)).As("gone")
+	watch := harness.Try(frozen.Session.Watch(harness.Context(t), &v1.WatchRequest{SessionId: "s"})).Must(t)
+	harness.Try(watch.Recv()).Must(t)
+	for range 4 {
+		owner.Ask("s", strings.Repeat("x", 1<<16))
+	}
+	attach := func() error { return errorOf(owner.TryAttach(harness.Open("s", nil))) }
+	wantExhausted(t, attach(), quotaExceeded, "1 open streams")
+
+	reloadWith(t, d, quota+twoTenants("", ""), reloadDone)
+	harness.Eventually(t, "the place to be free", func() bool { return attach() == nil })
+	wantNoIdentity(t, endOfWatch(watch), wasRevoked)
 }
