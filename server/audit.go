@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/copilotd/copilotd/bridge/fault"
+	rpcv1 "github.com/copilotd/copilotd/gen/copilotd/rpc/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
@@ -38,7 +39,11 @@ func (e *edge) audit(ctx context.Context, m *method, request proto.Message, run 
 	}
 	response, err := run()
 	made, _ := response.(proto.Message)
-	if err := e.record(ctx, "result", append(call, outcome(err)...), identifiers(request, made)); err != nil {
+	ids := identifiers(request, made)
+	if fork, ok := made.(*rpcv1.SessionsServiceForkResponse); ok && err == nil {
+		ids = append(ids, slog.String("new_session_id", fork.GetSessionId()))
+	}
+	if err := e.record(ctx, "result", append(call, outcome(err)...), ids); err != nil {
 		e.Logger.ErrorContext(ctx, "cannot write the audit log", "error", err)
 	}
 	return response, err

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 type auditFlags struct {
@@ -15,9 +17,22 @@ func (f auditFlags) open() (logger *slog.Logger, closeFile func() error, err err
 	if f.AuditLog == "" {
 		return nil, func() error { return nil }, nil
 	}
-	file, err := os.OpenFile(f.AuditLog, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := openToAppend(f.AuditLog)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--audit-log: %w", err)
 	}
 	return slog.New(slog.NewJSONHandler(file, nil)), file.Close, nil
+}
+
+// openToAppend does not open /dev/stdout, which Linux refuses if it is a socket, as it is under systemd. It takes a copy
+// of the descriptor, since a broken pipe on the original would end the process.
+func openToAppend(path string) (*os.File, error) {
+	if path != "/dev/stdout" {
+		return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	}
+	fd, err := unix.FcntlInt(uintptr(unix.Stdout), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
 }

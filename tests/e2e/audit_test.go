@@ -1,17 +1,21 @@
 package e2e_test
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
 
+	rpcv1 "github.com/copilotd/copilotd/gen/copilotd/rpc/v1"
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 	"github.com/copilotd/copilotd/tests/harness"
 )
@@ -33,7 +37,7 @@ func auditResults(t *testing.T, file string) (results []string) {
 			t.Errorf("%v has no request before it", record)
 		}
 		var parts []string
-		for _, key := range []string{"principal", "method", "session_id", "turn_id", "callback_id", "answer", "code", "reason"} {
+		for _, key := range []string{"principal", "method", "session_id", "new_session_id", "turn_id", "callback_id", "answer", "code", "reason"} {
 			parts = append(parts, strings.Fields(strings.TrimPrefix(record[key], "copilotd.v1."))...)
 		}
 		results = append(results, strings.Join(parts, " "))
@@ -61,6 +65,9 @@ func TestTheAuditLogSaysWhoDidWhatAndHoldsNoText(t *testing.T) {
 	denied := approvals.Callback(permissionKind)
 	harness.Try(d.As("approver").Session.Respond(harness.Context(t), harness.Reject(denied, secretMarker))).Must(t)
 	operator.Await(second)
+	fork := &rpcv1.SessionsServiceForkResponse{}
+	harness.Try(0, operator.Conn.Invoke(harness.Context(t), "/copilotd.rpc.v1.SessionsService/Fork",
+		&rpcv1.SessionsServiceForkRequest{SessionId: id}, fork)).Must(t)
 	wantRole(t, errorOf(d.As("observer").Client.DeleteSession(harness.Context(t), &v1.DeleteSessionRequest{SessionId: "a\n{b"})), "operator")
 	harness.Try(operator.Client.DeleteSession(harness.Context(t), &v1.DeleteSessionRequest{SessionId: id})).Must(t)
 
@@ -72,6 +79,7 @@ func TestTheAuditLogSaysWhoDidWhatAndHoldsNoText(t *testing.T) {
 		fmt.Sprintf("handler SessionService.Respond %s %s tool OK", id, call.GetCallbackId()),
 		fmt.Sprintf("operator SessionService.Send %s %s OK", id, second.GetTurnId()),
 		fmt.Sprintf("approver SessionService.Respond %s %s permission.reject OK", id, denied.GetCallbackId()),
+		fmt.Sprintf("operator copilotd.rpc.v1.SessionsService.Fork %s %s OK", id, fork.GetSessionId()),
 		"observer ClientService.DeleteSession a {b PermissionDenied ERROR_REASON_ROLE_REQUIRED",
 		fmt.Sprintf("operator ClientService.DeleteSession %s OK", id),
 	}
@@ -90,4 +98,25 @@ func TestWhatCannotBeAuditedIsNotDone(t *testing.T) {
 		Refused(t, codes.Unavailable, v1.ErrorReason_ERROR_REASON_STORE_UNAVAILABLE)
 	wantText(t, "the refusal", refusal, "audit log", "!/dev/full")
 	wantNoSession(t, errorOf(operator.Client.GetSession(harness.Context(t), &v1.GetSessionRequest{SessionId: "s"})))
+}
+
+func TestTheAuditLogCanGoToAStandardOutputThatIsASocket(t *testing.T) {
+	t.Parallel()
+	journal := harness.Try(net.Listen("tcp", "127.0.0.1:0")).Must(t)
+	defer journal.Close()
+	conn := harness.Try(net.Dial("tcp", journal.Addr().String())).Must(t)
+	defer conn.Close()
+	stdout := harness.Try(conn.(*net.TCPConn).File()).Must(t)
+	defer stdout.Close()
+	d := harness.New(t, nil, "--audit-log", "/dev/stdout")
+	command := copilotdCommand(t, nil, append([]string{"serve"}, d.Flags...)...)
+	command.Stdout = stdout
+	harness.Try(0, command.Start()).Must(t)
+	t.Cleanup(func() { _ = command.Wait() }) // The end of the test's context stops it.
+
+	wantNoSession(t, errorOf(d.Session.Abort(harness.Context(t), &v1.AbortRequest{SessionId: "s"})))
+	lines := harness.Try(journal.Accept()).Must(t)
+	defer lines.Close()
+	harness.Try(0, lines.SetDeadline(time.Now().Add(harness.Patience))).Must(t)
+	wantText(t, "the first line", harness.Try(bufio.NewReader(lines).ReadString('\n')).Must(t), "SessionService.Abort")
 }
