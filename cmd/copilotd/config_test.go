@@ -201,3 +201,19 @@ func TestAuthenticationOpensAnyAddressAndPlainTextIsWarnedOf(t *testing.T) {
 		}
 	}
 }
+
+func TestATenantWithAnExistingRuntimeDoesNotInheritTheLogin(t *testing.T) {
+	tenants := mustPrepare(t, "logged_in_user: true\ntenants: {a: {principals: SOMEONE}, b: {runtime_url: 4000}}").tenants
+	if a, b := tenants[0].config.Runtime, tenants[1].config.Runtime; !a.LoggedInUser || b.LoggedInUser {
+		t.Errorf("a has the login: %t, and b: %t", a.LoggedInUser, b.LoggedInUser)
+	}
+}
+
+func TestAClaimIsTrueHoweverYAMLSpellsThat(t *testing.T) {
+	for text, want := range map[string]string{"True": "true", "FALSE": "false", "'True'": "True"} {
+		p := mustPrepare(t, "tenants: {a: {principals: [{name: p, roles: admin, oidc: {issuer: 'https://i', audience: d, claims: {c: "+text+"}}}]}}")
+		if got := p.tenants[0].section.principals[0].OIDC.Claims[0].Value; got != want {
+			t.Errorf("%s is read as %s", text, got)
+		}
+	}
+}

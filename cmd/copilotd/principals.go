@@ -128,6 +128,9 @@ func (p *principal) addClaims(path []string, claims yamlfile.Node) error {
 
 func (p *principal) addClaim(path []string, n yamlfile.Node) error {
 	value, err := n.Scalar()
+	if n.Type() == "!!bool" {
+		value = strings.ToLower(value) // YAML also has True, and JSON does not.
+	}
 	p.OIDC.Claims = append(p.OIDC.Claims, auth.Claim{Path: path, Value: value})
 	return err
 }

@@ -77,12 +77,12 @@ func (t *tenant) inheritsKey() bool { return !t.sets(sourceFlags...) && !t.sets(
 
 func (t *tenant) inherits(flag *kong.Flag) bool {
 	switch {
+	case t.sets("runtime-url") && (flag.Name == "runtime-token-file" || isLaunchFlag(flag)):
+		return false
 	case slices.Contains(keyFlags, flag.Name):
 		return t.inheritsKey()
 	case slices.Contains(sourceFlags, flag.Name) || flag.Name == "provider-type":
 		return !t.sets(sourceFlags...)
-	case flag.Name == "runtime-token-file" || isLaunchFlag(flag):
-		return !t.sets("runtime-url")
 	}
 	return true
 }
