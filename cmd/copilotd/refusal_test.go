@@ -141,6 +141,19 @@ func TestARuntimeInTheDaemonsProcessServesOneTenant(t *testing.T) {
 	}
 }
 
+func TestARuntimeWithNoTokenIsRefusedBesideAShell(t *testing.T) {
+	// The user is set afterwards, since only root may name one.
+	tenants := mustPrepare(t, "tenants: {a: {principals: SOMEONE, runtime_url: 4000}, b: {}}").tenants
+	tenants[1].config.Runtime.HostAccess, tenants[1].config.Runtime.User = true, "61001"
+	if err := checkSeparation(tenants, t.TempDir()); err == nil || !strings.Contains(err.Error(), "runtime_token_file") {
+		t.Errorf("got %v", err)
+	}
+	tenants[0].config.Runtime.Token = "token"
+	if err := checkSeparation(tenants, t.TempDir()); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestAnIdentitySettingThatCouldNotHoldIsRefused(t *testing.T) {
 	const (
 		header = "identity_header: l5d-client-id\n"

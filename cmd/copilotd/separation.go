@@ -43,6 +43,9 @@ func (t *tenant) checkRuntime(other *tenant) error {
 	switch mine, theirs := t.config.Runtime, other.config.Runtime; {
 	case mine.URL != "" && runtimeAddress(mine.URL) == runtimeAddress(theirs.URL):
 		return fmt.Errorf("--runtime-url is also that of tenant %s, and a runtime serves one tenant only", other.config.Name)
+	case mine.URL != "" && mine.Token == "" && theirs.HostAccess:
+		return fmt.Errorf("--runtime-url has no token, so the agent of tenant %s, which has host access, could connect to it: "+
+			"give that runtime a token, and set runtime_token_file", other.config.Name)
 	case sameUser(mine.User, theirs.User):
 		return fmt.Errorf("--run-as is also the user of tenant %s: give each its own", other.config.Name)
 	case mine.LoggedInUser && theirs.LoggedInUser && mine.User == "" && theirs.User == "":
