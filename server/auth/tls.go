@@ -5,7 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
-	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +16,10 @@ import (
 type TLS struct {
 	files   TLSFiles
 	current atomic.Pointer[material]
+
+	mu sync.Mutex
+	// conns are the open connections that have a client certificate.
+	conns map[*certifiedConn]bool
 }
 
 // LoadTLS reads the files for the first time.
@@ -24,7 +28,7 @@ func LoadTLS(files TLSFiles) (*TLS, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &TLS{files: files}
+	t := &TLS{files: files, conns: map[*certifiedConn]bool{}}
 	t.current.Store(loaded)
 	return t, nil
 }
@@ -51,6 +55,7 @@ func (t *TLS) Watch(ctx context.Context, log *slog.Logger, changed func()) {
 			} else {
 				t.current.Store(loaded)
 				changed()
+				t.reviewConns()
 				log.Info("reloaded the TLS files", "expires", loaded.config.Certificates[0].Leaf.NotAfter)
 			}
 		}
@@ -62,7 +67,7 @@ func (t *TLS) Watch(ctx context.Context, log *slog.Logger, changed func()) {
 func (t *TLS) Credentials() credentials.TransportCredentials {
 	return expiring{credentials.NewTLS(&tls.Config{
 		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return t.current.Load().config, nil },
-	})}
+	}), t}
 }
 
 // trustsUntil reports whether any of a certificate's chains still ends at an authority, and when the last of those expires.
@@ -98,37 +103,4 @@ func certificateOf(info credentials.AuthInfo) *proof {
 		}
 	}
 	return &proof{credentials: namesOf(uris, leaf.DNSNames), chains: chains}
-}
-
-// expiring closes a connection whose client certificate has expired. A client would otherwise keep it, have every call
-// refused, and never show the certificate that it has renewed meanwhile.
-type expiring struct {
-	credentials.TransportCredentials
-}
-
-// closingGrace lets the connection's streams end with their own status first.
-const closingGrace = 2 * time.Second
-
-func (e expiring) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, info, err := e.TransportCredentials.ServerHandshake(raw)
-	own := certificateOf(info)
-	if err != nil || own == nil {
-		return conn, info, err
-	}
-	timer := time.AfterFunc(time.Until(expiryOf(own.chains[0]).Add(closingGrace)), func() { _ = conn.Close() })
-	return timedConn{conn, timer}, info, nil
-}
-
-func (e expiring) Clone() credentials.TransportCredentials {
-	return expiring{e.TransportCredentials.Clone()}
-}
-
-type timedConn struct {
-	net.Conn
-	timer *time.Timer
-}
-
-func (c timedConn) Close() error {
-	c.timer.Stop()
-	return c.Conn.Close()
 }

@@ -108,8 +108,10 @@ func TestAJWTIsThePrincipalThatItsClaimsFit(t *testing.T) {
 	wantNoIdentity(t, pingAs(t, d.As(issuer.sign(jwtClaims{"exp": nil}))), hasExpired)
 	wantSame(t, "requests to the issuer that no principal names", stranger.requests.Load(), 0)
 
-	kept, brief := watchLifecycle(t, d.As(issuer.sign(nil))), d.As(issuer.sign(jwtClaims{"exp": time.Now().Unix() + 4}))
-	wantNoIdentity(t, endOfWatch(watchLifecycle(t, brief)), hasExpired)
+	kept := watchLifecycle(t, d.As(issuer.sign(nil)))
+	brief := wantExpiryInAStream(t, func(life time.Duration) *harness.Daemon {
+		return d.As(issuer.sign(jwtClaims{"exp": time.Now().Add(life).Unix()}))
+	})
 	wantNoIdentity(t, pingAs(t, brief), hasExpired)
 	reloadWith(t, d, twoTenants("", ofB), reloadDone)
 	wantNoIdentity(t, endOfWatch(kept), wasRevoked)

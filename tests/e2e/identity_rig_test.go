@@ -5,9 +5,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 	"github.com/copilotd/copilotd/tests/harness"
@@ -69,6 +71,34 @@ func endOfWatch[T any](stream interface{ Recv() (T, error) }) error {
 	for {
 		if _, err := stream.Recv(); err != nil {
 			return err
+		}
+	}
+}
+
+// wantExpiryInAStream returns a caller whose credential expired while it had a stream open. A signed expiry cannot be
+// moved, so if a stall lets it pass before the stream opens, or lets the connection close before the stream has ended, the
+// next credential lasts longer.
+func wantExpiryInAStream(t *testing.T, lasting func(time.Duration) *harness.Daemon) *harness.Daemon {
+	t.Helper()
+	for life := 2 * time.Second; ; life *= 2 {
+		expiry := time.Now().Add(life).Truncate(time.Second)
+		caller := lasting(life)
+		stream, err := caller.Client.WatchLifecycle(harness.Context(t), &v1.WatchLifecycleRequest{}, grpc.WaitForReady(false))
+		if err == nil {
+			_, err = stream.Recv()
+		}
+		opened := err == nil
+		if opened {
+			err = endOfWatch(stream)
+		}
+		switch {
+		case time.Now().Before(expiry):
+			t.Fatalf("the stream ended before the credential expired: %v", err)
+		case opened && status.Code(err) != codes.Unavailable:
+			wantNoIdentity(t, err, hasExpired)
+			return caller
+		case life > 30*time.Second:
+			t.Fatalf("with a credential for %v, the stream opened: %t, and ended with %v", life, opened, err)
 		}
 	}
 }

@@ -53,11 +53,11 @@ func TestAClientCertificateIsThePrincipalThatItNames(t *testing.T) {
 	wantNoConnection(t, d.With(ca.showing(ca.Issue(-time.Minute, annID))))
 
 	var current atomic.Pointer[tls.Certificate]
-	current.Store(ca.Issue(4*time.Second, annID))
-	renewing := d.With(ca.dialing(current.Load))
-	watch := watchLifecycle(t, renewing)
+	renewing := wantExpiryInAStream(t, func(life time.Duration) *harness.Daemon {
+		current.Store(ca.Issue(life, annID))
+		return d.With(ca.dialing(current.Load))
+	})
 	current.Store(ca.Issue(time.Hour, annID))
-	wantNoIdentity(t, endOfWatch(watch), hasExpired)
 	harness.Eventually(t, "the client to connect again, with its new certificate", func() bool { return pingAs(t, renewing) == nil })
 }
 
@@ -86,9 +86,19 @@ func TestTLSFilesAreReloadedOnceTheyAreWhole(t *testing.T) {
 	harness.Try(0, pingAs(t, renewed)).Must(t)
 	wantNoConnection(t, d.With(old.showingNothing()).As("a"))
 
+	var current atomic.Pointer[tls.Certificate]
+	current.Store(old.Issue(time.Hour, annID))
+	moving := d.With(next.dialing(current.Load))
+	harness.Try(0, pingAs(t, moving)).Must(t)
+	current.Store(next.Issue(time.Hour, annID))
+
 	// This time one file is written in place.
 	writeBelow(t, volume.dir+"/ca.crt", harness.CertificatePEM(next.Own))
 	wantNoIdentity(t, endOfWatch(watch), wasRevoked)
-	wantNoIdentity(t, pingAs(t, established), notAccepted)
+	// The connection may have been closed already.
+	if err := pingAs(t, established); status.Code(err) != codes.Unavailable {
+		wantNoIdentity(t, err, notAccepted)
+	}
+	harness.Eventually(t, "a client to connect again, with its new certificate", func() bool { return pingAs(t, moving) == nil })
 	harness.Try(0, pingAs(t, renewed)).Must(t)
 }

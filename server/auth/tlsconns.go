@@ -1,0 +1,74 @@
+package auth
+
+import (
+	"crypto/x509"
+	"net"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+)
+
+// expiring closes a connection whose client certificate has expired, or has lost its authority. A client would otherwise
+// keep it, have every call refused, and never show the certificate that it has renewed meanwhile.
+type expiring struct {
+	credentials.TransportCredentials
+	tls *TLS
+}
+
+// closingGrace lets the connection's streams end with their own status first.
+const closingGrace = 2 * time.Second
+
+func (e expiring) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, info, err := e.TransportCredentials.ServerHandshake(raw)
+	own := certificateOf(info)
+	if err != nil || own == nil {
+		return conn, info, err
+	}
+	return e.tls.track(conn, own.chains), info, nil
+}
+
+func (e expiring) Clone() credentials.TransportCredentials {
+	return expiring{e.TransportCredentials.Clone(), e.tls}
+}
+
+type certifiedConn struct {
+	net.Conn
+	tls    *TLS
+	chains [][]*x509.Certificate
+	// closer is guarded by tls.mu.
+	closer *time.Timer
+}
+
+func (t *TLS) track(conn net.Conn, chains [][]*x509.Certificate) net.Conn {
+	c := &certifiedConn{Conn: conn, tls: t, chains: chains}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.conns[c] = true
+	c.closer = time.AfterFunc(c.timeLeft(), func() { _ = c.Close() })
+	return c
+}
+
+// reviewConns follows a change of the authorities.
+func (t *TLS) reviewConns() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for c := range t.conns {
+		c.closer.Reset(c.timeLeft())
+	}
+}
+
+func (c *certifiedConn) timeLeft() time.Duration {
+	until, trusted := c.tls.trustsUntil(c.chains)
+	if !trusted {
+		return closingGrace
+	}
+	return time.Until(until.Add(closingGrace))
+}
+
+func (c *certifiedConn) Close() error {
+	c.tls.mu.Lock()
+	delete(c.tls.conns, c)
+	c.closer.Stop()
+	c.tls.mu.Unlock()
+	return c.Conn.Close()
+}
