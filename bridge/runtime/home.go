@@ -47,6 +47,10 @@ func claimHome(ctx context.Context, config PoolConfig) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := config.checkStandingCommands(); err != nil {
+		lock.Close()
+		return nil, err
+	}
 	if err := config.furnish(home); err != nil {
 		lock.Close()
 		return nil, unfit(err)
