@@ -119,9 +119,15 @@ func (m *Machine) promote(strays []*turn, abortUnderWay bool) {
 // undoAbort carries on a turn that was hit by the abort meant for the one before it. If it has not begun, expectBy will.
 func (m *Machine) undoAbort(t *turn) {
 	t.bystander, t.run.aborted = false, false
-	if t.run.begun {
-		m.dismissTurns()
-		m.carryOn(t, nil)
+	if !t.run.begun {
+		return
+	}
+	m.dismissTurns()
+	m.joinRead()
+	// The turn may have its answer already. Nobody can tell whether the abort dropped what was sent to steer it.
+	strays := m.strayMessages()
+	if m.carryOn(t, nil); m.current == nil {
+		m.promote(strays, false)
 	}
 }
 

@@ -130,3 +130,22 @@ func TestAnAbortStopsOnlyItsOwnTurn(t *testing.T) {
 	r.emit("session.idle", `{}`)
 	r.expectEnd("b", success)
 }
+
+func TestAMessageThatSteersATurnHitByALateAbortIsSentOnce(t *testing.T) {
+	r := newRig(t)
+	r.begin("a")
+	r.send("b", immediate)
+	r.Abort("a")
+	r.emit("session.idle", `{}`)
+	r.record("b")
+	r.send("c", immediate)
+	r.expectCalls("session.send b", "session.abort", "session.send c")
+	r.emit("abort", `{}`)
+	r.emit("assistant.message", `{"content":"in time"}`)
+	r.emit("session.idle", `{"aborted":true}`)
+	r.expectEnd("b", success)
+	r.expectCalls()
+	r.record("c")
+	r.emit("session.idle", `{}`)
+	r.expectEnd("c", success)
+}
