@@ -114,16 +114,24 @@ func Open(ctx context.Context, config Config) (*Tenant, error) {
 		t.goroutines.Wait()
 		return nil, err
 	}
-	for _, id := range unfinished {
-		if s, err := t.acquire(id); err == nil {
-			s.release()
-		}
-	}
+	t.takeUp(unfinished)
 	t.goroutines.Go(t.sweepForks)
 	if config.Retention > 0 {
 		t.goroutines.Go(func() { t.enforceRetention(config.Retention) })
 	}
 	return t, nil
+}
+
+// takeUp starts the owners of sessions that have unfinished work. Each counts as running until it has read the store.
+func (t *Tenant) takeUp(ids []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range ids {
+		s := newSession(t, id)
+		s.places.turn.Set(true)
+		t.sessions[id] = s
+		t.goroutines.Go(s.run)
+	}
 }
 
 // openDesk starts an owner that the tenant holds until it closes.

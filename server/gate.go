@@ -118,6 +118,10 @@ func (e *edge) gateStream(service any, stream grpc.ServerStream, info *grpc.Stre
 		defer release()
 		// The handler may be stuck behind a client that has stopped reading when its identity ends.
 		defer context.AfterFunc(ctx, release)()
+		// Some clients, such as tonic, wait for headers before they can send. A stream that has gone says so at its first read.
+		if info.IsClientStream {
+			_ = stream.SendHeader(nil)
+		}
 		return nil, orCause(ctx, next(service, &gatedStream{stream, ctx, m}))
 	})
 	return err

@@ -16,12 +16,11 @@ async fn main() -> Result<()> {
     let address = std::env::args().nth(1).ok_or("usage: weather HOST:PORT")?;
     let mut client = SessionServiceClient::connect(format!("http://{address}")).await?;
 
-    // `attach` waits for the daemon's headers, which wait for `open`, so that is queued first.
     let (requests, queue) = tokio::sync::mpsc::unbounded_channel();
+    let mut responses = client.attach(UnboundedReceiverStream::new(queue)).await?.into_inner();
     let send = |command| requests.send(AttachRequest { command: Some(command), ..Default::default() }).is_ok();
     send(open());
     send(ask("What is the weather in Oslo?"));
-    let mut responses = client.attach(UnboundedReceiverStream::new(queue)).await?.into_inner();
 
     while let Some(response) = responses.message().await? {
         match response.frame {
