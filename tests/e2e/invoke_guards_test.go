@@ -85,6 +85,20 @@ func TestNoUngatedMethodShowsASecretOrTheHost(t *testing.T) {
 	}
 }
 
+func TestAProviderFromAnOptionGetsNoKeyOfTheTenants(t *testing.T) {
+	own, barred := harness.StartModel(t, callOnRequest), harness.StartModel(t, callOnRequest)
+	r := newConfigRig(t, "--allow-url", own.URL)
+	r.Env = append(r.Env, "COPILOTD_PROVIDER_API_KEY=marker-tenant-key")
+	r.Start()
+	r.Create("s", nil)
+	wantText(t, "the tenant's key", r.seen("s").Header.Get("Authorization"), "marker-tenant-key")
+	const options = `"model":"m","provider":{"baseUrl":%q}`
+	r.try("s", "session.options.update", options, barred.URL).Refused(t, codes.PermissionDenied, v1.ErrorReason_ERROR_REASON_URL_NOT_ALLOWED)
+	r.rpc("s", "session.options.update", options, own.URL)
+	r.Ask("s", "hello")
+	wantText(t, "the headers", fmt.Sprint(lastRequestTo(t, own).Header), "!marker-tenant-key")
+}
+
 func TestArgumentsDoNotLeadToTheHost(t *testing.T) {
 	r := startConfigRig(t)
 	file := filepath.Join(treeOf(t, map[string]string{"file": hostFileText}), "file")
@@ -177,14 +191,6 @@ func TestAToolRunsOutsideATurnAsItDoesInOne(t *testing.T) {
 	r.KillRuntimes()
 	wantText(t, "the result", reply(), "Unavailable")
 	r.Ask("s", "hello")
-}
-
-func TestRulesJudgeAToolThatRunsOutsideATurn(t *testing.T) {
-	r := newConfigRig(t)
-	r.Configure(`tenants: {default: {rules: [{name: never, when: "true", then: deny, message: "Not here."}]}}`)
-	r.Start()
-	r.Create("s", r.config(`tools{name:"lookup" skip_permission:true}`))
-	wantText(t, "the result", r.executeLookup("s")(), "Not here.")
 }
 
 func TestALongCallHoldsNothingUpAndEndsWithItsCaller(t *testing.T) {

@@ -2,23 +2,30 @@ package e2e_test
 
 import (
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	rpcv1 "github.com/copilotd/copilotd/gen/copilotd/rpc/v1"
 	"github.com/copilotd/copilotd/tests/harness"
 )
 
-func TestRulesJudgeAToolThatAClientCalls(t *testing.T) {
+func TestRulesJudgeWhatAClientStartsOutsideATurn(t *testing.T) {
 	r := newRuleRig(t, wordRules)
 	r.Start()
-	s, tools := r.ruled(t, approveAll), rpcv1.NewSessionToolsServiceClient(r.Conn)
-	harness.Try(tools.InitializeAndValidate(t.Context(), &rpcv1.SessionToolsServiceInitializeAndValidateRequest{SessionId: s.id})).Must(t)
+	id, dir := r.ruled(t, approveAll+`tools {name: "note" skip_permission: true}`).id, t.TempDir()
+	r.rpc(id, "session.tools.initializeAndValidate", "")
 	for word, read := range map[string][]string{"free": {"ran free"}, "denied": {ruleMessage, "!ran denied"}} {
-		result := harness.Try(tools.Execute(t.Context(), &rpcv1.SessionToolsServiceExecuteRequest{
-			SessionId: s.id, Name: "bash", ArgumentsJson: fmt.Sprintf(`{"command":"echo ran %s","description":"d"}`, word),
-		})).Must(t)
-		wantText(t, "the result", result.String(), read...)
+		wantText(t, "the result", r.rpc(id, "session.tools.execute", `"name":"bash","arguments":{"command":"echo ran %s","description":"d"}`, word), read...)
+		r.rpc(id, "session.tasks.startAgent", `"agentType":"general-purpose","name":"n","prompt":%q`, callShell("touch "+dir+"/"+word))
+		r.rpc(id, "session.tasks.waitForPending", "")
+	}
+	wantText(t, "a client's tool", r.rpc(id, "session.tools.execute", `"name":"note","arguments":{"text":"denied"}`), ruleMessage)
+	wantText(t, "what an agent was told", r.rpc(id, "session.tasks.list", ""), ruleMessage)
+	if made, _ := fs.Glob(os.DirFS(dir), "*"); !slices.Equal(made, []string{"free"}) {
+		t.Errorf("the agents made %v", made)
 	}
 }
 
