@@ -40,21 +40,22 @@ type clientOptions struct {
 	transport credentials.TransportCredentials
 	dial      []grpc.DialOption
 	patience  time.Duration
+	token     bearer
 	// refreshes says that asking again may give another token.
 	refreshes bool
 }
 
 // WithToken sends a bearer token with every call.
 func WithToken(token string) ClientOption {
-	return WithDialOptions(grpc.WithPerRPCCredentials(bearer(func(context.Context) (string, error) { return token, nil })))
+	return func(o *clientOptions) {
+		o.token, o.refreshes = func(context.Context) (string, error) { return token, nil }, false
+	}
 }
 
 // WithTokenFunc asks for a bearer token at every call, so the function should cache it. A stream whose token expires
-// opens again with a fresh one.
+// opens again with a fresh one. If the function fails, so does the call, but an open session or worker keeps trying.
 func WithTokenFunc(token func(context.Context) (string, error)) ClientOption {
-	return func(o *clientOptions) {
-		o.dial, o.refreshes = append(o.dial, grpc.WithPerRPCCredentials(bearer(token))), true
-	}
+	return func(o *clientOptions) { o.token, o.refreshes = token, true }
 }
 
 // WithTLS connects with TLS. A nil configuration trusts the system's roots. The default is plain text, as to a sidecar.
@@ -78,6 +79,9 @@ func NewClient(address string, options ...ClientOption) *Client {
 	c := &Client{options: clientOptions{transport: insecure.NewCredentials(), patience: time.Minute}}
 	for _, option := range options {
 		option(&c.options)
+	}
+	if c.options.token != nil {
+		c.options.dial = append(c.options.dial, grpc.WithPerRPCCredentials(c.options.token))
 	}
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	conn, err := grpc.NewClient(address, append([]grpc.DialOption{
@@ -144,16 +148,6 @@ func within(ctx, owner context.Context) (context.Context, func()) {
 		cancel(nil)
 	}
 }
-
-type bearer func(context.Context) (string, error)
-
-func (b bearer) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
-	token, err := b(ctx)
-	return map[string]string{"authorization": "Bearer " + token}, err
-}
-
-// RequireTransportSecurity is false because a sidecar or a Unix socket takes tokens in plain text.
-func (bearer) RequireTransportSecurity() bool { return false }
 
 // unusable is a connection that could not be made.
 type unusable struct{ err error }

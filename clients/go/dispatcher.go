@@ -3,20 +3,24 @@ package copilotd
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
 
-// minLease keeps a clock that runs ahead of the daemon's from asking for no time at all.
-const minLease = 2 * time.Second
+const (
+	// minLease keeps a clock that runs ahead of the daemon's from asking for no time at all.
+	minLease = 2 * time.Second
+	// maxLease is the most that the daemon grants at a time.
+	maxLease = 24 * time.Hour
+)
 
 // dispatcher runs each callback once, however often it is offered. It answers and extends by unary calls, which need no
 // stream.
@@ -27,8 +31,8 @@ type dispatcher struct {
 	goroutines sync.WaitGroup
 
 	mu sync.Mutex
-	// jobs are the callbacks that are not known to have closed. The daemon tells of each that closes while a stream is
-	// open, and recheck finds the rest, which bounds them.
+	// jobs are the callbacks that may be offered again. The daemon tells of each that closes while a stream is open, and
+	// recheck finds the rest, which bounds them.
 	jobs map[ref]*job
 }
 
@@ -40,9 +44,13 @@ type job struct {
 	cancel context.CancelFunc
 	// offered is signalled when the callback is offered again.
 	offered chan struct{}
-	// token and deadline are those of the latest offer. The dispatcher's mutex guards them.
-	token    string
-	deadline time.Time
+
+	// The dispatcher's mutex guards the rest. token and attempt are those of the latest offer.
+	token   string
+	attempt uint32
+	// abandoned says that a call has found the callback closed or its lease lost, and outlived that the stream of that
+	// time has since been replaced. Until then an offer of it may still be on its way.
+	abandoned, outlived bool
 }
 
 func newDispatcher(ctx context.Context, client *Client, h *handlers) *dispatcher {
@@ -54,24 +62,34 @@ func (d *dispatcher) offer(callback *v1.Callback) {
 	defer d.mu.Unlock()
 	key := ref{callback.GetSessionId(), callback.GetCallbackId()}
 	j := d.jobs[key]
-	if j == nil {
+	if j == nil || j.abandoned && callback.GetAttempt() > j.attempt {
 		ctx, cancel := context.WithCancel(d.ctx)
-		j = &job{ref: key, cancel: cancel, offered: make(chan struct{}, 1)}
+		j = &job{ref: key, cancel: cancel, offered: make(chan struct{}, 1), token: callback.GetLeaseToken(), attempt: callback.GetAttempt()}
 		d.jobs[key] = j
 		d.goroutines.Go(func() { d.work(ctx, j, callback) })
-	} else {
-		select {
-		case j.offered <- struct{}{}:
-		default:
-		}
+		return
 	}
-	j.token, j.deadline = callback.GetLeaseToken(), callback.GetDeadline().AsTime()
+	j.token, j.attempt = callback.GetLeaseToken(), callback.GetAttempt()
+	select {
+	case j.offered <- struct{}{}:
+	default:
+	}
 }
 
-func (d *dispatcher) lease(j *job) (token string, deadline time.Time) {
+func (d *dispatcher) lease(j *job) (token string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return j.token, j.deadline
+	return j.token
+}
+
+// abandon cancels a job, unless it has been offered under another lease than the one that a call has found over.
+func (d *dispatcher) abandon(j *job, token string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if j.token == token {
+		j.abandoned = true
+		j.cancel()
+	}
 }
 
 // forget cancels a callback that has closed.
@@ -84,17 +102,28 @@ func (d *dispatcher) forget(key ref) {
 	}
 }
 
-// recheck follows a reconnect, and forgets the callbacks that closed while there was no stream.
+// recheck follows a reconnect, and abandons the callbacks that closed while there was no stream.
 func (d *dispatcher) recheck() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for key := range d.jobs {
-		d.goroutines.Go(func() {
-			state, err := call(d.ctx, d.client, d.client.sessions.GetCallback, &v1.GetCallbackRequest{SessionId: key.session, CallbackId: key.callback})
-			if state.GetClosed() != nil || err != nil && asError(err).Code == codes.NotFound {
-				d.forget(key)
-			}
-		})
+	for key, j := range d.jobs {
+		switch {
+		case j.outlived:
+			delete(d.jobs, key)
+		case j.abandoned:
+			j.outlived = true
+		default:
+			d.goroutines.Go(func() { d.check(j) })
+		}
+	}
+}
+
+func (d *dispatcher) check(j *job) {
+	state, err := retry(d.ctx, d.client.insistent(), func() (*v1.GetCallbackResponse, error) {
+		return d.client.sessions.GetCallback(d.ctx, &v1.GetCallbackRequest{SessionId: j.session, CallbackId: j.callback})
+	})
+	if state.GetClosed() != nil || err != nil && asError(err).Code == codes.NotFound {
+		d.abandon(j, d.lease(j))
 	}
 }
 
@@ -103,13 +132,12 @@ func (d *dispatcher) work(ctx context.Context, j *job, callback *v1.Callback) {
 	leased, release := context.WithCancel(ctx)
 	defer release()
 	if callback.GetLeaseToken() != "" {
-		d.goroutines.Go(func() { d.keepLease(leased, j) })
+		window := min(max(time.Until(callback.GetDeadline().AsTime()), minLease), maxLease)
+		d.goroutines.Go(func() { d.keepLease(leased, j, window) })
 	}
 	answer := d.run(ctx, callback)
 	for ctx.Err() == nil {
-		if !d.deliver(ctx, j, answer) {
-			continue
-		}
+		d.deliver(ctx, j, answer)
 		release()
 		select {
 		case <-j.offered:
@@ -125,7 +153,7 @@ func (d *dispatcher) run(ctx context.Context, callback *v1.Callback) (answer *v1
 		}
 	}()
 	token := callback.GetLeaseToken()
-	if err := d.client.complete(ctx, callback.GetSessionId(), callback); err != nil {
+	if err := d.client.complete(ctx, d.client.insistent(), callback.GetSessionId(), callback); err != nil {
 		return failure(err.Error())
 	}
 	callback.LeaseToken = token
@@ -135,9 +163,8 @@ func (d *dispatcher) run(ctx context.Context, callback *v1.Callback) (answer *v1
 	if err != nil {
 		return failure(err.Error())
 	}
-	// A message that cannot be encoded, as for invalid UTF-8, would otherwise look like a broken connection.
-	if _, err := proto.Marshal(answer); err != nil {
-		return failure(err.Error())
+	if err := encodable(answer); err != nil {
+		return failure(asError(err).Message)
 	}
 	return answer
 }
@@ -146,52 +173,51 @@ func failure(text string) *v1.RespondRequest {
 	return &v1.RespondRequest{Answer: &v1.RespondRequest_Error{Error: strings.ToValidUTF8(text, "\uFFFD")}}
 }
 
-// deliver reports false if the daemon could not be reached.
-func (d *dispatcher) deliver(ctx context.Context, j *job, answer *v1.RespondRequest) bool {
-	refusal := d.respond(ctx, j, answer)
-	switch {
-	case refusal == nil:
-	case refusal.Code == codes.InvalidArgument, refusal.Code == codes.PermissionDenied, refusal.Code == codes.ResourceExhausted:
-		// The callback is still pending, and would wait for its deadline.
-		refusal = d.respond(ctx, j, failure(refusal.Message))
+func (d *dispatcher) deliver(ctx context.Context, j *job, answer *v1.RespondRequest) {
+	err := d.respond(ctx, j, answer)
+	if err == nil {
+		return
 	}
-	return refusal == nil || !refusal.transient()
+	if refusal := asError(err); slices.Contains(leavePending, refusal.Code) {
+		_ = d.respond(ctx, j, failure(refusal.Message)) // There is nothing else to offer.
+	}
 }
 
-func (d *dispatcher) respond(ctx context.Context, j *job, answer *v1.RespondRequest) *Error {
-	_, err := retry(ctx, d.client, func(ctx context.Context) (*v1.RespondResponse, error) {
-		token, _ := d.lease(j)
-		return d.client.sessions.Respond(ctx, &v1.RespondRequest{SessionId: j.session, CallbackId: j.callback, LeaseToken: token, Answer: answer.GetAnswer()})
+// leavePending are the refusals of an answer after which the callback would wait for its deadline.
+var leavePending = []codes.Code{codes.InvalidArgument, codes.PermissionDenied, codes.ResourceExhausted, codes.Internal}
+
+func (d *dispatcher) respond(ctx context.Context, j *job, answer *v1.RespondRequest) error {
+	_, err := retry(ctx, d.client.insistent(), func() (*v1.RespondResponse, error) {
+		return d.client.sessions.Respond(ctx, &v1.RespondRequest{SessionId: j.session, CallbackId: j.callback, LeaseToken: d.lease(j), Answer: answer.GetAnswer()})
 	})
-	if err != nil {
-		return asError(err)
-	}
-	return nil
+	return err
 }
 
 // keepLease asks, halfway to each deadline, for as much time again as the work was first given.
-func (d *dispatcher) keepLease(ctx context.Context, j *job) {
-	_, deadline := d.lease(j)
-	window := min(max(time.Until(deadline), minLease), 24*time.Hour)
-	ticker := time.NewTicker(window / 2)
-	defer ticker.Stop()
+func (d *dispatcher) keepLease(ctx context.Context, j *job, window time.Duration) {
+	timer := time.NewTimer(window / 2)
+	defer timer.Stop()
 	for {
 		select {
-		case <-ticker.C:
+		case <-timer.C:
 		case <-ctx.Done():
 			return
 		}
-		token, _ := d.lease(j)
-		_, err := call(ctx, d.client, d.client.sessions.Extend, &v1.ExtendRequest{
-			SessionId: j.session, CallbackId: j.callback, LeaseToken: token, Duration: durationpb.New(window),
+		var token string
+		_, err := retry(ctx, d.client.insistent(), func() (*v1.ExtendResponse, error) {
+			token = d.lease(j)
+			return d.client.sessions.Extend(ctx, &v1.ExtendRequest{
+				SessionId: j.session, CallbackId: j.callback, LeaseToken: token, Duration: durationpb.New(window),
+			})
 		})
 		if err == nil {
+			timer.Reset(window / 2)
 			continue
 		}
-		code := asError(err).Code
-		if latest, _ := d.lease(j); latest == token && (code == codes.FailedPrecondition || code == codes.NotFound) {
-			d.forget(j.ref)
-			return
+		if code := asError(err).Code; code == codes.FailedPrecondition || code == codes.NotFound {
+			d.abandon(j, token)
 		}
+		// If the work goes on, its deadline is as near as it was.
+		timer.Reset(min(window/2, maxPause))
 	}
 }

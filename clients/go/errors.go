@@ -9,6 +9,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
 )
@@ -26,6 +27,8 @@ type Error struct {
 
 	// fromDaemon holds for a reason that is newer than this library too.
 	fromDaemon bool
+	// tokenless says that there was no token to send.
+	tokenless bool
 }
 
 func (e *Error) Error() string {
@@ -53,6 +56,14 @@ func invalid(format string, args ...any) *Error {
 	return &Error{Code: codes.InvalidArgument, Message: fmt.Sprintf(format, args...)}
 }
 
+// encodable refuses a message that gRPC would fail to send, as for invalid UTF-8, with the code of a broken connection.
+func encodable(m proto.Message) error {
+	if _, err := proto.Marshal(m); err != nil {
+		return &Error{Code: codes.InvalidArgument, Reason: v1.ErrorReason_ERROR_REASON_INVALID_REQUEST, Message: err.Error()}
+	}
+	return nil
+}
+
 // asError reads the error of a gRPC call, which must not be nil.
 func asError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
@@ -63,6 +74,7 @@ func asError(err error) *Error {
 	}
 	s := status.Convert(err)
 	e := &Error{Code: s.Code(), Message: s.Message()}
+	_, e.tokenless = errors.AsType[tokenError](err)
 	for _, detail := range s.Details() {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:

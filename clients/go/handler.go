@@ -15,7 +15,7 @@ import (
 //
 // Its function runs on a goroutine of its own, once for each callback, and work keeps its lease for as long as it runs.
 // Its context has the callback's trace, and ends when no answer is wanted any more. An error or a panic gives the
-// callback's default, which never approves anything.
+// callback's default, which never approves anything. Two handlers for the same tool, hook or kind are an error.
 type Handler interface {
 	SessionOption
 	WorkerOption
@@ -59,7 +59,7 @@ func OnQuestion(answer func(context.Context, *v1.UserInputPrompt) (string, error
 // so one with no handler here fails.
 func OnHook(hook v1.HookType, run func(context.Context, *v1.HookCall) (*v1.HookAnswer, error)) Handler {
 	return handler(func(h *handlers) {
-		put(&h.hooks, hook, func(ctx context.Context, c *v1.Callback) (*v1.RespondRequest, error) {
+		put(h, &h.hooks, hook, func(ctx context.Context, c *v1.Callback) (*v1.RespondRequest, error) {
 			answer, err := run(ctx, c.GetHook())
 			return &v1.RespondRequest{Answer: &v1.RespondRequest_Hook{Hook: answer}}, err
 		})
@@ -68,7 +68,7 @@ func OnHook(hook v1.HookType, run func(context.Context, *v1.HookCall) (*v1.HookA
 
 // OnCallback handles the callbacks of any kind that no more specific handler takes. Its answer needs only the arm.
 func OnCallback(kind v1.CallbackKind, answer func(context.Context, *v1.Callback) (*v1.RespondRequest, error)) Handler {
-	return handler(func(h *handlers) { put(&h.kinds, kind, answer) })
+	return handler(func(h *handlers) { put(h, &h.kinds, kind, answer) })
 }
 
 type callbackKey struct{}
@@ -95,9 +95,15 @@ type handlers struct {
 	hooks       map[v1.HookType]respond
 	kinds       map[v1.CallbackKind]respond
 	maxInFlight uint32
+	// err is a mistake in them.
+	err error
 }
 
-func put[K comparable](m *map[K]respond, key K, value respond) {
+// put refuses a second handler, since whichever were left out might be the one that forbids something.
+func put[K comparable](h *handlers, m *map[K]respond, key K, value respond) {
+	if (*m)[key] != nil {
+		h.err = invalid("%v has two handlers", key)
+	}
 	if *m == nil {
 		*m = map[K]respond{}
 	}
@@ -107,12 +113,18 @@ func put[K comparable](m *map[K]respond, key K, value respond) {
 func (h *handlers) none() bool { return len(h.tools)+len(h.hooks)+len(h.kinds) == 0 }
 
 func (h *handlers) check() error {
+	named := map[string]bool{}
 	for _, tool := range h.tools {
+		name := tool.Definition.GetName()
 		if tool.err != nil {
 			return tool.err
 		}
+		if named[name] {
+			return invalid("two tools are named %q", name)
+		}
+		named[name] = true
 	}
-	return nil
+	return h.err
 }
 
 // declare has a session raise what the handlers take.

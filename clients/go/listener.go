@@ -32,7 +32,7 @@ func (c *Client) listen(ctx context.Context, h *handlers, connect transport) (*l
 		return nil, err
 	}
 	l := &listener{
-		retrier: retrier{options: &c.options}, connect: connect, spec: h.spec(rand.Text()),
+		retrier: c.patient(), connect: connect, spec: h.spec(rand.Text()),
 		opened: make(chan struct{}), done: make(chan struct{}),
 	}
 	owned, release := within(context.WithoutCancel(ctx), c.alive)

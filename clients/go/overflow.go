@@ -17,12 +17,14 @@ type overflowing interface {
 }
 
 // complete replaces a message with the whole of it, if the daemon left its large fields out.
-func (c *Client) complete(ctx context.Context, sessionID string, m overflowing) error {
+func (c *Client) complete(ctx context.Context, r retrier, sessionID string, m overflowing) error {
 	if m.GetOverflow() == nil {
 		return nil
 	}
 	request := &v1.ReadOverflowRequest{SessionId: sessionID, OverflowId: m.GetOverflow().GetOverflowId()}
-	whole, err := retry(ctx, c, func(ctx context.Context) (whole []byte, err error) {
+	ctx, cancel := within(ctx, c.alive)
+	defer cancel()
+	whole, err := retry(ctx, r, func() (whole []byte, err error) {
 		stream, err := c.sessions.ReadOverflow(ctx, request)
 		for err == nil {
 			var piece *v1.ReadOverflowResponse

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 )
 
 const (
@@ -23,17 +24,19 @@ const (
 // retrier paces the attempts at one call or stream.
 type retrier struct {
 	options *clientOptions
-	// endless is for an established stream of callbacks, which has no caller to report to.
+	// endless is for an established stream of callbacks and for the calls about them, which have no caller to report to.
 	endless bool
-	// established says that the stream has been open, and fresh that no attempt has failed since it last was.
-	established, fresh bool
+	// established says that the daemon has accepted what the stream is for.
+	established bool
+	// mayRenew says that the daemon has refused no token since it last took one.
+	mayRenew bool
 
-	pause        time.Duration
-	failingSince time.Time
+	pause                     time.Duration
+	failingSince, lastAttempt time.Time
 }
 
 func (r *retrier) progress() {
-	r.established, r.fresh, r.pause, r.failingSince = true, true, 0, time.Time{}
+	r.established, r.mayRenew, r.failingSince = true, true, time.Time{}
 }
 
 // wait returns nil once it is time for another attempt, or the error to give up with.
@@ -48,11 +51,16 @@ func (r *retrier) wait(ctx context.Context, err error) error {
 	if !r.worthRetrying(failure) || !r.endless && time.Since(r.failingSince) >= r.options.patience {
 		return failure
 	}
-	r.fresh, r.pause = false, min(max(2*r.pause, firstPause), maxPause)
+	// By duration and not by progress, so that a stream which opens and breaks at once is still backed off.
+	if time.Since(r.lastAttempt) > maxPause {
+		r.pause = 0
+	}
+	r.pause = min(max(2*r.pause, firstPause), maxPause)
 	timer := time.NewTimer(max(r.pause/2+rand.N(r.pause/2), failure.RetryAfter))
 	defer timer.Stop()
 	select {
 	case <-timer.C:
+		r.lastAttempt = time.Now()
 		return nil
 	case <-ctx.Done():
 		return contextError(ctx)
@@ -60,12 +68,16 @@ func (r *retrier) wait(ctx context.Context, err error) error {
 }
 
 func (r *retrier) worthRetrying(failure *Error) bool {
-	switch failure.Code {
-	case codes.Unauthenticated:
-		return r.fresh && r.options.refreshes
-	case codes.ResourceExhausted:
-		// A quota must not lose what was accepted.
-		return r.established && failure.fromDaemon
+	switch {
+	case failure.tokenless:
+		return r.endless
+	case failure.Code == codes.Unauthenticated:
+		renew := r.mayRenew && r.options.refreshes
+		r.mayRenew = false
+		return renew
+	case failure.Code == codes.ResourceExhausted:
+		// A quota must not lose what was accepted. With no reason it may be a limit on size, which never lifts.
+		return r.established && r.endless || failure.fromDaemon && (r.established || r.endless)
 	default:
 		return failure.transient()
 	}
@@ -79,12 +91,18 @@ func contextError(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// patient gives up when the client's patience ends.
+func (c *Client) patient() retrier { return retrier{options: &c.options} }
+
+// insistent waits out whatever time can mend.
+func (c *Client) insistent() retrier {
+	return retrier{options: &c.options, endless: true, mayRenew: true}
+}
+
 // retry runs something that is safe to repeat.
-func retry[T any](ctx context.Context, c *Client, attempt func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := within(ctx, c.alive)
-	defer cancel()
-	for r := (retrier{options: &c.options}); ; {
-		result, err := attempt(ctx)
+func retry[T any](ctx context.Context, r retrier, attempt func() (T, error)) (T, error) {
+	for {
+		result, err := attempt()
 		if err == nil {
 			return result, nil
 		}
@@ -94,9 +112,14 @@ func retry[T any](ctx context.Context, c *Client, attempt func(context.Context) 
 	}
 }
 
-// call is retry for a unary method.
-func call[Q, R any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (R, error), request Q) (R, error) {
-	return retry(ctx, c, func(ctx context.Context) (R, error) { return method(ctx, request) })
+// call makes a unary call that a caller waits for.
+func call[Q proto.Message, R any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (R, error), request Q) (none R, _ error) {
+	if err := encodable(request); err != nil {
+		return none, err
+	}
+	ctx, cancel := within(ctx, c.alive)
+	defer cancel()
+	return retry(ctx, c.patient(), func() (R, error) { return method(ctx, request) })
 }
 
 // receiver reads a stream, and ends it if a frame takes too long. Time between reads does not count.

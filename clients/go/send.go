@@ -1,6 +1,7 @@
 package copilotd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 
@@ -14,8 +15,11 @@ import (
 // SendOption configures a prompt.
 type SendOption func(*v1.SendRequest)
 
-// WithRequestID makes a prompt safe to repeat from another process too: a repeat gets the first one's turn.
-func WithRequestID(id string) SendOption { return func(r *v1.SendRequest) { r.RequestId = id } }
+// WithRequestID makes a prompt safe to repeat from another process too: a repeat gets the first one's turn. The default,
+// and what an empty id gives, is a random one.
+func WithRequestID(id string) SendOption {
+	return func(r *v1.SendRequest) { r.RequestId = cmp.Or(id, r.GetRequestId()) }
+}
 
 // WithMessage sets the rest of the message, such as its attachments or its delivery.
 func WithMessage(message *v1.UserMessage) SendOption {

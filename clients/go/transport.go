@@ -28,13 +28,16 @@ type frame struct {
 // attachTransport creates the session first, if create is set. That can need callbacks, so it happens on the stream.
 func attachTransport(service v1.SessionServiceClient, sessionID string, create *v1.CreateSessionRequest) transport {
 	return func(ctx context.Context, spec *v1.Handlers, again bool) (stream, error) {
-		s, err := service.Attach(ctx)
-		if err != nil {
-			return stream{}, err
-		}
 		open := &v1.Open{Target: &v1.Open_SessionId{SessionId: sessionID}, Filter: noEvents, Handlers: spec}
 		if create != nil && !again {
 			open.Target = &v1.Open_Create{Create: create}
+		}
+		if err := encodable(open); err != nil {
+			return stream{}, err
+		}
+		s, err := service.Attach(ctx)
+		if err != nil {
+			return stream{}, err
 		}
 		_ = s.Send(&v1.AttachRequest{Command: &v1.AttachRequest_Open{Open: open}})
 		return stream{
@@ -51,6 +54,9 @@ func attachTransport(service v1.SessionServiceClient, sessionID string, create *
 
 func serveTransport(service v1.ClientServiceClient) transport {
 	return func(ctx context.Context, spec *v1.Handlers, _ bool) (stream, error) {
+		if err := encodable(spec); err != nil {
+			return stream{}, err
+		}
 		s, err := service.Serve(ctx)
 		if err != nil {
 			return stream{}, err

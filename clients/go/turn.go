@@ -29,7 +29,7 @@ func (s *Session) Turn(ctx context.Context, id string) (*Turn, error) {
 }
 
 func (s *Session) newTurn(ctx context.Context, state *v1.Turn) (*Turn, error) {
-	if err := s.client.complete(ctx, s.id, state); err != nil {
+	if err := s.client.complete(ctx, s.client.patient(), s.id, state); err != nil {
 		return nil, err
 	}
 	t := &Turn{session: s, id: state.GetTurnId(), after: state.GetAfterSequence()}
@@ -144,7 +144,8 @@ func (f *follower) take(ctx context.Context, entry *v1.Entry) (done bool, err er
 	if !own && !steered && entry.GetGap() == nil && entry.GetRecovery() == nil {
 		return false, nil
 	}
-	switch err := f.session.client.complete(ctx, f.session.id, entry); {
+	client := f.session.client
+	switch err := client.complete(ctx, client.patient(), f.session.id, entry); {
 	case ReasonOf(err) == v1.ErrorReason_ERROR_REASON_OVERFLOW_NOT_FOUND && entry.GetEvent().GetEphemeral():
 		entry = &v1.Entry{Sequence: entry.GetSequence(), Payload: &v1.Entry_Gap{Gap: &v1.Gap{}}}
 	case err != nil:

@@ -1,0 +1,104 @@
+package copilotd
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+// None of these needs a daemon to be refused. Each would otherwise be retried, or pass unnoticed.
+func TestMistakesAreRefusedAtOnce(t *testing.T) {
+	client := NewClient("unix:"+filepath.Join(t.TempDir(), "none"), WithPatience(0))
+	defer client.Close()
+	approve := OnPermission(func(context.Context, *PermissionPrompt) (*PermissionAnswer, error) { return Approve(), nil })
+	tool := NewTool("lookup", "", func(context.Context, struct{}) (string, error) { return "", nil })
+	create := func(options ...SessionOption) error {
+		_, err := client.CreateSession(t.Context(), options...)
+		return err
+	}
+	_, asked := client.hold("id").Ask(t.Context(), "\xff")
+	for _, c := range []struct {
+		err  error
+		want string
+	}{
+		{asked, "UTF-8"},
+		{create(approve, WithID("\xff")), "UTF-8"},
+		{create(approve, approve), "CALLBACK_KIND_PERMISSION has two handlers"},
+		{create(tool, tool), `two tools are named "lookup"`},
+	} {
+		if e, ok := errors.AsType[*Error](c.err); !ok || e.Code != codes.InvalidArgument || !strings.Contains(e.Message, c.want) {
+			t.Errorf("got %v, want an invalid argument with %q", c.err, c.want)
+		}
+	}
+}
+
+func TestATokenWithALineBreakIsRefusedAndNotQuoted(t *testing.T) {
+	_, err := bearer(func(context.Context) (string, error) { return "secret\n", nil }).GetRequestMetadata(t.Context())
+	if err == nil || asError(err).Code != codes.Unauthenticated || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnEmptyRequestIDKeepsTheRandomOne(t *testing.T) {
+	request := &v1.SendRequest{RequestId: "random"}
+	if WithRequestID("")(request); request.GetRequestId() != "random" {
+		t.Errorf("the id is %q", request.GetRequestId())
+	}
+}
+
+func TestAStreamThatBreaksAsSoonAsItOpensIsBackedOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, attempts := retrier{options: &clientOptions{}, endless: true}, 0
+		for began := time.Now(); time.Since(began) < time.Minute; attempts++ {
+			r.progress()
+			if err := r.wait(t.Context(), errEnded); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if attempts > 70 {
+			t.Errorf("%d attempts in a minute", attempts)
+		}
+	})
+}
+
+// away is a daemon that cannot be reached until some time, which a test of the real one would have to sit out.
+type away struct {
+	v1.SessionServiceClient
+	until    time.Time
+	extended chan time.Time
+}
+
+func (a away) Extend(context.Context, *v1.ExtendRequest, ...grpc.CallOption) (*v1.ExtendResponse, error) {
+	if time.Now().Before(a.until) {
+		return nil, errEnded
+	}
+	a.extended <- time.Now()
+	return &v1.ExtendResponse{}, nil
+}
+
+func TestALeaseSurvivesAnOutageLongerThanThePatience(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		deadline := time.Now().Add(10 * time.Minute)
+		daemon := away{until: deadline.Add(-time.Minute), extended: make(chan time.Time, 1)}
+		var h handlers
+		OnCallback(v1.CallbackKind_CALLBACK_KIND_TOOL, func(ctx context.Context, _ *v1.Callback) (*v1.RespondRequest, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}).addTo(&h)
+		d := newDispatcher(t.Context(), &Client{sessions: daemon, alive: t.Context(), options: clientOptions{patience: time.Minute}}, &h)
+		d.offer(&v1.Callback{Kind: v1.CallbackKind_CALLBACK_KIND_TOOL, LeaseToken: "token", Deadline: timestamppb.New(deadline)})
+		if at := <-daemon.extended; !at.Before(deadline) {
+			t.Errorf("the lease was extended %v after its deadline", at.Sub(deadline))
+		}
+	})
+}
