@@ -19,6 +19,7 @@ class Reader:
         self._followed = {turn.turn_id}
         self._request = v1.WatchRequest(session_id=turn.session_id, after_sequence=turn.after_sequence, filter=events)
         self._retry = transport.retry(scope)
+        self._retry.accepted()
         self._stream: Stream[v1.WatchResponse] | None = None
 
     async def read(self) -> list[v1.Entry]:

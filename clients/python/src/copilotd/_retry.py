@@ -28,7 +28,7 @@ class Retry:
 
     def __init__(self, scope: Scope, patience: float, *, fresh_tokens: bool, persistent: bool) -> None:
         self._persistent = persistent
-        self._established = False
+        self._accepted = False
         self._scope = scope
         self._patience = patience
         self._fresh_tokens = fresh_tokens
@@ -41,9 +41,13 @@ class Retry:
         self._failing_since = None
         self._may_refresh = self._fresh_tokens
 
+    def accepted(self) -> None:
+        """Notes that the daemon has accepted what a stream is for, which a quota must then not lose."""
+        self._accepted = True
+
     def established(self) -> None:
         """Marks a stream of callbacks as accepted, which makes it persistent."""
-        self._established = self._persistent = True
+        self._accepted = self._persistent = True
         self.progressed()
 
     async def pause(self, error: Error) -> None:
@@ -73,5 +77,5 @@ class Retry:
             return allowed
         if error.code is StatusCode.RESOURCE_EXHAUSTED:
             # For a call, no reason means gRPC's limit on size, which waiting does not lift.
-            return self._established or (self._persistent and bool(error.reason))
+            return self._accepted or (self._persistent and bool(error.reason))
         return error.code is StatusCode.UNAVAILABLE or (error.code in _RESETS and not error.reason)
