@@ -123,26 +123,32 @@ export class Connection {
   async #metadata(signal: AbortSignal): Promise<Metadata> {
     const metadata = new Metadata();
     if (this.#token !== undefined) {
-      const token = await until(currentToken(this.#token), signal);
-      // gRPC's own refusal would quote the token.
-      if (!/^[ -~]+$/.test(token)) {
-        throw new CopilotdError(
-          Code.UNAUTHENTICATED,
-          "the token is empty, or has a line break or other character that a header cannot carry",
-        );
-      }
-      metadata.set("authorization", `Bearer ${token}`);
+      metadata.set("authorization", `Bearer ${await until(currentToken(this.#token), signal)}`);
     }
     return metadata;
   }
 }
 
 async function currentToken(token: Token): Promise<string> {
+  if (typeof token === "string") {
+    return checked(token);
+  }
   try {
-    return typeof token === "string" ? token : await token();
+    return checked(await token());
   } catch (error) {
     throw new TokenError(error);
   }
+}
+
+// gRPC's own refusal would quote the token.
+function checked(token: string): string {
+  if (!/^[ -~]+$/.test(token)) {
+    throw new CopilotdError(
+      Code.UNAUTHENTICATED,
+      "the token is empty, or has a line break or other character that a header cannot carry",
+    );
+  }
+  return token;
 }
 
 async function write<I extends DescMessage>(call: Call, schema: I, requests: Requests<I>, signal: AbortSignal) {

@@ -43,7 +43,7 @@ async function* watch(
   filter: Filter | undefined,
   signal: AbortSignal,
 ): AsyncGenerator<Entry, never, undefined> {
-  const backoff = new Backoff(connection.policy);
+  const backoff = new Backoff(connection.policy).accepted();
   let heartbeatMs = defaultHeartbeatMs;
   for (;;) {
     try {

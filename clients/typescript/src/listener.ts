@@ -10,6 +10,10 @@ import { Backoff } from "./retry.js";
 import type { Router } from "./router.js";
 import { Scope, deferred, sleep, until } from "./scope.js";
 
+const heartbeat = { command: { case: "heartbeat" as const, value: {} } };
+// The daemon counts heartbeats while it loads a session too, before it has named their interval.
+const earlyHeartbeatMs = 1_000;
+
 /** Whose callbacks a stream takes: a new session's, an existing one's, or those of every session. */
 export type Target =
   | { case: "create"; value: MessageInitShape<typeof CreateSessionRequestSchema> }
@@ -101,10 +105,13 @@ export class Listener {
   async *#commands<Open>(open: Open, opened: Promise<unknown>, signal: AbortSignal) {
     yield { command: { case: "open" as const, value: open } };
     try {
-      await until(opened, signal);
+      const open = opened.then(() => true);
+      while (!(await Promise.race([open, sleep(earlyHeartbeatMs, signal).then(() => false)]))) {
+        yield heartbeat;
+      }
       for (;;) {
         await sleep(this.#heartbeatMs / 2, signal);
-        yield { command: { case: "heartbeat" as const, value: {} } };
+        yield heartbeat;
       }
     } catch {
       // The stream has ended, and its reader knows why.

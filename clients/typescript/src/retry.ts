@@ -17,8 +17,10 @@ export class Backoff {
   readonly #policy: RetryPolicy;
   #delayMs = firstDelayMs;
   #failingSince: number | undefined;
+  #attemptedAt = performance.now();
   #mayRenewToken = false;
   #persistent = false;
+  #waitsOutQuotas = false;
 
   constructor(policy: RetryPolicy) {
     this.#policy = policy;
@@ -26,7 +28,6 @@ export class Backoff {
 
   /** Notes that the daemon was reached, and took the token. */
   progress(): this {
-    this.#delayMs = firstDelayMs;
     this.#failingSince = undefined;
     this.#mayRenewToken = this.#policy.freshTokens;
     return this;
@@ -35,6 +36,12 @@ export class Backoff {
   /** From now on, waits out any outage or quota. It is for work that has no caller to try again. */
   persist(): this {
     this.#persistent = true;
+    return this.accepted();
+  }
+
+  /** Notes that the daemon has accepted what a stream is for, which a quota must then not lose. */
+  accepted(): this {
+    this.#waitsOutQuotas = true;
     return this;
   }
 
@@ -61,9 +68,14 @@ export class Backoff {
     if (leftMs <= hintMs) {
       throw error;
     }
+    // By duration and not by progress, so that a stream which opens and breaks at once is still backed off.
+    if (now - this.#attemptedAt > lastDelayMs) {
+      this.#delayMs = firstDelayMs;
+    }
     const jitteredMs = (this.#delayMs * (1 + Math.random())) / 2;
     this.#delayMs = Math.min(2 * this.#delayMs, lastDelayMs);
     await sleep(Math.min(Math.max(jitteredMs, hintMs), leftMs), signal);
+    this.#attemptedAt = performance.now();
   }
 
   #allows(error: CopilotdError): boolean {
@@ -79,7 +91,7 @@ export class Backoff {
       case Code.CANCELLED:
         return error.reason === ErrorReason.UNSPECIFIED;
       case Code.RESOURCE_EXHAUSTED:
-        return this.#persistent && !isOversized(error);
+        return this.#waitsOutQuotas && !isOversized(error);
       case Code.UNAUTHENTICATED: {
         const allowed = this.#mayRenewToken;
         this.#mayRenewToken = false;
