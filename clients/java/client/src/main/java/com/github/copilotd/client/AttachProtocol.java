@@ -42,6 +42,8 @@ final class AttachProtocol implements Protocol<AttachRequest, AttachResponse> {
       // Later connections name the session, so that they never create again one that has been deleted.
       open = open.toBuilder().setSessionId(frame.getOpened().getSession().getSessionId()).build();
       listener.opened(Times.toJava(frame.getOpened().getHeartbeatInterval()));
+    } else if (frame.hasHeartbeat()) {
+      listener.beat();
     } else if (frame.hasCallback()) {
       listener.offered(frame.getCallback());
     } else if (frame.hasCallbackClosed()) {

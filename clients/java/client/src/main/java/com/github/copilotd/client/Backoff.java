@@ -14,6 +14,7 @@ final class Backoff {
   private final Link link;
   private final Lifetime life;
   private boolean persistent;
+  private boolean accepted;
   private boolean mayRenewToken;
   private boolean failing;
   private long failingSince;
@@ -28,6 +29,13 @@ final class Backoff {
   /** From now on, tries for as long as the lifetime lasts, and waits out the tenant's quotas too. */
   Backoff persist() {
     persistent = true;
+    mayRenewToken = link.renewsTokens();
+    return accepted();
+  }
+
+  /** Notes that the daemon has accepted what a stream is for, which a quota must then not lose. */
+  Backoff accepted() {
+    accepted = true;
     return this;
   }
 
@@ -70,11 +78,14 @@ final class Backoff {
   }
 
   private boolean isWorthRetrying(CopilotdException failure) {
+    if (persistent && BearerToken.caused(failure)) {
+      return true;
+    }
     if (failure.code() == Status.Code.UNAUTHENTICATED && mayRenewToken) {
       mayRenewToken = false;
       return true;
     }
-    return failure.isTransient() || (persistent && failure.code() == Status.Code.RESOURCE_EXHAUSTED);
+    return failure.isTransient() || (accepted && failure.code() == Status.Code.RESOURCE_EXHAUSTED);
   }
 
   private Duration nextDelay(long now) {

@@ -27,6 +27,11 @@ final class BearerToken extends CallCredentials {
     return bare;
   }
 
+  /** Reports whether a call failed for want of a token, and so was never sent. */
+  static boolean caused(CopilotdException failure) {
+    return Status.fromThrowable(failure).getCause() instanceof SupplierFailure;
+  }
+
   @Override
   public void applyRequestMetadata(RequestInfo request, Executor executor, MetadataApplier applier) {
     executor.execute(() -> {
@@ -35,10 +40,18 @@ final class BearerToken extends CallCredentials {
         headers.put(AUTHORIZATION, "Bearer " + checked(tokens.get()));
       } catch (RuntimeException | Error e) {
         Status status = e instanceof UncheckedIOException ? Status.UNAVAILABLE : Status.UNAUTHENTICATED;
-        applier.fail(status.withDescription("the token supplier failed").withCause(e));
+        applier.fail(status.withDescription("the token supplier failed").withCause(new SupplierFailure(e)));
         return;
       }
       applier.apply(headers);
     });
+  }
+
+  private static final class SupplierFailure extends Exception {
+    private static final long serialVersionUID = 1L;
+
+    SupplierFailure(Throwable cause) {
+      super(cause);
+    }
   }
 }

@@ -64,6 +64,7 @@ final class CallbackStream<Q, R> {
     private final Lifetime connected = life.child();
     private Call<Q, R> call;
     private Duration silence = Link.OPENING;
+    private boolean open;
 
     /** Reads until the stream fails. */
     Void read() {
@@ -79,11 +80,20 @@ final class CallbackStream<Q, R> {
 
     @Override
     public void opened(Duration heartbeatInterval) {
+      open = true;
       silence = heartbeatInterval.multipliedBy(3);
       threads.repeat(connected, heartbeatInterval.dividedBy(2), () -> call.send(protocol.heartbeat()));
       backoff.persist().opened();
       if (!opening.end()) {
         dispatcher.reconnected();
+      }
+    }
+
+    /** The daemon counts heartbeats while it loads a session too, before it has named their interval. */
+    @Override
+    public void beat() {
+      if (!open) {
+        call.send(protocol.heartbeat());
       }
     }
 

@@ -109,7 +109,8 @@ public final class CopilotdClient implements AutoCloseable {
 
     /**
      * Asks for a bearer token before each call, so the supplier should cache it. If the supplier throws
-     * {@link UncheckedIOException} the call is retried; anything else fails it with {@code UNAUTHENTICATED}.
+     * {@link UncheckedIOException} the call is retried; anything else fails it with {@code UNAUTHENTICATED}. An
+     * open session or worker keeps trying either way.
      */
     public Builder token(Supplier<String> supplier) {
       tokens = Objects.requireNonNull(supplier, "supplier");

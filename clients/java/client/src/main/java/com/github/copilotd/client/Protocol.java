@@ -21,6 +21,9 @@ interface Protocol<Q, R> {
   interface Listener {
     void opened(Duration heartbeatInterval);
 
+    /** The daemon has sent a heartbeat. */
+    void beat();
+
     void offered(Callback callback);
 
     void closed(CallbackClosed closed);

@@ -38,7 +38,7 @@ final class TurnReader implements Iterator<Entry> {
     this.link = link;
     this.life = life;
     this.onEnd = onEnd;
-    backoff = new Backoff(link, life);
+    backoff = new Backoff(link, life).accepted();
     turnId = turn.getTurnId();
     request = WatchRequest.newBuilder()
         .setSessionId(turn.getSessionId())
