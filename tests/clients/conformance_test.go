@@ -6,8 +6,9 @@ import "testing"
 type scenario struct {
 	name string
 	run  func(*rig)
-	// alone gives it a daemon of its own too.
+	// alone gives it a daemon of its own too, with these flags.
 	alone bool
+	flags []string
 }
 
 var scenarios = []scenario{
@@ -24,6 +25,10 @@ var scenarios = []scenario{
 	{name: "worker", run: testWorker, alone: true},
 	{name: "tls", run: testMutualTLS},
 	{name: "bad-token", run: testBadToken},
+	{name: "tokens", run: testTokens, alone: true},
+	{name: "late-offer", run: testLateOffer},
+	{name: "slow-open", run: testSlowOpen},
+	{name: "quota", run: testQuota, alone: true, flags: []string{"--max-streams", "1"}},
 }
 
 func TestConformance(t *testing.T) {
@@ -37,7 +42,7 @@ func TestConformance(t *testing.T) {
 					t.Parallel()
 					service := shared
 					if s.alone {
-						service = startService(t)
+						service = startService(t, s.flags...)
 					}
 					r := newRig(t, l, service)
 					s.run(r)

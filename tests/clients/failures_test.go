@@ -70,6 +70,52 @@ func testSilentStreams(r *rig) {
 	asked.says("heard")
 }
 
+// A callback is offered again, and the client hears that it has closed before the offer arrives.
+func testLateOffer(r *rig) {
+	r.create("tool", "permission")
+	asked, tool := r.approved()
+	p := r.proxy
+	p.change(func() { p.refuse["Attach"], p.refuse["GetCallback"] = true, true })
+	p.cut()
+	p.change(func() { p.refuse["Attach"], p.delay["Attach"] = false, 2 })
+	r.awaitCalls(p.delayed, "Attach", 0)
+	r.start("abort", nil).done()
+	asked.fails(codes.Aborted, v1.ErrorReason_ERROR_REASON_TURN_ABORTED)
+	p.change(func() { p.refuse["GetCallback"] = false })
+	tool.isCancelled()
+	p.change(func() { delete(p.delay, "Attach") })
+
+	asked, tool = r.approved()
+	tool.returns("the next turn's")
+	asked.says("the next turn's")
+}
+
+// The daemon counts missed heartbeats while it loads a session too, before it has named their interval.
+func testSlowOpen(r *rig) {
+	r.connect()
+	p := r.proxy
+	p.change(func() { p.omit["Attach"] = true })
+	created := r.start("create", members{"session_id": r.sessionID, "handlers": []string{"tool"}})
+	r.awaitCalls(p.calls, "Attach", 0)
+	// A second stream's `open` is no heartbeat.
+	if r.awaitCalls(p.sent, "Attach", 1); p.count(p.opened, "Attach") > 1 {
+		r.t.Fatal("the stream was ended for want of heartbeats")
+	}
+	p.change(func() { p.omit["Attach"] = false })
+	p.cut()
+	created.done()
+}
+
+// The prompt has been accepted. An error now would have the caller send it a second time.
+func testQuota(r *rig) {
+	r.create()
+	only := r.direct.Attach(harness.Open(r.sessionID, nil))
+	asked := r.ask("in spite of the quota")
+	r.awaitCalls(r.proxy.opened, "Watch", 1)
+	only.Cut()
+	asked.says("in spite of the quota")
+}
+
 func testRestartDuringAToolCall(r *rig) {
 	r.create("tool", "permission")
 	asked, tool := r.approved()

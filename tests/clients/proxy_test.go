@@ -9,6 +9,7 @@ import (
 	"path"
 	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -27,10 +28,16 @@ type proxy struct {
 
 	mu    sync.Mutex
 	conns []net.Conn
-	// calls and sent count, by method, the calls that were answered and the messages that clients have sent.
-	calls, sent map[string]int
+	// These count, by method, the calls that got through, those that were answered, and the messages that clients have sent.
+	opened, calls, sent map[string]int
 	// lose has the methods whose next reply is lost, and refuse those that do not get through.
 	lose, refuse map[string]bool
+	// delay has the methods whose replies, from the nth on, wait until the entry is deleted.
+	delay map[string]int
+	// delayed counts the calls that have had a reply wait.
+	delayed map[string]int
+	// omit has the methods whose calls go on without their first reply.
+	omit map[string]bool
 	// era grows when the calls that are under way are to fall silent.
 	era int
 }
@@ -39,7 +46,8 @@ func startProxy(t *testing.T, d *harness.Daemon) *proxy {
 	t.Helper()
 	p := &proxy{
 		Listener: harness.Try(net.Listen("tcp", "127.0.0.1:0")).Must(t), daemon: d.Dial(),
-		calls: map[string]int{}, sent: map[string]int{}, lose: map[string]bool{}, refuse: map[string]bool{},
+		opened: map[string]int{}, calls: map[string]int{}, sent: map[string]int{}, lose: map[string]bool{}, refuse: map[string]bool{},
+		delay: map[string]int{}, delayed: map[string]int{}, omit: map[string]bool{},
 	}
 	server := grpc.NewServer(grpc.UnknownServiceHandler(p.forward), grpc.MaxRecvMsgSize(math.MaxInt32),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 1, PermitWithoutStream: true}))
@@ -97,8 +105,9 @@ func (p *proxy) forward(_ any, client grpc.ServerStream) error {
 	if err != nil {
 		return err
 	}
+	p.change(func() { p.opened[method]++ })
 	go p.forwardRequests(method, client, daemon)
-	for first := true; ; first = false {
+	for n := 1; ; n++ {
 		// A message with no fields keeps every byte, as unknown fields.
 		message := &emptypb.Empty{}
 		if err := daemon.RecvMsg(message); errors.Is(err, io.EOF) {
@@ -108,16 +117,29 @@ func (p *proxy) forward(_ any, client grpc.ServerStream) error {
 		}
 		var lost, silent bool
 		p.change(func() {
-			if lost, silent, p.lose[method] = p.lose[method], p.era != era, false; first {
+			if lost, silent, p.lose[method] = p.lose[method], p.era != era, false; n == 1 {
 				p.calls[method]++
+				silent = silent || p.omit[method]
 			}
 		})
+		p.holdBack(ctx, method, n)
 		switch {
 		case lost:
 			return errReset
 		case !silent:
 			_ = client.SendMsg(message) // A client that has gone ends ctx.
 		}
+	}
+}
+
+func (p *proxy) holdBack(ctx context.Context, method string, n int) {
+	held := func() bool { return p.delay[method] > 0 && n >= p.delay[method] }
+	if !locked(p, held) {
+		return
+	}
+	p.change(func() { p.delayed[method]++ })
+	for poll := time.Tick(10 * time.Millisecond); ctx.Err() == nil && locked(p, held); {
+		<-poll
 	}
 }
 

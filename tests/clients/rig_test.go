@@ -74,8 +74,12 @@ func startService(t *testing.T, flags ...string) service {
 	t.Helper()
 	model := harness.StartModel(t, obey)
 	return service{model: model, daemon: harness.StartConfig(t, model,
-		"tenants: {team: {principals: [{name: all, token_sha256: HASH("+token+"), roles: [operator, handler, approver]}]}}",
+		"tenants: {team: {principals: ["+principal("all", token)+"]}}",
 		append(flags, "--heartbeat", "4s", "--lease-grace", "2m", "--runtime-otel-file", filepath.Join(t.TempDir(), "spans.jsonl"))...)}
+}
+
+func principal(name string, tokens ...string) string {
+	return "{name: " + name + ", token_sha256: [HASH(" + strings.Join(tokens, "), HASH(") + ")], roles: [operator, handler, approver]}"
 }
 
 // rig is a driver, on its way to a daemon through a proxy.

@@ -21,7 +21,7 @@ type request struct {
 	KeyFile                                 string `json:"key_file"`
 	SessionID                               string `json:"session_id"`
 	Immediate                               bool
-	Handlers                                []string
+	Handlers, Tokens                        []string
 	Value                                   string
 	Error                                   *string
 }
@@ -30,11 +30,13 @@ type request struct {
 type driver struct {
 	client  *copilotd.Client
 	session *copilotd.Session
+	worker  *copilotd.Worker
 
 	mu     sync.Mutex
 	output *json.Encoder
 	// calls holds a channel for each call of a handler, at its number less one.
-	calls []chan request
+	calls  []chan request
+	tokens []string
 }
 
 func main() {

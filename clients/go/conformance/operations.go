@@ -16,6 +16,11 @@ import (
 func (d *driver) do(r request) (members, error) {
 	ctx := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{"traceparent": r.Traceparent})
 	switch r.Op {
+	case "tokens":
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.tokens = r.Tokens
+		return members{}, nil
 	case "connect":
 		return members{}, d.connect(r)
 	case "create":
@@ -31,8 +36,11 @@ func (d *driver) do(r request) (members, error) {
 		for _, handler := range d.handlers(r.Handlers) {
 			options = append(options, handler)
 		}
-		_, err := d.client.Serve(ctx, options...)
+		worker, err := d.client.Serve(ctx, options...)
+		d.worker = worker
 		return members{}, err
+	case "wait":
+		return members{}, d.worker.Wait()
 	case "ask":
 		text, err := d.session.Ask(ctx, r.Prompt)
 		return members{"text": text}, err
@@ -57,6 +65,8 @@ func (d *driver) connect(r request) error {
 	var options []copilotd.ClientOption
 	if r.Token != "" {
 		options = append(options, copilotd.WithToken(r.Token))
+	} else if d.tokens != nil {
+		options = append(options, copilotd.WithTokenFunc(d.nextToken))
 	}
 	if r.CAFile != "" {
 		config, err := tlsConfig(r)
@@ -67,6 +77,16 @@ func (d *driver) connect(r request) error {
 	}
 	d.client = copilotd.NewClient(r.Address, options...)
 	return nil
+}
+
+func (d *driver) nextToken(context.Context) (string, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	token := d.tokens[0]
+	if len(d.tokens) > 1 {
+		d.tokens = d.tokens[1:]
+	}
+	return token, nil
 }
 
 func tlsConfig(r request) (*tls.Config, error) {

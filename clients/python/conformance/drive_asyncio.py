@@ -63,6 +63,8 @@ class Driver:
         handlers = protocol.chosen(request, HANDLERS)
         with protocol.operation(request) as result:
             match request["op"]:
+                case "tokens":
+                    protocol.tokens[:] = request["tokens"]
                 case "connect":
                     self.client = copilotd.aio.Client(request["address"], **protocol.client_options(request))
                 case "create":
@@ -73,6 +75,8 @@ class Driver:
                     result["session_id"] = self.session.id
                 case "serve":
                     self.worker = await self.client.serve(**handlers)
+                case "wait":
+                    await self.worker.wait()
                 case "ask":
                     result["text"] = await self.session.ask(request["prompt"])
                 case "stream":

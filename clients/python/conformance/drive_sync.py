@@ -64,6 +64,8 @@ class Driver:
         handlers = protocol.chosen(request, HANDLERS)
         with protocol.operation(request) as result:
             match request["op"]:
+                case "tokens":
+                    protocol.tokens[:] = request["tokens"]
                 case "connect":
                     self.client = copilotd.Client(request["address"], **protocol.client_options(request))
                 case "create":
@@ -74,6 +76,8 @@ class Driver:
                     result["session_id"] = self.session.id
                 case "serve":
                     self.worker = self.client.serve(**handlers)
+                case "wait":
+                    self.worker.wait()
                 case "ask":
                     result["text"] = self.session.ask(request["prompt"])
                 case "stream":

@@ -17,6 +17,7 @@ from copilotd import v1
 Line = dict[str, Any]
 
 numbers = itertools.count(1)
+tokens: list[str] = []
 _output = threading.Lock()
 
 
@@ -37,9 +38,14 @@ def write(**line: object) -> None:
         print(json.dumps(line), flush=True)
 
 
+def next_token() -> str:
+    return tokens.pop(0) if len(tokens) > 1 else tokens[0]
+
+
 def client_options(request: Line) -> Line:
     files = {name: request[name] for name in ("ca_file", "cert_file", "key_file") if request.get(name)}
-    return {"token": request.get("token") or None, "tls": copilotd.TLS(**files) if files else None}
+    token = request.get("token") or (next_token if tokens else None)
+    return {"token": token, "tls": copilotd.TLS(**files) if files else None}
 
 
 def chosen(request: Line, handlers: copilotd.Handlers) -> Any:

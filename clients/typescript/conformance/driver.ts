@@ -13,6 +13,7 @@ interface Request {
   op: string;
   address: string;
   token?: string;
+  tokens: string[];
   ca_file?: string;
   cert_file?: string;
   key_file?: string;
@@ -31,6 +32,7 @@ context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
 let client: Client | undefined;
 let session: Session | undefined;
 let worker: Worker | undefined;
+let tokens: string[] = [];
 let lastCall = 0;
 const calls = new Map<number, (returned: Request) => void>();
 
@@ -108,6 +110,10 @@ function describe({ sequence, payload }: Entry): object {
   return { sequence: Number(sequence), type: event?.type ?? "", text };
 }
 
+function nextToken(): string {
+  return need(tokens.length > 1 ? tokens.shift() : tokens[0]);
+}
+
 async function close(): Promise<object> {
   await session?.close();
   await worker?.close();
@@ -116,9 +122,14 @@ async function close(): Promise<object> {
 }
 
 const operations: Record<string, (request: Request) => object | Promise<object>> = {
+  tokens(request) {
+    tokens = request.tokens;
+    return {};
+  },
   connect({ address, token, ca_file, cert_file, key_file }) {
     const [ca, cert, key] = [ca_file, cert_file, key_file].map((file) => (file ? readFileSync(file) : undefined));
-    client = new Client(address, { token: token === "" ? undefined : token, tls: ca && { ca, cert, key } });
+    const fresh = tokens.length > 0 ? nextToken : undefined;
+    client = new Client(address, { token: token ?? fresh, tls: ca && { ca, cert, key } });
     return {};
   },
   async create(request) {
@@ -131,6 +142,10 @@ const operations: Record<string, (request: Request) => object | Promise<object>>
   },
   async serve(request) {
     worker = await need(client).serve(handlersOf(request));
+    return {};
+  },
+  async wait() {
+    await need(worker).wait();
     return {};
   },
   async ask({ prompt, traceparent = "" }) {

@@ -29,12 +29,15 @@ import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Queue;
 
 /** Does what the conformance suite says, through the library's public API. See tests/clients/README.md. */
 public final class Driver {
   record Forecast(String city, long high) {}
 
   private final Puppets puppets = new Puppets();
+  private final Queue<String> tokens = new ArrayDeque<>();
   private volatile CopilotdClient client;
   private volatile AgentSession session;
   private volatile Worker worker;
@@ -82,10 +85,12 @@ public final class Driver {
     JsonNode handlers = request.path("handlers");
     ObjectNode result = object();
     switch (request.path("op").asText()) {
+      case "tokens" -> supply(request.get("tokens"));
       case "connect" -> client = connect(request);
       case "create" -> result.put("session_id", keep(puppets.addTo(client.session(), handlers).create(sessionId)));
       case "open" -> result.put("session_id", keep(puppets.addTo(client.session(), handlers).open(sessionId)));
       case "serve" -> worker = puppets.addTo(client.worker(), handlers).start();
+      case "wait" -> worker.await();
       case "ask" -> result.put("text", session.ask(prompt));
       case "stream" -> result.put("text", stream(request.get("id"), session.send(message(request))));
       case "forecast" -> {
@@ -114,10 +119,21 @@ public final class Driver {
     client.close();
   }
 
-  private static CopilotdClient connect(JsonNode request) {
+  private synchronized void supply(JsonNode list) {
+    tokens.clear();
+    list.forEach(token -> tokens.add(token.asText()));
+  }
+
+  private synchronized String nextToken() {
+    return tokens.size() > 1 ? tokens.remove() : tokens.element();
+  }
+
+  private synchronized CopilotdClient connect(JsonNode request) {
     CopilotdClient.Builder builder = CopilotdClient.builder(request.path("address").asText());
     if (has(request, "token")) {
       builder.token(request.get("token").asText());
+    } else if (!tokens.isEmpty()) {
+      builder.token(this::nextToken);
     }
     if (has(request, "ca_file")) {
       builder.tls(path(request, "ca_file"));
