@@ -27,6 +27,7 @@ var scenarios = []scenario{
 	{name: "bad-token", run: testBadToken},
 	{name: "tokens", run: testTokens, alone: true},
 	{name: "late-offer", run: testLateOffer},
+	{name: "new-lease", run: testNewLease, alone: true, flags: []string{"--lease-grace", "1s"}},
 	{name: "slow-open", run: testSlowOpen},
 	{name: "quota", run: testQuota, alone: true, flags: []string{"--max-streams", "1"}},
 }

@@ -35,8 +35,8 @@ type line struct {
 }
 
 type entry struct {
-	Sequence   uint64
-	Type, Text string
+	Sequence         uint64
+	Type, Text, Turn string
 }
 
 type failure struct {

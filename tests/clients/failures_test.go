@@ -90,6 +90,25 @@ func testLateOffer(r *rig) {
 	asked.says("the next turn's")
 }
 
+// Work passes to another client, and comes back under a new lease while its handler is still running.
+func testNewLease(r *rig) {
+	r.direct.Create(r.sessionID, &v1.SessionConfig{Tools: []*v1.Tool{{Name: "lookup", Idempotent: true, SkipPermission: true}}})
+	r.connect()
+	r.start("open", members{"session_id": r.sessionID, "handlers": []string{"tool"}}).done()
+	asked := r.ask(lookupSeven)
+	tool := r.called("tool", "7")
+	p := r.proxy
+	p.change(func() { p.refuse["Attach"] = true })
+	p.cut()
+	other := r.direct.Attach(harness.Open(r.sessionID, &v1.Handlers{All: true}))
+	other.Callback(v1.CallbackKind_CALLBACK_KIND_TOOL)
+	other.Cut()
+	p.change(func() { p.refuse["Attach"] = false })
+	r.awaitCalls(p.calls, "GetCallback", 0)
+	tool.returns("from the first run")
+	asked.says("from the first run")
+}
+
 // The daemon counts missed heartbeats while it loads a session too, before it has named their interval.
 func testSlowOpen(r *rig) {
 	r.connect()

@@ -75,7 +75,7 @@ func startService(t *testing.T, flags ...string) service {
 	model := harness.StartModel(t, obey)
 	return service{model: model, daemon: harness.StartConfig(t, model,
 		"tenants: {team: {principals: ["+principal("all", token)+"]}}",
-		append(flags, "--heartbeat", "4s", "--lease-grace", "2m", "--runtime-otel-file", filepath.Join(t.TempDir(), "spans.jsonl"))...)}
+		append([]string{"--heartbeat", "4s", "--lease-grace", "2m", "--runtime-otel-file", filepath.Join(t.TempDir(), "spans.jsonl")}, flags...)...)}
 }
 
 func principal(name string, tokens ...string) string {

@@ -56,7 +56,7 @@ func testAbort(r *rig) {
 
 	// A queue that is full says when to try again.
 	r.ask(lookupSeven)
-	r.called("permission", "custom-tool")
+	permission = r.called("permission", "custom-tool")
 	for range 100 {
 		r.direct.Send(r.sessionID, "queued")
 	}
@@ -64,6 +64,8 @@ func testAbort(r *rig) {
 		r.t.Errorf("%+v has no retry hint", full)
 	}
 	harness.Try(r.direct.Client.DeleteSession(harness.Context(r.t), &v1.DeleteSessionRequest{SessionId: r.sessionID})).Must(r.t)
+	permission.isCancelled()
+	r.ask("too late").fails(codes.NotFound, v1.ErrorReason_ERROR_REASON_SESSION_NOT_FOUND)
 }
 
 func testOversizedEvent(r *rig) {
@@ -96,5 +98,13 @@ func testSteering(r *rig) {
 	steering.says("turn left")
 	if asked.done(); steering.textOf("assistant.message_delta") != "turn left" {
 		r.t.Errorf("the steering message's entries are %v", steering.entries())
+	}
+	// A program that stops at a turn's end must not be shown the end of the other.
+	states := map[string]int{}
+	for _, e := range steering.entries() {
+		states[e.Turn]++
+	}
+	if delete(states, ""); len(states) != 1 {
+		r.t.Errorf("the steering message's entries have the states of the turns %v", states)
 	}
 }

@@ -122,7 +122,9 @@ func (d *driver) stream(ctx context.Context, r request) (members, error) {
 		}
 		event := entry.GetEvent()
 		text := event.GetAssistantMessageDelta().GetDeltaContent() + event.GetAssistantMessage().GetContent()
-		d.write(members{"id": r.ID, "entry": members{"sequence": entry.GetSequence(), "type": event.GetType(), "text": text}})
+		d.write(members{"id": r.ID, "entry": members{
+			"sequence": entry.GetSequence(), "type": event.GetType(), "text": text, "turn": entry.GetTurn().GetTurnId(),
+		}})
 	}
 	ended, err := turn.Wait(ctx)
 	return members{"text": ended.GetText()}, err

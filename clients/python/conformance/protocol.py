@@ -83,7 +83,8 @@ def message(request: Line) -> v1.UserMessage:
 
 def report_entry(request: Line, entry: v1.Entry) -> None:
     text = entry.event.assistant_message_delta.delta_content or entry.event.assistant_message.content
-    write(id=request["id"], entry={"sequence": entry.sequence, "type": entry.event.type, "text": text})
+    told = {"sequence": entry.sequence, "type": entry.event.type, "text": text, "turn": entry.turn.turn_id}
+    write(id=request["id"], entry=told)
 
 
 def report_call(number: int, handler: str, text: str) -> None:

@@ -107,7 +107,8 @@ function describe({ sequence, payload }: Entry): object {
   } else if (event?.data.case === "assistantMessage") {
     text = event.data.value.content;
   }
-  return { sequence: Number(sequence), type: event?.type ?? "", text };
+  const turn = payload.case === "turn" ? payload.value.turnId : "";
+  return { sequence: Number(sequence), type: event?.type ?? "", text, turn };
 }
 
 function nextToken(): string {

@@ -19,13 +19,15 @@ export async function* followTurn(
   // The turn that a steering message has joined. It can lose that turn again, and then runs by itself.
   let joinedId = "";
   for await (const received of watch(connection, sessionId, afterSequence, filter, signal)) {
-    const ours = received.turnId === turnId || (joinedId !== "" && received.turnId === joinedId);
+    // The end of the joined turn would pass for this one's.
+    const joined = joinedId !== "" && received.turnId === joinedId && received.payload.case !== "turn";
+    const ours = received.turnId === turnId || joined;
     if (!ours && received.payload.case !== "gap" && received.payload.case !== "recovery") {
       continue;
     }
     signal.throwIfAborted();
     const entry = await wholeEntry(connection, sessionId, received, signal);
-    const turn = entry.payload.case === "turn" && entry.turnId === turnId ? entry.payload.value : undefined;
+    const turn = entry.payload.case === "turn" ? entry.payload.value : undefined;
     joinedId = turn?.mergedIntoTurnId ?? joinedId;
     yield entry;
     if (turn?.endTime) {

@@ -53,8 +53,11 @@ class Reader:
         # This loop runs for every delta, so it touches no field that it can do without.
         kept = []
         for entry in batch.entries:
-            if entry.turn_id not in self._followed and entry.WhichOneof("payload") not in ("gap", "recovery"):
+            owner = entry.turn_id
+            if owner not in self._followed and entry.WhichOneof("payload") not in ("gap", "recovery"):
                 continue
+            if owner != self._turn_id and entry.HasField("turn"):
+                continue  # The end of the turn that this one has joined would pass for its own.
             if entry.HasField("overflow"):
                 entry = await self._whole(entry)
             kept.append(entry)
@@ -76,8 +79,6 @@ class Reader:
         """Takes in a turn's change of state, and reports whether it is the end."""
         if turn.HasField("overflow"):
             turn.CopyFrom(await self._transport.whole(self._scope, self._request.session_id, turn))
-        if turn.turn_id != self._turn_id:
-            return False
         # A steering message follows the turn that it has joined, until a recovery undoes that.
         self._followed = {turn.turn_id, turn.merged_into_turn_id or turn.turn_id}
         if turn.HasField("end_time"):

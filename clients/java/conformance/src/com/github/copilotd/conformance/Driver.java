@@ -160,7 +160,11 @@ public final class Driver {
             ? event.getAssistantMessageDelta().getDeltaContent()
             : event.getAssistantMessage().getContent();
         ObjectNode line = object().set("id", id);
-        line.putObject("entry").put("sequence", entry.getSequence()).put("type", event.getType()).put("text", text);
+        line.putObject("entry")
+            .put("sequence", entry.getSequence())
+            .put("type", event.getType())
+            .put("text", text)
+            .put("turn", entry.getTurn().getTurnId());
         Output.write(line);
       }
     }

@@ -102,7 +102,11 @@ final class TurnReader implements Iterator<Entry> {
   }
 
   private boolean belongs(Entry entry) {
-    String owner = entry.hasTurn() ? entry.getTurn().getTurnId() : entry.getTurnId();
+    if (entry.hasTurn()) {
+      // The end of the joined turn would pass for this one's.
+      return entry.getTurn().getTurnId().equals(turnId);
+    }
+    String owner = entry.getTurnId();
     return entry.hasGap() || entry.hasRecovery() || owner.equals(turnId) || owner.equals(joinedId);
   }
 
