@@ -22,11 +22,11 @@ type Handler interface {
 	addTo(*handlers)
 }
 
-// The messages that a permission handler deals in.
-type (
-	PermissionPrompt = v1.PermissionPrompt
-	PermissionAnswer = v1.PermissionAnswer
-)
+// PermissionPrompt is what a permission handler is asked.
+type PermissionPrompt = v1.PermissionPrompt
+
+// PermissionAnswer is what it decides.
+type PermissionAnswer = v1.PermissionAnswer
 
 // OnPermission decides permission requests.
 func OnPermission(decide func(context.Context, *PermissionPrompt) (*PermissionAnswer, error)) Handler {
