@@ -2,6 +2,8 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 BIN := $(CURDIR)/bin
+# With no directory in what is compiled, a fresh clone finds the generated packages in Go's cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 # Black-box tests build the daemon themselves, which Go's test cache cannot see, and mostly wait for other processes.
 GO_TEST := go test -count=1 -parallel 8 -timeout 15m

@@ -179,6 +179,9 @@ func sampleOf(field protoreflect.FieldDescriptor) protoreflect.Value {
 		if strings.HasSuffix(string(field.Name()), "_json") {
 			return protoreflect.ValueOfString("{}")
 		}
+		if slices.Contains(accessOf(field, optionsv1.E_Access), optionsv1.Access_ACCESS_URL) {
+			return protoreflect.ValueOfString("http://127.0.0.1:1")
+		}
 		return protoreflect.ValueOfString("/nowhere")
 	default:
 		return element.Default()

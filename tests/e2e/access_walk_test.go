@@ -214,7 +214,11 @@ func fillRequired(m protoreflect.Message) {
 func TestEveryMethodIsRefusedForAnotherTenantsSession(t *testing.T) {
 	t.Parallel()
 	d := startConfined(t)
-	owner, stranger := d.As("closed"), d.As("network")
+	tryTheirSession(t, d.As("closed"), d.As("network"), true)
+}
+
+// tryTheirSession calls every method as the stranger. If that is confined, it may call some for no session at all.
+func tryTheirSession(t *testing.T, owner, stranger *harness.Daemon, confined bool) {
 	owner.Create("theirs", nil)
 	owner.Ask("theirs", "hello")
 	before, notFound := owner.Entries("theirs", nil), 0
@@ -226,7 +230,7 @@ func TestEveryMethodIsRefusedForAnotherTenantsSession(t *testing.T) {
 		switch err := callAny(t, stranger, method, request); {
 		case harness.Reason(err) == v1.ErrorReason_ERROR_REASON_SESSION_NOT_FOUND:
 			notFound++
-		case status.Code(err) != codes.PermissionDenied: // No tenant here may call it for any session.
+		case !confined || status.Code(err) != codes.PermissionDenied:
 			t.Errorf("%s gave %v", method.FullName(), err)
 		}
 	}

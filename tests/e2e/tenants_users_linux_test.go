@@ -59,3 +59,14 @@ func TestHostAccessBesideOtherTenantsReachesNothingOfTheirs(t *testing.T) {
 	harness.Try(0, os.Chmod(keyFile, 0o644)).Must(t)
 	refused(neighbourUser, "copilotd.yaml:5: ", "can read "+keyFile)
 }
+
+func TestEveryMethodIsRefusedForAnotherTenantsSessionWithHostAccessToo(t *testing.T) {
+	needRoot(t)
+	t.Parallel()
+	d := harness.New(t, harness.StartModel(t, obey))
+	passable(t, d.DataDir)
+	d.Configure(fmt.Sprintf("tenants: {host: {host_access: true, allow_url: [], run_as: %q, %s}, closed: {%s}}",
+		agentUser, principalsOf("host"), principalsOf("closed")))
+	d.Start()
+	tryTheirSession(t, d.As("closed"), d.As("host"), false)
+}

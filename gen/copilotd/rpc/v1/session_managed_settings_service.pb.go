@@ -252,9 +252,9 @@ const file_copilotd_rpc_v1_session_managed_settings_service_proto_rawDesc = "" +
 	"\x0f_client_managedB\x18\n" +
 	"\x16_policy_helper_managedB)\n" +
 	"'_sandbox_enabled_by_undetermined_policyB \n" +
-	"\x1e_permissions_allow_intersected2\xc1\x01\n" +
-	"\x1dSessionManagedSettingsService\x12\x9f\x01\n" +
-	"\x03Get\x128.copilotd.rpc.v1.SessionManagedSettingsServiceGetRequest\x1a9.copilotd.rpc.v1.SessionManagedSettingsServiceGetResponse\"#\xe0\xba\x19\x01\xf2\xba\x19\x1bsession.managedSettings.getB\x8c\x01\n" +
+	"\x1e_permissions_allow_intersected2\xc6\x01\n" +
+	"\x1dSessionManagedSettingsService\x12\xa4\x01\n" +
+	"\x03Get\x128.copilotd.rpc.v1.SessionManagedSettingsServiceGetRequest\x1a9.copilotd.rpc.v1.SessionManagedSettingsServiceGetResponse\"(\xe0\xba\x19\x01\xea\xba\x19\x01\x01\xf2\xba\x19\x1bsession.managedSettings.getB\x8c\x01\n" +
 	"\x1acom.github.copilotd.rpc.v1B\"SessionManagedSettingsServiceProtoP\x01Z6github.com/copilotd/copilotd/gen/copilotd/rpc/v1;rpcv1\xaa\x02\x0fCopilotd.Rpc.V1b\x06proto3"
 
 var (
