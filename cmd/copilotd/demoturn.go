@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	copilotd "github.com/copilotd/copilotd/clients/go"
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/terminal"
 )
 
 const (
@@ -55,7 +56,7 @@ func (s *demoScreen) converse(ctx context.Context, session *copilotd.Session) er
 			return err
 		}
 		if delta := entry.GetEvent().GetAssistantMessageDelta(); delta != nil {
-			s.write("answer", delta.GetMessageId(), plain(delta.GetDeltaContent()))
+			s.write("answer", delta.GetMessageId(), terminal.Plain(delta.GetDeltaContent()))
 		}
 	}
 	ended, err := turn.Wait(ctx)
@@ -78,7 +79,7 @@ func (s *demoScreen) track(ctx context.Context, query struct{ Order int64 }) (st
 }
 
 func (s *demoScreen) show(label, format string, args ...any) {
-	s.write(label, "", plain(fmt.Sprintf(format, args...))+"\n")
+	s.write(label, "", terminal.Plain(fmt.Sprintf(format, args...))+"\n")
 }
 
 // write begins a line with its label, unless the text goes on with the message that is being printed.

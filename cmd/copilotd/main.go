@@ -13,6 +13,8 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/copilotd/copilotd/bridge/runtime"
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/operator"
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/terminal"
 )
 
 type commandLine struct {
@@ -24,6 +26,8 @@ type commandLine struct {
 	} `cmd:"" help:"Manage the Copilot runtime."`
 	Token   tokenCommand   `cmd:"" help:"Make a bearer token, and print it with its line for the configuration file."`
 	Version versionCommand `cmd:"" help:"Print the versions of copilotd and of its pinned runtime."`
+
+	Operator operator.Commands `embed:""`
 }
 
 // process is what a command gets from its surroundings.
@@ -44,8 +48,9 @@ func main() {
 	command := kong.Parse(&commandLine{}, parserOptions...)
 	p := &process{stdout: os.Stdout, stderr: os.Stderr}
 	p.stopping, p.forced = watchSignals()
-	if err := command.Run(p); err != nil {
-		fmt.Fprintln(os.Stderr, "copilotd:", plain(err.Error()))
+	console := &operator.Console{Stopping: p.stopping, In: os.Stdin, Out: p.stdout, Err: p.stderr}
+	if err := command.Run(p, console); err != nil {
+		fmt.Fprintln(os.Stderr, "copilotd:", terminal.Plain(err.Error()))
 		os.Exit(1)
 	}
 }

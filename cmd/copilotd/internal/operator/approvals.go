@@ -1,0 +1,126 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	copilotd "github.com/copilotd/copilotd/clients/go"
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/terminal"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+type approvalsCommand struct {
+	Flags commonFlags `embed:""`
+
+	List    listCommand    `cmd:"" default:"withargs" help:"List the pending permission requests, oldest first."`
+	Show    showCommand    `cmd:"" help:"Print all that a request would do."`
+	Approve approveCommand `cmd:"" help:"Allow a request, once."`
+	Reject  rejectCommand  `cmd:"" help:"Refuse a request."`
+}
+
+type listCommand struct {
+	Session string `env:"-" placeholder:"SESSION" help:"Only those of this session."`
+}
+
+func (c *listCommand) Run(console *Console, parent *approvalsCommand) error {
+	return parent.Flags.withDaemon(console.Stopping, func(d *daemon) error {
+		pending, err := d.permissions(console.Stopping, c.Session)
+		if err != nil {
+			return err
+		}
+		return printList(console.Out, parent.Flags.JSON, pending, []string{"SESSION", "CALLBACK", "DEADLINE", "KIND", "SUBJECT"}, permissionRow)
+	})
+}
+
+func permissionRow(c *v1.Callback) []string {
+	return []string{c.GetSessionId(), c.GetCallbackId(), moment(c.GetDeadline()), c.GetPermission().GetKind(), subject(c.GetPermission())}
+}
+
+func (d *daemon) permissions(ctx context.Context, sessionID string) (pending []*v1.Callback, _ error) {
+	request := &v1.ListCallbacksRequest{SessionId: sessionID, PageSize: pageSize}
+	for {
+		page, err := call(ctx, d.sessions.ListCallbacks, request)
+		if err != nil {
+			return nil, err
+		}
+		for _, callback := range page.GetCallbacks() {
+			if callback.GetKind() != v1.CallbackKind_CALLBACK_KIND_PERMISSION {
+				continue
+			}
+			switch err := d.complete(ctx, callback.GetSessionId(), callback); {
+			case err == nil:
+				pending = append(pending, callback)
+			case reasonOf(err) != v1.ErrorReason_ERROR_REASON_OVERFLOW_NOT_FOUND: // That one has closed since the page.
+				return nil, err
+			}
+		}
+		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+			return pending, nil
+		}
+	}
+}
+
+// requestArguments name a permission request.
+type requestArguments struct {
+	Session  string `arg:"" help:"The session that asks."`
+	Callback string `arg:"" help:"The request's id, from the list."`
+}
+
+type showCommand struct {
+	Request requestArguments `embed:""`
+}
+
+func (c *showCommand) Run(console *Console, parent *approvalsCommand) error {
+	return parent.Flags.withDaemon(console.Stopping, func(d *daemon) error {
+		state, err := call(console.Stopping, d.sessions.GetCallback, &v1.GetCallbackRequest{SessionId: c.Request.Session, CallbackId: c.Request.Callback})
+		callback := state.GetPending()
+		switch {
+		case err != nil:
+			return err
+		case callback == nil:
+			return fmt.Errorf("the request has closed: %s", word(state.GetClosed().GetOutcome(), "CALLBACK_OUTCOME_"))
+		case callback.GetKind() != v1.CallbackKind_CALLBACK_KIND_PERMISSION:
+			return errors.New("that callback is no permission request")
+		}
+		if err := d.complete(console.Stopping, c.Request.Session, callback); err != nil {
+			return err
+		}
+		if parent.Flags.JSON {
+			return printJSON(console.Out, callback)
+		}
+		_, err = fmt.Fprint(console.Out, permissionText(callback.GetPermission()))
+		return err
+	})
+}
+
+type approveCommand struct {
+	Request requestArguments `embed:""`
+}
+
+func (c *approveCommand) Run(console *Console, parent *approvalsCommand) error {
+	return parent.decide(console, c.Request, "approved", copilotd.Approve())
+}
+
+type rejectCommand struct {
+	Request  requestArguments `embed:""`
+	Feedback string           `env:"-" placeholder:"TEXT" help:"What the model reads before it goes on. Without it, the turn ends."`
+}
+
+func (c *rejectCommand) Run(console *Console, parent *approvalsCommand) error {
+	return parent.decide(console, c.Request, "rejected", copilotd.Reject(c.Feedback))
+}
+
+func (c *approvalsCommand) decide(console *Console, on requestArguments, outcome string, answer *v1.PermissionAnswer) error {
+	return c.Flags.withDaemon(console.Stopping, func(d *daemon) error {
+		request := &v1.RespondRequest{SessionId: on.Session, CallbackId: on.Callback, Answer: &v1.RespondRequest_Permission{Permission: answer}}
+		if _, err := call(console.Stopping, d.sessions.Respond, request); err != nil {
+			return err
+		}
+		if c.Flags.JSON {
+			return printJSON(console.Out, request)
+		}
+		_, err := fmt.Fprintln(console.Out, outcome, terminal.Line(on.Callback))
+		return err
+	})
+}

@@ -1,0 +1,223 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+
+	"google.golang.org/grpc/codes"
+
+	copilotd "github.com/copilotd/copilotd/clients/go"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+type chatCommand struct {
+	Session string `arg:"" optional:"" help:"The session to go on with, or else to create. Default: a new one."`
+	Model   string `env:"-" placeholder:"NAME" help:"The model of a new session. Default: the daemon's."`
+
+	Flags commonFlags `embed:""`
+}
+
+func (c *chatCommand) Run(console *Console) error {
+	// Once the session is open Ctrl-C may mean only "abort the turn", so Console.Stopping does not serve.
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt)
+	defer signal.Stop(interrupts)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+
+	return c.Flags.withDaemon(console.Stopping, func(d *daemon) (err error) {
+		talk := &chat{keyboard: newKeyboard(console.In, interrupts), screen: newScreen(console, c.Flags.JSON), asks: make(chan ask)}
+		talk.session, err = c.open(console.Stopping, d, talk.screen, talk.handlers())
+		if reasonOf(err) == v1.ErrorReason_ERROR_REASON_ROLE_REQUIRED {
+			if talk.session, err = c.open(console.Stopping, d, talk.screen, nil); err == nil {
+				talk.screen.note("You lack the role approver, so permission requests wait for someone who has it.")
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if err = talk.run(ctx); errors.Is(err, errEndOfInput) || errors.Is(err, errInterrupted) {
+			return nil
+		}
+		return unlessStopped(ctx, err)
+	})
+}
+
+func (c *chatCommand) open(ctx context.Context, d *daemon, screen *screen, handlers []copilotd.Handler) (*copilotd.Session, error) {
+	if c.Session != "" && c.Model == "" {
+		session, err := d.OpenSession(ctx, c.Session, handlers...)
+		if err == nil {
+			screen.note("Session %s.", session.ID())
+		}
+		if reasonOf(err) != v1.ErrorReason_ERROR_REASON_SESSION_NOT_FOUND {
+			return session, err
+		}
+	}
+	options := []copilotd.SessionOption{copilotd.WithID(c.Session), copilotd.WithConfig(&v1.SessionConfig{Model: c.Model})}
+	for _, handler := range handlers {
+		options = append(options, handler)
+	}
+	session, err := d.CreateSession(ctx, options...)
+	switch {
+	case err == nil:
+		screen.note("New session %s.", session.ID())
+	case c.Model != "" && reasonOf(err) == v1.ErrorReason_ERROR_REASON_SESSION_EXISTS:
+		err = fmt.Errorf("--model is for a new session, and %s exists", c.Session)
+	}
+	return session, err
+}
+
+// chat is a conversation. One goroutine has the keyboard and the screen, so nothing is printed into an open question.
+type chat struct {
+	session  *copilotd.Session
+	keyboard *keyboard
+	screen   *screen
+	asks     chan ask
+}
+
+// run returns why the conversation ended.
+func (c *chat) run(ctx context.Context) error {
+	defer c.screen.endLine()
+	for {
+		prompt, err := c.nextPrompt(ctx)
+		if err == nil && strings.TrimSpace(prompt) != "" {
+			err = c.excuse(c.turn(ctx, prompt))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// nextPrompt puts the requests of others' turns to a person meanwhile. A script's lines were not written for those.
+func (c *chat) nextPrompt(ctx context.Context) (string, error) {
+	if !c.keyboard.person {
+		return c.keyboard.read(ctx)
+	}
+	for {
+		c.screen.prompt(">")
+		select {
+		case line, ok := <-c.keyboard.lines:
+			if !ok {
+				return "", c.keyboard.ended
+			}
+			c.screen.entered()
+			return line, nil
+		case a := <-c.asks:
+			if err := c.answer(ctx, a); err != nil {
+				return "", err
+			}
+		case <-c.keyboard.interrupts:
+			return "", errInterrupted
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
+	}
+}
+
+// excuse reports a turn's error and drops it, if the conversation can go on. A script stops at a failure.
+func (c *chat) excuse(err error) error {
+	failure, ok := errors.AsType[*copilotd.Error](err)
+	switch {
+	case !ok:
+		return err
+	case failure.Turn.GetState() == v1.TurnState_TURN_STATE_ABORTED:
+		c.screen.note("The turn was aborted: %s", failure.Message)
+	case c.keyboard.person && (failure.Turn != nil || failure.Code == codes.InvalidArgument):
+		c.screen.note("The turn failed: %s", failure.Message)
+	default:
+		return err
+	}
+	return nil
+}
+
+// turn shows one turn to its end. The first Ctrl-C aborts it, and the second stops waiting for that.
+func (c *chat) turn(ctx context.Context, prompt string) error {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	t := &runningTurn{accepted: make(chan string, 1), entries: make(chan *v1.Entry), aborting: make(chan struct{}), end: end}
+	workers.Go(func() { t.run(ctx, &workers, c.session, prompt) })
+	defer c.screen.endLine()
+
+	var id string
+	var asks chan ask // It is nil while there is no telling whose a request is, and after an abort.
+	for aborted := false; ; {
+		var err error
+		select {
+		case id = <-t.accepted:
+			if !aborted {
+				asks = c.asks
+			}
+		case entry := <-t.entries:
+			err = c.screen.entry(entry)
+		case a := <-asks:
+			if c.keyboard.person || a.callback.GetTurnId() == id {
+				err = c.answer(ctx, a)
+			}
+		case <-c.keyboard.interrupts:
+			err = errInterrupted
+		case <-ctx.Done():
+			if cause := context.Cause(ctx); !errors.Is(cause, errCompleted) {
+				return cause
+			}
+			return nil
+		}
+		switch {
+		case errors.Is(err, errInterrupted) && !aborted:
+			aborted, asks = true, nil
+			close(t.aborting)
+		case errors.Is(err, errInterrupted):
+			return errors.New("left without waiting for the abort, so the turn may still be running")
+		case err != nil && ctx.Err() == nil:
+			return err
+		}
+	}
+}
+
+var errCompleted = errors.New("the turn has completed")
+
+// runningTurn makes the calls that can block, so that Ctrl-C is heard while the daemon is away.
+type runningTurn struct {
+	accepted chan string
+	entries  chan *v1.Entry
+	aborting chan struct{}
+	end      context.CancelCauseFunc
+}
+
+func (t *runningTurn) run(ctx context.Context, workers *sync.WaitGroup, session *copilotd.Session, prompt string) {
+	turn, err := session.Send(ctx, prompt)
+	if err != nil {
+		t.end(err)
+		return
+	}
+	t.accepted <- turn.ID()
+	workers.Go(func() {
+		select {
+		case <-t.aborting:
+			if err := turn.Abort(ctx); err != nil {
+				t.end(err)
+			}
+		case <-ctx.Done():
+		}
+	})
+	for entry, err := range turn.Entries(ctx) {
+		if err != nil {
+			t.end(err)
+			return
+		}
+		select {
+		case t.entries <- entry:
+		case <-ctx.Done():
+			return
+		}
+	}
+	t.end(errCompleted)
+}

@@ -1,0 +1,196 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/structpb"
+
+	copilotd "github.com/copilotd/copilotd/clients/go"
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/terminal"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+type doctorCommand struct {
+	Model   string        `env:"-" placeholder:"NAME" help:"The model to try. Default: the daemon's."`
+	Timeout time.Duration `env:"-" default:"2m" help:"How long to wait for the model's answer."`
+
+	Flags commonFlags `embed:""`
+}
+
+// check is one thing that has to work.
+type check struct {
+	name string
+	// needs names the checks without which this one would only fail for the same cause.
+	needs []string
+	run   func(context.Context) (detail string, err error)
+	// advice is for a failure whose reason has none of its own.
+	advice string
+}
+
+// doctor holds what one check leaves for the next.
+type doctor struct {
+	*doctorCommand
+	daemon *daemon
+	// refusal is the daemon's answer to the first call, if that was an error.
+	refusal   error
+	sessionID string
+	// created says that the session may exist.
+	created bool
+}
+
+var errSkipped = errors.New("skipped")
+
+func (c *doctorCommand) Run(console *Console) error {
+	if c.Timeout <= 0 {
+		return errors.New("--timeout must be above zero")
+	}
+	connection, err := c.Flags.dial(copilotd.WithPatience(0))
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	d := &doctor{doctorCommand: c, daemon: connection, sessionID: "doctor-" + rand.Text()}
+	passed := map[string]bool{}
+	var failed []string
+	for _, check := range d.checks() {
+		result := check.outcome(console.Stopping, passed)
+		if passed[check.name] = result.status == "ok"; result.status == "failed" {
+			failed = append(failed, check.name)
+		}
+		// Output that fails must not keep the session from being deleted.
+		err = cmp.Or(err, result.print(console, c.Flags.JSON))
+	}
+	if len(failed) > 0 {
+		return fmt.Errorf("failed checks: %s", strings.Join(failed, ", "))
+	}
+	return err
+}
+
+func (d *doctor) checks() []check {
+	return []check{
+		{"daemon", nil, d.reach, "start `copilotd serve`, or give its address in --address; if it serves TLS, pass --tls or --ca-file"},
+		{"credentials", []string{"daemon"}, d.credentials, logAdvice},
+		{"runtime", []string{"credentials"}, d.runtime, runtimeAdvice},
+		{"store", []string{"credentials"}, d.store, storeAdvice},
+		{"provider", []string{"runtime"}, d.provider, providerAdvice},
+		{"model", []string{"store", "provider"}, d.model, logAdvice},
+		{"cleanup", nil, d.cleanup, "delete the session " + d.sessionID + " with ClientService.DeleteSession"},
+	}
+}
+
+type result struct{ check, status, detail, advice string }
+
+func (c check) outcome(ctx context.Context, passed map[string]bool) result {
+	for _, need := range c.needs {
+		if !passed[need] {
+			return result{check: c.name, status: "skipped"}
+		}
+	}
+	switch detail, err := c.run(ctx); {
+	case err == nil:
+		return result{check: c.name, status: "ok", detail: detail}
+	case errors.Is(err, errSkipped):
+		return result{check: c.name, status: "skipped"}
+	default:
+		return result{check: c.name, status: "failed", detail: describe(err), advice: cmp.Or(adviceFor(err), c.advice)}
+	}
+}
+
+func (r result) print(console *Console, asJSON bool) error {
+	if asJSON {
+		object := &structpb.Struct{Fields: map[string]*structpb.Value{}}
+		for key, value := range map[string]string{"check": r.check, "status": r.status, "detail": r.detail, "advice": r.advice} {
+			if value != "" {
+				object.Fields[key] = structpb.NewStringValue(value)
+			}
+		}
+		return printJSON(console.Out, object)
+	}
+	const format = "%-11s  %-7s  %s\n"
+	text := fmt.Sprintf(format, r.check, r.status, cmp.Or(terminal.Line(r.detail), "-"))
+	if r.advice != "" {
+		text += fmt.Sprintf(format, "", "", "To fix it: "+r.advice)
+	}
+	_, err := fmt.Fprint(console.Out, text)
+	return err
+}
+
+func (d *doctor) reach(ctx context.Context) (string, error) {
+	if d.refusal = d.Flags.reach(ctx, d.daemon); d.refusal != nil && !fromDaemon(d.refusal) {
+		return "", d.refusal
+	}
+	return "answers at " + d.Flags.Address, nil
+}
+
+func (d *doctor) credentials(context.Context) (string, error) {
+	return "the daemon accepts this caller", d.refusal
+}
+
+func (d *doctor) runtime(ctx context.Context) (string, error) {
+	status, err := call(ctx, d.daemon.service.GetStatus, &v1.GetStatusRequest{})
+	if err != nil {
+		return "", err
+	}
+	detail := word(status.GetRuntimeState(), "RUNTIME_STATE_")
+	if version := status.GetRuntimeVersion(); version != "" {
+		detail += ", version " + version
+	}
+	if failure := status.GetLastRuntimeFailure(); failure != "" {
+		detail += fmt.Sprintf(", %d restarts, last failure: %s", status.GetRuntimeRestarts(), failure)
+	}
+	if state := status.GetRuntimeState(); state != v1.RuntimeState_RUNTIME_STATE_READY && state != v1.RuntimeState_RUNTIME_STATE_IDLE {
+		return "", errors.New(detail)
+	}
+	return detail, nil
+}
+
+// store only reads. The model's check writes.
+func (d *doctor) store(ctx context.Context) (string, error) {
+	_, err := call(ctx, d.daemon.service.ListSessions, &v1.ListSessionsRequest{PageSize: 1})
+	return "sessions can be read", err
+}
+
+func (d *doctor) provider(ctx context.Context) (string, error) {
+	switch auth, err := call(ctx, d.daemon.service.GetAuthStatus, &v1.GetAuthStatusRequest{}); {
+	case err != nil:
+		return "", err
+	case auth.GetOwnProvider():
+		return "the tenant has its own endpoint", nil
+	case auth.GetStatus().GetIsAuthenticated():
+		return "GitHub, as " + auth.GetStatus().GetLogin(), nil
+	default:
+		return "", errors.New(strings.TrimSpace("the tenant has no endpoint, and no token that GitHub accepts. " + auth.GetStatus().GetStatusMessage()))
+	}
+}
+
+func (d *doctor) model(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+	defer cancel()
+	config := &v1.SessionConfig{Model: d.Model, PermissionPolicy: v1.PermissionPolicy_PERMISSION_POLICY_DENY_ALL}
+	session, err := d.daemon.CreateSession(ctx, copilotd.WithID(d.sessionID), copilotd.WithConfig(config))
+	if d.created = !fromDaemon(err); err != nil {
+		return "", err
+	}
+	start := time.Now()
+	answer, err := session.Ask(ctx, "Reply with the word OK.")
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w in %v", errNoAnswer, d.Timeout)
+	}
+	return fmt.Sprintf("answered in %v: %s", time.Since(start).Round(time.Millisecond), terminal.Brief(answer, 60)), err
+}
+
+// cleanup runs after an interruption too.
+func (d *doctor) cleanup(ctx context.Context) (string, error) {
+	if !d.created {
+		return "", errSkipped
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
+	return "the session was deleted", d.daemon.DeleteSession(ctx, d.sessionID)
+}

@@ -1,0 +1,180 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/copilotd/copilotd/cmd/copilotd/internal/terminal"
+	v1 "github.com/copilotd/copilotd/gen/copilotd/v1"
+)
+
+type watchCommand struct {
+	Session   string `arg:"" help:"The session's id."`
+	FromStart bool   `env:"-" help:"Begin with its stored entries. Default: from now."`
+
+	Flags commonFlags `embed:""`
+}
+
+func (c *watchCommand) Run(console *Console) error {
+	return c.Flags.withDaemon(console.Stopping, func(d *daemon) error {
+		w := &watcher{Console: console, daemon: d, json: c.Flags.JSON, request: &v1.WatchRequest{SessionId: c.Session}, silence: callTimeout}
+		if c.FromStart {
+			w.request.AfterSequence = new(uint64)
+		}
+		return unlessStopped(console.Stopping, w.run(console.Stopping))
+	})
+}
+
+const (
+	missedHeartbeats = 3
+	entryFormat      = "%-8s  %-20s  %-26s  %s\n"
+)
+
+// watcher follows a journal on as many streams as it takes.
+type watcher struct {
+	*Console
+	daemon *daemon
+	json   bool
+	// request always says where to resume.
+	request *v1.WatchRequest
+	// silence is how long a stream may go without a frame.
+	silence time.Duration
+	// begun says that a stream has opened, and away that none has since the last one broke.
+	begun, away bool
+	// refused says that the daemon has turned the credentials down since then.
+	refused bool
+}
+
+func (w *watcher) run(ctx context.Context) error {
+	for {
+		err := w.stream(ctx)
+		if ctx.Err() != nil || !w.begun || !w.canResume(err) {
+			return err
+		}
+		if !w.away {
+			fmt.Fprintf(w.Err, "The stream broke (%s). Connecting again.\n", describe(err))
+		}
+		if w.away = true; !pause(ctx) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *watcher) canResume(err error) bool {
+	failure, isStatus := status.FromError(err)
+	switch failure.Code() {
+	case codes.Unavailable:
+		return true
+	case codes.ResourceExhausted:
+		return fromDaemon(err)
+	case codes.Unauthenticated: // The files may hold newer credentials.
+		first := !w.refused
+		w.refused = true
+		return first
+	case codes.Internal, codes.Unknown, codes.Canceled, codes.DeadlineExceeded: // So ends a stream that is silent, or that a proxy resets.
+		return isStatus && !fromDaemon(err) || errors.Is(err, io.EOF)
+	default:
+		return false
+	}
+}
+
+// stream returns why one stream ended.
+func (w *watcher) stream(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	alarm := time.AfterFunc(w.silence, cancel)
+	defer alarm.Stop()
+	stream, err := w.daemon.sessions.Watch(ctx, w.request)
+	for err == nil {
+		var frame *v1.WatchResponse
+		alarm.Reset(w.silence)
+		frame, err = stream.Recv()
+		// A slow reader of the output is no silence of the daemon's.
+		if alarm.Stop(); err == nil {
+			err = w.take(ctx, frame)
+		}
+	}
+	return err
+}
+
+func (w *watcher) take(ctx context.Context, frame *v1.WatchResponse) error {
+	if opened := frame.GetOpened(); opened != nil {
+		w.open(opened)
+	}
+	w.advance(frame.GetHeartbeat().GetSequence())
+	for _, entry := range frame.GetBatch().GetEntries() {
+		switch err := w.daemon.complete(ctx, w.request.GetSessionId(), entry); {
+		case reasonOf(err) == v1.ErrorReason_ERROR_REASON_OVERFLOW_NOT_FOUND && entry.GetEvent().GetEphemeral():
+			entry = &v1.Entry{Sequence: entry.GetSequence(), Payload: &v1.Entry_Gap{Gap: &v1.Gap{}}}
+		case err != nil:
+			return err
+		}
+		if err := w.print(entry); err != nil {
+			return err
+		}
+		w.advance(entry.GetSequence())
+	}
+	return nil
+}
+
+func (w *watcher) open(opened *v1.Opened) {
+	if w.request.AfterSequence == nil {
+		w.request.AfterSequence = new(opened.GetHeadSequence())
+	}
+	if w.away {
+		fmt.Fprintln(w.Err, "Connected.")
+	}
+	if !w.begun && !w.json {
+		fmt.Fprintf(w.Out, entryFormat, "SEQUENCE", "TIME", "TYPE", "DETAIL")
+	}
+	w.begun, w.away, w.refused = true, false, false
+	w.silence = missedHeartbeats * opened.GetHeartbeatInterval().AsDuration()
+}
+
+func (w *watcher) advance(sequence uint64) {
+	if sequence > w.request.GetAfterSequence() {
+		w.request.AfterSequence = &sequence
+	}
+}
+
+func (w *watcher) print(entry *v1.Entry) error {
+	if w.json {
+		return printJSON(w.Out, entry)
+	}
+	kind, detail := summarize(entry)
+	if kind == "" || entry.GetEvent().GetEphemeral() {
+		return nil
+	}
+	_, err := fmt.Fprintf(w.Out, entryFormat, strconv.FormatUint(entry.GetSequence(), 10), moment(entry.GetTime()),
+		terminal.Line(kind), cmp.Or(terminal.Brief(detail, briefLength), "-"))
+	return err
+}
+
+// summarize gives no kind for a gap, or for an entry of a later release.
+func summarize(entry *v1.Entry) (kind, detail string) {
+	switch payload := entry.GetPayload().(type) {
+	case *v1.Entry_Turn:
+		return "turn " + word(payload.Turn.GetState(), "TURN_STATE_"), payload.Turn.GetTurnId() + " " + payload.Turn.GetError().GetMessage()
+	case *v1.Entry_CallbackClosed:
+		closed := payload.CallbackClosed
+		return "callback " + word(closed.GetOutcome(), "CALLBACK_OUTCOME_"), word(closed.GetKind(), "CALLBACK_KIND_") + " " + closed.GetCallbackId()
+	case *v1.Entry_Recovery:
+		return "recovery", word(payload.Recovery.GetCause(), "RECOVERY_CAUSE_")
+	case *v1.Entry_Event:
+		event := payload.Event
+		started, ended := event.GetToolExecutionStart(), event.GetToolExecutionComplete()
+		return event.GetType(), cmp.Or(event.GetUserMessage().GetContent(), event.GetAssistantMessage().GetContent(),
+			event.GetSessionError().GetMessage(), ended.GetError().GetMessage(), ended.GetResult().GetContent(),
+			started.GetToolName()+" "+started.GetArgumentsJson())
+	default:
+		return "", ""
+	}
+}
