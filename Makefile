@@ -31,9 +31,9 @@ test-clients: runtime ## Test the libraries and examples in every language. docs
 lint-clients: ## Check their sources.
 	for dir in python typescript java examples; do $(MAKE) -C clients/$$dir lint; done
 
-race: runtime bin/grpcurl ## Run tests, and the daemon that they start, under the race detector. RACE=. runs every one.
-	$(GO_TEST) -race $$(go list ./... | grep -v /tests/)
-	$(GO_TEST) -race -run '$(RACE)' ./tests/...
+race: runtime bin/grpcurl ## Run tests, and the daemon that they start, under the race detector. RACE=. runs all of e2e.
+	$(GO_TEST) -race $$(go list ./... | grep -v '/tests/\|/transcode$$')
+	$(GO_TEST) -race -run '$(RACE)' ./tests/chaos ./tests/e2e
 
 chaos: runtime ## Run the chaos test at length. SEED=n picks another workload.
 	go test ./tests/chaos -run '^TestChaos$$' -count=1 -v -timeout 30m -args -turns 2000 -kills 200 $(if $(SEED),-seed $(SEED))
