@@ -107,6 +107,10 @@ func (p *proxy) forward(_ any, client grpc.ServerStream) error {
 	}
 	p.change(func() { p.opened[method]++ })
 	go p.forwardRequests(method, client, daemon)
+	// A call that is refused at once has no headers.
+	if headers, _ := daemon.Header(); headers != nil {
+		_ = client.SendHeader(nil)
+	}
 	for n := 1; ; n++ {
 		// A message with no fields keeps every byte, as unknown fields.
 		message := &emptypb.Empty{}
